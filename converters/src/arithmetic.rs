@@ -1,0 +1,160 @@
+//! Arithmetic on two or three operands.
+
+use std::f64::consts::PI;
+
+use tch2trt_network::converter::*;
+
+use crate::math::trunc;
+
+#[tensorrt_converter("aten::add")]
+fn add(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    combine(ctx, args, Binary::Add, args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter("aten::sub")]
+fn sub(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    combine(ctx, args, Binary::Sub, args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter("aten::rsub")]
+fn rsub(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    combine(ctx, args, Binary::Sub, args.operand("other")?, args.operand("self")?)
+}
+
+/// `op(a, alpha * b)`.
+fn combine(ctx: &mut Context, args: &Args, op: Binary, a: Operand, b: Operand) -> Result<Tensor> {
+    let alpha = args.operand("alpha")?;
+    if alpha.is(1.0) {
+        return ctx.binary(op, a, b);
+    }
+    let dtype = result_type(&[&a, &b]);
+    let (a, b) = (ctx.cast(a, dtype)?, ctx.cast(b, dtype)?);
+    let scaled = ctx.mul(b, alpha)?;
+    ctx.binary(op, a, scaled)
+}
+
+/// `x * factor`, with no layer if the factor is 1.
+pub(crate) fn scaled(ctx: &mut Context, x: &Tensor, factor: Operand) -> Result<Tensor> {
+    if factor.is(1.0) { Ok(x.clone()) } else { ctx.mul(x, factor) }
+}
+
+#[tensorrt_converter("aten::mul")]
+fn mul(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.mul(args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter("aten::div")]
+fn div(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (a, b) = (args.operand("self")?, args.operand("other")?);
+    match args.optional("rounding_mode", Args::str)? {
+        None => ctx.div(a, b),
+        Some("floor") => ctx.floor_div(a, b),
+        Some("trunc") => trunc_div(ctx, &a, &b),
+        Some(other) => unsupported!("`rounding_mode` = {other:?} is not handled"),
+    }
+}
+
+fn trunc_div(ctx: &mut Context, a: &Operand, b: &Operand) -> Result<Tensor> {
+    let quotient = ctx.binary(Binary::Div, a, b)?;
+    if quotient.dtype().is_float() { trunc(ctx, &quotient) } else { Ok(quotient) }
+}
+
+#[tensorrt_converter("aten::floor_divide")]
+fn floor_divide(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.floor_div(args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter("aten::remainder", "aten::fmod")]
+fn remainder(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (a, b) = (args.operand("self")?, args.operand("other")?);
+    let dtype = result_type(&[&a, &b]);
+    let working = if dtype.is_float() { DType::F32 } else { dtype };
+    let (a, b) = (Operand::from(ctx.cast(a, working)?), Operand::from(ctx.cast(b, working)?));
+    let quotient = if args.op() == "aten::fmod" { trunc_div(ctx, &a, &b)? } else { ctx.floor_div(&a, &b)? };
+    let whole = ctx.mul(quotient, b)?;
+    let rest = ctx.sub(a, whole)?;
+    ctx.cast(rest, dtype)
+}
+
+#[tensorrt_converter("aten::pow")]
+fn pow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (base, exponent) = (args.operand("self")?, args.operand("exponent")?);
+    let dtype = result_type(&[&base, &exponent]);
+    let x = ctx.cast(base, dtype)?;
+    match exponent.scalar().map(Scalar::to_f64) {
+        Some(0.0) => ctx.full(x.shape(), 1, dtype),
+        Some(n @ 1.0..=64.0) if n.fract() == 0.0 && (n <= 4.0 || !dtype.is_float()) => {
+            (1..n as i64).try_fold(x.clone(), |power, _| ctx.mul(power, &x))
+        }
+        _ if !dtype.is_float() => unsupported!("on integers, `exponent` must be a constant from 0 to 64"),
+        Some(0.5) => ctx.unary(Unary::Sqrt, &x),
+        Some(-1.0) => ctx.unary(Unary::Recip, &x),
+        _ => {
+            let exponent = ctx.cast(exponent, dtype)?;
+            ctx.binary(Binary::Pow, x, exponent)
+        }
+    }
+}
+
+#[tensorrt_converter("aten::maximum", "aten::max.other")]
+fn maximum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.max(args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter("aten::minimum", "aten::min.other")]
+fn minimum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.min(args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter("aten::clamp", "aten::clamp_min", "aten::clamp_max")]
+fn clamp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let mut x = args.tensor("self")?.clone();
+    for (name, op) in [("min", Binary::Max), ("max", Binary::Min)] {
+        if let Some(limit) = args.optional(name, Args::operand)? {
+            x = ctx.binary(op, x, limit)?;
+        }
+    }
+    Ok(x)
+}
+
+#[tensorrt_converter("aten::addcmul", "aten::addcdiv")]
+fn add_combined(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (a, b) = (args.tensor("tensor1")?, args.tensor("tensor2")?);
+    let term = if args.op() == "aten::addcmul" { ctx.mul(a, b)? } else { ctx.div(a, b)? };
+    let term = scaled(ctx, &term, args.operand("value")?)?;
+    ctx.add(args.tensor("self")?, term)
+}
+
+#[tensorrt_converter("aten::lerp")]
+fn lerp_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    lerp(ctx, args.tensor("self")?, args.tensor("end")?, args.operand("weight")?)
+}
+
+pub(crate) fn lerp(
+    ctx: &mut Context,
+    start: &Tensor,
+    end: &Tensor,
+    weight: impl Into<Operand>,
+) -> Result<Tensor> {
+    let span = ctx.sub(end, start)?;
+    let step = ctx.mul(span, weight)?;
+    ctx.add(start, step)
+}
+
+#[tensorrt_converter("aten::atan2")]
+fn atan2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (y, x) = (args.tensor("self")?, args.tensor("other")?);
+    let (slope, level) = (ctx.div(y, x)?, ctx.equal(y, 0)?);
+    let slope = ctx.select(&level, 0, slope)?;
+    let angle = ctx.unary(Unary::Atan, &slope)?;
+    // Only its reciprocal shows the sign of a zero.
+    let mut negative = |z: &Tensor| {
+        let inverse = ctx.unary(Unary::Recip, z)?;
+        let least = ctx.min(z, inverse)?;
+        ctx.less(least, 0)
+    };
+    let (left, below) = (negative(x)?, negative(y)?);
+    let (turned_down, turned_up) = (ctx.sub(&angle, PI)?, ctx.add(&angle, PI)?);
+    let turned = ctx.select(&below, turned_down, turned_up)?;
+    ctx.select(&left, turned, angle)
+}

@@ -1,0 +1,130 @@
+//! Comparisons, logic, and choosing by a condition.
+
+use tch2trt_network::converter::*;
+
+#[tensorrt_converter("aten::eq", "aten::ne", "aten::lt", "aten::le", "aten::gt", "aten::ge")]
+fn compare(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (a, b) = (args.operand("self")?, args.operand("other")?);
+    let op = match args.op() {
+        "aten::lt" | "aten::le" => Binary::Less,
+        "aten::gt" | "aten::ge" => Binary::Greater,
+        _ => Binary::Equal,
+    };
+    let strict = ctx.binary(op, &a, &b)?;
+    match args.op() {
+        "aten::ne" => ctx.unary(Unary::Not, &strict),
+        // Not the negation of the opposite, which would be true for a NaN.
+        "aten::le" | "aten::ge" => {
+            let equal = ctx.equal(a, b)?;
+            ctx.or(strict, equal)
+        }
+        _ => Ok(strict),
+    }
+}
+
+#[tensorrt_converter("aten::logical_and", "aten::logical_or", "aten::logical_xor")]
+fn logical(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let op = match args.op() {
+        name if name.contains("and") => Binary::And,
+        name if name.contains("xor") => Binary::Xor,
+        _ => Binary::Or,
+    };
+    ctx.binary(op, args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter(
+    "aten::bitwise_and",
+    "aten::bitwise_or",
+    "aten::bitwise_xor",
+    "aten::__and__",
+    "aten::__or__",
+    "aten::__xor__"
+)]
+fn bitwise(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    match result_type(&[&args.operand("self")?, &args.operand("other")?]) {
+        DType::Bool => logical(ctx, args),
+        dtype => unsupported!("TensorRT has no bitwise operations on {dtype}, only on bool"),
+    }
+}
+
+#[tensorrt_converter("aten::logical_not")]
+fn logical_not(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.unary(Unary::Not, args.tensor("self")?)
+}
+
+#[tensorrt_converter("aten::bitwise_not")]
+fn bitwise_not(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    if x.dtype() == DType::Bool { ctx.unary(Unary::Not, x) } else { ctx.sub(-1, x) }
+}
+
+#[tensorrt_converter("aten::isnan")]
+fn isnan(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.unary(Unary::IsNan, args.tensor("self")?)
+}
+
+#[tensorrt_converter("aten::isinf")]
+fn isinf(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.unary(Unary::IsInf, args.tensor("self")?)
+}
+
+#[tensorrt_converter("aten::isfinite")]
+fn isfinite(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (nan, infinite) = (isnan(ctx, args)?, isinf(ctx, args)?);
+    let either = ctx.or(nan, infinite)?;
+    ctx.unary(Unary::Not, &either)
+}
+
+#[tensorrt_converter("aten::nan_to_num")]
+fn nan_to_num(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let largest = match x.dtype() {
+        DType::F32 => f32::MAX.into(),
+        DType::F16 => 65504.0,
+        DType::BF16 => f32::from_bits(0x7f7f_0000).into(),
+        _ => {
+            args.ignore(&["nan", "posinf", "neginf"]);
+            return Ok(x.clone());
+        }
+    };
+    let (nan, high, low) =
+        (isnan(ctx, args)?, ctx.equal(x, f64::INFINITY)?, ctx.equal(x, f64::NEG_INFINITY)?);
+    let cases = [(nan, "nan", 0.0), (high, "posinf", largest), (low, "neginf", -largest)];
+    cases.into_iter().try_fold(x.clone(), |x, (found, name, default)| {
+        ctx.select(&found, args.optional(name, Args::float)?.unwrap_or(default), x)
+    })
+}
+
+#[tensorrt_converter("aten::where")]
+fn select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    if !args.has("other") {
+        unsupported!("with only a condition, the size of its result depends on the data");
+    }
+    ctx.select(args.tensor("condition")?, args.operand("self")?, args.operand("other")?)
+}
+
+#[tensorrt_converter("aten::masked_fill")]
+fn masked_fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let value = ctx.cast(args.operand("value")?, x.dtype())?;
+    ctx.select(args.tensor("mask")?, value, x)
+}
+
+#[tensorrt_converter("aten::triu", "aten::tril")]
+fn triangle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, diagonal) = (args.tensor("self")?, args.dim("diagonal")?);
+    let offsets = diagonal_offsets(ctx, &x.size(x.axis(-2)?), &x.size(x.axis(-1)?))?;
+    let outside = if args.op() == "aten::triu" {
+        ctx.less(offsets, diagonal)?
+    } else {
+        ctx.greater(offsets, diagonal)?
+    };
+    ctx.select(&outside, false, x)
+}
+
+/// A matrix of `column - row`.
+pub(crate) fn diagonal_offsets(ctx: &mut Context, rows: &Dim, columns: &Dim) -> Result<Tensor> {
+    let (rows, columns) = (ctx.iota(rows)?, ctx.iota(columns)?);
+    let rows = ctx.along(&rows, 0, 2)?;
+    ctx.sub(columns, rows)
+}

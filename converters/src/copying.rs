@@ -1,0 +1,64 @@
+//! Operators that keep a tensor's values: copies, casts, and what does nothing outside training.
+
+use tch2trt_network::converter::*;
+
+#[tensorrt_converter(
+    "aten::clone",
+    "aten::contiguous",
+    "aten::detach",
+    "aten::alias",
+    "aten::cpu",
+    "aten::lift_fresh",
+    "aten::positive"
+)]
+fn identity(_: &mut Context, args: &Args) -> Result<Tensor> {
+    args.tensor("self").cloned()
+}
+
+#[tensorrt_converter(
+    "aten::dropout",
+    "aten::feature_dropout",
+    "aten::alpha_dropout",
+    "aten::feature_alpha_dropout"
+)]
+fn dropout(_: &mut Context, args: &Args) -> Result<Tensor> {
+    let (p, train) = (args.float("p")?, args.bool("train")?);
+    if train && p > 0.0 {
+        unsupported!("`train` is true; call `model.eval()` before tracing");
+    }
+    args.tensor(if args.has("input") { "input" } else { "self" }).cloned()
+}
+
+#[tensorrt_converter("aten::to", "aten::_to_copy", "aten::type_as")]
+fn to(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    args.ignore(&["copy"]);
+    let (x, like) = (args.tensor("self")?, args.optional("other", Args::tensor)?);
+    ctx.cast(x, args.optional("dtype", Args::dtype)?.or(like.map(Tensor::dtype)).unwrap_or(x.dtype()))
+}
+
+#[tensorrt_converter("aten::copy")]
+fn copy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    assigned(ctx, args.operand(if args.has("src") { "src" } else { "other" })?, args.tensor("self")?)
+}
+
+#[tensorrt_converter("aten::fill")]
+fn fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    assigned(ctx, args.operand("value")?, args.tensor("self")?)
+}
+
+#[tensorrt_converter("aten::zero")]
+fn zero(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    assigned(ctx, 0.into(), args.tensor("self")?)
+}
+
+/// What `target` holds after `target[...] = value`.
+pub(crate) fn assigned(ctx: &mut Context, value: Operand, target: &Tensor) -> Result<Tensor> {
+    match value {
+        Operand::Tensor(value) if value.rank() > target.rank() => {
+            let surplus: Vec<_> = (0..value.rank() - target.rank()).collect();
+            let value = ctx.squeeze(&value, &surplus)?;
+            ctx.full(target.shape(), value, target.dtype())
+        }
+        value => ctx.full(target.shape(), value, target.dtype()),
+    }
+}

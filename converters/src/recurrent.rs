@@ -1,0 +1,106 @@
+//! LSTM, GRU and plain RNN layers, unrolled over a sequence of fixed length.
+
+use tch2trt_network::converter::*;
+
+use crate::arithmetic::lerp;
+
+/// The weights of one layer in one direction.
+struct Cell<'a> {
+    op: &'a str,
+    input: (&'a Tensor, Option<&'a Tensor>),
+    hidden: (&'a Tensor, Option<&'a Tensor>),
+    projection: Option<&'a Tensor>,
+}
+
+#[tensorrt_converter("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")]
+fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    if args.has("batch_sizes") {
+        unsupported!("`data` is a packed sequence");
+    }
+    let (dropout, train) = (args.float("dropout")?, args.bool("train")?);
+    if train && dropout > 0.0 {
+        unsupported!("`train` is true; call `model.eval()` before tracing");
+    }
+    let (mut x, time) = (args.tensor("input")?.clone(), usize::from(args.bool("batch_first")?));
+    let Some(steps @ 1..) = x.size(time).constant() else {
+        unsupported!("the length of `input` is {}, and must be fixed", x.size(time));
+    };
+    let (layers, directions) =
+        (args.int("num_layers")? as usize, 1 + usize::from(args.bool("bidirectional")?));
+    let (initial, parameters, biased) =
+        (args.tensors("hx")?, args.tensors("params")?, args.bool("has_biases")?);
+    let (each, needed) = (parameters.len() / (layers * directions).max(1), if biased { 4 } else { 2 });
+    ensure!(each >= needed, "`params` is too short");
+
+    let mut finals = vec![Vec::new(); initial.len()];
+    for layer in 0..layers {
+        let mut outputs = Vec::new();
+        for direction in 0..directions {
+            let index = layer * directions + direction;
+            let own = &parameters[index * each..][..each];
+            let pair = |at: usize| (own[at], biased.then(|| own[at + 2]));
+            let cell =
+                Cell { op: args.op(), input: pair(0), hidden: pair(1), projection: own.get(needed).copied() };
+            let mut state =
+                initial.iter().map(|all| ctx.pick(all, 0, index as i64)).collect::<Result<Vec<_>>>()?;
+            let (from_input, mut hidden) = (ctx.linear(&x, cell.input.0, cell.input.1)?, Vec::new());
+            for step in 0..steps {
+                let now =
+                    ctx.pick(&from_input, time, if direction == 0 { step } else { steps - 1 - step })?;
+                state = cell.step(ctx, &now, &state)?;
+                hidden.insert(if direction == 0 { hidden.len() } else { 0 }, state[0].clone());
+            }
+            outputs.push(ctx.stack(&hidden, time)?);
+            finals.iter_mut().zip(state).for_each(|(all, last)| all.push(last));
+        }
+        x = ctx.concat(&outputs, 2)?;
+    }
+    std::iter::once(Ok(x)).chain(finals.iter().map(|all| ctx.stack(all, 0))).collect()
+}
+
+#[tensorrt_converter("aten::lstm_cell", "aten::gru_cell", "aten::rnn_tanh_cell", "aten::rnn_relu_cell")]
+fn one_step(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    let pair = |weight, bias| Ok((args.tensor(weight)?, args.optional(bias, Args::tensor)?));
+    let cell =
+        Cell { op: args.op(), input: pair("w_ih", "b_ih")?, hidden: pair("w_hh", "b_hh")?, projection: None };
+    let from_input = ctx.linear(args.tensor("input")?, cell.input.0, cell.input.1)?;
+    cell.step(ctx, &from_input, &args.tensors("hx")?.into_iter().cloned().collect::<Vec<_>>())
+}
+
+impl Cell<'_> {
+    /// The next state, given the input's share of the gates.
+    fn step(&self, ctx: &mut Context, from_input: &Tensor, state: &[Tensor]) -> Result<Vec<Tensor>> {
+        ensure!(state.len() == 1 + usize::from(self.op.contains("lstm")), "`hx` has {} tensors", state.len());
+        let from_hidden = ctx.linear(&state[0], self.hidden.0, self.hidden.1)?;
+        let (sum, width) = (ctx.add(from_input, &from_hidden)?, state[state.len() - 1].size(1));
+        let part =
+            |ctx: &mut Context, gates: &Tensor, index: i64| ctx.narrow(gates, 1, &width * index, &width);
+        let gate = |ctx: &mut Context, index, activation| {
+            part(ctx, &sum, index).and_then(|x| ctx.activation(&x, activation))
+        };
+        Ok(match self.op.trim_end_matches("_cell") {
+            "aten::lstm" => {
+                let (admit, keep) = (gate(ctx, 0, Activation::Sigmoid)?, gate(ctx, 1, Activation::Sigmoid)?);
+                let (candidate, emit) = (gate(ctx, 2, Activation::Tanh)?, gate(ctx, 3, Activation::Sigmoid)?);
+                let (kept, admitted) = (ctx.mul(keep, &state[1])?, ctx.mul(admit, candidate)?);
+                let memory = ctx.add(kept, admitted)?;
+                let squashed = ctx.activation(&memory, Activation::Tanh)?;
+                let hidden = ctx.mul(emit, squashed)?;
+                vec![
+                    self.projection.map_or(Ok(hidden.clone()), |weight| ctx.linear(&hidden, weight, None))?,
+                    memory,
+                ]
+            }
+            "aten::gru" => {
+                let (reset, keep) = (gate(ctx, 0, Activation::Sigmoid)?, gate(ctx, 1, Activation::Sigmoid)?);
+                let (new, old) = (part(ctx, from_input, 2)?, part(ctx, &from_hidden, 2)?);
+                let old = ctx.mul(reset, old)?;
+                let candidate = ctx.add(new, old)?;
+                let candidate = ctx.activation(&candidate, Activation::Tanh)?;
+                vec![lerp(ctx, &candidate, &state[0], keep)?]
+            }
+            "aten::rnn_tanh" => vec![ctx.activation(&sum, Activation::Tanh)?],
+            _ => vec![ctx.activation(&sum, Activation::Relu)?],
+        })
+    }
+}

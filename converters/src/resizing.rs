@@ -1,0 +1,176 @@
+//! Interpolation: resizing, and sampling on a grid.
+
+use tch2trt_network::converter::*;
+
+use crate::arithmetic::lerp;
+
+/// How one axis is resized.
+struct Stretch {
+    axis: usize,
+    from: Dim,
+    to: Dim,
+    /// The scale factor, where PyTorch uses it in place of `to / from` and that makes a difference.
+    factor: Option<f64>,
+}
+
+#[tensorrt_converter(
+    "aten::upsample_nearest1d",
+    "aten::upsample_nearest2d",
+    "aten::upsample_nearest3d",
+    "aten::_upsample_nearest_exact1d",
+    "aten::_upsample_nearest_exact2d",
+    "aten::_upsample_nearest_exact3d",
+    "aten::upsample_linear1d",
+    "aten::upsample_bilinear2d",
+    "aten::upsample_trilinear3d",
+    "aten::upsample_bicubic2d"
+)]
+fn upsample(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor(if args.has("input") { "input" } else { "self" })?;
+    let aligned = args.optional("align_corners", Args::bool)? == Some(true);
+    let (mode, coordinates) = match args.op() {
+        op if op.contains("nearest_exact") => (Interpolation::Nearest, Coordinates::HalfPixel),
+        op if op.contains("nearest") => (Interpolation::Nearest, Coordinates::Asymmetric),
+        op => (
+            if op.contains("cubic") { Interpolation::Cubic } else { Interpolation::Linear },
+            if aligned { Coordinates::AlignCorners } else { Coordinates::HalfPixel },
+        ),
+    };
+    let stretches = stretches(args, x, aligned)?;
+    if x.dtype().is_float() && stretches.iter().all(|stretch| stretch.is_native(mode, coordinates)) {
+        let shape =
+            x.shape()[..2].iter().cloned().chain(stretches.into_iter().map(|stretch| stretch.to)).collect();
+        return ctx.layer(Layer::Resize { shape, mode, coordinates }, &[x]);
+    }
+    let by_hand = |ctx: &mut Context, x: &Tensor| {
+        stretches.iter().try_fold(x.clone(), |x, stretch| stretch.by_hand(ctx, &x, mode, coordinates))
+    };
+    match mode {
+        Interpolation::Nearest => by_hand(ctx, x),
+        _ if x.dtype().is_float() => ctx.in_f32(x, by_hand),
+        _ => unsupported!("PyTorch interpolates {} in fixed point; convert it to float first", x.dtype()),
+    }
+}
+
+fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<Stretch>> {
+    ensure!((3..=5).contains(&x.rank()), "{} has no 1 to 3 spatial axes", x.ty());
+    let names: &[&str] =
+        if x.rank() == 3 { &["scales"] } else { &["scales_d", "scales_h", "scales_w"][5 - x.rank()..] };
+    let (sizes, factors) =
+        (args.optional("output_size", Args::dims)?, args.optional("scale_factors", Args::floats)?);
+    let stretch = |(index, name): (usize, &&str)| {
+        let factor =
+            args.optional(name, Args::float)?.or(factors.as_ref().and_then(|all| all.get(index).copied()));
+        let from = x.size(index + 2);
+        let exact = factor.and_then(|factor| Real::from(from.clone()).apply(Binary::Mul, factor));
+        let Some(to) =
+            sizes.as_ref().and_then(|all| all.get(index).cloned()).or_else(|| exact.as_ref()?.floor())
+        else {
+            unsupported!(
+                "`scale_factors` makes the size of its result depend on rounding errors; give a size"
+            );
+        };
+        let whole = exact
+            .is_some_and(|exact| exact.floor().as_ref() == Some(&to) && exact.ceil().as_ref() == Some(&to));
+        Ok(Stretch {
+            axis: index + 2,
+            from,
+            to,
+            factor: factor.filter(|factor| *factor > 0.0 && !whole && !aligned),
+        })
+    };
+    names.iter().enumerate().map(stretch).collect()
+}
+
+impl Stretch {
+    /// Whether TensorRT's resize layer computes what PyTorch does.
+    fn is_native(&self, mode: Interpolation, coordinates: Coordinates) -> bool {
+        // Where a position falls on the edge between two elements, rounding errors choose. Those of PyTorch's
+        // single-precision formula are matched only if they happen to give the exact answer.
+        let exact = |(from, to): (i64, i64)| {
+            let half = i64::from(coordinates == Coordinates::HalfPixel);
+            let rounded =
+                |index: i64| ((index as f32 + half as f32 / 2.0) * (from as f32 / to as f32)) as i64;
+            (0..to).all(|index| rounded(index) == (2 * index + half) * from / (2 * to))
+        };
+        self.factor.is_none()
+            && (coordinates != Coordinates::AlignCorners || self.to.bounds().0 > 1)
+            && (mode != Interpolation::Nearest
+                || self.from.constant().zip(self.to.constant()).is_none_or(exact))
+    }
+
+    /// Resizes one axis with gathers, by PyTorch's own formula.
+    fn by_hand(
+        &self,
+        ctx: &mut Context,
+        x: &Tensor,
+        mode: Interpolation,
+        coordinates: Coordinates,
+    ) -> Result<Tensor> {
+        if self.from == self.to && (self.factor.is_none() || mode == Interpolation::Linear) {
+            return Ok(x.clone());
+        }
+        let scale = match (coordinates, self.factor) {
+            (Coordinates::AlignCorners, _) => ctx.div(&self.from - 1, (&self.to - 1).at_least(1))?,
+            (_, Some(factor)) => ctx.cast(1.0 / factor, DType::F32)?,
+            _ => ctx.div(&self.from, &self.to)?,
+        };
+        let half = if coordinates == Coordinates::HalfPixel { 0.5 } else { 0.0 };
+        let indices = ctx.iota(&self.to)?;
+        let centres = ctx.add(indices, half)?;
+        let position = ctx.mul(centres, scale)?;
+        let position = ctx.sub(position, if mode == Interpolation::Nearest { 0.0 } else { half })?;
+        let below = ctx.unary(Unary::Floor, &position)?;
+        let (fraction, below) = (ctx.sub(position, &below)?, ctx.cast(below, DType::I64)?);
+        let fraction = ctx.along(&fraction, self.axis, x.rank())?;
+        let tap = |ctx: &mut Context, offset: i64| {
+            let at = ctx.add(&below, offset)?;
+            let at = ctx.max(at, 0)?;
+            let at = ctx.min(at, &self.from - 1)?;
+            ctx.gather(x, self.axis, &at)
+        };
+        match mode {
+            Interpolation::Nearest => tap(ctx, 0),
+            Interpolation::Linear => {
+                let (left, right) = (tap(ctx, 0)?, tap(ctx, 1)?);
+                lerp(ctx, &left, &right, fraction)
+            }
+            _ => {
+                (-1..).zip(CUBIC_WEIGHTS).try_fold(ctx.cast(0, DType::F32)?, |sum, (offset, coefficients)| {
+                    let weight = coefficients.into_iter().try_fold(
+                        ctx.cast(0, DType::F32)?,
+                        |weight, coefficient| {
+                            let weight = ctx.mul(weight, &fraction)?;
+                            ctx.add(weight, coefficient)
+                        },
+                    )?;
+                    let value = tap(ctx, offset)?;
+                    let term = ctx.mul(value, weight)?;
+                    ctx.add(sum, term)
+                })
+            }
+        }
+    }
+}
+
+/// The weight of each of four neighbours as a polynomial in the fraction, highest power first, for A = -0.75.
+const CUBIC_WEIGHTS: [[f64; 4]; 4] =
+    [[-0.75, 1.5, -0.75, 0.0], [1.25, -2.25, 0.0, 1.0], [-1.25, 1.5, 0.75, 0.0], [0.75, -0.75, 0.0, 0.0]];
+
+#[tensorrt_converter("aten::grid_sampler", "aten::grid_sampler_2d", "aten::grid_sampler_3d")]
+fn grid_sampler(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let mode = match args.int("interpolation_mode")? {
+        0 => Interpolation::Linear,
+        1 => Interpolation::Nearest,
+        2 => Interpolation::Cubic,
+        other => unsupported!("`interpolation_mode` = {other} is not handled"),
+    };
+    let outside = match args.int("padding_mode")? {
+        0 => Outside::Fill,
+        1 => Outside::Clamp,
+        2 => Outside::Reflect,
+        other => unsupported!("`padding_mode` = {other} is not handled"),
+    };
+    let layer = Layer::GridSample { mode, align_corners: args.bool("align_corners")?, outside };
+    ctx.layer(layer, &[args.tensor("input")?, args.tensor("grid")?])
+}

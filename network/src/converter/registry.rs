@@ -1,0 +1,158 @@
+//! The converters that are linked into the program, by operator name.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::{Args, Context};
+use crate::{Result, Tensor};
+
+/// What a converter returns: the operator's results in order, or the elements of its one list.
+///
+/// It may leave off the last results. A model that uses one of those is refused.
+#[derive(Debug, Clone)]
+pub struct Outputs(Vec<Option<Tensor>>);
+
+impl Outputs {
+    /// The results. `None` stands for Python's `None`.
+    pub fn into_vec(self) -> Vec<Option<Tensor>> {
+        self.0
+    }
+}
+
+impl From<Tensor> for Outputs {
+    fn from(tensor: Tensor) -> Self {
+        Self(vec![Some(tensor)])
+    }
+}
+
+impl From<Vec<Tensor>> for Outputs {
+    fn from(tensors: Vec<Tensor>) -> Self {
+        Self(tensors.into_iter().map(Some).collect())
+    }
+}
+
+impl<T: Into<Option<Tensor>>> From<(Tensor, T)> for Outputs {
+    fn from((first, second): (Tensor, T)) -> Self {
+        Self(vec![Some(first), second.into()])
+    }
+}
+
+type Function = fn(&mut Context, &Args) -> Result<Outputs>;
+
+/// One function registered for one operator.
+#[derive(Debug)]
+pub struct Converter {
+    op: &'static str,
+    overrides: bool,
+    module: &'static str,
+    function: Function,
+}
+
+inventory::collect!(Converter);
+
+/// Makes the entry that `#[tensorrt_converter]` submits.
+pub const fn converter(
+    op: &'static str,
+    overrides: bool,
+    module: &'static str,
+    function: Function,
+) -> Converter {
+    Converter { op, overrides, module, function }
+}
+
+impl Converter {
+    /// The operator, with an overload if it is registered for just one.
+    pub fn op(&self) -> &'static str {
+        self.op
+    }
+
+    /// The Rust module that defines it.
+    pub fn module(&self) -> &'static str {
+        self.module
+    }
+
+    /// Whether it was registered with `override`.
+    pub fn overrides(&self) -> bool {
+        self.overrides
+    }
+
+    /// Runs it, and refuses the operator if it passed over an argument that matters.
+    pub fn convert(&self, ctx: &mut Context, args: &Args) -> Result<Outputs> {
+        let outputs = (self.function)(ctx, args)?;
+        args.check_all_read()?;
+        Ok(outputs)
+    }
+
+    fn name(&self) -> &'static str {
+        self.op.split_once('.').map_or(self.op, |(name, _)| name)
+    }
+
+    /// One crate may register an operator and, apart, some of its overloads.
+    fn clashes_with(&self, other: &Self) -> bool {
+        let covers_all = |converter: &Self| converter.op == converter.name();
+        let same_crate = self.module.split("::").next() == other.module.split("::").next();
+        self.overrides == other.overrides
+            && (self.op == other.op || (!same_crate && (covers_all(self) || covers_all(other))))
+    }
+}
+
+/// Two converters claim one operator.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{op} has two converters, in `{}` and `{}`; remove one, or mark exactly one with `override`",
+    modules[0],
+    modules[1]
+)]
+#[non_exhaustive]
+pub struct RegistryError {
+    /// The operator.
+    pub op: &'static str,
+    /// The Rust modules that register it.
+    pub modules: [&'static str; 2],
+}
+
+/// Every converter in the program.
+#[derive(Debug)]
+pub struct Registry {
+    /// By name without overload, the most preferred first.
+    converters: BTreeMap<&'static str, Vec<&'static Converter>>,
+}
+
+impl Registry {
+    /// The registry, or the first duplicate in it.
+    pub fn global() -> Result<&'static Self, RegistryError> {
+        static GLOBAL: LazyLock<Result<Registry, RegistryError>> = LazyLock::new(Registry::collect);
+        GLOBAL.as_ref().map_err(Clone::clone)
+    }
+
+    /// The converter for one overload of an operator. The default overload's name is empty.
+    pub fn find(&self, name: &str, overload: &str) -> Option<&'static Converter> {
+        let fits =
+            |converter: &&Converter| converter.op.split_once('.').is_none_or(|(_, own)| own == overload);
+        self.converters.get(name)?.iter().copied().find(fits)
+    }
+
+    /// The converters in effect, by name. Those that are overridden are left out.
+    pub fn iter(&self) -> impl Iterator<Item = &'static Converter> + '_ {
+        self.converters.values().flatten().copied().filter(|converter| {
+            let overload = converter.op.split_once('.').map_or("", |(_, overload)| overload);
+            self.find(converter.name(), overload).is_some_and(|found| std::ptr::eq(found, *converter))
+        })
+    }
+
+    fn collect() -> Result<Self, RegistryError> {
+        let mut all: Vec<_> = inventory::iter::<Converter>().collect();
+        all.sort_by_key(|converter| {
+            (!converter.overrides, converter.op == converter.name(), converter.op, converter.module)
+        });
+        let mut converters = BTreeMap::<_, Vec<&Converter>>::new();
+        for converter in all {
+            let rivals = converters.entry(converter.name()).or_default();
+            if let Some(rival) = rivals.iter().find(|rival| rival.clashes_with(converter)) {
+                return Err(RegistryError { op: rival.op, modules: [rival.module, converter.module] });
+            }
+            rivals.push(converter);
+        }
+        Ok(Self { converters })
+    }
+}

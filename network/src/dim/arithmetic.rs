@@ -1,0 +1,235 @@
+//! Arithmetic on sizes, which keeps them in canonical form. It saturates rather than overflows.
+
+use std::collections::BTreeMap;
+use std::iter::{Product, Sum};
+use std::ops::{Add, Mul, Neg, Sub};
+
+use super::{Atom, Dim, Monomial, Operator, Symbol};
+
+impl Dim {
+    /// Python's `self // divisor`. Dividing by zero gives zero, so check for that first.
+    pub fn floor_div(&self, divisor: impl Into<Dim>) -> Dim {
+        let divisor = divisor.into();
+        match divisor.constant() {
+            Some(0) => 0.into(),
+            Some(negative @ ..0) => (-self).floor_div_by(negative.saturating_neg()),
+            Some(positive) => self.floor_div_by(positive),
+            None => self.exact_div(&divisor).unwrap_or_else(|| apply(Operator::FloorDiv, self, &divisor)),
+        }
+    }
+
+    /// `self / divisor`, rounded up.
+    pub fn ceil_div(&self, divisor: impl Into<Dim>) -> Dim {
+        let divisor = divisor.into();
+        match divisor.constant() {
+            Some(positive @ 1..) => (self + (positive - 1)).floor_div(positive),
+            _ => -(-self).floor_div(divisor),
+        }
+    }
+
+    /// Python's `self % divisor`.
+    pub fn modulo(&self, divisor: impl Into<Dim>) -> Dim {
+        let divisor = divisor.into();
+        self - self.floor_div(&divisor) * divisor
+    }
+
+    /// The smaller of the two.
+    pub fn at_most(&self, other: impl Into<Dim>) -> Dim {
+        self.extreme(Operator::Min, other.into())
+    }
+
+    /// The larger of the two.
+    pub fn at_least(&self, other: impl Into<Dim>) -> Dim {
+        self.extreme(Operator::Max, other.into())
+    }
+
+    /// The absolute value.
+    pub fn abs(&self) -> Dim {
+        self.at_least(-self)
+    }
+
+    /// 1 where `self < other` and 0 elsewhere. It is a constant if the ranges decide it.
+    pub fn less_than(&self, other: impl Into<Dim>) -> Dim {
+        (other.into() - self).at_least(0).at_most(1).settled()
+    }
+
+    /// 1 where `self == other` and 0 elsewhere. It is a constant if the ranges decide it.
+    pub fn equal_to(&self, other: impl Into<Dim>) -> Dim {
+        (-(self - other).abs().at_most(1) + 1).settled()
+    }
+
+    /// The two symbols that must be equal for `self` to equal `other`, if it comes down to that.
+    pub fn equated_symbols(&self, other: &Dim) -> Option<(Symbol, Symbol)> {
+        let [(left, a), (right, b)] = &(self - other).terms[..] else { return None };
+        let only = |one: &Monomial, other: &Monomial| match &one.without(other).0[..] {
+            [Atom::Symbol(symbol)] => Some(Symbol::clone(symbol)),
+            _ => None,
+        };
+        only(left, right).zip(only(right, left)).filter(|_| a.checked_neg() == Some(*b))
+    }
+
+    fn extreme(&self, operator: Operator, other: Dim) -> Dim {
+        // Comparing bounds first keeps `i64::MAX`, a slice's open end, out of the subtraction.
+        let never_more = |a: &Dim, b: &Dim| a.interval().1 <= b.interval().0 || (a - b).bounds().1 <= 0;
+        let (low, high) = if never_more(self, &other) {
+            (self, &other)
+        } else if never_more(&other, self) {
+            (&other, self)
+        } else {
+            return apply(operator, Ord::min(self, &other), Ord::max(self, &other));
+        };
+        if operator == Operator::Min { low.clone() } else { high.clone() }
+    }
+
+    fn floor_div_by(&self, divisor: i64) -> Dim {
+        let (mut whole, mut rest) = (Vec::new(), Vec::new());
+        for (monomial, coefficient) in self.terms.iter().cloned() {
+            if monomial.0.is_empty() || coefficient % divisor == 0 {
+                whole.push((monomial.clone(), coefficient.div_euclid(divisor)));
+                rest.push((monomial, coefficient.rem_euclid(divisor)));
+            } else {
+                rest.push((monomial, coefficient));
+            }
+        }
+        let (whole, rest) = (collect(whole), collect(rest));
+        if rest.constant().is_some() {
+            return whole;
+        }
+        let varying = || rest.terms.iter().filter(|(monomial, _)| !monomial.0.is_empty());
+        let common = varying().fold(divisor, |common, (_, coefficient)| gcd(common, *coefficient));
+        if common > 1 {
+            let reduced =
+                rest.terms.iter().map(|(m, coefficient)| (m.clone(), coefficient.div_euclid(common)));
+            return whole + collect(reduced).floor_div_by(divisor / common);
+        }
+        // (a // c + b) // d is (a + b * c) // (c * d), which keeps a chain of strides flat.
+        for term in varying() {
+            if let ([Atom::Apply(Operator::FloorDiv, inner)], 1) = (&term.0.0[..], term.1)
+                && let Some(both) = inner.1.constant().and_then(|first| first.checked_mul(divisor))
+            {
+                return whole + (&inner.0 + (&rest - Dim::term(term.clone())) * &inner.1).floor_div_by(both);
+            }
+        }
+        whole + apply(Operator::FloorDiv, &rest, &divisor.into())
+    }
+
+    /// Polynomial long division, if it leaves no remainder.
+    fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
+        let (lead, factor) = divisor.terms.last()?;
+        let (mut rest, mut quotient) = (self.clone(), Dim::default());
+        while let Some((monomial, coefficient)) = rest.terms.last().cloned() {
+            let left = monomial.without(lead);
+            if left.0.len() + lead.0.len() != monomial.0.len() || coefficient.checked_rem(*factor)? != 0 {
+                return None;
+            }
+            let step = Dim::term((left, coefficient / factor));
+            rest = rest - &step * divisor;
+            quotient = quotient + step;
+        }
+        Some(quotient)
+    }
+
+    fn settled(self) -> Dim {
+        let (low, high) = self.bounds();
+        if low == high { low.into() } else { self }
+    }
+}
+
+impl Monomial {
+    /// The factors that `other` does not cancel.
+    fn without(&self, other: &Monomial) -> Monomial {
+        let mut atoms = self.0.clone();
+        for atom in &other.0 {
+            if let Ok(index) = atoms.binary_search(atom) {
+                atoms.remove(index);
+            }
+        }
+        Monomial(atoms)
+    }
+}
+
+fn apply(operator: Operator, left: &Dim, right: &Dim) -> Dim {
+    let dim = Dim::atom(Atom::Apply(operator, (left.clone(), right.clone()).into()));
+    let (low, high) = dim.interval();
+    if low == high { low.into() } else { dim }
+}
+
+fn collect(terms: impl IntoIterator<Item = (Monomial, i64)>) -> Dim {
+    let mut sums = BTreeMap::<Monomial, i64>::new();
+    for (monomial, coefficient) in terms {
+        let sum = sums.entry(monomial).or_default();
+        *sum = sum.saturating_add(coefficient);
+    }
+    Dim { terms: sums.into_iter().filter(|(_, coefficient)| *coefficient != 0).collect() }
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
+
+fn add(left: &Dim, right: &Dim) -> Dim {
+    collect(left.terms.iter().chain(&right.terms).cloned())
+}
+
+fn sub(left: &Dim, right: &Dim) -> Dim {
+    add(left, &-right)
+}
+
+fn mul(left: &Dim, right: &Dim) -> Dim {
+    collect(left.terms.iter().flat_map(|(a, x)| {
+        right.terms.iter().map(move |(b, y)| {
+            let mut atoms = [&a.0[..], &b.0[..]].concat();
+            atoms.sort();
+            (Monomial(atoms), x.saturating_mul(*y))
+        })
+    }))
+}
+
+macro_rules! operators {
+    ($($trait:ident $function:ident),*) => {$(
+        impl<T: Into<Dim>> $trait<T> for &Dim {
+            type Output = Dim;
+
+            fn $function(self, other: T) -> Dim {
+                $function(self, &other.into())
+            }
+        }
+
+        impl<T: Into<Dim>> $trait<T> for Dim {
+            type Output = Dim;
+
+            fn $function(self, other: T) -> Dim {
+                $function(&self, &other.into())
+            }
+        }
+    )*};
+}
+operators!(Add add, Sub sub, Mul mul);
+
+impl Neg for &Dim {
+    type Output = Dim;
+
+    fn neg(self) -> Dim {
+        self * -1
+    }
+}
+
+impl Neg for Dim {
+    type Output = Dim;
+
+    fn neg(self) -> Dim {
+        -&self
+    }
+}
+
+impl<T: Into<Dim>> Sum<T> for Dim {
+    fn sum<I: Iterator<Item = T>>(dims: I) -> Dim {
+        dims.fold(0.into(), Dim::add)
+    }
+}
+
+impl<T: Into<Dim>> Product<T> for Dim {
+    fn product<I: Iterator<Item = T>>(dims: I) -> Dim {
+        dims.fold(1.into(), Dim::mul)
+    }
+}

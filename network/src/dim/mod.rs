@@ -1,0 +1,213 @@
+//! Sizes: integers that may depend on the inputs' sizes.
+//!
+//! A [`Dim`] is a polynomial over atoms in a canonical form, so that sizes which were reached by
+//! different arithmetic still compare equal.
+
+mod arithmetic;
+mod evaluate;
+pub(crate) mod real;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+pub use evaluate::Point;
+pub use real::Real;
+
+/// An input size that is known only when the engine runs.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Symbol {
+    /// Unique within a network.
+    pub name: String,
+    /// The smallest size that the engine takes.
+    pub min: i64,
+    /// The size that TensorRT tunes for.
+    pub opt: i64,
+    /// The largest size that the engine takes.
+    pub max: i64,
+    /// The size in the samples.
+    pub sample: i64,
+}
+
+impl Symbol {
+    /// A symbol over `[min, opt, max]`.
+    pub fn new(name: impl Into<String>, [min, opt, max]: [i64; 3], sample: i64) -> Self {
+        Self { name: name.into(), min, opt, max, sample }
+    }
+}
+
+/// An integer that is either a number or an expression over [`Symbol`]s.
+///
+/// `==` compares forms: equal forms have equal values, while different forms may still agree.
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Dim {
+    /// Sorted by monomial, with no zero coefficient. The constant term, if any, comes first.
+    terms: Vec<(Monomial, i64)>,
+}
+
+/// A sorted product of atoms.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Monomial(Vec<Atom>);
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Atom {
+    Symbol(Arc<Symbol>),
+    /// Never a sum or a product: the polynomial holds those.
+    Apply(Operator, Arc<(Dim, Dim)>),
+}
+
+/// An operation on two sizes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Operator {
+    Add,
+    Mul,
+    FloorDiv,
+    Min,
+    Max,
+}
+
+/// The outermost step in computing a [`Dim`].
+#[derive(Debug, Clone)]
+#[allow(missing_docs)]
+pub enum Expr<'a> {
+    Constant(i64),
+    Symbol(&'a Symbol),
+    Apply(Operator, Dim, Dim),
+}
+
+impl Dim {
+    /// Its value, if that is the same for all inputs.
+    pub fn constant(&self) -> Option<i64> {
+        match &self.terms[..] {
+            [] => Some(0),
+            [(monomial, value)] if monomial.0.is_empty() => Some(*value),
+            _ => None,
+        }
+    }
+
+    /// The values of `dims`, if they are all constant.
+    pub fn constants(dims: &[Dim]) -> Option<Vec<i64>> {
+        dims.iter().map(Dim::constant).collect()
+    }
+
+    /// The symbol, if that is all it is.
+    pub fn symbol(&self) -> Option<&Symbol> {
+        match self.expr() {
+            Expr::Symbol(symbol) => Some(symbol),
+            _ => None,
+        }
+    }
+
+    /// Takes the expression apart by one level.
+    pub fn expr(&self) -> Expr<'_> {
+        let (monomial, coefficient) = match &self.terms[..] {
+            [] => return Expr::Constant(0),
+            [term] => term,
+            [first, rest @ ..] => {
+                return Expr::Apply(Operator::Add, Dim { terms: rest.to_vec() }, Dim::term(first.clone()));
+            }
+        };
+        match (&monomial.0[..], *coefficient) {
+            ([], value) => Expr::Constant(value),
+            ([Atom::Symbol(symbol)], 1) => Expr::Symbol(symbol),
+            ([Atom::Apply(operator, pair)], 1) => Expr::Apply(*operator, pair.0.clone(), pair.1.clone()),
+            ([first, rest @ ..], _) => {
+                let rest = Dim::term((Monomial(rest.to_vec()), *coefficient));
+                Expr::Apply(Operator::Mul, rest, Dim::atom(first.clone()))
+            }
+        }
+    }
+
+    fn term(term: (Monomial, i64)) -> Self {
+        Self { terms: if term.1 == 0 { Vec::new() } else { vec![term] } }
+    }
+
+    fn atom(atom: Atom) -> Self {
+        Self::term((Monomial(vec![atom]), 1))
+    }
+}
+
+/// By degree first, which polynomial division needs.
+impl Ord for Monomial {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.0.len(), &self.0).cmp(&(other.0.len(), &other.0))
+    }
+}
+
+impl PartialOrd for Monomial {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(value: i64) -> Self {
+        Self::term((Monomial::default(), value))
+    }
+}
+
+impl From<&Dim> for Dim {
+    fn from(value: &Dim) -> Self {
+        value.clone()
+    }
+}
+
+impl From<Symbol> for Dim {
+    fn from(symbol: Symbol) -> Self {
+        if symbol.min == symbol.max { symbol.min.into() } else { Self::atom(Atom::Symbol(symbol.into())) }
+    }
+}
+
+impl PartialEq<i64> for Dim {
+    fn eq(&self, other: &i64) -> bool {
+        self.constant() == Some(*other)
+    }
+}
+
+/// As a Python expression.
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.terms.is_empty() {
+            return f.write_str("0");
+        }
+        for (index, (monomial, coefficient)) in self.terms.iter().rev().enumerate() {
+            f.write_str(match (index, *coefficient < 0) {
+                (0, false) => "",
+                (0, true) => "-",
+                (_, false) => " + ",
+                (_, true) => " - ",
+            })?;
+            let mut factors: Vec<_> = monomial.0.iter().map(Atom::to_string).collect();
+            if coefficient.unsigned_abs() != 1 || factors.is_empty() {
+                factors.insert(0, coefficient.unsigned_abs().to_string());
+            }
+            f.write_str(&factors.join(" * "))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Atom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let grouped = |dim: &Dim| match dim.expr() {
+            Expr::Apply(Operator::Add | Operator::Mul, ..) => format!("({dim})"),
+            _ => dim.to_string(),
+        };
+        match self {
+            Self::Symbol(symbol) => f.write_str(&symbol.name),
+            Self::Apply(Operator::Min, pair) => write!(f, "min({}, {})", pair.0, pair.1),
+            Self::Apply(Operator::Max, pair) => write!(f, "max({}, {})", pair.0, pair.1),
+            Self::Apply(_, pair) => write!(f, "({} // {})", grouped(&pair.0), grouped(&pair.1)),
+        }
+    }
+}
+
+impl fmt::Debug for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

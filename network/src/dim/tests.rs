@@ -1,0 +1,101 @@
+use proptest::prelude::*;
+
+use super::*;
+
+fn symbol(name: &str, min: i64, max: i64) -> Dim {
+    Symbol::new(name, [min, min, max], min).into()
+}
+
+#[test]
+fn a_wildcard_keeps_the_head_count_static() {
+    let (b, s) = (symbol("b", 1, 8), symbol("s", 2, 128));
+    assert_eq!((&b * &s * 768).floor_div(&b * &s * 64), 12);
+}
+
+#[test]
+fn division_cancels_sums_too() {
+    let (h, w) = (symbol("h", 8, 640) - 2, symbol("w", 8, 640) - 2);
+    assert_eq!((&h * &w * 3).floor_div(&w * 3), h);
+}
+
+#[test]
+fn strides_taken_by_different_routes_agree() {
+    let h = symbol("h", 32, 1024);
+    let window = |size: &Dim, kernel: i64, padding: i64| (size + 2 * padding - kernel).floor_div(2) + 1;
+    assert_eq!(window(&window(&h, 3, 1), 7, 3), window(&window(&h, 1, 0), 1, 0));
+    assert_eq!(window(&window(&h, 3, 1), 3, 1).to_string(), "((h + 3) // 4)");
+}
+
+#[test]
+fn ranges_decide_comparisons() {
+    let s = symbol("s", 2, 128);
+    assert_eq!(s.at_most(i64::MAX), s);
+    assert_eq!(s.less_than(129), 1);
+    assert_eq!(s.floor_div(2).less_than(&s), 1);
+    assert_eq!(s.equal_to(1), 0);
+    assert_eq!(s.equal_to(5).constant(), None);
+}
+
+#[test]
+fn equated_symbols_ignore_common_factors() {
+    let (a, b, c) = (symbol("a", 1, 8), symbol("b", 1, 8), symbol("c", 1, 8));
+    let (left, right) = (&a * &c * 4).equated_symbols(&(&b * &c * 4)).unwrap();
+    assert_eq!([left.name, right.name], ["a", "b"]);
+    assert_eq!((&a * 2).equated_symbols(&b), None);
+}
+
+/// An expression, with the value that plain integer arithmetic gives it at `a`, `b`.
+fn expressions(a: i64, b: i64) -> impl Strategy<Value = (Dim, i64)> {
+    let leaf = prop_oneof![
+        (-9..10_i64).prop_map(|value| (Dim::from(value), value)),
+        Just((symbol("a", 0, 12), a)),
+        Just((symbol("b", 1, 9000), b)),
+    ];
+    leaf.prop_recursive(4, 6, 2, |inner| {
+        (inner.clone(), inner, 0..10).prop_map(|((p, x), (q, y), operator)| match operator {
+            0 => (p - q, x - y),
+            1 if (x * y).abs() < 1 << 20 => (p * q, x * y),
+            2 if y != 0 => (p.floor_div(q), (x as f64 / y as f64).floor() as i64),
+            3 if y != 0 => (p.ceil_div(q), (x as f64 / y as f64).ceil() as i64),
+            4 if y != 0 => (p.modulo(q), (x % y + y) % y),
+            5 => (p.at_most(q), x.min(y)),
+            6 => (p.at_least(q), x.max(y)),
+            7 => (p.less_than(q), (x < y).into()),
+            8 => (p.equal_to(q), (x == y).into()),
+            _ => (p + q, x + y),
+        })
+    })
+}
+
+fn rebuilt(dim: &Dim, value_of: &dyn Fn(&Symbol) -> i64) -> i64 {
+    match dim.expr() {
+        Expr::Constant(value) => value,
+        Expr::Symbol(symbol) => value_of(symbol),
+        Expr::Apply(operator, left, right) => {
+            let (x, y) = (rebuilt(&left, value_of), rebuilt(&right, value_of));
+            match operator {
+                Operator::Add => x + y,
+                Operator::Mul => x * y,
+                Operator::FloorDiv => (x as f64 / y as f64).floor() as i64,
+                Operator::Min => x.min(y),
+                Operator::Max => x.max(y),
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 5000, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn simplifying_never_changes_a_value(
+        (a, b, (dim, expected)) in (0..=12_i64, 1..=40_i64)
+            .prop_flat_map(|(a, b)| (Just(a), Just(b), expressions(a, b)))
+    ) {
+        let value_of = |symbol: &Symbol| if symbol.name == "a" { a } else { b };
+        prop_assert_eq!(dim.evaluate(&value_of), expected);
+        prop_assert_eq!(rebuilt(&dim, &value_of), expected);
+        let (low, high) = dim.bounds();
+        prop_assert!((low..=high).contains(&expected));
+    }
+}

@@ -1,0 +1,34 @@
+//! Why one operator could not be converted. The dispatcher adds which operator it was.
+
+/// Why a layer or an operator could not be added to a network.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// PyTorch can do it and we cannot. The text names the argument, mode or type in the way.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The operands do not fit together, or the converter is at fault.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// The result of building part of a network.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns [`Error::Unsupported`] with a formatted reason, which should name what is in the way.
+#[macro_export]
+macro_rules! unsupported {
+    ($($reason:tt)+) => {
+        return ::core::result::Result::Err($crate::Error::Unsupported(::std::format!($($reason)+)))
+    };
+}
+
+/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return ::core::result::Result::Err($crate::Error::Invalid(::std::format!($($message)+)));
+        }
+    };
+}

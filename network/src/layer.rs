@@ -1,0 +1,242 @@
+//! The layers of a network. Each is one of TensorRT's, and means what NVIDIA documents.
+
+use crate::{DType, Dim, Weights};
+
+/// What a node computes. Each variant says which inputs it takes.
+///
+/// Where a layer broadcasts, its inputs have equal ranks, and sizes that are equal or 1.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Layer {
+    /// `[]`: a constant.
+    Constant(Weights),
+    /// `[]`: a size as an `I64` tensor of rank 0, computed from the inputs' shapes.
+    Size(Dim),
+    /// `[]`: `0, 1, ..., length - 1` as `I64`.
+    Iota { length: Dim },
+    /// `[x]`: a float is rounded towards zero to make an integer, and any nonzero value is true.
+    Cast(DType),
+    /// `[x]`, floating-point.
+    Activation(Activation),
+    /// `[x, slope]`, floating-point, with `slope` broadcast: `x` where positive and `slope * x` elsewhere.
+    ParametricRelu,
+    /// `[x]`.
+    Unary(Unary),
+    /// `[a, b]`, of one type, broadcast.
+    Binary(Binary),
+    /// `[condition, then, else]`, broadcast.
+    Select,
+    /// `[x]`, not `Bool`. The reduced axes stay, with size 1.
+    Reduce { op: Reduce, axes: Vec<usize> },
+    /// `[x]`, not `Bool`: inclusive running sums.
+    CumulativeSum { axis: usize },
+    /// `[x]`, floating-point, of rank 2 or more.
+    Softmax { axis: usize },
+    /// `[x, scale, bias]`, floating-point: `(x - mean) / sqrt(variance + epsilon) * scale + bias`, over
+    /// the trailing axes from `first_axis`. `scale` and `bias` have size 1 on the other axes.
+    Normalization { first_axis: usize, epsilon: f64 },
+    /// `[a, b]`, floating-point, of rank 2 or more, with the leading axes broadcast.
+    MatMul { transpose_b: bool },
+    /// `[x, kernel]` or `[x, kernel, bias]`, over 2 or 3 axes, laid out as in PyTorch.
+    Convolution { window: Window, groups: i64 },
+    /// As [`Layer::Convolution`], transposed. Padding crops the result.
+    Deconvolution { window: Window, groups: i64 },
+    /// `[x]`, floating-point, over its last 2 or 3 axes after a batch and a channel axis. No dilation.
+    Pooling { op: Pooling, size: Vec<i64>, window: Window },
+    /// `[x]`, floating-point. Linear resizes at most the last 3 axes, and cubic the last 2.
+    Resize { shape: Vec<Dim>, mode: Interpolation, coordinates: Coordinates },
+    /// `[x, grid]`, floating-point, of rank 4 or 5, laid out as in PyTorch.
+    GridSample { mode: Interpolation, align_corners: bool, outside: Outside },
+    /// `[x]`.
+    Reshape(Vec<Dim>),
+    /// `[x]`: axis `i` of the result is axis `order[i]` of `x`.
+    Transpose(Vec<usize>),
+    /// `[x]`, or `[x, value]` with [`Outside::Fill`]: element `i` is `x[start + i * stride]`.
+    Slice { start: Vec<Dim>, size: Vec<Dim>, stride: Vec<i64>, outside: Option<Outside> },
+    /// One or more tensors of one type.
+    Concat { axis: usize },
+    /// `[data, indices]`: `axis` is replaced by the axes of `indices`, which are not negative.
+    Gather { axis: usize },
+    /// `[data, indices]`, as `torch.gather`, with sizes equal off `axis`.
+    GatherElements { axis: usize },
+    /// `[data, indices, updates]`, as `torch.scatter`. Of updates to one element, any may win.
+    ScatterElements { axis: usize },
+    /// `[x]`, not `Bool`, of rank 2 or more: the sorted values, and their `I64` indices.
+    /// Equal values may come in any order.
+    TopK { largest: bool, k: Dim, axis: usize },
+}
+
+/// The largest `k` that [`Layer::TopK`] takes.
+pub const MAX_TOP_K: i64 = 3840;
+
+/// A pointwise function that TensorRT can fuse into the layer before it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Activation {
+    Relu,
+    Sigmoid,
+    Tanh,
+    LeakyRelu {
+        alpha: f64,
+    },
+    /// `x` where positive, and `alpha * (exp(x) - 1)` elsewhere.
+    Elu {
+        alpha: f64,
+    },
+    Clip {
+        min: f64,
+        max: f64,
+    },
+    /// `alpha * x + beta`, clipped to `0..=1`.
+    HardSigmoid {
+        alpha: f64,
+        beta: f64,
+    },
+    GeluErf,
+    GeluTanh,
+}
+
+/// A function of one element. `Not` takes `Bool`; `Abs` and `Sign` take numbers; the rest take floats.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Unary {
+    Exp,
+    Log,
+    Sqrt,
+    Recip,
+    Abs,
+    Neg,
+    Sin,
+    Cos,
+    Tan,
+    Sinh,
+    Cosh,
+    Asin,
+    Acos,
+    Atan,
+    Asinh,
+    Acosh,
+    Atanh,
+    Ceil,
+    Floor,
+    Erf,
+    Not,
+    Sign,
+    /// Halves go to the even neighbour.
+    Round,
+    IsInf,
+    IsNan,
+}
+
+/// A function of two elements. `And`, `Or` and `Xor` take `Bool`; `Pow` takes floats; the rest take numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// On integers, rounds towards zero.
+    Div,
+    FloorDiv,
+    Pow,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Equal,
+    Greater,
+    Less,
+}
+
+impl Binary {
+    /// Whether it compares numbers to give `Bool`.
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Equal | Self::Greater | Self::Less)
+    }
+
+    /// Whether it combines `Bool`s.
+    pub fn is_logical(self) -> bool {
+        matches!(self, Self::And | Self::Or | Self::Xor)
+    }
+}
+
+/// How the elements along some axes become one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Reduce {
+    Sum,
+    Prod,
+    Max,
+    Min,
+    Mean,
+}
+
+/// How a window's elements become one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Pooling {
+    Max,
+    /// With `count_padding`, the padding must be the same at both ends.
+    Average {
+        count_padding: bool,
+    },
+}
+
+/// How a kernel slides over the spatial axes. Each field has one entry per axis.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Window {
+    /// The step between positions.
+    pub stride: Vec<i64>,
+    /// The step between the kernel's taps.
+    pub dilation: Vec<i64>,
+    /// Padding at the start.
+    pub before: Vec<i64>,
+    /// Padding at the end.
+    pub after: Vec<i64>,
+}
+
+/// How a value between elements is read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Interpolation {
+    /// A resize rounds down with [`Coordinates::Asymmetric`], and otherwise rounds halves up.
+    /// A grid sample rounds halves to even.
+    Nearest,
+    Linear,
+    /// With the coefficient -0.75.
+    Cubic,
+}
+
+/// Where output element `i` of a resize lies in the input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Coordinates {
+    /// `i * (input - 1) / (output - 1)`.
+    AlignCorners,
+    /// `i * input / output`.
+    Asymmetric,
+    /// `(i + 0.5) * input / output - 0.5`.
+    HalfPixel,
+}
+
+/// What is read outside a tensor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outside {
+    /// A given value; for a grid sample, zero.
+    Fill,
+    /// The nearest element.
+    Clamp,
+    /// The mirror image, without repeating the edge.
+    Reflect,
+    /// The other end.
+    Wrap,
+}

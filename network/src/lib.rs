@@ -1,0 +1,36 @@
+//! The network that sits between PyTorch and TensorRT, and the API that converters fill it through.
+//!
+//! A [`Network`] is plain data that mirrors TensorRT's layers. It is valid by construction:
+//!
+//! - Layers are in order: a layer reads only network inputs and the outputs of earlier layers.
+//! - Every [`Tensor`] has a [`DType`] and a rank of at most 8, and each [`Dim`] is a number or an
+//!   expression over the inputs' sizes. A size is never taken from the samples.
+//! - Layers are strongly typed and never promote or align ranks; [`Network::add`] rejects what TensorRT
+//!   would. [`Context`](converter::Context) adds PyTorch's promotion and broadcasting on top.
+//! - Nothing is mutated, and no two tensors alias.
+//! - What the layers assume about sizes and cannot prove is a [`Requirement`], which the engine checks.
+
+pub mod converter;
+mod dim;
+mod dtype;
+mod error;
+mod infer;
+pub mod layer;
+mod network;
+mod tensor;
+mod weights;
+
+pub use dim::{Dim, Expr, Operator, Point, Real, Symbol};
+pub use dtype::{DType, Scalar};
+pub use error::{Error, Result};
+pub use layer::Layer;
+pub use network::{Network, Node, Origin, Port, Relation, Requirement};
+pub use tensor::{MAX_RANK, Tensor, TensorId, TensorType};
+pub use weights::Weights;
+
+/// What `#[tensorrt_converter]` expands to. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::converter::registry::converter;
+    pub use inventory::submit;
+}

@@ -1,0 +1,105 @@
+//! Constant tensors.
+
+use std::fmt;
+use std::sync::Arc;
+
+use half::{bf16, f16};
+
+use crate::{DType, Result, Scalar, ensure};
+
+/// A constant tensor: dense, row-major and in native byte order. Clones share the bytes.
+#[derive(Clone)]
+pub struct Weights {
+    dtype: DType,
+    shape: Vec<i64>,
+    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+}
+
+impl Weights {
+    /// Wraps bytes without copying them, so a model's weights can stay in libtorch's storage.
+    pub fn new(dtype: DType, shape: &[i64], bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        let length = bytes.as_ref().len();
+        ensure!(Some(length) == byte_count(dtype, shape), "{length} bytes do not make {dtype}{shape:?}");
+        Ok(Self { dtype, shape: shape.to_vec(), bytes: Arc::new(bytes) })
+    }
+
+    /// Converts `values` to `dtype`, as a cast in PyTorch would.
+    pub fn from_values<T: Into<Scalar>>(
+        dtype: DType,
+        shape: &[i64],
+        values: impl IntoIterator<Item = T>,
+    ) -> Result<Self> {
+        let mut bytes = Vec::new();
+        for value in values {
+            let value = value.into();
+            let (int, float) = (value.to_i64(), value.to_f64());
+            match dtype {
+                DType::Bool => bytes.push((float != 0.0).into()),
+                DType::U8 | DType::I8 => bytes.push(int as u8),
+                DType::I32 => bytes.extend((int as i32).to_ne_bytes()),
+                DType::I64 => bytes.extend(int.to_ne_bytes()),
+                DType::F16 => bytes.extend(f16::from_f64(float).to_ne_bytes()),
+                DType::BF16 => bytes.extend(bf16::from_f64(float).to_ne_bytes()),
+                DType::F32 => bytes.extend((float as f32).to_ne_bytes()),
+                DType::F64 => bytes.extend(float.to_ne_bytes()),
+            }
+        }
+        Self::new(dtype, shape, bytes)
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[i64] {
+        &self.shape
+    }
+
+    /// The number of elements.
+    pub fn count(&self) -> usize {
+        self.bytes().len() / self.dtype.size()
+    }
+
+    /// The raw elements.
+    pub fn bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+
+    /// The elements, in row-major order.
+    pub fn values(&self) -> impl Iterator<Item = Scalar> + '_ {
+        self.bytes().chunks_exact(self.dtype.size()).map(|bytes| match self.dtype {
+            DType::Bool => Scalar::Bool(bytes[0] != 0),
+            DType::U8 => Scalar::Int(bytes[0].into()),
+            DType::I8 => Scalar::Int((bytes[0] as i8).into()),
+            DType::I32 => Scalar::Int(i32::from_ne_bytes(array(bytes)).into()),
+            DType::I64 => Scalar::Int(i64::from_ne_bytes(array(bytes))),
+            DType::F16 => Scalar::Float(f16::from_ne_bytes(array(bytes)).into()),
+            DType::BF16 => Scalar::Float(bf16::from_ne_bytes(array(bytes)).into()),
+            DType::F32 => Scalar::Float(f32::from_ne_bytes(array(bytes)).into()),
+            DType::F64 => Scalar::Float(f64::from_ne_bytes(array(bytes))),
+        })
+    }
+
+    /// The same bytes under another shape.
+    pub fn reshaped(&self, shape: &[i64]) -> Result<Self> {
+        let fits = Some(self.bytes().len()) == byte_count(self.dtype, shape);
+        ensure!(fits, "cannot reshape {:?} to {shape:?}", self.shape);
+        Ok(Self { shape: shape.to_vec(), ..self.clone() })
+    }
+}
+
+fn byte_count(dtype: DType, shape: &[i64]) -> Option<usize> {
+    shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.try_into().ok()?))
+}
+
+fn array<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    std::array::from_fn(|index| bytes[index])
+}
+
+impl fmt::Debug for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}

@@ -1,0 +1,195 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand};
+use tch2trt::{Gpu, Options, Precision, Samples, Shape};
+
+const AFTER_HELP: &str = "\
+Examples:
+  tch2trt convert model.pt --shape 1..8x3x224x224 --precision fp16 -o model.engine
+  tch2trt check model.pt --samples samples.safetensors
+
+Exit status: 0 done, 1 failed, 2 usage, 3 the model uses something unsupported.";
+
+/// Turns a PyTorch model into a TensorRT engine, and checks it against PyTorch. No GPU is needed.
+#[derive(Parser)]
+#[command(name = "tch2trt", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Say more: once for details, twice for all of TensorRT's messages
+    #[arg(short, long, action = ArgAction::Count, global = true)]
+    pub verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Convert a model, verify it, and write the engine and its manifest
+    Convert(Convert),
+    /// List what is unsupported in a model, without building anything
+    Check {
+        #[command(flatten)]
+        source: Source,
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Compare the converted network with PyTorch, on the CPU
+    Verify {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        numerics: Numerics,
+        #[command(flatten)]
+        tolerance: Tolerance,
+    },
+    /// Compute, on the CPU, what the engine would output
+    Eval {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        numerics: Numerics,
+        #[command(flatten)]
+        files: Feed,
+    },
+    /// List the operators that have converters
+    Ops {
+        /// Print the list as JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Convert {
+    #[command(flatten)]
+    pub source: Source,
+    /// Where to write the engine; its manifest goes to FILE.json
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub numerics: Numerics,
+    #[command(flatten)]
+    pub tolerance: Tolerance,
+    /// Do not compare the network with PyTorch
+    #[arg(long, conflicts_with = "tolerance")]
+    pub no_verify: bool,
+    /// Print the builder's figures as one JSON object; the summary then goes to standard error
+    #[arg(long)]
+    pub stats: bool,
+    /// The most scratch memory that a layer may use, such as 512M or 2G
+    #[arg(long, value_name = "BYTES", value_parser = bytes, help_heading = "Builder")]
+    pub workspace: Option<usize>,
+    /// From 0, the quickest build, to 5, the quickest engine
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=5), help_heading = "Builder")]
+    pub optimization_level: Option<u8>,
+    /// GPUs to build for: sm75, sm80, sm86, sm89, sm120, sm121 or current [default: SM 80 and later]
+    #[arg(long = "gpu", value_name = "GPU", value_delimiter = ',', help_heading = "Builder")]
+    pub gpus: Vec<Gpu>,
+}
+
+/// The model and its inputs.
+#[derive(Args)]
+pub struct Source {
+    /// A TorchScript file, traced or scripted
+    pub model: PathBuf,
+    /// Sample inputs, as a safetensors file
+    ///
+    /// Each tensor is named by its argument's name or position, then list indices and dict keys, joined by
+    /// dots: `images.0` or `0.0`.
+    #[arg(long, value_name = "FILE", help_heading = "Inputs")]
+    pub samples: Option<PathBuf>,
+    /// An input's shape or range of shapes; repeat it for each input
+    ///
+    /// For example 1x3x224x224, 0=1..8x2..128:i64 or images.0=3x256..512..800x640. A range is min..max or
+    /// min..opt..max. DTYPE is f32, f16, bf16, i64, i32, i8, u8 or bool, and defaults to the type of the
+    /// model's weights. An input with a shape and no sample gets a generated one.
+    #[arg(long = "shape", value_name = "[NAME=]DIMS[:DTYPE]", help_heading = "Inputs")]
+    #[arg(required_unless_present = "samples")]
+    pub shapes: Vec<Shape>,
+    /// Names for all the engine's inputs, in order [default: the arguments' names]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Inputs")]
+    pub input_names: Vec<String>,
+    /// Names for all the engine's outputs, in order [default: output, output.0, ...]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Inputs")]
+    pub output_names: Vec<String>,
+}
+
+impl Source {
+    pub fn samples(&self) -> tch2trt::Result<Samples> {
+        self.samples
+            .as_ref()
+            .map_or(Ok(Samples::generated()), |path| tch2trt::safetensors::load(path).map(Samples::named))
+    }
+
+    pub fn apply(&self, options: Options) -> Options {
+        let options = options.input_names(&self.input_names).output_names(&self.output_names);
+        self.shapes.iter().cloned().fold(options, Options::shape)
+    }
+
+    /// The files that the command reads, and so must not write.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.model).chain(&self.samples)
+    }
+}
+
+/// What decides the values that the network computes.
+#[derive(Args)]
+pub struct Numerics {
+    /// fp32, fp16 or bf16; inputs and outputs keep the model's types
+    #[arg(long, default_value = "fp32")]
+    pub precision: Precision,
+}
+
+impl Numerics {
+    pub fn apply(&self, options: Options) -> Options {
+        options.precision(self.precision)
+    }
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Tolerance {
+    /// The largest error to accept, as a share of an output's largest value
+    /// [default: 0.001; 0.02 for an fp16 model, 0.1 for a bf16 model]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub tolerance: Option<f64>,
+}
+
+impl Tolerance {
+    pub fn apply(&self, options: Options) -> Options {
+        self.tolerance.into_iter().fold(options, Options::tolerance)
+    }
+}
+
+#[derive(Args)]
+pub struct Feed {
+    /// The inputs, as a safetensors file
+    #[arg(long, value_name = "FILE")]
+    pub feed: PathBuf,
+    /// Where to write the outputs, as a safetensors file
+    #[arg(long, value_name = "FILE")]
+    pub save: PathBuf,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|share: &f64| share.is_finite() && *share >= 0.0)
+        .ok_or("expected a number such as 0.001")
+}
+
+fn bytes(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim().to_uppercase();
+    let power = ["", "K", "M", "G"]
+        .iter()
+        .position(|known| *known == unit.trim_end_matches('B').trim_end_matches('I'));
+    let size = number
+        .parse::<usize>()
+        .ok()
+        .zip(power)
+        .and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
+    size.ok_or("expected a size such as 1048576, 512M or 2G")
+}

@@ -1,0 +1,91 @@
+//! What each subcommand does.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use tch2trt::converter::Registry;
+use tch2trt::tensorrt::files::check_writable;
+use tch2trt::{Engine, Error, Options, Result, Samples, safetensors};
+
+use crate::arguments::{Command, Convert, Source};
+use crate::summary;
+
+/// What a subcommand prints once the progress line is gone.
+#[derive(Default)]
+pub struct Output {
+    pub results: String,
+    pub messages: String,
+}
+
+pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> {
+    let prepare = |source: &Source, options| source.apply(options).prepare(&source.model, source.samples()?);
+    match command {
+        Command::Convert(arguments) => convert(arguments, options, out)?,
+        Command::Check { source, json } => {
+            let outcome = prepare(source, options);
+            out.results = match (&outcome, json) {
+                (Ok(_), true) => format!("{}\n", json!({ "supported": true, "unsupported": [] })),
+                (Err(Error::Unsupported(report)), true) => {
+                    format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
+                }
+                (Ok(ready), false) => {
+                    summary::tensors(&ready.inputs(), &ready.outputs()) + "every operator is supported\n"
+                }
+                (Err(_), _) => String::new(),
+            };
+            outcome?;
+        }
+        Command::Verify { source, numerics, tolerance } => {
+            let conversion = prepare(source, tolerance.apply(numerics.apply(options)))?;
+            let verification = summary::verification(Some(conversion.verify()?), numerics.precision);
+            out.results = summary::tensors(&conversion.inputs(), &conversion.outputs()) + &verification;
+        }
+        Command::Eval { source, numerics, files } => {
+            check_destination(&files.save, source.files().chain([&files.feed]))?;
+            let feed = Samples::named(safetensors::load(&files.feed)?);
+            safetensors::save(&files.save, &prepare(source, numerics.apply(options))?.evaluate(feed)?)?;
+        }
+        Command::Ops { json } => {
+            let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
+            out.results = if *json { json!(ops).to_string() } else { ops.join("\n") } + "\n";
+        }
+    }
+    Ok(())
+}
+
+fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()> {
+    let Convert { source, output, .. } = arguments;
+    check_destination(output, source.files())?;
+    check_destination(&Engine::manifest_path(output), source.files())?;
+    let options = arguments.tolerance.apply(arguments.numerics.apply(source.apply(options)));
+    let options = options.verify(!arguments.no_verify).gpus(arguments.gpus.iter().copied());
+    let options = arguments.workspace.into_iter().fold(options, Options::workspace_limit);
+    let options = arguments.optimization_level.into_iter().fold(options, Options::optimization_level);
+
+    let engine = options.convert(&source.model, source.samples()?)?;
+    engine.save(output)?;
+    out.results = summary::engine(&engine, output);
+    if let Some(stats) = engine.stats().filter(|_| arguments.stats) {
+        let stats = json!({
+            "build_seconds": stats.build_time.as_secs_f64(),
+            "plan_bytes": engine.plan().len(),
+            "kernels": stats.kernels,
+            "activation_bytes": stats.activation_bytes,
+        });
+        out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
+    }
+    Ok(())
+}
+
+/// Fails before any long work if `path` cannot be written, or is one of the command's own inputs.
+fn check_destination<'a>(path: &Path, mut read: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if identity(path).is_some_and(|own| read.any(|input| identity(input) == Some(own))) {
+        return Err(Error::Inputs(format!(
+            "{} is an input of this command; write to another file",
+            path.display()
+        )));
+    }
+    Ok(check_writable(path)?)
+}

@@ -1,0 +1,36 @@
+//! The `tch2trt` command.
+
+mod arguments;
+mod commands;
+mod summary;
+mod terminal;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tch2trt::Error;
+
+const FAILED: u8 = 1;
+const UNSUPPORTED: u8 = 3;
+
+fn main() -> ExitCode {
+    let cli = arguments::Cli::parse();
+    let terminal = terminal::Terminal::open(cli.verbose);
+    let mut output = commands::Output::default();
+    let outcome = commands::run(&cli.command, terminal.options(), &mut output);
+    terminal.close();
+
+    let _ = io::stderr().write_all(output.messages.as_bytes());
+    let printed = io::stdout().write_all(output.results.as_bytes()).and_then(|()| io::stdout().flush());
+    let (status, message) = match (outcome, printed) {
+        (Err(error @ Error::Unsupported(_)), _) => (UNSUPPORTED, error.to_string()),
+        (Err(error), _) => (FAILED, error.to_string()),
+        (Ok(()), Err(error)) if error.kind() != ErrorKind::BrokenPipe => {
+            (FAILED, format!("cannot print the result: {error}"))
+        }
+        (Ok(()), _) => return ExitCode::SUCCESS,
+    };
+    let _ = writeln!(io::stderr(), "error: {message}");
+    status.into()
+}

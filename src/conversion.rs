@@ -1,0 +1,172 @@
+//! A model that has become a network, and what can be done with it.
+
+use std::fmt;
+
+use tch::Tensor;
+use tch2trt_network::{DType, Network};
+use tch2trt_tensorrt::manifest::{Structure, TensorSpec};
+
+use crate::eval::evaluate;
+use crate::inputs::Inputs;
+use crate::verify::{self, Difference};
+use crate::walk::{Mode, walk};
+use crate::{Engine, Error, Model, Options, Precision, Result, Samples, Stage, Verification, passes};
+
+/// Above this, the error of a reduced precision gets a warning.
+const NOTABLE_ERROR: f64 = 0.01;
+
+/// A converted model, ready to be verified, evaluated on the CPU, or built. [`Options::prepare`] makes one.
+pub struct Conversion {
+    model: Model,
+    options: Options,
+    inputs: Inputs,
+    result: Structure,
+    /// In the model's own types.
+    exact: Network,
+    /// At the precision asked for, if that is fp16 or bf16.
+    reduced: Option<Network>,
+}
+
+impl Conversion {
+    pub(crate) fn new(model: Model, samples: Samples, options: Options) -> Result<Self> {
+        let mut inputs = Inputs::resolve(&model.0, samples, &options)?;
+        options.begin(Stage::Converting);
+        let walked = walk(&model.0, &mut inputs, Mode::Quick).map_err(|error| match error {
+            // If PyTorch objects to the samples as well, it is the better judge of why.
+            Error::Operator { origin, message } if !message.contains("still running") => {
+                let theirs = verify::run(&model.0, &inputs, &inputs.samples()).err();
+                Error::at(&origin, theirs.map_or(message.clone(), |theirs| format!("{message}\n{theirs}")))
+            }
+            other => other,
+        })?;
+        let exact = passes::prepare(&walked.network)?;
+        let reduced = match options.precision {
+            Precision::Fp16 => Some(passes::reduce_precision(&exact, DType::F16, &inputs.samples())?),
+            Precision::Bf16 => Some(passes::reduce_precision(&exact, DType::BF16, &inputs.samples())?),
+            _ => None,
+        };
+        Ok(Self { model, options, inputs, result: walked.result, exact, reduced })
+    }
+
+    /// The engine's input tensors.
+    pub fn inputs(&self) -> Vec<TensorSpec> {
+        self.network().inputs().iter().map(TensorSpec::from).collect()
+    }
+
+    /// The engine's output tensors.
+    pub fn outputs(&self) -> Vec<TensorSpec> {
+        self.network().outputs().iter().map(TensorSpec::from).collect()
+    }
+
+    /// The network that [`Conversion::build`] builds.
+    pub fn network(&self) -> &Network {
+        self.reduced.as_ref().unwrap_or(&self.exact)
+    }
+
+    /// Computes the engine's outputs on the CPU, by name. The model itself takes no part.
+    pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
+        let outputs = run(self.network(), &self.inputs.order(feed.into())?)?;
+        Ok(self.network().outputs().iter().map(|port| port.name.clone()).zip(outputs).collect())
+    }
+
+    /// Compares the network with PyTorch on the samples, and on the samples cropped to the smallest shapes.
+    ///
+    /// It fails if they disagree in the model's own types, or if the reduced precision makes a value
+    /// non-finite. It warns if that precision's error is above 1%.
+    pub fn verify(&self) -> Result<Verification> {
+        self.options.begin(Stage::Verifying);
+        let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
+        let samples = self.inputs.samples();
+        let expected = self.reference(&samples)?;
+        let on_samples = measure(&self.exact, &samples, &expected)?;
+        if on_samples.error > tolerance {
+            return Err(mismatch(
+                on_samples,
+                tolerance,
+                verify::first_difference(&self.model.0, &self.inputs, tolerance),
+            ));
+        }
+        let mut error = on_samples.error;
+        // A size that a converter took for a constant shows only at another shape. Cropping can make
+        // the values meaningless, though, and then PyTorch has no answer to compare with.
+        if let Some(smallest) = self.inputs.smallest()?
+            && let Ok(expected) = self.reference(&smallest.samples())
+        {
+            let mut cropped = measure(&self.exact, &smallest.samples(), &expected)?;
+            if cropped.error > tolerance {
+                cropped.detail += " at the smallest shapes";
+                return Err(mismatch(
+                    cropped,
+                    tolerance,
+                    verify::first_difference(&self.model.0, &smallest, tolerance),
+                ));
+            }
+            error = error.max(cropped.error);
+        }
+        for (port, value) in self.exact.outputs().iter().zip(&expected) {
+            if value.numel() > 0 && value.f_isnan()?.f_all()?.f_int64_value(&[])? != 0 {
+                log::warn!(
+                    "PyTorch gives only NaN for `{}`, so these samples prove little about it",
+                    port.name
+                );
+            }
+        }
+        let reduced = self.reduced.as_ref().map(|network| self.reduced_error(network, &samples, &expected));
+        Ok(Verification::new(error, tolerance, reduced.transpose()?))
+    }
+
+    /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
+    pub fn build(&self) -> Result<Engine> {
+        let verification = (!self.options.skip_verification).then(|| self.verify()).transpose()?;
+        self.options.begin(Stage::Building);
+        let mut engine = tch2trt_tensorrt::build(self.network(), &self.options.build)?;
+        let manifest = engine.manifest_mut();
+        manifest.precision = self.options.precision;
+        manifest.arguments = self.inputs.manifest_arguments();
+        manifest.result = self.result.clone();
+        manifest.verification = verification;
+        Ok(engine)
+    }
+
+    fn reference(&self, values: &[Tensor]) -> Result<Vec<Tensor>> {
+        verify::reference(&self.model.0, &self.inputs, values, &self.result)
+    }
+
+    fn reduced_error(&self, network: &Network, samples: &[Tensor], expected: &[Tensor]) -> Result<f64> {
+        let (Difference { output, error, detail }, precision) =
+            (measure(network, samples, expected)?, self.options.precision);
+        if error.is_infinite() {
+            return Err(Error::NonFinite { output, precision });
+        }
+        if error > NOTABLE_ERROR {
+            log::warn!("{precision} costs `{output}` more than 1%: {detail}");
+        }
+        Ok(error)
+    }
+}
+
+impl fmt::Debug for Conversion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conversion")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}
+
+fn run(network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    evaluate(network, inputs, &mut |_, _| Ok(()))
+}
+
+fn measure(network: &Network, inputs: &[Tensor], expected: &[Tensor]) -> Result<Difference> {
+    verify::compare(network, &run(network, inputs)?, expected)
+}
+
+fn mismatch(difference: Difference, tolerance: f64, origin: Option<tch2trt_network::Origin>) -> Error {
+    let allowed = if difference.error.is_finite() {
+        format!(" (the tolerance is {tolerance:.1e})")
+    } else {
+        String::new()
+    };
+    Error::Mismatch { output: difference.output, detail: difference.detail + &allowed, origin }
+}

@@ -1,0 +1,71 @@
+//! Why a conversion failed.
+
+use tch2trt_network::Origin;
+use tch2trt_network::converter::RegistryError;
+
+use crate::{Report, tensors};
+
+/// Why a conversion failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model uses something that cannot be converted. The report lists all of it.
+    #[error(transparent)]
+    Unsupported(#[from] Report),
+    /// The model could not be loaded, or PyTorch itself cannot run it on the samples.
+    #[error("{0}")]
+    Model(String),
+    /// The samples, shapes, names or feed do not fit the model.
+    #[error("{0}")]
+    Inputs(String),
+    /// One operator cannot be computed with these types and shapes.
+    #[error("{origin}: {message}")]
+    #[non_exhaustive]
+    Operator {
+        /// The operator.
+        origin: Origin,
+        /// What is wrong.
+        message: String,
+    },
+    /// The network does not compute what PyTorch does.
+    #[error(
+        "the network disagrees with PyTorch on `{output}`: {detail}{}",
+        origin.as_ref().map(|origin| format!("\nthe first difference is at {origin}")).unwrap_or_default()
+    )]
+    #[non_exhaustive]
+    Mismatch {
+        /// The output that is furthest off.
+        output: String,
+        /// How it differs.
+        detail: String,
+        /// The first operator whose result is off, if there is a single one.
+        origin: Option<Origin>,
+    },
+    /// The reduced precision turns a finite value into an infinity or a NaN.
+    #[error("{precision} makes `{output}` non-finite; convert in another precision")]
+    #[non_exhaustive]
+    NonFinite {
+        /// The output that it shows in.
+        output: String,
+        /// The precision.
+        precision: crate::Precision,
+    },
+    /// Two converters claim one operator.
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    /// TensorRT could not be loaded or could not build the engine, or a file could not be written.
+    #[error(transparent)]
+    TensorRt(#[from] tch2trt_tensorrt::Error),
+    /// libtorch failed outside the model, as when it runs out of memory.
+    #[error("libtorch failed: {}", tensors::message(.0))]
+    Torch(#[from] tch::TchError),
+}
+
+impl Error {
+    pub(crate) fn at(origin: &Origin, message: impl ToString) -> Self {
+        Self::Operator { origin: origin.clone(), message: message.to_string() }
+    }
+}
+
+/// The result of this crate's functions.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

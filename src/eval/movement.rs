@@ -1,0 +1,53 @@
+//! Slices and gathers.
+
+use tch::{TchError, Tensor};
+use tch2trt_network::layer::Outside;
+
+use super::{Outcome, long, unknown};
+
+pub(super) fn slice(
+    x: &Tensor,
+    start: &[i64],
+    size: &[i64],
+    stride: &[i64],
+    outside: Option<Outside>,
+    fill: Option<&Tensor>,
+) -> Outcome {
+    let mut x = x.shallow_clone();
+    for (axis, length) in x.size().into_iter().enumerate() {
+        let (dim, first, step) = (axis as i64, start[axis], stride[axis]);
+        let last = first + (size[axis] - 1) * step;
+        let inside = |at: &i64| (0..length).contains(at);
+        if step > 0 && inside(&first) && inside(&last) {
+            x = x.f_slice(dim, first, last + 1, step)?;
+            continue;
+        }
+        if let Some(value) = fill {
+            let mut one = x.size();
+            one[axis] = 1;
+            x = Tensor::f_cat(&[x, value.f_expand(one, false)?], dim)?;
+        }
+        let source = |at: i64| match outside {
+            _ if inside(&at) => Ok(at),
+            Some(Outside::Fill) => Ok(length),
+            None => Err(TchError::Torch(format!("a slice reads element {at} of {length}"))),
+            Some(Outside::Clamp) => Ok(at.min(length - 1).max(0)),
+            Some(Outside::Wrap) => Ok(at.rem_euclid(length.max(1))),
+            Some(Outside::Reflect) => {
+                let period = (2 * length - 2).max(1);
+                Ok((at.abs() % period).min(period - at.abs() % period))
+            }
+            Some(other) => Err(unknown(other)),
+        };
+        let sources =
+            (0..size[axis]).map(|index| source(first + index * step)).collect::<Outcome<Vec<_>>>()?;
+        x = x.f_index_select(dim, &Tensor::f_from_slice(&sources)?)?;
+    }
+    Ok(x)
+}
+
+/// An index that is out of range is an error here, as in PyTorch. TensorRT would read zeros.
+pub(super) fn gather(data: &Tensor, axis: usize, indices: &Tensor) -> Outcome {
+    let shape = [&data.size()[..axis], &indices.size(), &data.size()[axis + 1..]].concat();
+    data.f_index_select(axis as i64, &long(indices)?.f_reshape([-1])?)?.f_reshape(shape)
+}

@@ -1,0 +1,31 @@
+//! Samples for inputs that have only a shape.
+
+use tch::Tensor;
+use tch2trt_network::DType;
+
+use super::Shape;
+use crate::{Error, Result, tensors};
+
+/// TensorRT indexes a tensor's elements with 32 bits.
+const MOST_ELEMENTS: i64 = i32::MAX as i64;
+
+/// Floats are uniform in -1..1 and bytes cover their range. Other integers are 0 or 1, which suits token ids,
+/// masks and indices alike. The values depend on `seed` alone, and libtorch's generator is left as it is.
+pub(super) fn generate(shape: &Shape, default: DType, seed: usize) -> Result<Tensor> {
+    let sizes: Vec<_> = shape.axes.iter().map(|axis| axis.opt.unwrap_or(axis.max)).collect();
+    let count = sizes.iter().copied().fold(1, i64::saturating_mul);
+    if count > MOST_ELEMENTS {
+        return Err(Error::Inputs(format!(
+            "the shape `{shape}` has more elements than a TensorRT tensor can"
+        )));
+    }
+    let (dtype, mut random) = (shape.dtype.unwrap_or(default), fastrand::Rng::with_seed(seed as u64));
+    let value = |_| match dtype {
+        DType::U8 => random.u8(..).into(),
+        DType::I8 => random.i8(..).into(),
+        _ if dtype.is_float() => random.f32() * 2.0 - 1.0,
+        _ => random.u8(..2).into(),
+    };
+    let values: Vec<f32> = (0..count).map(value).collect();
+    Ok(Tensor::f_from_slice(&values)?.f_reshape(sizes)?.f_to_kind(tensors::kind(dtype))?)
+}

@@ -1,0 +1,253 @@
+//! A model's inputs: samples, shapes and names, brought together as a flat list of tensors.
+
+mod generate;
+mod nesting;
+mod samples;
+mod shape;
+
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use samples::Given;
+pub use samples::{Sample, Samples};
+pub use shape::{Axis, Shape};
+use tch::{Device, Tensor};
+use tch2trt_network::{DType, Dim, Point, Relation, Requirement, Symbol, TensorType};
+use tch2trt_tensorrt::manifest::{Argument, Structure};
+
+use crate::torchscript::{Data, Module};
+use crate::{Error, Options, Result, tensors};
+
+#[derive(Clone)]
+pub(crate) struct Inputs {
+    /// Each argument's name and value, with indices into `tensors` as leaves.
+    pub(crate) arguments: Vec<(String, Structure<usize>)>,
+    pub(crate) tensors: Vec<Input>,
+    output_names: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Input {
+    /// Its name in the engine.
+    pub(crate) name: String,
+    /// Its path from the argument's name.
+    path: String,
+    pub(crate) ty: TensorType,
+    pub(crate) sample: Rc<Tensor>,
+}
+
+impl Inputs {
+    pub(crate) fn resolve(module: &Module, samples: Samples, options: &Options) -> Result<Self> {
+        options.shapes.iter().try_for_each(Shape::validate)?;
+        let mut inputs =
+            Self { arguments: Vec::new(), tensors: Vec::new(), output_names: options.output_names.clone() };
+        for (parameter, value) in module.arguments.iter().zip(arguments(module, samples, options)?) {
+            let structure = value.try_map(&parameter.name, &mut |path, sample| inputs.push(path, sample))?;
+            inputs.arguments.push((parameter.name.clone(), structure));
+        }
+        check_count("input", &options.input_names, inputs.tensors.len())?;
+        inputs
+            .tensors
+            .iter_mut()
+            .zip(&options.input_names)
+            .for_each(|(input, name)| input.name.clone_from(name));
+
+        let (mut next, mut shaped) = (0.., Vec::new());
+        for shape in &options.shapes {
+            let index = match &shape.name {
+                Some(name) => inputs.find(name),
+                None => next.next().filter(|index| *index < inputs.tensors.len()),
+            };
+            let index = index.ok_or_else(|| inputs.no_such_input(&format!("the shape `{shape}`")))?;
+            if shaped.contains(&index) {
+                return Err(Error::Inputs(format!("`{}` is given two shapes", inputs.tensors[index].name)));
+            }
+            shaped.push(index);
+            inputs.tensors[index].widen(shape)?;
+        }
+        Ok(inputs)
+    }
+
+    pub(crate) fn samples(&self) -> Vec<Tensor> {
+        self.tensors.iter().map(|input| input.sample.shallow_clone()).collect()
+    }
+
+    /// These inputs with the samples cropped to the smallest shapes, unless they have those already.
+    pub(crate) fn smallest(&self) -> Result<Option<Self>> {
+        let mut cropped = self.clone();
+        for input in &mut cropped.tensors {
+            for (axis, dim) in (0..).zip(&mut input.ty.shape) {
+                if let Some(mut symbol) = dim.symbol().cloned() {
+                    input.sample = input.sample.f_narrow(axis, 0, symbol.min)?.f_contiguous()?.into();
+                    symbol.sample = symbol.min;
+                    *dim = symbol.into();
+                }
+            }
+        }
+        let changed = self.tensors.iter().zip(&cropped.tensors).any(|(before, after)| before.ty != after.ty);
+        Ok(changed.then_some(cropped))
+    }
+
+    /// The tensors of `feed`, in the engine's order.
+    pub(crate) fn order(&self, feed: Samples) -> Result<Vec<Tensor>> {
+        let named = match feed.0 {
+            Given::Named(named) => named,
+            Given::InOrder(values) => {
+                let structures = values.iter().map(Data::to_structure).collect::<Result<Vec<_>, _>>();
+                let structures =
+                    structures.map_err(|what| Error::Inputs(format!("the feed holds {what}")))?;
+                let leaves = structures
+                    .iter()
+                    .enumerate()
+                    .flat_map(|(position, value)| value.leaves(&position.to_string()));
+                leaves.map(|(path, tensor)| (path, tensor.shallow_clone())).collect()
+            }
+        };
+        let mut ordered: Vec<_> = self.tensors.iter().map(|_| None).collect();
+        for (name, tensor) in named.into_iter().filter(|(name, tensor)| !self.is_fixed_at(name, tensor)) {
+            let index = self.find(&name).ok_or_else(|| self.no_such_input(&format!("`{name}`")))?;
+            if ordered[index].replace(tensor).is_some() {
+                return Err(Error::Inputs(format!("`{}` is given twice", self.tensors[index].name)));
+            }
+        }
+        let missing = |input: &Input| Error::Inputs(format!("the feed has no `{}`", input.name));
+        ordered
+            .into_iter()
+            .zip(&self.tensors)
+            .map(|(tensor, input)| tensor.ok_or_else(|| missing(input)))
+            .collect()
+    }
+
+    /// The names that the user chose for the `count` outputs, if any.
+    pub(crate) fn output_names(&self, count: usize) -> Result<&[String]> {
+        check_count("output", &self.output_names, count).map(|()| &self.output_names[..])
+    }
+
+    pub(crate) fn manifest_arguments(&self) -> Vec<Argument> {
+        let argument = |(name, value): &(String, Structure<usize>)| {
+            let Ok(value) =
+                value.try_map("", &mut |_, index| Ok::<_, Infallible>(self.tensors[*index].name.clone()));
+            Argument::new(name, value)
+        };
+        self.arguments.iter().map(argument).collect()
+    }
+
+    /// Gives sizes that `requirements` equate one symbol, over what their ranges share. Says whether any were.
+    pub(crate) fn merge_equated_sizes(&mut self, requirements: &[Requirement]) -> bool {
+        let equations = requirements.iter().filter(|requirement| requirement.relation == Relation::Equal);
+        let mut merged = false;
+        for (a, b) in equations.filter_map(|equation| equation.left.equated_symbols(&equation.right)) {
+            let dims = self.tensors.iter_mut().flat_map(|input| &mut input.ty.shape);
+            let mut dims: Vec<_> = dims
+                .filter(|dim| dim.symbol().is_some_and(|s| s.name == a.name || s.name == b.name))
+                .collect();
+            let Some(first) = dims.first().and_then(|dim| dim.symbol()).cloned() else { continue };
+            let min = dims.iter().map(|dim| dim.at(Point::Min)).fold(first.min, i64::max);
+            let max = dims.iter().map(|dim| dim.at(Point::Max)).fold(first.max, i64::min);
+            if (a.min, a.max) != (b.min, b.max) {
+                log::warn!("{} and {} must be equal, so both are limited to {min}..{max}", a.name, b.name);
+            }
+            let shared =
+                Dim::from(Symbol::new(&first.name, [min, first.opt.min(max).max(min), max], first.sample));
+            merged |= dims.iter().any(|dim| **dim != shared);
+            dims.iter_mut().for_each(|dim| dim.clone_from(&shared));
+        }
+        merged
+    }
+
+    fn push(&mut self, path: &str, sample: &Tensor) -> Result<usize> {
+        let unfit = || {
+            Error::Inputs(format!("`{path}` is {}, which TensorRT cannot take", tensors::describe(sample)))
+        };
+        let ty = tensors::type_of(sample).ok_or_else(unfit)?;
+        let sample = sample.f_detach()?.f_to_device(Device::Cpu)?.f_contiguous()?.into();
+        self.tensors.push(Input { name: path.to_owned(), path: path.to_owned(), ty, sample });
+        Ok(self.tensors.len() - 1)
+    }
+
+    /// The input that goes by `name`: in the engine, or by its argument's name or position.
+    fn find(&self, name: &str) -> Option<usize> {
+        let path = nesting::canonical(self.arguments.iter().map(|(name, _)| &**name), name);
+        let by = |field: fn(&Input) -> &str, wanted: &str| {
+            self.tensors.iter().position(|input| field(input) == wanted)
+        };
+        by(|input| &input.name, name).or_else(|| by(|input| &input.path, &path))
+    }
+
+    /// Whether `name` is a number argument that was fixed at this very value.
+    fn is_fixed_at(&self, name: &str, value: &Tensor) -> bool {
+        let path = nesting::canonical(self.arguments.iter().map(|(name, _)| &**name), name);
+        let fixed = match self.arguments.iter().find(|(name, _)| *name == path) {
+            Some((_, Structure::Int(fixed))) => *fixed as f64,
+            Some((_, Structure::Float(fixed))) => *fixed,
+            Some((_, Structure::Bool(fixed))) => f64::from(*fixed),
+            _ => return false,
+        };
+        value.dim() == 0 && value.f_double_value(&[]).is_ok_and(|value| value == fixed)
+    }
+
+    fn no_such_input(&self, what: &str) -> Error {
+        let names: Vec<_> = self.tensors.iter().map(|input| format!("`{}`", input.name)).collect();
+        Error::Inputs(format!("{what} matches none of the engine's inputs, which are {}", names.join(", ")))
+    }
+}
+
+impl Input {
+    /// Lets the input take all that `shape` allows.
+    fn widen(&mut self, shape: &Shape) -> Result<()> {
+        let sizes = self.sample.size();
+        let within = shape.axes.iter().zip(&sizes).all(|(axis, size)| (axis.min..=axis.max).contains(size));
+        if !within
+            || sizes.len() != shape.axes.len()
+            || shape.dtype.is_some_and(|dtype| dtype != self.ty.dtype)
+        {
+            return Err(Error::Inputs(format!(
+                "the sample of `{}` is {}, which is not within `{shape}`",
+                self.name, self.ty
+            )));
+        }
+        let dim = |(index, (axis, size)): (usize, (&Axis, i64))| {
+            Symbol::new(
+                format!("{}.size({index})", self.name),
+                [axis.min, axis.opt.unwrap_or(size), axis.max],
+                size,
+            )
+            .into()
+        };
+        self.ty.shape = shape.axes.iter().zip(sizes).enumerate().map(dim).collect();
+        Ok(())
+    }
+}
+
+/// The arguments of `forward`, with samples generated for the inputs that have only a shape.
+fn arguments(module: &Module, samples: Samples, options: &Options) -> Result<Vec<Structure<Tensor>>> {
+    let parameters = &module.arguments;
+    let canonical =
+        |name: &str| nesting::canonical(parameters.iter().map(|parameter| &*parameter.name), name);
+    let mut named: Vec<_> = match samples.0 {
+        Given::InOrder(values) if !values.is_empty() => return nesting::from_values(parameters, &values),
+        Given::InOrder(_) => Vec::new(),
+        Given::Named(named) => named.into_iter().map(|(name, tensor)| (canonical(&name), tensor)).collect(),
+    };
+    let (given, mut next) = (named.len(), 0..);
+    let default = module.float_kind().and_then(tensors::dtype).unwrap_or(DType::F32);
+    for shape in &options.shapes {
+        let name = match &shape.name {
+            Some(name) if given > 0 && options.input_names.contains(name) => continue,
+            Some(name) => canonical(name),
+            None if given > 0 => continue,
+            None => canonical(&next.next().unwrap_or(0_usize).to_string()),
+        };
+        if named.iter().all(|(known, _)| *known != name) {
+            named.push((name, generate::generate(shape, default, named.len())?));
+        }
+    }
+    nesting::from_names(parameters, &named)
+}
+
+fn check_count(what: &str, names: &[String], count: usize) -> Result<()> {
+    if names.is_empty() || names.len() == count {
+        return Ok(());
+    }
+    Err(Error::Inputs(format!("there are {} {what} names for {count} {what} tensors", names.len())))
+}

@@ -1,0 +1,60 @@
+//! Turns a PyTorch model into a TensorRT engine. The engine matches PyTorch, or you are told exactly which
+//! operator in which module is in the way, and you need no GPU to find out.
+//!
+//! ```no_run
+//! use tch::{CModule, Device, Kind, Tensor};
+//!
+//! let model = CModule::load("model.pt")?;
+//! let sample = Tensor::randn([1, 3, 224, 224], (Kind::Float, Device::Cpu));
+//! let engine = tch2trt::convert(&model, &[sample])?;
+//! engine.save("model.engine")?;
+//! # Ok::<_, tch2trt::Error>(())
+//! ```
+//!
+//! [`Options`] sets the precision, ranges of shapes and the rest. [`converter`] adds operators.
+//!
+//! A program must be able to find libtorch when it starts. Put this in its `build.rs`:
+//!
+//! ```no_run
+//! println!("cargo::rustc-link-arg=-Wl,-rpath,{}", std::env::var("DEP_TCH2TRT_RPATH").unwrap());
+//! ```
+
+// Nothing names this crate's items: linking it is what registers them.
+extern crate tch2trt_converters as _;
+extern crate torch_sys as _;
+
+mod conversion;
+mod error;
+mod eval;
+mod inputs;
+mod model;
+mod options;
+mod passes;
+mod report;
+pub mod safetensors;
+mod tensors;
+mod torchscript;
+mod verify;
+mod walk;
+
+pub use conversion::Conversion;
+pub use error::{Error, Result};
+pub use inputs::{Axis, Sample, Samples, Shape};
+pub use model::{Model, ToModel};
+pub use options::{Options, Stage};
+pub use report::{Obstacle, Report};
+pub use tch2trt_network as network;
+#[doc(hidden)]
+pub use tch2trt_network::__private;
+pub use tch2trt_network::{DType, converter};
+pub use tch2trt_tensorrt as tensorrt;
+pub use tch2trt_tensorrt::manifest::{Precision, Verification};
+pub use tch2trt_tensorrt::{Engine, Gpu};
+
+/// Converts a model with the default [`Options`], checks it against PyTorch on `samples`, and builds it.
+///
+/// `model` is a [`tch::CModule`], a path or a [`Model`]. `samples` are the arguments of its `forward`:
+/// tensors, or [`tch::IValue`]s for lists, tuples, dicts and `None`. Arguments with defaults may be left off.
+pub fn convert(model: impl ToModel, samples: impl Into<Samples>) -> Result<Engine> {
+    Options::new().convert(model, samples)
+}

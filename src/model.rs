@@ -1,0 +1,98 @@
+//! A model to convert, and the things that can become one.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use tch::nn::VarStore;
+use tch::{CModule, Tensor};
+
+use crate::torchscript::{Module, bridge};
+use crate::{Error, Result, tensors};
+
+/// A TorchScript model, on the CPU and in evaluation mode. Clones share it.
+#[derive(Clone)]
+pub struct Model(pub(crate) Rc<Module>);
+
+impl Model {
+    /// Loads what `torch.jit.save` wrote, on whatever device that was.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Module::load(path.as_ref()).map(|module| Self(module.into()))
+    }
+
+    /// Traces a model that is written in Rust, whose weights are in `variables`.
+    ///
+    /// As with any trace, Rust's control flow is fixed as it goes for `samples`. So is every number that
+    /// `forward` reads with [`Tensor::size`]: to keep an axis dynamic, use `flatten` or a size of -1.
+    pub fn trace(
+        variables: &VarStore,
+        samples: &[Tensor],
+        mut forward: impl FnMut(&[Tensor]) -> Vec<Tensor>,
+    ) -> Result<Self> {
+        // The tracer records a tensor as a constant only if it needs no gradient.
+        let trainable: Vec<_> =
+            variables.trainable_variables().into_iter().filter(Tensor::requires_grad).collect();
+        let set =
+            |wanted| trainable.iter().try_for_each(|tensor| tensor.f_set_requires_grad(wanted).map(drop));
+        let samples: Vec<_> = samples.iter().map(|sample| sample.detach().copy()).collect();
+        set(false)?;
+        let traced = catch_unwind(AssertUnwindSafe(|| {
+            CModule::create_by_tracing("Model", "forward", &samples, &mut forward)
+        }));
+        bridge::abandon_tracing();
+        set(true)?;
+        let failed = |reason| Error::Model(format!("cannot trace the model: {reason}"));
+        let traced = traced
+            .map_err(|_| failed("it panicked".into()))?
+            .map_err(|error| failed(tensors::message(&error)))?;
+        traced.to_model()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").finish_non_exhaustive()
+    }
+}
+
+/// A [`Model`], a [`CModule`], or the path of a TorchScript file.
+pub trait ToModel {
+    /// Loads it, if it is not a [`Model`] already.
+    fn to_model(&self) -> Result<Model>;
+}
+
+impl ToModel for Model {
+    fn to_model(&self) -> Result<Model> {
+        Ok(self.clone())
+    }
+}
+
+/// tch keeps the module's pointer to itself, so this goes through a temporary file. The module is left as it is.
+impl ToModel for CModule {
+    fn to_model(&self) -> Result<Model> {
+        let failed =
+            |reason| Error::Model(format!("cannot copy the model through a temporary file: {reason}"));
+        let file =
+            tempfile::Builder::new().suffix(".pt").tempfile().map_err(|error| failed(error.to_string()))?;
+        self.save(file.path()).map_err(|error| failed(tensors::message(&error)))?;
+        Model::load(file.path())
+    }
+}
+
+impl<T: ToModel + ?Sized> ToModel for &T {
+    fn to_model(&self) -> Result<Model> {
+        T::to_model(self)
+    }
+}
+
+macro_rules! paths {
+    ($($path:ty),*) => {$(
+        impl ToModel for $path {
+            fn to_model(&self) -> Result<Model> {
+                Model::load(self)
+            }
+        }
+    )*};
+}
+paths!(str, String, Path, PathBuf);

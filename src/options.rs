@@ -1,0 +1,149 @@
+//! The builder for a conversion's options.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tch2trt_tensorrt::BuildOptions;
+
+use crate::{Conversion, Engine, Error, Gpu, Precision, Result, Samples, Shape, ToModel};
+
+/// A part of a conversion that can take a while.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Reading the model.
+    Loading,
+    /// Making the network.
+    Converting,
+    /// Comparing the network with PyTorch.
+    Verifying,
+    /// Waiting for TensorRT's builder.
+    Building,
+}
+
+/// How to convert a model.
+///
+/// ```no_run
+/// # let sample = tch::Tensor::new();
+/// use tch2trt::{Options, Precision};
+///
+/// let engine = Options::new()
+///     .precision(Precision::Fp16)
+///     .shape("1..8x3x224x224".parse()?)
+///     .input_names(["image"])
+///     .convert("model.pt", &[sample])?;
+/// # Ok::<_, tch2trt::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) precision: Precision,
+    pub(crate) shapes: Vec<Shape>,
+    pub(crate) input_names: Vec<String>,
+    pub(crate) output_names: Vec<String>,
+    pub(crate) build: BuildOptions,
+    pub(crate) tolerance: Option<f64>,
+    pub(crate) skip_verification: bool,
+    progress: Option<Arc<dyn Fn(Stage) + Send + Sync>>,
+}
+
+impl Options {
+    /// The defaults: the model's own types, the samples' shapes, and verification.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The type that the engine does most of its work in.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    /// Gives one input a range of shapes. If the input has no sample, one is generated.
+    pub fn shape(mut self, shape: Shape) -> Self {
+        self.shapes.push(shape);
+        self
+    }
+
+    /// Names the engine's input tensors, all of them and in order.
+    pub fn input_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.input_names = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Names the engine's output tensors, all of them and in order.
+    pub fn output_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.output_names = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// The most scratch memory that a layer may use, in bytes.
+    pub fn workspace_limit(mut self, bytes: usize) -> Self {
+        self.build.workspace_bytes = Some(bytes);
+        self
+    }
+
+    /// From 0, the quickest build, to 5, the quickest engine.
+    pub fn optimization_level(mut self, level: u8) -> Self {
+        self.build.optimization_level = Some(level);
+        self
+    }
+
+    /// The GPUs that the engine must run on. The default is SM 80 and later.
+    pub fn gpus(mut self, gpus: impl IntoIterator<Item = Gpu>) -> Self {
+        self.build.gpus = gpus.into_iter().collect();
+        self
+    }
+
+    /// The largest error that verification accepts, as [`Verification`](crate::Verification) measures it.
+    ///
+    /// The default is 0.001; for a model that itself computes in fp16 it is 0.02, and in bf16 0.1.
+    pub fn tolerance(mut self, tolerance: f64) -> Self {
+        self.tolerance = Some(tolerance);
+        self
+    }
+
+    /// Whether to compare the network with PyTorch before building it. The default is to.
+    pub fn verify(mut self, verify: bool) -> Self {
+        self.skip_verification = !verify;
+        self
+    }
+
+    /// Calls `report` as each stage begins.
+    pub fn on_progress(mut self, report: impl Fn(Stage) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(report));
+        self
+    }
+
+    /// Converts, verifies and builds a model.
+    pub fn convert(&self, model: impl ToModel, samples: impl Into<Samples>) -> Result<Engine> {
+        // A missing library should not come to light only after a long verification.
+        tch2trt_tensorrt::version()?;
+        self.prepare(model, samples)?.build()
+    }
+
+    /// Converts a model to a network and stops there. This needs neither TensorRT nor a GPU, and fails with
+    /// [`Error::Unsupported`] if anything in the model is in the way.
+    pub fn prepare(&self, model: impl ToModel, samples: impl Into<Samples>) -> Result<Conversion> {
+        self.build.validate()?;
+        if self.tolerance.is_some_and(|tolerance| !(tolerance >= 0.0 && tolerance.is_finite())) {
+            return Err(Error::Inputs("the tolerance must be a finite number, and not negative".into()));
+        }
+        self.begin(Stage::Loading);
+        Conversion::new(model.to_model()?, samples.into(), self.clone())
+    }
+
+    pub(crate) fn begin(&self, stage: Stage) {
+        if let Some(report) = &self.progress {
+            report(stage);
+        }
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Options");
+        fields.field("precision", &self.precision).field("shapes", &self.shapes).field("build", &self.build);
+        fields.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,62 @@
+//! 8-bit integers, which TensorRT has only as inputs and outputs, and only to cast to and from floats.
+
+use tch2trt_network::converter::Context;
+use tch2trt_network::layer::{Binary, Unary};
+use tch2trt_network::{DType, Layer, Network, Tensor};
+
+use super::rewrite::{Built, cast, copy, rewrite};
+use crate::Result;
+
+/// Computes every `U8` and `I8` tensor as `I32`, wrapped around wherever PyTorch's would overflow.
+pub(super) fn widen(network: &Network) -> Result<Network> {
+    rewrite(network, |new, node, inputs| {
+        if let (Layer::Cast(to), [x]) = (&node.layer, inputs)
+            && is_byte(x.dtype())
+            && to.is_float()
+        {
+            let float = cast(new, x, DType::F32)?;
+            return Ok(vec![cast(new, &float, *to)?]);
+        }
+        let inputs = inputs.iter().map(|x| widened(new, x)).collect::<Built<Vec<_>>>()?;
+        let dtype = node.outputs[0].dtype();
+        let mut outputs = match &node.layer {
+            Layer::Cast(to) => vec![cast(new, &inputs[0], if is_byte(*to) { DType::I32 } else { *to })?],
+            _ => copy(new, node, &inputs)?,
+        };
+        if is_byte(dtype) && may_overflow(&node.layer) {
+            let (mut ctx, lowest) = (Context::new(new), if dtype == DType::I8 { -128 } else { 0 });
+            let above_lowest = ctx.sub(&outputs[0], lowest)?;
+            let turns = ctx.floor_div(above_lowest, 256)?;
+            let excess = ctx.mul(turns, 256)?;
+            outputs[0] = ctx.sub(&outputs[0], excess)?;
+        }
+        // `rewrite` casts outputs back to their own types, which has to be from a float.
+        if is_byte(dtype) && network.outputs().iter().any(|port| port.tensor == node.outputs[0]) {
+            let float = cast(new, &outputs[0], DType::F32)?;
+            outputs[0] = cast(new, &float, dtype)?;
+        }
+        Ok(outputs)
+    })
+}
+
+fn widened(new: &mut Network, x: &Tensor) -> Built<Tensor> {
+    if !is_byte(x.dtype()) {
+        return Ok(x.clone());
+    }
+    let float = cast(new, x, DType::F32)?;
+    cast(new, &float, DType::I32)
+}
+
+fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::U8 | DType::I8)
+}
+
+fn may_overflow(layer: &Layer) -> bool {
+    match layer {
+        Layer::Binary(op) => !matches!(op, Binary::Min | Binary::Max),
+        Layer::Cast(_) | Layer::Unary(Unary::Abs) | Layer::Reduce { .. } | Layer::CumulativeSum { .. } => {
+            true
+        }
+        _ => false,
+    }
+}

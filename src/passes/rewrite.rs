@@ -1,0 +1,61 @@
+//! Copying a network node by node, with changes.
+
+use std::collections::HashMap;
+
+use tch2trt_network::{Layer, Network, Node, Tensor, TensorId};
+
+use crate::{Error, Result, tensors};
+
+pub(super) type Built<T> = tch2trt_network::Result<T>;
+
+/// Makes a network in which each node of `old` is replaced by what `replace` adds.
+///
+/// `replace` gets the old node and the new counterparts of its inputs, and returns the counterparts of its
+/// outputs, or nothing to drop it. A counterpart may have another element type; outputs are cast back.
+pub(super) fn rewrite(
+    old: &Network,
+    mut replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
+) -> Result<Network> {
+    let whole = |error: tch2trt_network::Error| Error::Model(error.to_string());
+    let (mut new, mut counterparts) = (Network::default(), HashMap::<TensorId, Tensor>::new());
+    for port in old.inputs() {
+        counterparts
+            .insert(port.tensor.id(), new.add_input(&port.name, port.tensor.ty().clone()).map_err(whole)?);
+    }
+    for requirement in old.requirements() {
+        new.set_origin(requirement.origin.clone());
+        new.require(&requirement.left, requirement.relation, &requirement.right).map_err(whole)?;
+    }
+    for node in old.nodes() {
+        new.set_origin(node.origin.clone());
+        let inputs: Vec<_> =
+            node.inputs.iter().filter_map(|input| counterparts.get(&input.id()).cloned()).collect();
+        let outputs = replace(&mut new, node, &inputs).map_err(|error| Error::at(&node.origin, error))?;
+        counterparts.extend(node.outputs.iter().map(Tensor::id).zip(outputs));
+    }
+    for port in old.outputs() {
+        let tensor = cast(&mut new, &counterparts[&port.tensor.id()], port.tensor.dtype()).map_err(whole)?;
+        new.add_output(&port.name, &tensor).map_err(whole)?;
+    }
+    Ok(new)
+}
+
+pub(super) fn copy(new: &mut Network, node: &Node, inputs: &[Tensor]) -> Built<Vec<Tensor>> {
+    new.add(node.layer.clone(), &inputs.iter().collect::<Vec<_>>())
+}
+
+/// A constant is converted now, so that only the converted weights reach the engine.
+pub(super) fn cast(new: &mut Network, x: &Tensor, dtype: tch2trt_network::DType) -> Built<Tensor> {
+    match x.weights() {
+        _ if x.dtype() == dtype => Ok(x.clone()),
+        Some(weights) => {
+            constant(new, tensors::from_weights(weights).and_then(|x| x.f_to_kind(tensors::kind(dtype))))
+        }
+        None => new.add_one(Layer::Cast(dtype), &[x]),
+    }
+}
+
+pub(super) fn constant(new: &mut Network, value: Result<tch::Tensor, tch::TchError>) -> Built<Tensor> {
+    let value = value.map_err(|error| tch2trt_network::Error::Invalid(tensors::message(&error)))?;
+    new.add_one(Layer::Constant(tensors::to_weights(&value)?), &[])
+}

@@ -1,0 +1,105 @@
+//! The report of everything in a model that cannot be converted.
+
+use std::fmt;
+
+use serde::Serialize;
+use tch2trt_network::Origin;
+
+/// One operator that cannot be converted for one reason, with the first place where it is used.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// The operator, such as `aten::fft_rfft`.
+    pub op: String,
+    /// The argument, mode or type that is in the way. `None` means that the operator has no converter.
+    pub reason: Option<String>,
+    /// The number of nodes, with loops unrolled and each call counted.
+    pub count: usize,
+    /// The path of the module that holds the first node. It is empty for the model's own `forward`.
+    pub module: String,
+    /// The first node's Python file and line, if the model records them.
+    pub source: Option<String>,
+    /// The types of the first node's tensor inputs, such as `f32[1, 64, 256]`.
+    pub inputs: Vec<String>,
+}
+
+impl Obstacle {
+    pub(crate) fn new(origin: Origin, reason: Option<String>, inputs: Vec<String>) -> Self {
+        Self { op: origin.op, reason, count: 1, module: origin.module, source: origin.source, inputs }
+    }
+
+    pub(crate) fn not_loaded(origin: Origin) -> Self {
+        Self::new(
+            origin,
+            Some("libtorch does not know it, so the rest of the model was not examined".into()),
+            Vec::new(),
+        )
+    }
+}
+
+/// Everything in a model that cannot be converted, in the order of first use.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct Report(Vec<Obstacle>);
+
+impl Report {
+    pub(crate) fn new(nodes: impl IntoIterator<Item = Obstacle>) -> Self {
+        let mut obstacles: Vec<Obstacle> = Vec::new();
+        for node in nodes {
+            match obstacles.iter_mut().find(|seen| (&seen.op, &seen.reason) == (&node.op, &node.reason)) {
+                Some(seen) => seen.count += node.count,
+                None => obstacles.push(node),
+            }
+        }
+        Self(obstacles)
+    }
+
+    /// What is in the way. It is never empty.
+    pub fn obstacles(&self) -> &[Obstacle] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let missing: Vec<_> = self.0.iter().filter(|obstacle| obstacle.reason.is_none()).collect();
+        match (self.0.len(), missing.len() == self.0.len()) {
+            (1, true) => f.write_str("1 operator has no converter")?,
+            (1, false) => f.write_str("1 operator cannot be converted")?,
+            (count, true) => write!(f, "{count} operators have no converter")?,
+            (count, false) => write!(f, "{count} operators cannot be converted")?,
+        }
+        let uses = |obstacle: &Obstacle| {
+            let place = Origin::new("", &obstacle.module, obstacle.source.clone()).place();
+            if obstacle.count == 1 {
+                format!("1 node in {place}")
+            } else {
+                format!("{} nodes, first in {place}", obstacle.count)
+            }
+        };
+        let op_width = self.0.iter().map(|obstacle| obstacle.op.len()).max().unwrap_or(0);
+        let use_width = self.0.iter().map(|obstacle| uses(obstacle).len()).max().unwrap_or(0);
+        for obstacle in &self.0 {
+            let inputs = if obstacle.inputs.is_empty() {
+                String::new()
+            } else {
+                format!("({})", obstacle.inputs.join(", "))
+            };
+            write!(
+                f,
+                "\n{}",
+                format!("  {:op_width$}  {:use_width$}  {inputs}", obstacle.op, uses(obstacle)).trim_end()
+            )?;
+            if missing.len() < self.0.len() {
+                write!(f, "\n    {}", obstacle.reason.as_deref().unwrap_or("it has no converter"))?;
+            }
+        }
+        match missing.first() {
+            Some(first) => write!(
+                f,
+                "\nhelp: register one with #[tensorrt_converter({:?})]; see docs/converters.md",
+                first.op
+            ),
+            None => Ok(()),
+        }
+    }
+}

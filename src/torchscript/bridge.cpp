@@ -1,0 +1,329 @@
+// What tch does not expose of libtorch: graphs, schemas, and calling any operator.
+//
+// Every value crosses as a sequence of Items in prefix order, which stay their sender's. A function
+// that fails sends its message as a string and returns false, so no exception reaches Rust.
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/frontend/tracer.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
+#include <torch/csrc/jit/runtime/operator.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+namespace jit = torch::jit;
+using c10::IValue;
+
+// Tag, Item and Sink are repeated in bridge.rs.
+enum class Tag : int32_t { None, Bool, Int, Float, Str, Tensor, Device, List, Tuple, Dict, Object, Other };
+
+struct Item {
+    Tag tag;
+    int64_t integer = 0; // The value, the length of the text, or the number of elements that follow.
+    double real = 0;
+    void const* pointer = nullptr;
+};
+
+struct Sink {
+    void* state;
+    void (*receive)(void* state, Item const* item);
+};
+
+namespace {
+
+struct Writer {
+    Sink sink;
+
+    void item(Item const& item) { sink.receive(sink.state, &item); }
+    void open(Tag tag, size_t count) { item({tag, static_cast<int64_t>(count)}); }
+    void text(std::string_view text, Tag tag = Tag::Str) { item({tag, static_cast<int64_t>(text.size()), 0, text.data()}); }
+
+    template <class Items, class Write>
+    void list(Items&& items, Write write, Tag tag = Tag::List) {
+        size_t count = 0;
+        for ([[maybe_unused]] auto&& each : items) ++count;
+        open(tag, count);
+        for (auto&& each : items) write(each);
+    }
+
+    void value(IValue const& v) {
+        auto nested = [&](IValue const& each) { value(each); };
+        if (v.isNone() || (v.isTensor() && !v.toTensor().defined())) item({Tag::None});
+        else if (v.isBool()) item({Tag::Bool, v.toBool()});
+        else if (v.isInt()) item({Tag::Int, v.toInt()});
+        else if (v.isDouble()) item({Tag::Float, 0, v.toDouble()});
+        else if (v.isString()) text(v.toStringRef());
+        else if (v.isTensor()) item({Tag::Tensor, 0, 0, &v.toTensor()});
+        else if (v.isDevice()) item({Tag::Device});
+        else if (v.isList()) list(v.toListRef(), nested);
+        else if (v.isTuple()) list(v.toTupleRef().elements(), nested, Tag::Tuple);
+        else if (v.isEnum()) value(c10::ivalue::Tuple::create(v.toEnumHolder()->name(), v.toEnumHolder()->value()));
+        else if (v.isGenericDict()) list(v.toGenericDict(), [&](auto& e) { value(e.key()), value(e.value()); }, Tag::Dict);
+        else if (v.isObject() && !v.isCustomClass()) object(v.toObjectRef());
+        else text(v.isObject() ? "an object of a C++ class" : v.tagKind(), Tag::Other);
+    }
+
+    void object(c10::ivalue::Object const& object) {
+        open(Tag::Object, object.slots().size());
+        text(object.type()->name()->qualifiedName());
+        for (size_t i = 0; i < object.slots().size(); ++i) {
+            text(object.type()->getAttributeName(i));
+            value(object.getSlot(i));
+        }
+    }
+
+    // (kind, the type as Python writes it, contained types)
+    void type(c10::TypePtr const& t) {
+        open(Tag::Tuple, 3);
+        text(c10::typeKindToString(t->kind()));
+        text(t->annotation_str());
+        list(t->containedTypes(), [&](auto& each) { type(each); });
+    }
+
+    // (name, overload, arguments, results, takes any number of arguments, is random)
+    void schema(c10::FunctionSchema const& s, bool random) {
+        // (name, type, no default or one, is written to, may alias)
+        auto argument = [&](c10::Argument const& a) {
+            open(Tag::Tuple, 5);
+            text(a.name());
+            type(a.type());
+            open(Tag::List, a.default_value().has_value());
+            if (a.default_value()) value(*a.default_value());
+            value(a.alias_info() && a.alias_info()->isWrite());
+            value(a.alias_info() != nullptr);
+        };
+        open(Tag::Tuple, 6);
+        text(s.name());
+        text(s.overload_name());
+        list(s.arguments(), argument);
+        list(s.returns(), argument);
+        value(s.is_vararg());
+        value(random);
+    }
+
+    void ids(at::ArrayRef<jit::Value*> values) {
+        list(values, [&](jit::Value* v) { value(static_cast<int64_t>(v->unique())); });
+    }
+
+    // (inputs, nodes, outputs)
+    void block(jit::Block* b) {
+        open(Tag::Tuple, 3);
+        ids(b->inputs());
+        list(b->nodes(), [&](jit::Node* each) { node(each); });
+        ids(b->outputs());
+    }
+
+    // (kind, inputs, outputs, blocks, attribute, operator, source)
+    void node(jit::Node* n) {
+        open(Tag::Tuple, 7);
+        text(n->kind().toQualString());
+        ids(n->inputs());
+        ids(n->outputs());
+        list(n->blocks(), [&](jit::Block* each) { block(each); });
+        attribute(n);
+        auto* op = n->maybeOperator();
+        value(op && op->hasOperation() ? IValue(reinterpret_cast<int64_t>(op)) : IValue());
+        source(n);
+    }
+
+    void attribute(jit::Node* n) {
+        if (n->kind() == c10::prim::Constant) {
+            auto function = n->output()->type()->cast<c10::FunctionType>();
+            if (function) text(function->function()->qualname().qualifiedName());
+            else value(jit::toIValue(n->output()).value_or(IValue()));
+        } else if (n->kind() == c10::prim::CreateObject) {
+            text(n->output()->type()->expect<c10::ClassType>()->name()->qualifiedName());
+        } else if (n->kind() == c10::prim::isinstance) {
+            list(n->tys(c10::attr::types), [&](auto& each) { type(each); });
+        } else if (n->kind() == c10::prim::fork) {
+            block(n->g(c10::attr::Subgraph)->block());
+        } else {
+            value(n->hasAttribute(c10::attr::name) ? IValue(n->s(c10::attr::name)) : IValue());
+        }
+    }
+
+    // None, or (file, line, text). In a trace, the text is Python's whole stack.
+    void source(jit::Node* n) {
+        auto range = n->kind() == c10::prim::Constant ? std::nullopt : n->sourceRange().findSourceRangeThatGenerated();
+        auto place = range ? range->file_line_col() : std::nullopt;
+        if (!place) return item({Tag::None});
+        open(Tag::Tuple, 3);
+        text(std::get<0>(*place));
+        value(static_cast<int64_t>(std::get<1>(*place)));
+        text(range->text().str());
+    }
+};
+
+// Lists and dicts carry their element types in libtorch, so a value is read as the type that is wanted.
+IValue read(Item const*& next, c10::TypePtr wanted) {
+    Item const& item = *next++;
+    if (auto optional = wanted->cast<c10::OptionalType>()) wanted = optional->getElementType();
+    auto contained = [&](size_t i, c10::TypeKind kind) -> c10::TypePtr {
+        bool known = wanted->kind() == kind && i < wanted->containedTypeSize();
+        return known && !wanted->containedType(i)->hasFreeVariables() ? wanted->containedType(i) : c10::AnyType::get();
+    };
+    switch (item.tag) {
+    case Tag::None: return {};
+    case Tag::Bool: return item.integer != 0;
+    case Tag::Int: return wanted->kind() == c10::TypeKind::FloatType ? IValue(double(item.integer)) : IValue(item.integer);
+    case Tag::Float: return item.real;
+    case Tag::Str: return std::string(static_cast<char const*>(item.pointer), item.integer);
+    case Tag::Tensor: return *static_cast<at::Tensor const*>(item.pointer);
+    case Tag::Device: return c10::Device(c10::kCPU);
+    case Tag::List: {
+        c10::impl::GenericList list(contained(0, c10::TypeKind::ListType));
+        for (int64_t i = 0; i < item.integer; ++i) list.push_back(read(next, list.elementType()));
+        return list;
+    }
+    case Tag::Tuple: {
+        std::vector<IValue> items;
+        for (int64_t i = 0; i < item.integer; ++i) items.push_back(read(next, contained(i, c10::TypeKind::TupleType)));
+        auto named = wanted->cast<c10::TupleType>();
+        return named && named->name() ? c10::ivalue::Tuple::createNamed(items, named) : c10::ivalue::Tuple::create(items);
+    }
+    case Tag::Dict: {
+        c10::impl::GenericDict dict(contained(0, c10::TypeKind::DictType), contained(1, c10::TypeKind::DictType));
+        for (int64_t i = 0; i < item.integer; ++i) {
+            IValue key = read(next, dict.keyType());
+            dict.insert_or_assign(key, read(next, dict.valueType()));
+        }
+        return dict;
+    }
+    default: throw std::invalid_argument("an object cannot be passed to an operator");
+    }
+}
+
+// `items` is a list, of the arguments that follow those already on the stack.
+void read_arguments(jit::Stack& stack, Item const* items, c10::FunctionSchema const& schema) {
+    for (int64_t left = items++->integer; left > 0; --left) {
+        bool declared = stack.size() < schema.arguments().size();
+        stack.push_back(read(items, declared ? schema.arguments()[stack.size()].type() : c10::AnyType::get()));
+    }
+    bool enough = stack.size() >= schema.arguments().size();
+    TORCH_CHECK(enough && (schema.is_vararg() || stack.size() == schema.arguments().size()), "wrong number of arguments");
+}
+
+// Loading maps a model's tensors to the CPU; this does the same for the devices that its code names.
+void keep_on_cpu(jit::Block* block) {
+    for (auto it = block->nodes().begin(); it != block->nodes().end(); ++it) {
+        for (jit::Block* inner : it->blocks()) keep_on_cpu(inner);
+        if (it->kind() == c10::prim::fork) keep_on_cpu(it->g(c10::attr::Subgraph)->block());
+        jit::WithInsertPoint before(*it);
+        if (it->kind() == c10::Symbol::aten("cuda") || it->kind() == c10::Symbol::aten("pin_memory")) {
+            it->output()->replaceAllUsesWith(it->input(0));
+            it.destroyCurrent();
+        } else if (it->outputs().size() == 1 && it->output()->type()->kind() == c10::TypeKind::DeviceObjType) {
+            it->output()->replaceAllUsesWith(block->owningGraph()->insertConstant(c10::Device(c10::kCPU)));
+        }
+    }
+}
+
+template <class Body>
+bool guarded(Sink sink, Body body) noexcept {
+    Writer out{sink};
+    try {
+        c10::AutoGradMode no_grad(false);
+        body(out);
+        return true;
+    } catch (c10::Error const& error) {
+        out.text(error.what_without_backtrace());
+    } catch (std::exception const& error) {
+        out.text(error.what());
+    } catch (...) {
+        out.text("libtorch failed without a message");
+    }
+    return false;
+}
+
+} // namespace
+
+extern "C" {
+
+// Sends (whether it was saved in training mode, the module as an object, the schema of `forward`).
+bool t2t_module_load(char const* path, jit::Module** loaded, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto module = std::make_unique<jit::Module>(jit::load(std::string(path), c10::Device(c10::kCPU)));
+        bool training = module->hasattr("training") && module->is_training();
+        for (auto each : module->modules()) {
+            if (each.hasattr("training")) each.setattr("training", false);
+        }
+        for (jit::Function* function : module->_ivalue()->compilation_unit()->get_functions()) {
+            function->ensure_defined();
+            if (auto* graph = jit::tryToGraphFunction(*function)) keep_on_cpu(graph->graph()->block());
+        }
+        TORCH_CHECK(module->find_method("forward"), "it has no `forward` method");
+        out.open(Tag::Tuple, 3);
+        out.value(training);
+        out.value(module->_ivalue());
+        out.schema(module->get_method("forward").function().getSchema(), false);
+        *loaded = module.release();
+    });
+}
+
+void t2t_module_destroy(jit::Module* module) noexcept { delete module; }
+
+// Sends the body of a function or method, as a block.
+bool t2t_module_function(jit::Module const* module, char const* name, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto& function = module->_ivalue()->compilation_unit()->get_function(c10::QualifiedName(name));
+        out.block(jit::toGraphFunction(function).graph()->block());
+    });
+}
+
+// Runs `forward` in libtorch's own interpreter, with no fusion, and sends its result.
+bool t2t_module_forward(jit::Module const* module, Item const* arguments, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        jit::GraphOptimizerEnabledGuard as_written(false);
+        auto& forward = module->get_method("forward").function();
+        jit::Stack stack{module->_ivalue()};
+        read_arguments(stack, arguments, forward.getSchema());
+        forward.run(stack);
+        out.value(stack.at(0));
+    });
+}
+
+// Sends the operator's address, or None.
+bool t2t_operator_find(char const* name, char const* overload, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto op = jit::findOperatorFor({name, overload});
+        out.value(op ? IValue(reinterpret_cast<int64_t>(op.get())) : IValue());
+    });
+}
+
+// Lets models that use an operator load, though nothing can run it.
+bool t2t_operator_declare(char const* schema, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto name = jit::parseSchema(schema).name();
+        jit::Operation missing([name](jit::Stack&) { TORCH_CHECK(false, name, " is not loaded"); });
+        jit::registerOperator(jit::Operator(schema, std::move(missing), c10::AliasAnalysisKind::CONSERVATIVE));
+        out.value(IValue());
+    });
+}
+
+bool t2t_operator_schema(jit::Operator const* op, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto tags = op->getTags();
+        out.schema(op->schema(), std::ranges::count(tags, at::Tag::nondeterministic_seeded) > 0);
+    });
+}
+
+// Sends the operator's results, as a list.
+bool t2t_operator_call(jit::Operator const* op, Item const* arguments, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        jit::Stack stack;
+        read_arguments(stack, arguments, op->schema());
+        if (op->schema().is_vararg()) stack.emplace_back(static_cast<int64_t>(stack.size()));
+        op->getOperation()(stack);
+        out.list(stack, [&](IValue const& each) { out.value(each); });
+    });
+}
+
+bool t2t_tensor_is_number(at::Tensor const* tensor) noexcept {
+    return tensor->unsafeGetTensorImpl()->is_wrapped_number();
+}
+
+bool t2t_tensors_share_storage(at::Tensor const* a, at::Tensor const* b) noexcept {
+    return a->has_storage() && b->has_storage() && a->is_alias_of(*b);
+}
+
+void t2t_tracing_abandon() noexcept { jit::tracer::abandon(); }
+}

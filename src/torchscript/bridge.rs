@@ -1,0 +1,267 @@
+//! The safe side of `bridge.cpp`. All of this crate's `unsafe` is in here.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+
+use tch::Tensor;
+
+use super::Data;
+
+/// An error is libtorch's message.
+pub(crate) type Result<T> = std::result::Result<T, String>;
+
+#[derive(Clone, Copy)]
+#[repr(i32)]
+#[allow(dead_code, reason = "only C++ sends objects")]
+enum Tag {
+    None,
+    Bool,
+    Int,
+    Float,
+    Str,
+    Tensor,
+    Device,
+    List,
+    Tuple,
+    Dict,
+    Object,
+    Other,
+}
+
+#[repr(C)]
+struct Item {
+    tag: Tag,
+    integer: i64,
+    real: f64,
+    pointer: *const c_void,
+}
+
+#[repr(C)]
+struct Sink {
+    state: *mut Vec<Token>,
+    receive: unsafe extern "C" fn(*mut Vec<Token>, *const Item),
+}
+
+#[allow(improper_ctypes, reason = "C++ only hands `Sink::state` back")]
+unsafe extern "C" {
+    fn t2t_module_load(path: *const c_char, loaded: *mut *mut c_void, sink: Sink) -> bool;
+    fn t2t_module_destroy(module: *mut c_void);
+    fn t2t_module_function(module: *const c_void, name: *const c_char, sink: Sink) -> bool;
+    fn t2t_module_forward(module: *const c_void, arguments: *const Item, sink: Sink) -> bool;
+    fn t2t_operator_find(name: *const c_char, overload: *const c_char, sink: Sink) -> bool;
+    fn t2t_operator_declare(schema: *const c_char, sink: Sink) -> bool;
+    fn t2t_operator_schema(op: *const c_void, sink: Sink) -> bool;
+    fn t2t_operator_call(op: *const c_void, arguments: *const Item, sink: Sink) -> bool;
+    fn t2t_tensor_is_number(tensor: *const c_void) -> bool;
+    fn t2t_tensors_share_storage(a: *const c_void, b: *const c_void) -> bool;
+    safe fn t2t_tracing_abandon();
+}
+
+/// A loaded `torch::jit::Module`.
+pub(super) struct ModuleHandle(*mut c_void);
+
+impl ModuleHandle {
+    pub(super) fn load(path: &Path) -> Result<(Self, Data)> {
+        let (path, mut module) = (c_string(path.as_os_str().as_bytes())?, ptr::null_mut());
+        // SAFETY: both pointers outlive the call, and on success we own the module.
+        let description = exchange(|sink| unsafe { t2t_module_load(path.as_ptr(), &mut module, sink) })?;
+        Ok((Self(module), description))
+    }
+
+    pub(super) fn function(&self, name: &str) -> Result<Data> {
+        let name = c_string(name.as_bytes())?;
+        // SAFETY: the module is alive, and the name outlives the call.
+        exchange(|sink| unsafe { t2t_module_function(self.0, name.as_ptr(), sink) })
+    }
+
+    pub(super) fn forward(&self, arguments: &[Data]) -> Result<Data> {
+        let items = encode_all(arguments);
+        // SAFETY: the module is alive, and `items` is one whole list that borrows from `arguments`.
+        exchange(|sink| unsafe { t2t_module_forward(self.0, items.as_ptr(), sink) })
+    }
+}
+
+impl Drop for ModuleHandle {
+    fn drop(&mut self) {
+        // SAFETY: `load` made it, and nothing else owns it.
+        unsafe { t2t_module_destroy(self.0) }
+    }
+}
+
+/// A `torch::jit::Operator`. libtorch's registry keeps each for the life of the process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct OperatorHandle(usize);
+
+impl OperatorHandle {
+    /// Reads the field in which the bridge sends an operator. Nothing else may be passed.
+    pub(super) fn from_bridge(field: &Data) -> Option<Self> {
+        if let Data::Int(address) = field { Some(Self(*address as usize)) } else { None }
+    }
+
+    pub(super) fn find(name: &str, overload: &str) -> Result<Option<Self>> {
+        let (name, overload) = (c_string(name.as_bytes())?, c_string(overload.as_bytes())?);
+        // SAFETY: the strings outlive the call.
+        Ok(Self::from_bridge(&exchange(|sink| unsafe {
+            t2t_operator_find(name.as_ptr(), overload.as_ptr(), sink)
+        })?))
+    }
+
+    pub(super) fn schema(self) -> Result<Data> {
+        // SAFETY: the address came from libtorch's registry.
+        exchange(|sink| unsafe { t2t_operator_schema(self.0 as _, sink) })
+    }
+
+    pub(super) fn call(self, arguments: &[Data]) -> Result<Data> {
+        let items = encode_all(arguments);
+        // SAFETY: the address came from libtorch's registry, and `items` is one whole list that borrows
+        // from `arguments`. The bridge checks their number, and libtorch their types.
+        exchange(|sink| unsafe { t2t_operator_call(self.0 as _, items.as_ptr(), sink) })
+    }
+}
+
+pub(super) fn declare_operator(schema: &str) -> Result<()> {
+    let schema = c_string(schema.as_bytes())?;
+    // SAFETY: the string outlives the call.
+    exchange(|sink| unsafe { t2t_operator_declare(schema.as_ptr(), sink) }).map(drop)
+}
+
+/// Whether the tensor stands for a Python number, which makes it yield in type promotion.
+pub(crate) fn is_number(tensor: &Tensor) -> bool {
+    // SAFETY: tch's pointer is to a live `at::Tensor`.
+    unsafe { t2t_tensor_is_number(tensor.as_ptr().cast()) }
+}
+
+pub(crate) fn share_storage(a: &Tensor, b: &Tensor) -> bool {
+    // SAFETY: tch's pointers are to live `at::Tensor`s.
+    unsafe { t2t_tensors_share_storage(a.as_ptr().cast(), b.as_ptr().cast()) }
+}
+
+/// Ends this thread's tracing, which tch leaves on when the traced code fails.
+pub(crate) fn abandon_tracing() {
+    t2t_tracing_abandon();
+}
+
+/// The elements of a tensor, left where libtorch has them.
+pub(crate) struct TensorBytes {
+    _owner: Tensor,
+    data: *const u8,
+    length: usize,
+}
+
+impl TensorBytes {
+    /// Nothing may write to `tensor`'s storage afterwards.
+    pub(crate) fn new(tensor: &Tensor) -> std::result::Result<Self, tch::TchError> {
+        let owner = tensor.f_to_device(tch::Device::Cpu)?.f_resolve_neg()?.f_contiguous()?;
+        let length = owner.numel() * owner.f_kind()?.elt_size_in_bytes();
+        let data = if length == 0 { ptr::dangling() } else { owner.data_ptr().cast_const().cast() };
+        Ok(Self { _owner: owner, data, length })
+    }
+}
+
+impl AsRef<[u8]> for TensorBytes {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the owner is a dense CPU tensor of this length, and the walk never writes to a constant.
+        unsafe { std::slice::from_raw_parts(self.data, self.length) }
+    }
+}
+
+// SAFETY: the bytes are only read, and libtorch counts references atomically.
+unsafe impl Send for TensorBytes {}
+// SAFETY: as above.
+unsafe impl Sync for TensorBytes {}
+
+enum Token {
+    Whole(Data),
+    Open(Tag, usize),
+}
+
+/// Calls into the bridge, and assembles what it sends.
+fn exchange(call: impl FnOnce(Sink) -> bool) -> Result<Data> {
+    let mut tokens = Vec::new();
+    let succeeded = call(Sink { state: &mut tokens, receive });
+    match tokens.last() {
+        Some(Token::Whole(Data::Str(message))) if !succeeded => Err(message.trim().to_owned()),
+        _ => assemble(&mut tokens.into_iter()).ok_or_else(|| "the bridge sent half a value".into()),
+    }
+}
+
+unsafe extern "C" fn receive(tokens: *mut Vec<Token>, item: *const Item) {
+    // SAFETY: `tokens` is the vector in `exchange`. The item, and the text or tensor that its tag says it
+    // points to, live through this call.
+    unsafe {
+        let Item { tag, integer, real, pointer } = *item;
+        let text = || match integer {
+            0 => String::new(),
+            _ => String::from_utf8_lossy(std::slice::from_raw_parts(pointer.cast(), integer as usize))
+                .into_owned(),
+        };
+        (*tokens).push(match tag {
+            Tag::None => Token::Whole(Data::None),
+            Tag::Bool => Token::Whole(Data::Bool(integer != 0)),
+            Tag::Int => Token::Whole(Data::Int(integer)),
+            Tag::Float => Token::Whole(Data::Float(real)),
+            Tag::Str => Token::Whole(Data::Str(text())),
+            Tag::Tensor => Token::Whole(Data::Tensor(Tensor::clone_from_ptr(pointer.cast_mut().cast()))),
+            Tag::Device => Token::Whole(Data::Device),
+            Tag::Other => Token::Whole(Data::Other(text())),
+            Tag::List | Tag::Tuple | Tag::Dict | Tag::Object => Token::Open(tag, integer as usize),
+        });
+    }
+}
+
+fn assemble(tokens: &mut impl Iterator<Item = Token>) -> Option<Data> {
+    let (tag, count) = match tokens.next()? {
+        Token::Whole(data) => return Some(data),
+        Token::Open(tag, count) => (tag, count),
+    };
+    let mut next = || assemble(tokens);
+    Some(match tag {
+        Tag::List => Data::List((0..count).map(|_| next()).collect::<Option<_>>()?),
+        Tag::Tuple => Data::Tuple((0..count).map(|_| next()).collect::<Option<_>>()?),
+        Tag::Dict => Data::Dict((0..count).map(|_| next().zip(next())).collect::<Option<_>>()?),
+        _ => {
+            let class = next()?.into_string()?;
+            Data::Object(class, (0..count).map(|_| next()?.into_string().zip(next())).collect::<Option<_>>()?)
+        }
+    })
+}
+
+fn encode_all(values: &[Data]) -> Vec<Item> {
+    let mut items = vec![item(Tag::List, values.len() as i64)];
+    values.iter().for_each(|value| encode(value, &mut items));
+    items
+}
+
+fn encode(data: &Data, items: &mut Vec<Item>) {
+    items.push(match data {
+        Data::None => item(Tag::None, 0),
+        Data::Bool(value) => item(Tag::Bool, (*value).into()),
+        Data::Int(value) => item(Tag::Int, *value),
+        Data::Float(real) => Item { real: *real, ..item(Tag::Float, 0) },
+        Data::Str(text) => Item { pointer: text.as_ptr().cast(), ..item(Tag::Str, text.len() as i64) },
+        Data::Tensor(tensor) => Item { pointer: tensor.as_ptr().cast(), ..item(Tag::Tensor, 0) },
+        Data::Device => item(Tag::Device, 0),
+        Data::List(values) => item(Tag::List, values.len() as i64),
+        Data::Tuple(values) => item(Tag::Tuple, values.len() as i64),
+        Data::Dict(entries) => item(Tag::Dict, entries.len() as i64),
+        Data::Object(..) | Data::Other(_) => item(Tag::Other, 0),
+    });
+    match data {
+        Data::List(values) | Data::Tuple(values) => values.iter().for_each(|value| encode(value, items)),
+        Data::Dict(entries) => {
+            entries.iter().flat_map(|(key, value)| [key, value]).for_each(|d| encode(d, items))
+        }
+        _ => {}
+    }
+}
+
+fn item(tag: Tag, integer: i64) -> Item {
+    Item { tag, integer, real: 0.0, pointer: ptr::null() }
+}
+
+fn c_string(bytes: &[u8]) -> Result<CString> {
+    CString::new(bytes).map_err(|_| "a name holds a NUL character".into())
+}

@@ -1,0 +1,68 @@
+//! The body of a TorchScript function.
+
+use std::rc::Rc;
+
+use super::bridge::OperatorHandle;
+use super::{Data, Operator, Source, Type};
+
+/// Names a value within one function.
+pub(crate) type ValueId = usize;
+
+#[derive(Debug)]
+pub(crate) struct Block {
+    pub(crate) inputs: Vec<ValueId>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<ValueId>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    /// Such as `aten::relu` or `prim::If`.
+    pub(crate) kind: String,
+    pub(crate) inputs: Vec<ValueId>,
+    pub(crate) outputs: Vec<ValueId>,
+    /// The branches, the loop's body, or the forked function.
+    pub(crate) blocks: Vec<Block>,
+    /// A constant's value, or the name of an attribute, method, function or class.
+    pub(crate) attribute: Data,
+    /// What `prim::isinstance` tests for.
+    pub(crate) types: Vec<Type>,
+    /// The overload that it resolves to, unless it is part of the language.
+    pub(crate) operator: Option<Rc<Operator>>,
+    pub(crate) source: Option<Source>,
+}
+
+impl Block {
+    pub(super) fn read(data: Data) -> Option<Self> {
+        let [inputs, nodes, outputs] = data.into_fields()?;
+        let (inputs, outputs) = (inputs.into_list(Data::into_index)?, outputs.into_list(Data::into_index)?);
+        Some(Self { inputs, nodes: nodes.into_list(Node::read)?, outputs })
+    }
+}
+
+impl Node {
+    fn read(data: Data) -> Option<Self> {
+        let [kind, inputs, outputs, blocks, attribute, operator, source] = data.into_fields()?;
+        let mut node = Self {
+            kind: kind.into_string()?,
+            inputs: inputs.into_list(Data::into_index)?,
+            outputs: outputs.into_list(Data::into_index)?,
+            blocks: blocks.into_list(Block::read)?,
+            attribute: Data::None,
+            types: Vec::new(),
+            operator: OperatorHandle::from_bridge(&operator).map(Operator::get).transpose().ok()?,
+            source: Source::read(source),
+        };
+        match &*node.kind {
+            "prim::isinstance" => node.types = attribute.into_list(Type::read)?,
+            "prim::fork" => node.blocks.push(Block::read(attribute)?),
+            _ => node.attribute = attribute,
+        }
+        Some(node)
+    }
+
+    /// The attribute, method or class that it names.
+    pub(crate) fn name(&self) -> &str {
+        if let Data::Str(name) = &self.attribute { name } else { "" }
+    }
+}

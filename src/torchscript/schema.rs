@@ -1,0 +1,151 @@
+//! Operators, their schemas, and TorchScript's types.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::Data;
+use super::bridge::{OperatorHandle, Result};
+
+/// A TorchScript type.
+#[derive(Debug)]
+pub(crate) struct Type {
+    pub(crate) kind: TypeKind,
+    /// As Python writes it.
+    pub(crate) text: String,
+    pub(crate) contained: Vec<Type>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TypeKind {
+    Tensor,
+    Int,
+    Float,
+    Bool,
+    Str,
+    None,
+    List,
+    Tuple,
+    Dict,
+    /// `Optional` too.
+    Union,
+    Any,
+    Other,
+}
+
+impl Type {
+    pub(super) fn read(data: Data) -> Option<Self> {
+        let [kind, text, contained] = data.into_fields()?;
+        let mut contained = contained.into_list(Self::read)?;
+        let kind = match &*kind.into_string()? {
+            "TensorType" => TypeKind::Tensor,
+            "IntType" => TypeKind::Int,
+            "FloatType" => TypeKind::Float,
+            "BoolType" => TypeKind::Bool,
+            "StringType" => TypeKind::Str,
+            "NoneType" => TypeKind::None,
+            "ListType" | "AnyListType" => TypeKind::List,
+            "TupleType" | "AnyTupleType" => TypeKind::Tuple,
+            "DictType" => TypeKind::Dict,
+            "UnionType" => TypeKind::Union,
+            "OptionalType" => {
+                contained.push(Self { kind: TypeKind::None, text: "None".into(), contained: Vec::new() });
+                TypeKind::Union
+            }
+            "AnyType" => TypeKind::Any,
+            _ => TypeKind::Other,
+        };
+        Some(Self { kind, text: text.into_string()?, contained })
+    }
+
+    pub(crate) fn holds_tensors(&self) -> bool {
+        self.kind == TypeKind::Tensor || self.contained.iter().any(Self::holds_tensors)
+    }
+}
+
+/// An argument or a result.
+#[derive(Debug)]
+pub(crate) struct Parameter {
+    pub(crate) name: String,
+    pub(crate) ty: Type,
+    pub(crate) default: Option<Data>,
+    pub(crate) is_written: bool,
+    pub(crate) may_alias: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Schema {
+    pub(crate) name: String,
+    pub(crate) overload: String,
+    pub(crate) arguments: Vec<Parameter>,
+    pub(crate) results: Vec<Parameter>,
+    pub(crate) is_variadic: bool,
+    pub(crate) is_random: bool,
+}
+
+impl Schema {
+    pub(super) fn read(data: Data) -> Option<Self> {
+        let parameter = |data: Data| {
+            let [name, ty, default, is_written, may_alias] = data.into_fields()?;
+            Some(Parameter {
+                name: name.into_string()?,
+                ty: Type::read(ty)?,
+                default: default.into_list(Some)?.pop(),
+                is_written: is_written.into_bool()?,
+                may_alias: may_alias.into_bool()?,
+            })
+        };
+        let [name, overload, arguments, results, is_variadic, is_random] = data.into_fields()?;
+        Some(Self {
+            name: name.into_string()?,
+            overload: overload.into_string()?,
+            arguments: arguments.into_list(parameter)?,
+            results: results.into_list(parameter)?,
+            is_variadic: is_variadic.into_bool()?,
+            is_random: is_random.into_bool()?,
+        })
+    }
+
+    /// The name of the operator that computes the same without writing: `aten::relu` for `aten::relu_`.
+    pub(crate) fn functional_name(&self) -> String {
+        if !self.arguments.first().is_some_and(|first| first.is_written) {
+            return self.name.clone();
+        }
+        match self.name.split_once("::__i") {
+            Some((namespace, rest)) => format!("{namespace}::__{rest}"),
+            None => self.name.strip_suffix('_').unwrap_or(&self.name).to_owned(),
+        }
+    }
+}
+
+/// One overload of one of libtorch's operators.
+#[derive(Debug)]
+pub(crate) struct Operator {
+    handle: OperatorHandle,
+    pub(crate) schema: Schema,
+}
+
+impl Operator {
+    pub(super) fn get(handle: OperatorHandle) -> Result<Rc<Self>> {
+        thread_local!(static SEEN: RefCell<HashMap<OperatorHandle, Rc<Operator>>> = RefCell::default());
+        if let Some(operator) = SEEN.with_borrow(|seen| seen.get(&handle).cloned()) {
+            return Ok(operator);
+        }
+        let schema = Schema::read(handle.schema()?).ok_or("the bridge sent a malformed schema")?;
+        let operator = Rc::new(Self { handle, schema });
+        SEEN.with_borrow_mut(|seen| seen.insert(handle, operator.clone()));
+        Ok(operator)
+    }
+
+    pub(crate) fn find(name: &str, overload: &str) -> Result<Rc<Self>> {
+        Self::get(
+            OperatorHandle::find(name, overload)?
+                .ok_or_else(|| format!("libtorch has no {name}.{overload}"))?,
+        )
+    }
+
+    /// Runs libtorch's own kernel.
+    pub(crate) fn call(&self, arguments: &[Data]) -> Result<Vec<Data>> {
+        self.handle.call(arguments)?.into_list(Some).ok_or_else(|| "the bridge sent malformed results".into())
+    }
+}

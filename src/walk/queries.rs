@@ -1,0 +1,94 @@
+//! Questions about a tensor that is not a constant: its shape, its type, and the number that it holds.
+
+use tch2trt_network::converter::Context;
+use tch2trt_network::{DType, TensorType};
+
+use super::value::{Content, TensorRef, Value};
+use super::{Mode, Step, Stop, Walk, containers};
+use crate::tensors;
+use crate::torchscript::{Data, Operator};
+
+/// Their answers depend on a tensor's type at most.
+const ABOUT_TYPE: [&str; 19] = [
+    "prim::dtype",
+    "prim::device",
+    "prim::layout",
+    "prim::requires_grad",
+    "prim::is_nested",
+    "prim::is_cuda",
+    "prim::is_cpu",
+    "prim::is_xpu",
+    "prim::is_mps",
+    "prim::is_meta",
+    "prim::is_sparse",
+    "prim::is_sparse_csr",
+    "prim::is_quantized",
+    "prim::is_mkldnn",
+    "aten::is_floating_point",
+    "aten::is_complex",
+    "aten::is_signed",
+    "aten::element_size",
+    "aten::get_device",
+];
+
+impl Walk<'_> {
+    /// The answer, or `None` if the operator is not a query.
+    pub(super) fn query(&mut self, operator: &Operator, inputs: &[Value]) -> Step<Option<Value>> {
+        let [Value::Tensor(tensor), rest @ ..] = inputs else { return Ok(None) };
+        let Some(TensorType { dtype, shape }) = tensor.content().ty() else { return Ok(None) };
+        let constant = |answer: Result<Vec<Data>, String>| {
+            let answer = answer.map_err(Stop::Invalid)?.pop().unwrap_or(Data::None);
+            Step::Ok(Value::of(&answer, &mut |_| Value::Unknown))
+        };
+        Ok(Some(match (&*operator.schema.name, rest) {
+            ("aten::size" | "aten::sym_size" | "prim::shape", []) => {
+                Value::list(shape.into_iter().map(Value::Int).collect())
+            }
+            ("aten::size" | "aten::sym_size", [dim]) => {
+                Value::Int(shape[containers::index(dim, shape.len())?].clone())
+            }
+            ("aten::len", []) if !shape.is_empty() => Value::Int(shape[0].clone()),
+            ("aten::dim", []) => Value::Int((shape.len() as i64).into()),
+            ("aten::numel" | "aten::sym_numel", []) => Value::Int(shape.iter().product()),
+            (name, []) if ABOUT_TYPE.contains(&name) => {
+                let like = tch::Tensor::f_zeros([0], (tensors::kind(dtype), tch::Device::Cpu))?;
+                constant(operator.call(&[Data::Tensor(like)]))?
+            }
+            ("aten::is_contiguous", _) => {
+                match inputs.iter().map(Value::sample).collect::<Option<Vec<_>>>() {
+                    Some(samples) => constant(operator.call(&samples))?,
+                    None if self.mode == Mode::Quick => return Err(Stop::NeedsSamples),
+                    None => Value::Unknown,
+                }
+            }
+            ("aten::Int" | "aten::IntImplicit", []) => self.item(tensor, DType::I64)?,
+            ("aten::Float" | "aten::FloatImplicit", []) => self.item(tensor, DType::F32)?,
+            ("aten::Bool" | "aten::is_nonzero", []) => self.item(tensor, DType::Bool)?,
+            ("aten::item" | "aten::ScalarImplicit", []) => self.item(tensor, dtype)?,
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The one element of `tensor`, as the Python type that matches `dtype`.
+    fn item(&mut self, tensor: &TensorRef, dtype: DType) -> Step<Value> {
+        if let Content::Size(value, _) = tensor.content() {
+            let conversion = if dtype.is_float() {
+                "Float"
+            } else if dtype.is_integer() {
+                "Int"
+            } else {
+                "Bool"
+            };
+            if let Some(value) = self.arithmetic(conversion, &[Value::clone(&value)])? {
+                return Ok(value);
+            }
+        }
+        let sample = tensor.slot().sample.as_ref().and_then(|sample| {
+            tensors::to_weights(&sample.f_to_kind(tensors::kind(dtype)).ok()?).ok()?.values().next()
+        });
+        let tensor = self.tensor(&tensor.content())?;
+        let mut ctx = Context::new(&mut self.network);
+        let number = ctx.reshape(&tensor, &[])?;
+        Ok(Value::Number(ctx.cast(number, dtype)?, sample))
+    }
+}

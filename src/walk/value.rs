@@ -1,0 +1,366 @@
+//! The values that a walk computes with: Python's, with parts left open until the engine runs.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use tch2trt_network::{DType, Dim, Point, Real, Scalar, Tensor, TensorType};
+use tch2trt_tensorrt::manifest::{Key, Structure};
+
+use super::aliases::View;
+use super::{Step, Stop};
+use crate::tensors;
+use crate::torchscript::{Data, bridge};
+
+#[derive(Clone)]
+pub(super) enum Value {
+    None,
+    /// 1 or 0.
+    Bool(Dim),
+    Int(Dim),
+    Float(Real),
+    /// A number that depends on the data, as from `x.item()`, and its value on the samples.
+    Number(Tensor, Option<Scalar>),
+    Str(Rc<str>),
+    Device,
+    Tensor(TensorRef),
+    List(Rc<Container<Value>>),
+    Tuple(Rc<[Value]>),
+    Dict(Rc<Container<(Value, Value)>>),
+    Object(Rc<Object>),
+    Other(Rc<str>),
+    /// A result that its converter left off, and the refusal for using it.
+    Missing(Rc<str>),
+    /// Follows from an obstacle, or is never used.
+    Unknown,
+}
+
+pub(super) struct Container<T> {
+    items: RefCell<Vec<T>>,
+    /// It belongs to a module, and so outlives the call.
+    is_state: bool,
+}
+
+pub(super) struct Object {
+    pub(super) class: String,
+    /// Its path, if it is part of the model.
+    pub(super) path: Option<Rc<str>>,
+    pub(super) attributes: RefCell<HashMap<String, Value>>,
+    /// The attributes whose value from before the call has been read, and those that have been set.
+    pub(super) read: RefCell<HashSet<String>>,
+    pub(super) written: RefCell<HashSet<String>>,
+}
+
+/// One Python tensor object. `x.unsqueeze_(0)` points it at another slot.
+#[derive(Clone)]
+pub(super) struct TensorRef(Rc<RefCell<Rc<Slot>>>);
+
+/// A tensor's memory, or a view of another slot's.
+pub(super) struct Slot {
+    pub(super) content: RefCell<Content>,
+    /// In a base, the number of writes so far. In a view, the number that its content reflects.
+    pub(super) version: Cell<u64>,
+    pub(super) view: Option<View>,
+    pub(super) is_state: bool,
+    /// libtorch's own tensor on the samples, which aliases and changes as PyTorch's would.
+    pub(super) sample: Option<tch::Tensor>,
+}
+
+/// What a tensor holds at one moment. It never changes: a write replaces it.
+#[derive(Clone)]
+pub(super) enum Content {
+    /// A constant, and its node once a layer has needed it.
+    Known(Rc<(tch::Tensor, OnceCell<Tensor>)>),
+    Network(Tensor),
+    /// A number computed from sizes. Traces do such arithmetic in tensors of rank 0.
+    Size(Rc<Value>, DType),
+    Unknown,
+}
+
+impl Value {
+    pub(super) fn list(items: Vec<Value>) -> Self {
+        Self::List(Container::new(items, false))
+    }
+
+    pub(super) fn dict(entries: Vec<(Value, Value)>) -> Self {
+        Self::Dict(Container::new(entries, false))
+    }
+
+    pub(super) fn bool(truth: bool) -> Self {
+        Self::Bool(i64::from(truth).into())
+    }
+
+    pub(super) fn of_content(content: Content) -> Self {
+        Self::Tensor(TensorRef::new(content, None))
+    }
+
+    /// Converts `data`, with `tensor` making each tensor.
+    pub(super) fn of(data: &Data, tensor: &mut dyn FnMut(&tch::Tensor) -> Value) -> Self {
+        match data {
+            Data::None => Self::None,
+            Data::Bool(truth) => Self::bool(*truth),
+            Data::Int(value) => Self::Int((*value).into()),
+            Data::Float(value) => Self::Float((*value).into()),
+            Data::Str(text) => Self::Str(text.as_str().into()),
+            Data::Tensor(value) => tensor(value),
+            Data::Device => Self::Device,
+            Data::List(items) => Self::list(items.iter().map(|item| Self::of(item, tensor)).collect()),
+            Data::Tuple(items) => Self::Tuple(items.iter().map(|item| Self::of(item, tensor)).collect()),
+            Data::Dict(entries) => {
+                Self::dict(entries.iter().map(|(k, v)| (Self::of(k, tensor), Self::of(v, tensor))).collect())
+            }
+            Data::Object(class, attributes) => Object::value(
+                class,
+                None,
+                attributes.iter().map(|(name, v)| (name.clone(), Self::of(v, tensor))).collect(),
+            ),
+            Data::Other(what) => Self::Other(what.as_str().into()),
+        }
+    }
+
+    /// The part of a module that is at `path`.
+    pub(super) fn of_module(data: &Data, path: &str) -> Self {
+        let part = |data| Self::of_module(data, path);
+        match data {
+            Data::Object(class, attributes) => {
+                let inner =
+                    |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+                let attributes =
+                    attributes.iter().map(|(name, data)| (name.clone(), Self::of_module(data, &inner(name))));
+                Object::value(class, Some(path.into()), attributes.collect())
+            }
+            Data::List(items) => Self::List(Container::new(items.iter().map(part).collect(), true)),
+            Data::Dict(entries) => {
+                Self::Dict(Container::new(entries.iter().map(|(k, v)| (part(k), part(v))).collect(), true))
+            }
+            other => Self::of(other, &mut |tensor| {
+                let slot = Slot::new(Content::known(tensor), Some(tensor.shallow_clone()));
+                Self::Tensor(Rc::new(Slot { is_state: true, ..slot }).into())
+            }),
+        }
+    }
+
+    /// An argument, whose leaves are indices into `tensors`.
+    pub(super) fn of_structure(structure: &Structure<usize>, tensors: &[Value]) -> Self {
+        let part = |item| Self::of_structure(item, tensors);
+        let key = |key: &Key| {
+            if let Key::Int(key) = key { Self::Int((*key).into()) } else { Self::Str(key.to_string().into()) }
+        };
+        match structure {
+            Structure::Tensor(index) => tensors[*index].clone(),
+            Structure::Bool(truth) => Self::bool(*truth),
+            Structure::Int(value) => Self::Int((*value).into()),
+            Structure::Float(value) => Self::Float((*value).into()),
+            Structure::Str(text) => Self::Str(text.as_str().into()),
+            Structure::List(items) => Self::list(items.iter().map(part).collect()),
+            Structure::Tuple(items) => Self::Tuple(items.iter().map(part).collect()),
+            Structure::Dict(entries) => {
+                Self::dict(entries.iter().map(|(k, item)| (key(k), part(item))).collect())
+            }
+            _ => Self::None,
+        }
+    }
+
+    /// Its value, if it is the same for all inputs.
+    pub(super) fn known(&self) -> Option<Data> {
+        self.data(false)
+    }
+
+    /// Its value on the samples, if that has been computed.
+    pub(super) fn sample(&self) -> Option<Data> {
+        self.data(true)
+    }
+
+    fn data(&self, on_samples: bool) -> Option<Data> {
+        let int = |dim: &Dim| if on_samples { Some(dim.at(Point::Sample)) } else { dim.constant() };
+        let each = |items: &[Value]| items.iter().map(|item| item.data(on_samples)).collect::<Option<_>>();
+        Some(match self {
+            Self::None => Data::None,
+            Self::Bool(truth) => Data::Bool(int(truth)? != 0),
+            Self::Int(dim) => Data::Int(int(dim)?),
+            Self::Float(real) if on_samples => Data::Float(real.evaluate(&|symbol| symbol.sample)),
+            Self::Float(real) => Data::Float(real.constant()?),
+            Self::Number(_, sample) => match sample.filter(|_| on_samples)? {
+                Scalar::Bool(truth) => Data::Bool(truth),
+                Scalar::Int(value) => Data::Int(value),
+                Scalar::Float(value) => Data::Float(value),
+            },
+            Self::Str(text) => Data::Str(text.to_string()),
+            Self::Device => Data::Device,
+            Self::Tensor(tensor) if on_samples => {
+                Data::Tensor(tensor.slot().sample.as_ref()?.shallow_clone())
+            }
+            Self::Tensor(tensor) => Data::Tensor(tensor.content().constant()?.shallow_clone()),
+            Self::List(list) => Data::List(each(&list.items.borrow())?),
+            Self::Tuple(items) => Data::Tuple(each(items)?),
+            Self::Dict(dict) => {
+                let entry = |(key, item): &(Value, Value)| key.data(on_samples).zip(item.data(on_samples));
+                Data::Dict(dict.items.borrow().iter().map(entry).collect::<Option<_>>()?)
+            }
+            Self::Object(_) | Self::Other(_) | Self::Missing(_) | Self::Unknown => return None,
+        })
+    }
+
+    pub(super) fn int(&self) -> Option<i64> {
+        if let Self::Int(dim) = self { dim.constant() } else { None }
+    }
+
+    /// Its tensors in order, outside objects.
+    pub(super) fn tensors(&self) -> Vec<TensorRef> {
+        self.leaves()
+            .into_iter()
+            .filter_map(|leaf| if let Self::Tensor(tensor) = leaf { Some(tensor) } else { None })
+            .collect()
+    }
+
+    pub(super) fn has_unknown_part(&self) -> bool {
+        self.leaves().iter().any(|leaf| match leaf {
+            Self::Tensor(tensor) => matches!(tensor.content(), Content::Unknown),
+            other => matches!(other, Self::Unknown),
+        })
+    }
+
+    pub(super) fn check_present(&self) -> Step<()> {
+        self.leaves().iter().try_for_each(|leaf| match leaf {
+            Self::Missing(refusal) => Err(Stop::unsupported(&**refusal)),
+            _ => Ok(()),
+        })
+    }
+
+    fn leaves(&self) -> Vec<Value> {
+        match self {
+            Self::List(list) => list.items.borrow().iter().flat_map(Self::leaves).collect(),
+            Self::Tuple(items) => items.iter().flat_map(Self::leaves).collect(),
+            Self::Dict(dict) => dict.items.borrow().iter().flat_map(|(_, item)| item.leaves()).collect(),
+            leaf => vec![leaf.clone()],
+        }
+    }
+
+    /// A copy of an operator's argument or result, with each tensor replaced.
+    pub(super) fn map_tensors(&self, replace: &mut dyn FnMut(&TensorRef) -> TensorRef) -> Self {
+        match self {
+            Self::Tensor(tensor) => Self::Tensor(replace(tensor)),
+            Self::List(list) => {
+                Self::list(list.items().iter().map(|item| item.map_tensors(replace)).collect())
+            }
+            other => other.clone(),
+        }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        match self {
+            Self::Object(object) => format!("an object of class {}", object.class),
+            Self::Other(what) => what.to_string(),
+            Self::Device => "a device".into(),
+            Self::Dict(_) => "a dict".into(),
+            _ => "a value".into(),
+        }
+    }
+}
+
+impl<T: Clone> Container<T> {
+    fn new(items: Vec<T>, is_state: bool) -> Rc<Self> {
+        Rc::new(Self { items: items.into(), is_state })
+    }
+
+    pub(super) fn items(&self) -> Vec<T> {
+        self.items.borrow().clone()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.items.borrow().len()
+    }
+
+    pub(super) fn get(&self, index: usize) -> Option<T> {
+        self.items.borrow().get(index).cloned()
+    }
+
+    pub(super) fn change<R>(&self, change: impl FnOnce(&mut Vec<T>) -> R) -> Step<R> {
+        if self.is_state { Err(stateful()) } else { Ok(change(&mut self.items.borrow_mut())) }
+    }
+}
+
+pub(super) fn stateful() -> Stop {
+    Stop::unsupported("it changes the module's state, and an engine keeps nothing between calls")
+}
+
+impl Object {
+    pub(super) fn value(class: &str, path: Option<Rc<str>>, attributes: HashMap<String, Value>) -> Value {
+        let (read, written) = Default::default();
+        Value::Object(
+            Self { class: class.to_owned(), path, attributes: attributes.into(), read, written }.into(),
+        )
+    }
+}
+
+impl TensorRef {
+    pub(super) fn new(content: Content, sample: Option<tch::Tensor>) -> Self {
+        Rc::new(Slot::new(content, sample)).into()
+    }
+
+    pub(super) fn slot(&self) -> Rc<Slot> {
+        self.0.borrow().clone()
+    }
+
+    pub(super) fn point_at(&self, slot: Rc<Slot>) {
+        self.0.replace(slot);
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// As of the last refresh.
+    pub(super) fn content(&self) -> Content {
+        self.slot().content.borrow().clone()
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let sampled = || self.slot().sample.as_ref().map(tensors::describe);
+        self.content().ty().map(|ty| ty.to_string()).or_else(sampled).unwrap_or_else(|| "Tensor".into())
+    }
+}
+
+impl From<Rc<Slot>> for TensorRef {
+    fn from(slot: Rc<Slot>) -> Self {
+        Self(Rc::new(slot.into()))
+    }
+}
+
+impl Slot {
+    pub(super) fn new(content: Content, sample: Option<tch::Tensor>) -> Self {
+        Self { content: content.into(), version: 0.into(), view: None, is_state: false, sample }
+    }
+}
+
+impl Content {
+    pub(super) fn known(tensor: &tch::Tensor) -> Self {
+        Self::Known(Rc::new((tensor.shallow_clone(), OnceCell::new())))
+    }
+
+    /// A converter's result. If that is a constant, what follows from it can be folded.
+    pub(super) fn of_tensor(tensor: Tensor) -> Step<Self> {
+        Ok(match tensor.weights() {
+            Some(weights) => Self::Known(Rc::new((tensors::from_weights(weights)?, tensor.into()))),
+            None => Self::Network(tensor),
+        })
+    }
+
+    pub(super) fn constant(&self) -> Option<&tch::Tensor> {
+        if let Self::Known(known) = self { Some(&known.0) } else { None }
+    }
+
+    /// Whether it is a constant that stands for a Python number.
+    pub(super) fn is_number(&self) -> bool {
+        self.constant().is_some_and(bridge::is_number)
+    }
+
+    pub(super) fn ty(&self) -> Option<TensorType> {
+        match self {
+            Self::Known(known) => tensors::type_of(&known.0),
+            Self::Network(tensor) => Some(tensor.ty().clone()),
+            Self::Size(_, dtype) => Some(TensorType { dtype: *dtype, shape: Vec::new() }),
+            Self::Unknown => None,
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! A TensorRT network under construction, with the builder that will make its plan.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use tch2trt_network::{DType, Weights};
+
+use super::logger::{Listener, Transcript};
+use super::{Library, Owned, c_string, data_type, dims, dtype, sizes, sys};
+use crate::{BuildOptions, Result};
+
+/// Every method fails if TensorRT has logged an error. Only one definition exists at a time, so a
+/// [`Tensor`] or [`Layer`] that is alive belongs to it.
+pub(crate) struct Definition {
+    // In the order of destruction.
+    config: Owned<sys::IBuilderConfig>,
+    network: Owned<sys::INetworkDefinition>,
+    builder: Owned<sys::IBuilder>,
+    /// TensorRT reads weights as late as the build.
+    weights: RefCell<Vec<Weights>>,
+    listener: Listener,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub(crate) struct Tensor<'a>(*mut sys::ITensor, PhantomData<&'a Definition>);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Layer<'a>(*mut sys::ILayer, PhantomData<&'a Definition>);
+
+/// Declares safe methods for the shim's layers. Tensors come first, then plain values, then weights.
+macro_rules! layers {
+    ($($name:ident = $shim:ident($($tensor:ident),*; $($value:ident: $type:ty),*; $($weights:ident),*);)*) => {$(
+        #[allow(clippy::too_many_arguments)]
+        pub(crate) fn $name(
+            &self, $($tensor: Tensor,)* $($value: $type,)* $($weights: Option<&Weights>,)*
+        ) -> Result<Layer<'_>> {
+            $(let $weights = self.keep($weights)?;)*
+            // SAFETY: the tensors are this network's, the weights outlive it, and TensorRT checks the values.
+            self.layer(unsafe { sys::$shim(self.network.get(), $($tensor.0,)* $($value,)* $($weights,)*) })
+        }
+    )*};
+}
+
+impl Definition {
+    pub(crate) fn new() -> Result<Self> {
+        let (library, listener) = (Library::get()?, Listener::start());
+        let builder = listener.check(library.create_builder()?)?;
+        // SAFETY: the builder is alive, and outlives these two, which it hands over.
+        let (network, config) = unsafe {
+            (
+                Owned::new(sys::t2t_network_create(builder.get()), sys::t2t_network_destroy),
+                Owned::new(sys::t2t_config_create(builder.get()), sys::t2t_config_destroy),
+            )
+        };
+        let (network, config) = listener.check(network.zip(config))?;
+        Ok(Self { config, network, builder, weights: RefCell::default(), listener })
+    }
+
+    layers! {
+        activation = t2t_activation(x; kind: sys::ActivationType, alpha: f32, beta: f32;);
+        cast = t2t_cast(x; to: sys::DataType;);
+        constant = t2t_constant(; shape: sys::Dims; weights);
+        convolution = t2t_convolution(x; maps: i64, groups: i64, window: sys::t2t_window; kernel, bias);
+        cumulative_sum = t2t_cumulative_sum(x, axis;;);
+        deconvolution = t2t_deconvolution(x; maps: i64, groups: i64, window: sys::t2t_window; kernel, bias);
+        element_wise = t2t_element_wise(a, b; op: sys::ElementWiseOperation;);
+        gather = t2t_gather(data, indices; mode: sys::GatherMode, axis: i32;);
+        grid_sample = t2t_grid_sample(x, grid; mode: sys::InterpolationMode, align: bool, outside: sys::SampleMode;);
+        identity = t2t_identity(x;;);
+        iota = t2t_iota(; shape: sys::Dims;);
+        matrix_multiply = t2t_matrix_multiply(a, b; on_b: sys::MatrixOperation;);
+        normalization = t2t_normalization(x, scale, bias; axes: u32, epsilon: f32;);
+        parametric_relu = t2t_parametric_relu(x, slope;;);
+        pooling = t2t_pooling(x; kind: sys::PoolingType, window: sys::t2t_window, count_padding: bool;);
+        reduce = t2t_reduce(x; op: sys::ReduceOperation, axes: u32;);
+        reshape = t2t_reshape(x; shape: sys::Dims;);
+        resize = t2t_resize(x; shape: sys::Dims, mode: sys::InterpolationMode,
+            coordinates: sys::ResizeCoordinateTransformation, rounding: sys::ResizeRoundMode;);
+        scatter_elements = t2t_scatter_elements(data, indices, updates; axis: i32;);
+        select = t2t_select(condition, a, b;;);
+        shape = t2t_shape(x;;);
+        slice = t2t_slice(x; start: sys::Dims, size: sys::Dims, stride: sys::Dims, outside: sys::SampleMode;);
+        softmax = t2t_softmax(x; axes: u32;);
+        top_k = t2t_top_k(x; op: sys::TopKOperation, k: i32, axes: u32;);
+        transpose = t2t_transpose(x; order: sys::Permutation;);
+        unary = t2t_unary(x; op: sys::UnaryOperation;);
+    }
+
+    pub(crate) fn concatenation(&self, inputs: &[Tensor], axis: i32) -> Result<Layer<'_>> {
+        let (pointers, count) = (inputs.as_ptr().cast(), inputs.len() as i32);
+        // SAFETY: a `Tensor` is a transparent pointer to one of this network's tensors.
+        self.layer(unsafe { sys::t2t_concatenation(self.network.get(), pointers, count, axis) })
+    }
+
+    pub(crate) fn assertion(&self, condition: Tensor, message: &str) -> Result<Layer<'_>> {
+        // SAFETY: the tensor is this network's, and TensorRT copies the message.
+        self.layer(unsafe { sys::t2t_assertion(self.network.get(), condition.0, c_string(message).as_ptr()) })
+    }
+
+    /// `shape` has -1 for each dynamic axis. Axes of one name are required to be equal.
+    pub(crate) fn input(
+        &self,
+        name: &str,
+        dtype: DType,
+        shape: &[i64],
+        axes: &[Option<&str>],
+    ) -> Result<Tensor<'_>> {
+        let (name, dtype) = (c_string(name), data_type(dtype)?);
+        // SAFETY: the network is alive, and TensorRT copies the name.
+        let tensor = self
+            .tensor(unsafe { sys::t2t_add_input(self.network.get(), name.as_ptr(), dtype, dims(shape)) })?;
+        for (axis, name) in (0..).zip(axes).filter_map(|(axis, name)| Some((axis, (*name)?))) {
+            // SAFETY: as above.
+            unsafe { sys::t2t_tensor_name_axis(tensor.0, axis, c_string(name).as_ptr()) };
+        }
+        self.listener.check(Some(tensor))
+    }
+
+    pub(crate) fn mark_output(&self, tensor: Tensor, name: &str) -> Result<()> {
+        // SAFETY: the tensor is this network's, and TensorRT copies the name.
+        unsafe { sys::t2t_mark_output(self.network.get(), tensor.0, c_string(name).as_ptr()) };
+        self.listener.check(Some(()))
+    }
+
+    pub(crate) fn set_input(&self, layer: Layer, index: i32, tensor: Tensor) -> Result<()> {
+        // SAFETY: both are this network's, and TensorRT checks the index.
+        unsafe { sys::t2t_layer_set_input(layer.0, index, tensor.0) };
+        self.listener.check(Some(()))
+    }
+
+    pub(crate) fn set_name(&self, layer: Layer, name: &str) -> Result<()> {
+        // SAFETY: the layer is this network's, and TensorRT copies the name.
+        unsafe { sys::t2t_layer_set_name(layer.0, c_string(name).as_ptr()) };
+        self.listener.check(Some(()))
+    }
+
+    pub(crate) fn output(&self, layer: Layer, index: i32) -> Result<Tensor<'_>> {
+        // SAFETY: the layer is this network's, and TensorRT checks the index.
+        self.tensor(unsafe { sys::t2t_layer_output(layer.0, index) })
+    }
+
+    /// What TensorRT infers, with -1 for each dynamic axis.
+    pub(crate) fn inferred(&self, tensor: Tensor) -> Result<(DType, Vec<i64>)> {
+        // SAFETY: the tensor is this network's.
+        let (shape, data_type) = unsafe { (sys::t2t_tensor_shape(tensor.0), sys::t2t_tensor_type(tensor.0)) };
+        self.listener.check(dtype(data_type).zip(sizes(&shape)))
+    }
+
+    /// Gives each named input its minimum, optimum and maximum shape.
+    pub(crate) fn add_profile(&self, ranges: &[(&str, [Vec<i64>; 3])]) -> Result<()> {
+        // SAFETY: the builder is alive, and owns the profile.
+        let profile = unsafe { sys::t2t_profile_create(self.builder.get()) };
+        self.listener.check((!profile.is_null()).then_some(()))?;
+        // SAFETY: the profile and the config are alive, and TensorRT copies the names.
+        let added = unsafe {
+            ranges.iter().all(|(name, [min, opt, max])| {
+                sys::t2t_profile_set(profile, c_string(name).as_ptr(), dims(min), dims(opt), dims(max))
+            }) && sys::t2t_config_add_profile(self.config.get(), profile)
+        };
+        self.listener.check(added.then_some(()))
+    }
+
+    pub(crate) fn configure(&self, options: &BuildOptions) -> Result<()> {
+        let config = self.config.get();
+        let gpus: Vec<_> = options.gpus.iter().map(|gpu| gpu.code()).collect();
+        // SAFETY: the config is alive, `gpus` has the length given, and TensorRT checks the values.
+        let accepted = unsafe {
+            if let Some(bytes) = options.workspace_bytes {
+                sys::t2t_config_set_workspace(config, bytes);
+            }
+            if let Some(level) = options.optimization_level {
+                sys::t2t_config_set_optimization_level(config, level.into());
+            }
+            gpus.is_empty()
+                || sys::t2t_config_set_compute_capabilities(config, gpus.as_ptr(), gpus.len() as i32)
+        };
+        self.listener.check(accepted.then_some(()))
+    }
+
+    pub(crate) fn build(self) -> Result<(Vec<u8>, Transcript)> {
+        // SAFETY: all three are alive, and the plan is ours to destroy.
+        let memory = unsafe {
+            let plan = sys::t2t_build(self.builder.get(), self.network.get(), self.config.get());
+            Owned::new(plan, sys::t2t_memory_destroy)
+        };
+        let memory = self.listener.check(memory)?;
+        let mut size = 0;
+        // SAFETY: a plan is never empty, and its bytes live as long as `memory`.
+        let plan = unsafe {
+            let data = sys::t2t_memory_data(memory.get(), &mut size);
+            std::slice::from_raw_parts(data.cast::<u8>(), size).to_vec()
+        };
+        Ok((plan, self.listener.transcript()))
+    }
+
+    fn keep(&self, weights: Option<&Weights>) -> Result<sys::Weights> {
+        let type_ = data_type(weights.map_or(DType::F32, Weights::dtype))?;
+        let Some(weights) = weights.filter(|weights| weights.count() > 0) else {
+            return Ok(sys::Weights { type_, values: std::ptr::null(), count: 0 });
+        };
+        self.weights.borrow_mut().push(weights.clone());
+        Ok(sys::Weights { type_, values: weights.bytes().as_ptr().cast(), count: weights.count() as i64 })
+    }
+
+    fn layer(&self, layer: *mut sys::ILayer) -> Result<Layer<'_>> {
+        self.listener.check((!layer.is_null()).then_some(Layer(layer, PhantomData)))
+    }
+
+    fn tensor(&self, tensor: *mut sys::ITensor) -> Result<Tensor<'_>> {
+        self.listener.check((!tensor.is_null()).then_some(Tensor(tensor, PhantomData)))
+    }
+}

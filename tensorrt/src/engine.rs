@@ -1,0 +1,72 @@
+//! A built engine, and its two files.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use crate::files::{failed, write_atomically};
+use crate::manifest::PlanDigest;
+use crate::{BuildStats, Manifest, Result};
+
+/// A TensorRT plan, and what we know about it.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) plan: Vec<u8>,
+    pub(crate) manifest: Manifest,
+    pub(crate) stats: Option<BuildStats>,
+}
+
+impl Engine {
+    /// The bare plan, as `IRuntime::deserializeCudaEngine` takes it.
+    pub fn plan(&self) -> &[u8] {
+        &self.plan
+    }
+
+    /// Its inputs and outputs, how it was built, and how it compared with PyTorch.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The manifest, for a front end to add what it knows of the model.
+    pub fn manifest_mut(&mut self) -> &mut Manifest {
+        &mut self.manifest
+    }
+
+    /// What the builder reported. An engine that was loaded from a file has none.
+    pub fn stats(&self) -> Option<BuildStats> {
+        self.stats
+    }
+
+    /// Where the manifest of the plan at `path` is: `path` with `.json` added.
+    pub fn manifest_path(path: impl AsRef<Path>) -> PathBuf {
+        path.as_ref().with_added_extension("json")
+    }
+
+    /// Writes the plan to `path` and the manifest beside it. Neither is replaced until both are on disk.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let beside = Self::manifest_path(&path);
+        let json = self.manifest.to_json().map_err(failed("write", &beside))?;
+        write_atomically(&[(path.as_ref(), &self.plan), (&beside, &json)])
+    }
+
+    /// Reads what [`Engine::save`] wrote, and checks that the two files belong together.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, beside) = (path.as_ref(), Self::manifest_path(&path));
+        let plan = fs::read(path).map_err(failed("read", path))?;
+        let manifest =
+            fs::read(&beside).and_then(|json| Manifest::from_json(&json)).map_err(failed("read", &beside))?;
+        if manifest.plan != PlanDigest::of(&plan) {
+            let reason = format!("it is damaged, or is not the plan that {} describes", beside.display());
+            return Err(failed("read", path)(io::Error::new(io::ErrorKind::InvalidData, reason)));
+        }
+        Ok(Self { plan, manifest, stats: None })
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine")
+            .field("manifest", &self.manifest)
+            .field("stats", &self.stats)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+//! What can go wrong between a network and an engine's files.
+
+use std::path::PathBuf;
+
+use tch2trt_network::Origin;
+
+/// Why an engine could not be built, saved or loaded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// TensorRT is missing, or is not the one that this program was compiled for.
+    #[error("{0}")]
+    Library(String),
+    /// An option is out of range, or this TensorRT does not have it.
+    #[error("{0}")]
+    Option(String),
+    /// TensorRT logged an error, or disagreed with us about a tensor's type.
+    #[error("TensorRT cannot build {}: {message}", origin.as_ref().map_or("the network".into(), Origin::to_string))]
+    #[non_exhaustive]
+    Build {
+        /// The operator at fault, unless the fault is in no single one.
+        origin: Option<Origin>,
+        /// TensorRT's own words.
+        message: String,
+    },
+    /// A file could not be read or written.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// `read` or `write`.
+        action: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// The reason.
+        cause: std::io::Error,
+    },
+}
+
+impl Error {
+    pub(crate) fn build(message: impl Into<String>) -> Self {
+        Self::Build { origin: None, message: message.into() }
+    }
+
+    /// Blames `culprit` for a build error that names no operator yet.
+    pub(crate) fn at(self, culprit: &Origin) -> Self {
+        match self {
+            Self::Build { origin: None, message } => Self::Build { origin: Some(culprit.clone()), message },
+            other => other,
+        }
+    }
+}
+
+/// The result of this crate's functions.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,139 @@
+//! Lowering: a network's nodes as TensorRT's layers, each checked against what TensorRT infers.
+
+mod enums;
+mod layers;
+mod sizes;
+
+use std::collections::{HashMap, HashSet};
+
+use tch2trt_network::{Dim, Layer, Network, Node, Origin, Point, Tensor, TensorId, Weights};
+
+use crate::api::{self, Definition};
+use crate::{Error, Result};
+
+/// Defines `nodes`, which are the first of `network`'s, with `outputs` as the outputs.
+pub(crate) fn lower(
+    definition: &Definition,
+    network: &Network,
+    nodes: &[Node],
+    outputs: &[(&str, &Tensor)],
+) -> Result<()> {
+    let mut lowering = Lowering {
+        trt: definition,
+        tensors: HashMap::new(),
+        sizes: HashMap::new(),
+        shapes: HashMap::new(),
+        axes: HashMap::new(),
+        scope: "input".into(),
+        layer_count: 0,
+    };
+    lowering.inputs(network)?;
+    for requirement in network.requirements() {
+        lowering.enter(&requirement.origin);
+        lowering.assert(requirement).map_err(|error| error.at(&requirement.origin))?;
+    }
+    // A constant waits until a layer wants it as a tensor: convolutions take theirs as weights.
+    for node in nodes.iter().filter(|node| !matches!(node.layer, Layer::Constant(_))) {
+        lowering.enter(&node.origin);
+        lowering.node(node).map_err(|error| error.at(&node.origin))?;
+    }
+    lowering.scope = "output".into();
+    lowering.outputs(network, outputs)
+}
+
+struct Lowering<'a> {
+    trt: &'a Definition,
+    tensors: HashMap<TensorId, api::Tensor<'a>>,
+    /// Sizes and whole shapes that have been computed as shape tensors.
+    sizes: HashMap<Dim, api::Tensor<'a>>,
+    shapes: HashMap<Vec<Dim>, api::Tensor<'a>>,
+    /// An input and an axis where each symbol can be read.
+    axes: HashMap<String, (api::Tensor<'a>, i64)>,
+    /// What the layers being added are named after.
+    scope: String,
+    layer_count: usize,
+}
+
+impl<'a> Lowering<'a> {
+    fn enter(&mut self, origin: &Origin) {
+        self.scope = format!("{}/{}", origin.module, origin.op);
+    }
+
+    fn inputs(&mut self, network: &Network) -> Result<()> {
+        let mut ranges = Vec::new();
+        for port in network.inputs() {
+            let shape = port.tensor.shape();
+            let sizes: Vec<_> = shape.iter().map(|dim| dim.constant().unwrap_or(-1)).collect();
+            let names: Vec<_> = shape.iter().map(|dim| dim.symbol().map(|symbol| &*symbol.name)).collect();
+            let tensor = self.trt.input(&port.name, port.tensor.dtype(), &sizes, &names)?;
+            self.tensors.insert(port.tensor.id(), tensor);
+            for (axis, name) in (0..).zip(names) {
+                if let Some(name) = name {
+                    self.axes.entry(name.to_owned()).or_insert((tensor, axis));
+                }
+            }
+            if sizes.contains(&-1) {
+                let at = |point| shape.iter().map(|dim| dim.at(point)).collect();
+                ranges.push((&*port.name, [Point::Min, Point::Opt, Point::Max].map(at)));
+            }
+        }
+        if ranges.is_empty() { Ok(()) } else { self.trt.add_profile(&ranges) }
+    }
+
+    fn node(&mut self, node: &Node) -> Result<()> {
+        for (ours, theirs) in node.outputs.iter().zip(self.layer(node)?) {
+            let (dtype, shape) = self.trt.inferred(theirs)?;
+            let agrees = |(dim, &size): (&Dim, &i64)| size == -1 || dim.at(Point::Opt) == size;
+            if dtype != ours.dtype()
+                || shape.len() != ours.rank()
+                || !ours.shape().iter().zip(&shape).all(agrees)
+            {
+                return Err(Error::build(format!(
+                    "it infers {dtype}{shape:?} where we expect {}",
+                    ours.ty()
+                )));
+            }
+            self.tensors.insert(ours.id(), theirs);
+        }
+        Ok(())
+    }
+
+    fn outputs(&mut self, network: &Network, outputs: &[(&str, &Tensor)]) -> Result<()> {
+        // A tensor can have only one name, so an input or a repeated output goes through an identity.
+        let mut named: HashSet<_> =
+            network.inputs().iter().map(|port| self.tensors[&port.tensor.id()]).collect();
+        for (name, tensor) in outputs {
+            let mut theirs = self.tensor(tensor)?;
+            if !named.insert(theirs) {
+                theirs = self.finish(self.trt.identity(theirs)?)?;
+            }
+            self.trt.mark_output(theirs, name)?;
+        }
+        Ok(())
+    }
+
+    fn tensor(&mut self, tensor: &Tensor) -> Result<api::Tensor<'a>> {
+        if let Some(theirs) = self.tensors.get(&tensor.id()) {
+            return Ok(*theirs);
+        }
+        let weights = tensor.weights().ok_or_else(|| Error::build(format!("nothing makes {tensor:?}")))?;
+        let theirs = self.constant(weights)?;
+        self.tensors.insert(tensor.id(), theirs);
+        Ok(theirs)
+    }
+
+    fn constant(&mut self, weights: &Weights) -> Result<api::Tensor<'a>> {
+        self.finish(self.trt.constant(api::dims(weights.shape()), Some(weights))?)
+    }
+
+    /// Names a layer, and returns its first output.
+    fn finish(&mut self, layer: api::Layer<'a>) -> Result<api::Tensor<'a>> {
+        self.name(layer)?;
+        self.trt.output(layer, 0)
+    }
+
+    fn name(&mut self, layer: api::Layer<'a>) -> Result<()> {
+        self.layer_count += 1;
+        self.trt.set_name(layer, &format!("{}#{}", self.scope, self.layer_count))
+    }
+}

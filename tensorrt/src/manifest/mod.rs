@@ -1,0 +1,253 @@
+//! The manifest: what a bare plan does not say about itself. `docs/manifest.md` gives its JSON form.
+
+mod structure;
+
+use std::str::FromStr;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+pub use structure::{Key, Structure};
+use tch2trt_network::{DType, Dim, Network, Point, Port};
+
+use crate::{BuildOptions, Error};
+
+/// The format that this release writes. It reads this one and all before it.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// What is known about an engine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// See [`FORMAT_VERSION`].
+    pub format_version: u32,
+    /// The release of tch2trt that built the engine.
+    pub producer: String,
+    /// The TensorRT that built the plan, which is the one that can run it.
+    pub tensorrt: TensorRt,
+    /// Identifies the plan.
+    pub plan: PlanDigest,
+    /// The precision that was asked for.
+    pub precision: Precision,
+    /// The GPUs that were asked for. Empty means TensorRT's default.
+    pub gpus: Vec<String>,
+    /// The engine's input tensors.
+    pub inputs: Vec<TensorSpec>,
+    /// The engine's output tensors.
+    pub outputs: Vec<TensorSpec>,
+    /// The model's arguments, in order, with the names of input tensors as leaves.
+    pub arguments: Vec<Argument>,
+    /// The model's result, with the names of output tensors as leaves.
+    pub result: Structure,
+    /// What the engine requires of its inputs' sizes beyond their ranges, in words.
+    pub requirements: Vec<String>,
+    /// How the network compared with PyTorch, unless that was skipped.
+    pub verification: Option<Verification>,
+}
+
+impl Manifest {
+    /// The manifest of a model that takes and returns its tensors flat.
+    pub(crate) fn new(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &BuildOptions) -> Self {
+        let leaf = |port: &Port| Structure::Tensor(port.name.clone());
+        Self {
+            format_version: FORMAT_VERSION,
+            producer: concat!("tch2trt ", env!("CARGO_PKG_VERSION")).into(),
+            tensorrt,
+            plan: PlanDigest::of(plan),
+            precision: Precision::Fp32,
+            gpus: options.gpus.iter().map(ToString::to_string).collect(),
+            inputs: network.inputs().iter().map(TensorSpec::from).collect(),
+            outputs: network.outputs().iter().map(TensorSpec::from).collect(),
+            arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),
+            result: Structure::Tuple(network.outputs().iter().map(leaf).collect()),
+            requirements: network.requirements().iter().map(ToString::to_string).collect(),
+            verification: None,
+        }
+    }
+
+    pub(crate) fn to_json(&self) -> io::Result<Vec<u8>> {
+        Ok((serde_json::to_string_pretty(self)? + "\n").into_bytes())
+    }
+
+    pub(crate) fn from_json(json: &[u8]) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format_version: u32,
+        }
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let Header { format_version } = serde_json::from_slice(json)?;
+        if format_version > FORMAT_VERSION {
+            let reason = format!(
+                "it has format {format_version}, and this release reads up to {FORMAT_VERSION}; upgrade tch2trt"
+            );
+            return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
+        }
+        Ok(serde_json::from_slice(json)?)
+    }
+}
+
+/// Which TensorRT.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TensorRt {
+    /// The product.
+    pub flavor: Flavor,
+    /// `major.minor.patch`.
+    pub version: String,
+}
+
+impl fmt::Display for TensorRt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.flavor == Flavor::Rtx { "TensorRT-RTX" } else { "TensorRT" }, self.version)
+    }
+}
+
+/// NVIDIA's two products. Neither runs the other's plans.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Flavor {
+    /// TensorRT-RTX.
+    Rtx,
+    /// Standard TensorRT.
+    Standard,
+}
+
+/// Enough to notice that a plan is damaged, or is not the one that a manifest was written for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct PlanDigest {
+    pub bytes: u64,
+    pub crc32: u32,
+}
+
+impl PlanDigest {
+    pub(crate) fn of(plan: &[u8]) -> Self {
+        Self { bytes: plan.len() as u64, crc32: crc32fast::hash(plan) }
+    }
+}
+
+/// The type that an engine does most of its work in. Inputs and outputs keep the model's types.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Precision {
+    /// The model's own types, unchanged.
+    #[default]
+    Fp32,
+    /// Half precision where it is safe.
+    Fp16,
+    /// bfloat16 where it is safe: the range of fp32, with fewer digits than fp16.
+    Bf16,
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Fp32 => "fp32",
+            Self::Fp16 => "fp16",
+            Self::Bf16 => "bf16",
+        })
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let found = [Self::Fp32, Self::Fp16, Self::Bf16].into_iter().find(|known| known.to_string() == text);
+        found.ok_or_else(|| Error::Option(format!("`{text}` is not a precision; use fp32, fp16 or bf16")))
+    }
+}
+
+/// One input or output tensor.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct TensorSpec {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<Size>,
+}
+
+impl From<&Port> for TensorSpec {
+    fn from(port: &Port) -> Self {
+        let size = |dim: &Dim| match (dim.constant(), dim.bounds()) {
+            (Some(size), _) => Size::Fixed(size),
+            (None, (min, max)) => Size::Dynamic { expr: dim.to_string(), min, opt: dim.at(Point::Opt), max },
+        };
+        let shape = port.tensor.shape().iter().map(size).collect();
+        Self { name: port.name.clone(), dtype: port.tensor.dtype(), shape }
+    }
+}
+
+/// The type and shape, as in `f32[1..8, 3, 224, 224]`.
+impl fmt::Display for TensorSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = |size: &Size| match size {
+            Size::Fixed(size) => size.to_string(),
+            Size::Dynamic { min, max, .. } => format!("{min}..{max}"),
+        };
+        write!(f, "{}[{}]", self.dtype, self.shape.iter().map(size).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// The size of one axis.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Size {
+    /// Always this.
+    Fixed(i64),
+    /// It depends on the inputs.
+    #[non_exhaustive]
+    Dynamic {
+        /// How, as in `x.size(0)`. Axes with the same text have the same size.
+        expr: String,
+        /// A lower bound; for an input, the smallest size that the engine takes.
+        min: i64,
+        /// The size that TensorRT tuned for.
+        opt: i64,
+        /// An upper bound; for an input, the largest size that the engine takes.
+        max: i64,
+    },
+}
+
+/// One of the arguments of the model's `forward`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Argument {
+    /// Its name in Python.
+    pub name: String,
+    /// What it was converted with. Everything in it but the tensors is fixed in the engine.
+    pub value: Structure,
+}
+
+impl Argument {
+    /// The argument `name`.
+    pub fn new(name: &str, value: Structure) -> Self {
+        Self { name: name.to_owned(), value }
+    }
+}
+
+/// How far from PyTorch the network was on the samples.
+///
+/// An error is the largest difference in an output, as a share of that output's largest magnitude in
+/// PyTorch (or of 0.01, if that is larger), for the worst output.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The error in the model's own types.
+    pub error: f64,
+    /// The most that `error` was allowed to be.
+    pub tolerance: f64,
+    /// The error at the engine's precision, if that is fp16 or bf16.
+    pub reduced_error: Option<f64>,
+}
+
+impl Verification {
+    /// The record of one comparison.
+    pub fn new(error: f64, tolerance: f64, reduced_error: Option<f64>) -> Self {
+        Self { error, tolerance, reduced_error }
+    }
+}

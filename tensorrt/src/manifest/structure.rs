@@ -1,0 +1,98 @@
+//! Nested lists, tuples and dicts, with tensors at the leaves.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A Python value that holds tensors. In a manifest, each tensor is the name of an engine's tensor.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Structure<T = String> {
+    Tensor(T),
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(#[serde(with = "as_text")] f64),
+    Str(String),
+    List(Vec<Self>),
+    Tuple(Vec<Self>),
+    Dict(Vec<(Key, Self)>),
+}
+
+/// A dict's key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Key {
+    Int(i64),
+    Str(String),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int(key) => key.fmt(f),
+            Self::Str(key) => key.fmt(f),
+        }
+    }
+}
+
+impl<T> Structure<T> {
+    /// The same structure with each tensor replaced. `replace` also gets the tensor's path: `root`, then
+    /// list indices and dict keys, joined by dots.
+    pub fn try_map<'a, U, E>(
+        &'a self,
+        root: &str,
+        replace: &mut impl FnMut(&str, &'a T) -> Result<U, E>,
+    ) -> Result<Structure<U>, E> {
+        let mut each = |items: &'a [Self]| {
+            let mapped = items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| item.try_map(&format!("{root}.{index}"), replace));
+            mapped.collect::<Result<_, E>>()
+        };
+        Ok(match self {
+            Self::List(items) => Structure::List(each(items)?),
+            Self::Tuple(items) => Structure::Tuple(each(items)?),
+            Self::Dict(entries) => {
+                let entry = |(key, item): &'a (Key, Self)| {
+                    Ok((key.clone(), item.try_map(&format!("{root}.{key}"), replace)?))
+                };
+                Structure::Dict(entries.iter().map(entry).collect::<Result<_, E>>()?)
+            }
+            Self::Tensor(tensor) => Structure::Tensor(replace(root, tensor)?),
+            Self::None => Structure::None,
+            Self::Bool(value) => Structure::Bool(*value),
+            Self::Int(value) => Structure::Int(*value),
+            Self::Float(value) => Structure::Float(*value),
+            Self::Str(value) => Structure::Str(value.clone()),
+        })
+    }
+
+    /// The tensors in order, each with its path under `root`.
+    pub fn leaves(&self, root: &str) -> Vec<(String, &T)> {
+        let mut leaves = Vec::new();
+        let Ok(_) = self.try_map(root, &mut |path, tensor| {
+            leaves.push((path.to_owned(), tensor));
+            Ok::<_, std::convert::Infallible>(())
+        });
+        leaves
+    }
+}
+
+/// JSON's numbers cannot hold an infinity or a NaN.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub(super) fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&format!("{value:?}"))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
