@@ -41,12 +41,15 @@ impl Model {
             CModule::create_by_tracing("Model", "forward", &samples, &mut forward)
         }));
         bridge::abandon_tracing();
-        set(true)?;
         let failed = |reason| Error::Model(format!("cannot trace the model: {reason}"));
-        let traced = traced
-            .map_err(|_| failed("it panicked".into()))?
-            .map_err(|error| failed(tensors::message(&error)))?;
-        traced.to_model()
+        let model = match traced {
+            Ok(traced) => {
+                traced.map_err(|error| failed(tensors::message(&error))).and_then(|module| module.to_model())
+            }
+            Err(_) => Err(failed("it panicked".into())),
+        };
+        set(true)?;
+        model
     }
 }
 

@@ -20,20 +20,16 @@ impl Terminal {
             .unwrap_or(ProgressStyle::default_spinner());
         let bar = ProgressBar::new_spinner().with_style(style);
         let level = [LevelFilter::Warn, LevelFilter::Debug, LevelFilter::Trace][usize::from(verbose.min(2))];
-        // TensorRT's errors come back in ours, and it warns on every build that there is no CUDA driver.
-        let tensorrt = if verbose == 0 { LevelFilter::Off } else { level };
         let mut builder = env_logger::Builder::new();
-        builder.filter_level(level).filter_module("tensorrt", tensorrt).parse_default_env().format(
-            |out, record| {
-                let label = if record.level() == Level::Warn {
-                    "warning".into()
-                } else {
-                    record.level().as_str().to_lowercase()
-                };
-                let source = if record.target() == "tensorrt" { "TensorRT: " } else { "" };
-                writeln!(out, "{label}: {source}{}", record.args())
-            },
-        );
+        builder.filter_level(level).parse_default_env().format(|out, record| {
+            let label = if record.level() == Level::Warn {
+                "warning".into()
+            } else {
+                record.level().as_str().to_lowercase()
+            };
+            let source = if record.target() == "tensorrt" { "TensorRT: " } else { "" };
+            writeln!(out, "{label}: {source}{}", record.args())
+        });
         let logger = builder.build();
         log::set_max_level(logger.filter());
         let _ = log::set_boxed_logger(Box::new(Logger(logger, bar.clone())));
@@ -69,7 +65,9 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
-        if self.0.matches(record) {
+        // TensorRT's first error comes back in ours, and the rest follow from it.
+        let repeated = record.target() == "tensorrt" && record.level() == Level::Error;
+        if self.0.matches(record) && (!repeated || log::max_level() > Level::Warn) {
             self.1.suspend(|| self.0.log(record));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tch::{Kind, TchError};
 use tch2trt_network::layer::Binary;
-use tch2trt_network::{DType, Error, Layer, Network, Node, Tensor, TensorId};
+use tch2trt_network::{DType, Dim, Error, Layer, Network, Node, Tensor, TensorId};
 
 use super::rewrite::{Built, constant, copy, rewrite};
 use crate::eval::{Sizes, evaluate_node};
@@ -33,8 +33,8 @@ pub(super) fn prune(network: &Network) -> Result<Network> {
 pub(super) fn fold_constants(network: &Network) -> Result<Network> {
     rewrite(network, |new, node, inputs| {
         let stored: i64 = inputs.iter().filter_map(|input| input.count().constant()).sum();
-        let small =
-            node.outputs[0].count().constant().is_some_and(|count| count <= stored.max(SMALL_CONSTANT));
+        let small = Dim::constants(node.outputs[0].shape())
+            .is_some_and(|sizes| sizes.iter().product::<i64>() <= stored.max(SMALL_CONSTANT));
         let fixed = match &node.layer {
             Layer::Slice { start, .. } => start.iter().all(|dim| dim.constant().is_some()),
             _ => !inputs.is_empty(),

@@ -170,8 +170,13 @@ IValue read(Item const*& next, c10::TypePtr wanted) {
     case Tag::Tensor: return *static_cast<at::Tensor const*>(item.pointer);
     case Tag::Device: return c10::Device(c10::kCPU);
     case Tag::List: {
-        c10::impl::GenericList list(contained(0, c10::TypeKind::ListType));
-        for (int64_t i = 0; i < item.integer; ++i) list.push_back(read(next, list.elementType()));
+        c10::TypePtr element = contained(0, c10::TypeKind::ListType);
+        std::vector<IValue> items;
+        for (int64_t i = 0; i < item.integer; ++i) items.push_back(read(next, element));
+        // For a generic list, `torch.tensor` takes its dtype from the element type.
+        if (element->kind() == c10::TypeKind::AnyType) element = items.empty() ? c10::FloatType::get() : items[0].type();
+        c10::impl::GenericList list(c10::unshapedType(element));
+        for (IValue& each : items) list.push_back(std::move(each));
         return list;
     }
     case Tag::Tuple: {

@@ -89,16 +89,23 @@ impl Module {
         })
     }
 
-    /// The type of the first floating-point tensor in the module: in most, that of the first layer's weight.
+    /// The type of the module's largest floating-point tensor, or of its code's if it is frozen or traced from Rust.
     pub(crate) fn float_kind(&self) -> Option<tch::Kind> {
-        fn first(data: &Data) -> Option<tch::Kind> {
+        fn attributes(data: &Data) -> Vec<&tch::Tensor> {
             match data {
-                Data::Tensor(tensor) if tensor.is_floating_point() => tensor.f_kind().ok(),
-                Data::Object(_, attributes) => attributes.iter().find_map(|(_, value)| first(value)),
-                _ => None,
+                Data::Object(_, all) => all.iter().flat_map(|(_, value)| attributes(value)).collect(),
+                other => other.tensors(),
             }
         }
-        first(&self.root)
+        let Data::Object(class, _) = &self.root else { return None };
+        let forward = self.function(&format!("{class}.forward")).ok()?;
+        let all = attributes(&self.root)
+            .into_iter()
+            .chain(forward.nodes.iter().flat_map(|node| node.attribute.tensors()));
+        all.filter(|tensor| tensor.is_floating_point() && tensor.dim() > 0)
+            .max_by_key(|tensor| tensor.numel())?
+            .f_kind()
+            .ok()
     }
 }
 

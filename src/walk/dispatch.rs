@@ -136,7 +136,8 @@ impl Walk<'_> {
         target: &TensorRef,
         inputs: &[Value],
     ) -> Step<Vec<Value>> {
-        let view = Operator::find(&schema.functional_name(), &schema.overload).map_err(Stop::Invalid)?;
+        let overload = if schema.name == "aten::transpose_" { "int" } else { &schema.overload };
+        let view = Operator::find(&schema.functional_name(), overload).map_err(Stop::Invalid)?;
         for reshaped in self.operator(&view, inputs)?.iter().flat_map(Value::tensors) {
             target.point_at(reshaped.slot());
         }

@@ -1,0 +1,66 @@
+# Everything uses the release profile, so that libtorch's bindings are compiled once.
+PYTHON := .deps/venv/bin/python
+TCH2TRT := target/release/tch2trt
+CASES := target/cases
+TORCHSCRIPT := :(trace|script):
+# `make corpus SUITES=core` narrows the run.
+SUITES := core patterns zoo detection opinfo
+# The part of the corpus that `make test` runs, beside all of `patterns`.
+QUICK_CORE := ^(digits|leaky_up|dilated|sliced|grid_head|list_in|squeezenet1_1|resnet18_dyn)
+QUICK_ZOO := ^(bert|llama)$$
+
+.PHONY: build setup python-tools check-tools demo test lint test-rust test-examples test-corpus corpus
+.NOTPARALLEL:
+
+build: setup
+	cargo build --release --locked --workspace
+
+setup:
+	@python3 scripts/setup.py
+
+python-tools:
+	@python3 scripts/setup.py --python-tools
+
+check-tools:
+	@python3 scripts/setup.py --checks
+
+demo: python-tools build
+	@$(PYTHON) examples/models.py resnet18 target/demo/resnet18.pt
+	$(TCH2TRT) convert target/demo/resnet18.pt --shape 1..8x3x224x224 --precision fp16 -o target/demo/resnet18.engine
+
+test: lint test-rust test-examples test-corpus
+
+lint: check-tools
+	cargo fmt --all --check
+	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS=-Dwarnings cargo doc --release --locked --workspace --no-deps
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+test-rust: python-tools build
+	cargo test --release --locked --workspace
+
+test-examples: demo
+	cargo build --release --locked --workspace --examples
+	$(PYTHON) examples/models.py deeplabv3 target/demo/deeplabv3.pt
+	cd target/demo && ../release/examples/classifier resnet18.pt
+	cd target/demo && ../release/examples/deeplabv3 deeplabv3.pt
+	cd target/demo && ../release/examples/custom_converter
+	cd target/demo && ../release/examples/tch_nn
+
+test-corpus: python-tools build
+	$(PYTHON) tests/corpus/make.py patterns $(CASES)/quick
+	$(PYTHON) tests/corpus/make.py core $(CASES)/quick --only '$(QUICK_CORE)'
+	$(PYTHON) tests/corpus/make.py zoo $(CASES)/quick --only '$(QUICK_ZOO)'
+	$(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/quick --only '$(TORCHSCRIPT)'
+
+# A wrong result or a crash fails any suite. Only `detection` and `opinfo` may have refusals.
+corpus: python-tools build
+	@for suite in $(SUITES); do \
+	    case $$suite in detection|opinfo) share=0;; *) share=1;; esac; \
+	    echo "== $$suite"; \
+	    $(PYTHON) tests/corpus/make.py $$suite $(CASES) > /dev/null && \
+	    $(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/$$suite --only '$(TORCHSCRIPT)' --at-least $$share \
+	        || failed=1; \
+	done; test -z "$$failed"

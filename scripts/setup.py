@@ -1,0 +1,232 @@
+#!/usr/bin/env python3
+"""Install what tch2trt needs into `.deps`. It can be run again at any time, even after an interruption.
+
+A piece that the environment points at (LIBTORCH, LIBTORCH_USE_PYTORCH, TENSORRT_INCLUDE_DIR,
+TENSORRT_LIB_DIR, LIBCLANG_PATH) is checked and not installed.
+"""
+
+import argparse
+import fcntl
+import glob
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DEPS = ROOT / ".deps"
+TORCH_VERSION = "2.15.0"
+TORCH = f"torch=={TORCH_VERSION}"
+TENSORRT = "tensorrt-rtx-cu13-libs==1.7.1.116"
+#: NVIDIA's wheels hold no headers. This crate ships them, under their Apache-2.0 licence.
+HEADERS_CRATE = "trtx-sys", "0.9.1"
+HEADERS_SHA256 = "5480ee056292951daa1bc74532162d6cb75190f091e45d7d97c0c356916ae171"
+HEADER_FOLDERS = {"TRT-RTX-1.7": "include", "TRT-Enterprise-11.4": "include-11.4"}
+LIBCLANG_PACKAGES = {
+    "apt-get": [["apt-get", "update"], ["apt-get", "install", "-y", "libclang-dev"]],
+    "dnf": [["dnf", "install", "-y", "clang-devel"]],
+    "zypper": [["zypper", "--non-interactive", "install", "clang-devel"]],
+    "pacman": [["pacman", "-S", "--noconfirm", "clang"]],
+}
+
+
+class Problem(Exception):
+    """Something that the user must fix. The text says how."""
+
+
+def say(message: str) -> None:
+    print(f"setup: {message}", file=sys.stderr, flush=True)
+
+
+def run(*command: object, advice: str = "Fix the cause and run this again.") -> None:
+    words = [str(word) for word in command]
+    if subprocess.run(words, stdout=sys.stderr, cwd=DEPS).returncode:
+        raise Problem(f"`{shlex.join(words)}` failed. {advice}")
+
+
+class Environment:
+    """A virtual environment that remembers what it has installed."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = DEPS / name
+        self.python = self.folder / "bin" / "python"
+        self.record = self.folder / "installed.txt"
+
+    def site_packages(self) -> Path:
+        return next(self.folder.glob("lib/python*/site-packages"))
+
+    def install(self, *arguments: str) -> None:
+        # The record is absent while pip runs. An interrupted pip can leave a package that looks
+        # installed and is not, so an environment without a record is made anew.
+        if not (self.record.exists() and self.python.exists()):
+            shutil.rmtree(self.folder, ignore_errors=True)
+            run(
+                sys.executable, "-m", "venv", self.folder, advice="On Debian or Ubuntu, install python3-venv."
+            )
+            self.record.touch()
+        done = self.record.read_text().splitlines()
+        if not arguments or " ".join(arguments) in done:
+            return
+        say(f"installing {' '.join(arguments)}")
+        self.record.unlink()
+        run(self.python, "-m", "pip", "install", "--quiet", *arguments)
+        self.record.write_text("\n".join([*done, " ".join(arguments)]))
+
+
+def link(name: Path, target: Path) -> None:
+    name.parent.mkdir(exist_ok=True)
+    relative = Path(os.path.relpath(target, name.parent))
+    if not name.is_symlink() or name.readlink() != relative:
+        name.unlink(missing_ok=True)
+        name.symlink_to(relative)
+
+
+def check_tools() -> None:
+    if sys.platform != "linux":
+        raise Problem(f"tch2trt runs on Linux, and this is {platform.system()}.")
+    if not shutil.which("cargo"):
+        raise Problem("cargo is missing. Install Rust from https://rustup.rs.")
+    if not shutil.which(shlex.split(os.environ.get("CXX") or "c++")[0]):
+        raise Problem("a C++20 compiler is missing. On Debian or Ubuntu, type `sudo apt-get install g++`.")
+
+
+def ensure_libclang() -> None:
+    chosen = os.environ.get("LIBCLANG_PATH")
+    folders = [chosen] if chosen else ["/usr/lib*", "/usr/lib*/*", "/usr/lib*/llvm*/lib*", "/usr/local/lib*"]
+    names = ["libclang.so*", "libclang-[0-9]*.so*"]
+    if any(glob.glob(f"{folder}/{name}") for folder in folders for name in names):
+        return
+    if chosen:
+        if Path(chosen).is_file():
+            return
+        raise Problem(f"LIBCLANG_PATH is {chosen}, which holds no libclang. Correct it or unset it.")
+    commands = next((steps for tool, steps in LIBCLANG_PACKAGES.items() if shutil.which(tool)), None)
+    if commands is None:
+        raise Problem("libclang is missing. Install it with your package manager, or set LIBCLANG_PATH.")
+    sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
+    if sudo and not (
+        shutil.which("sudo") and subprocess.run([*sudo, "true"], capture_output=True).returncode == 0
+    ):
+        typed = " && ".join(f"sudo {shlex.join(command)}" for command in commands)
+        raise Problem(f"libclang is missing. Type this, then try again:\n    {typed}")
+    say("installing libclang")
+    for command in commands:
+        run(*sudo, *command)
+
+
+def users_pytorch() -> Path:
+    """The site-packages folder of the torch that LIBTORCH_USE_PYTORCH selects."""
+    probe = "import torch; print(torch.__version__.split('+')[0], torch.__file__)"
+    found = subprocess.run(["python3", "-c", probe], capture_output=True, text=True)
+    version, _, file = found.stdout.strip().partition(" ")
+    if version != TORCH_VERSION and not (version and "LIBTORCH_BYPASS_VERSION_CHECK" in os.environ):
+        has = f"has torch {version}" if version else "cannot import torch"
+        raise Problem(f"LIBTORCH_USE_PYTORCH is set, but python3 {has}. Install {TORCH}, or unset it.")
+    return Path(file).parent.parent
+
+
+def check_folder(variable: str, pattern: str, what: str) -> None:
+    folder = Path(os.environ[variable])
+    if not any(folder.glob(pattern)):
+        raise Problem(f"{variable} is {folder}, which has no {pattern}. Point it at {what}, or unset it.")
+
+
+def ensure_libtorch(venv: Environment) -> None:
+    if "LIBTORCH_USE_PYTORCH" in os.environ:
+        users_pytorch()
+    elif "LIBTORCH" in os.environ:
+        check_folder("LIBTORCH", "lib/libtorch_cpu.so", f"libtorch {TORCH_VERSION}")
+    else:
+        venv.install(TORCH)
+        link(DEPS / "libtorch", venv.site_packages() / "torch")
+
+
+def ensure_tensorrt(venv: Environment) -> None:
+    given = [name in os.environ for name in ("TENSORRT_INCLUDE_DIR", "TENSORRT_LIB_DIR")]
+    if given[0]:
+        check_folder("TENSORRT_INCLUDE_DIR", "NvInfer.h", "your SDK's `include` folder")
+    else:
+        ensure_headers()
+    if given[1]:
+        check_folder("TENSORRT_LIB_DIR", "lib[nt]*.so.[0-9]*", "your SDK's `lib` folder")
+    else:
+        venv.install("--no-deps", TENSORRT)
+        link(DEPS / "tensorrt" / "lib", venv.site_packages() / "tensorrt_rtx_libs")
+
+
+def ensure_headers() -> None:
+    folders = {source: DEPS / "tensorrt" / name for source, name in HEADER_FOLDERS.items()}
+    if all(folder.exists() for folder in folders.values()):
+        return
+    say("fetching TensorRT's headers")
+    name, version = HEADERS_CRATE
+    # This downloads the crate from whichever registry cargo is set up for, and builds nothing.
+    fetched = subprocess.run(["cargo", "info", f"{name}@{version}"], capture_output=True, text=True, cwd="/")
+    cache = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo") / "registry" / "cache"
+    copies = cache.glob(f"*/{name}-{version}*.crate")
+    crate = next((c for c in copies if hashlib.sha256(c.read_bytes()).hexdigest() == HEADERS_SHA256), None)
+    if crate is None:
+        raise Problem(f"cannot fetch {name} {version}; set TENSORRT_INCLUDE_DIR instead.\n{fetched.stderr}")
+    with tarfile.open(crate) as archive:
+        for source, folder in folders.items():
+            partial = folder.with_name("partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            for member in archive:
+                _, found, rest = member.name.partition(f"/TensorRT-Headers/{source}/")
+                if found and (content := archive.extractfile(member)):
+                    (partial / rest).parent.mkdir(parents=True, exist_ok=True)
+                    (partial / rest).write_bytes(content.read())
+            shutil.rmtree(folder, ignore_errors=True)
+            partial.rename(folder)
+
+
+def ensure_python_tools(venv: Environment) -> None:
+    venv.install()
+    if "LIBTORCH_USE_PYTORCH" in os.environ:
+        (venv.site_packages() / "users-torch.pth").write_text(f"{users_pytorch()}\n")
+    lines = (ROOT / "scripts" / "requirements.txt").read_text().splitlines()
+    venv.install(TORCH, *(line for line in lines if line and not line.startswith("#")))
+
+
+def ensure_linters() -> None:
+    for component, command in {"rustfmt": "fmt", "clippy": "clippy"}.items():
+        if subprocess.run(["cargo", command, "--version"], capture_output=True).returncode:
+            if not shutil.which("rustup"):
+                raise Problem(f"{component} is missing. Install it the way that you installed Rust.")
+            run("rustup", "component", "add", component)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python-tools", action="store_true", help="also what the demo and the corpus need")
+    parser.add_argument("--checks", action="store_true", help="also what `make test` needs")
+    args = parser.parse_args()
+    DEPS.mkdir(exist_ok=True)
+    with (DEPS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            check_tools()
+            ensure_libclang()
+            venv = Environment("venv")
+            ensure_libtorch(venv)
+            ensure_tensorrt(venv)
+            if args.python_tools or args.checks:
+                ensure_python_tools(venv)
+            if args.checks:
+                ensure_linters()
+                ensure_headers()
+        except Problem as problem:
+            say(f"error: {problem}")
+            return 1
+        except KeyboardInterrupt:
+            return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

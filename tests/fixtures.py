@@ -1,0 +1,172 @@
+"""Write the models that the Rust tests cannot make themselves: fixtures.py FOLDER."""
+
+import enum
+import io
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torchvision
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+
+class Filter(nn.Module):
+    def forward(self, x):
+        return torch.fft.rfft(x, 14).abs()
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.ModuleList([Filter(), Filter()])
+
+    def forward(self, x):
+        for each in self.filters:
+            x = each(x)
+        return x
+
+
+class Spectral(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = Encoder()
+
+    def forward(self, x):
+        return torch.linalg.inv(self.encoder(x)[..., :3]).relu()
+
+
+class Suppressing(nn.Module):
+    def forward(self, x):
+        return x[0][torchvision.ops.nms(x[0, :, :4], x[0, :, 4], 0.5)].lgamma()
+
+
+class CountingBuffer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(2))
+
+    def forward(self, x):
+        self.calls[0].add_(1)
+        return x * self.calls[0]
+
+
+class CountingAttribute(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+class Placed(nn.Module):
+    """Names its device in each way that models do."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.ReLU())
+        self.body[1].running_mean.normal_()
+        self.offset = torch.randn(6)
+
+    def forward(self, x):
+        rows = torch.arange(x.size(0), device=x.device).view(-1, 1, 1, 1)
+        return self.body(x) + self.offset.to(x) + rows + torch.ones(6, device="cpu").to("cpu").to(x.dtype)
+
+
+class Mode(enum.Enum):
+    SUM = 1
+    MEAN = 2
+
+
+class Pair(NamedTuple):
+    low: Tensor
+    high: Tensor
+
+
+class Scaler:
+    def __init__(self, factor: float):
+        self.factor = factor
+
+    def apply(self, x: Tensor) -> Tensor:
+        return x * self.factor
+
+
+class Idioms(nn.Module):
+    table: Tensor | None
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.mode = None, Mode.MEAN
+        self.heads = nn.ModuleDict({"a": nn.Linear(4, 4), "b": nn.Tanh()})
+
+    def forward(self, x):
+        table = self.table
+        if table is None:
+            table = torch.arange(4.0)
+            self.table = table
+        with torch.no_grad():
+            x = Scaler(2.0).apply(x) + table
+        outputs = {name: head(x) for name, head in self.heads.items()}
+        waited = torch.jit.wait(torch.jit.fork(torch.neg, outputs["a"]))
+        assert bool(torch.isfinite(x).all())
+        return Pair(waited, x.mean() if self.mode == Mode.MEAN else x.sum()), outputs
+
+
+class NoForward(nn.Module):
+    @torch.jit.export
+    def encode(self, x):
+        return x
+
+
+def as_if_from_gpu(module, path):
+    """Save with every storage and device constant on cuda:0, as a machine with a GPU would have."""
+    saved = io.BytesIO()
+    torch.jit.save(module, saved)
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            if name.endswith(".pkl"):
+                data = data.replace(b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0")
+            elif name.endswith(".py"):
+                data = data.replace(b'"cpu"', b'"cuda:0"').replace(
+                    b"offset = self.offset", b"offset = self.offset.cuda()"
+                )
+            target.writestr(name, data)
+
+
+def main(folder):
+    warnings.simplefilter("ignore")
+    torch.manual_seed(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, model in {"spectral": Spectral(), "suppressing": Suppressing()}.items():
+        torch.jit.trace(model.eval(), torch.randn(1, 3, 8)).save(folder / f"{name}.trace.pt")
+        torch.jit.script(model).save(folder / f"{name}.script.pt")
+    scripted = {
+        "counting_buffer": CountingBuffer(),
+        "counting_attribute": CountingAttribute(),
+        "idioms": Idioms(),
+        "no_forward": NoForward(),
+    }
+    for name, model in scripted.items():
+        torch.jit.script(model.eval()).save(folder / f"{name}.pt")
+
+    model, x = Placed(), torch.randn(3, 3, 8, 8)
+    torch.jit.script(model).save(folder / "training.pt")
+    torch.jit.freeze(torch.jit.script(model.eval())).save(folder / "frozen.pt")
+    torch.save(model.state_dict(), folder / "weights.pt")
+    torch.export.save(torch.export.export(nn.ReLU(), (x,)), folder / "exported.pt2")
+    (folder / "truncated.pt").write_bytes((folder / "frozen.pt").read_bytes()[:900])
+    for name, expected, dtype in [("cuda", "float", torch.float32), ("cuda_half", "half", torch.float16)]:
+        model, x = model.to(dtype), x.to(dtype)
+        save_file({"input": x, "output": model(x).detach()}, folder / f"{expected}.safetensors")
+        as_if_from_gpu(torch.jit.trace(model, x[:2]), folder / f"{name}.trace.pt")
+        as_if_from_gpu(torch.jit.script(model), folder / f"{name}.script.pt")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,72 @@
+//! Branches, loops and containers.
+
+use tch2trt::Precision;
+
+use crate::support::{Case, check_all};
+
+#[test]
+fn what_is_known_decides_branches_and_loops() {
+    check_all(&[
+        (
+            "2..8x3",
+            "if a.size(0) > 1 and a.dim() == 2:\n  a = a * 2\nelse:\n  a = torch.fft_rfft(a).abs()\nreturn a",
+        ),
+        (
+            "1..8x3",
+            "for i in range(a.size(1)):\n  if i == 1:\n    continue\n  a = a + a[:, i:i + 1]\nreturn a",
+        ),
+        ("4", "n = 20\nwhile n > 1:\n  n = n // 3\n  a = a * n\nreturn a"),
+        ("1..8x3", "n = len(a) - 1 if len(a) > 4 else 1\nreturn a[:n]"),
+        ("4", "a * a.max().item()"),
+    ]);
+}
+
+#[test]
+fn containers_hold_tensors() {
+    check_all(&[
+        (
+            "4 4",
+            "xs = [a]\nsame = xs\nsame.append(b)\nxs.insert(0, a * b)\nxs[-1] = -b\nxs.extend(xs[::-2])\nxs.pop(1)\nreturn same",
+        ),
+        (
+            "4 4",
+            "d = {'a': a}\nd['b'] = b\nd['a'] = -a\nreturn [e[1] * len(e[0]) for e in d.items()], d.get('c', b), d.pop('b')",
+        ),
+        (
+            "1..4x2",
+            "x: Optional[Tensor] = None\nif list(a.size()[1:]) == [2]:\n  x = a\nif x is None:\n  x = -a\nreturn x",
+        ),
+    ]);
+}
+
+#[test]
+fn an_assertion_on_sizes_becomes_a_requirement() {
+    let case = Case::new("2..12", "assert len(a) % 2 == 0, 'odd'\nreturn a");
+    let engine = case.prepare(Precision::Fp32).unwrap().build().unwrap();
+    assert_eq!(engine.manifest().requirements.len(), 1);
+    let conversion = case.prepare(Precision::Fp32).unwrap();
+    conversion.evaluate(&case.inputs(0.2)).unwrap();
+    assert!(
+        conversion
+            .evaluate(&case.inputs(0.3))
+            .unwrap_err()
+            .to_string()
+            .starts_with("these sizes do not suit prim::If")
+    );
+}
+
+#[test]
+fn a_raise_on_the_taken_path_is_an_error() {
+    let error = Case::new("3", "assert a.dim() == 2, 'need a matrix'\nreturn a")
+        .prepare(Precision::Fp32)
+        .unwrap_err();
+    assert!(error.to_string().contains("the model raises: AssertionError: need a matrix"), "{error}");
+}
+
+#[test]
+fn an_endless_loop_is_an_error() {
+    let error = Case::new("3", "n = 0\nwhile n >= 0:\n  n += a.dim()\nreturn a * n")
+        .prepare(Precision::Fp32)
+        .unwrap_err();
+    assert!(error.to_string().contains("still running"), "{error}");
+}

@@ -1,0 +1,42 @@
+//! Operators that move elements.
+
+super::tables! {
+    reshaping: [
+        ("1..4x6x2", "a.view([a.size(0), -1, 3]), a.reshape([-1]), torch._unsafe_view(a, [-1, 4]), a.flatten(1), a.ravel(), a.unflatten(1, [-1, 2])"),
+        ("2x6 3x4 ()", "a.view_as(b), a.t().reshape_as(b), c.flatten(), c.unsqueeze(-1), c.squeeze(0)"),
+        ("2..4x1x3x1", "a.squeeze(), a.squeeze(-1), a.squeeze(2), a.squeeze([1, 2]), a.unsqueeze(-2), a.unsqueeze(4)"),
+        ("1..4x3x2 2x3:bool", "a.permute([2, 0, -2]), a.transpose(0, -1), b.t(), torch.numpy_T(a), torch.mT(a), a.movedim(0, -1), a.movedim([0, 1], [1, 0])"),
+        ("1..4x1 3:bool", "a.expand([2, -1, 3]), b.broadcast_to([len(a), 3]), b.expand_as(a + b), torch.broadcast_tensors([a, b])"),
+        ("1..4 3", "torch.meshgrid([a, b], indexing='ij'), torch.meshgrid([a, b, b], indexing='xy')"),
+        ("1..2x8x1..4x6 3x4x6", "torch.pixel_shuffle(a, 2), torch.pixel_unshuffle(b, 2), torch.channel_shuffle(a, 2)"),
+    ]
+    joining: [
+        ("1..4x3 2x3:i32", "torch.cat([a, b, a]), torch.cat([a, torch.zeros([0]), a[:, :0], a], -1), torch.stack([a, -a], -2)"),
+        ("1..4x7", "a.split(3, -1), a.split([2, 5], 1), a.split_with_sizes([1, len(a) - 1]), torch.unsafe_split(a, 4, 1)"),
+        ("2..9x6", "a.chunk(2), a.chunk(4, 1), torch.unsafe_chunk(a, 2, 1), a.unbind(1)"),
+        ("1..4x3", "a.repeat([2, 1, 3]), a.repeat([1, len(a)]), a.tile([2]), a.repeat_interleave(2, 0), a.repeat_interleave(3)"),
+    ]
+    slicing: [
+        ("1..9x5", "a.slice(0, 1), a[:-1], a[-3:], a[::2, 1:100:3], a[2:4], a[:, 4:2], a[len(a) // 2:]"),
+        ("2..5x4 ():i64", "a.select(0, -1), a[1], a[:, 2], a.select(1, int(b - 1)), a.narrow(0, -2, 2)"),
+        ("3..6x6 2", "a.slice_scatter(a[1:] * 2, 0, 0, -1), a.slice_scatter(-a[:, :3], 1, 1, 6, 2), a.select_scatter(a[0], 0, -1)"),
+        ("1..5x4", "a.flip([0, -1]), a.roll([1, -5], [0, 1]), a.roll([3])"),
+        ("2..6x3x4", "a.diagonal(), a.diagonal(1, -1, 0), a.diagonal(-2, 1, 2), a.unfold(0, 2, 2), a.unfold(-1, 3, 1)"),
+        ("1..2x2x4..7x5", "torch.im2col(a, [2, 3], [2, 1], [1, 0], [1, 2])"),
+    ]
+    padding: [
+        ("1..2x2x3..6x5 3:bool 3:i32", "torch.pad(a, [1, 2, -1, 3], 'constant', 1.5), torch.constant_pad_nd(b, [1, 0], 1), torch.pad(c, [0, 2])"),
+        ("1x2x3..6x5", "[torch.pad(a, [2, 1, 0, 2], mode) for mode in ['reflect', 'replicate', 'circular']], torch.pad(a, [-1, 2, 1, 1], 'circular')"),
+        ("1x1x3..9x4", "torch.pad(a, [0, 0, 0, -a.size(2) % 4])"),
+        ("2x3x4", "torch.reflection_pad1d(a, [1, 2]), torch.reflection_pad2d(a, [1, 2, 2, 0]), torch.reflection_pad3d(a[None], [1, 1, 1, 1, 1, 1])"),
+        ("2x3x4", "torch.replication_pad1d(a, [5, -1]), torch.replication_pad2d(a, [1, 2, 2, 0]), torch.replication_pad3d(a[None], [1, 1, 1, 1, 1, 1])"),
+    ]
+    indexing: [
+        ("1..4x2:i64 3x4 1..5:i64", "torch.embedding(self.w([5, 3]), a, 0), b.index_select(1, c), b.index_select(0, c[0])"),
+        ("1..4x4 1..4x6:i64 3x4:bool", "a.gather(1, b), a.gather(-1, b[:1, :2]), c.gather(1, b[:1])"),
+        ("3x5 3x5 3x1:i64", "a.scatter(1, b.argsort()[:, :2], b), a.scatter(1, c, 7), (a > 0).scatter(1, c, 1)"),
+        ("3x4x5 2:i64 3x1:i64", "torch.index(a, [b]), a[:, b - 2], a[:, b, c], a[b, :, -1 - c]"),
+        ("3x4x5 4:i64", "a[:, self.w([4]) > 0], a[self.w([3, 4]) > 0], a[torch.tensor([-1, 0])]"),
+        ("3..5x4x5 5", "i = torch.tensor([2, 0])\nreturn a.index_put([i, i + 1], b), a.index_put([a > 0], b[0]), a.index_put([a[:, 0, 0] > 0], b[0])"),
+    ]
+}

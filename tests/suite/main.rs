@@ -1,0 +1,12 @@
+//! The integration tests, as one program so that they link once. All use the real libtorch and TensorRT.
+
+mod command;
+mod control_flow;
+mod converters;
+mod inputs;
+mod mutation;
+mod precision;
+mod refusals;
+mod saved_models;
+mod sizes;
+mod support;

@@ -1,0 +1,115 @@
+//! What a user is told about a model that cannot be converted.
+
+use tch2trt::{Error, Options};
+
+use crate::support::{Case, fixture, randn};
+
+fn refusal(name: &str) -> String {
+    match Options::new().prepare(fixture(name), &[randn(&[1, 3, 8])]) {
+        Err(Error::Unsupported(report)) => report.to_string(),
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}
+
+fn line_of(text: &str) -> usize {
+    include_str!("../fixtures.py").lines().position(|line| line.contains(text)).unwrap() + 1
+}
+
+#[test]
+fn one_report_names_every_operator_with_its_place() {
+    let (rfft, inv) = (line_of("torch.fft.rfft"), line_of("torch.linalg.inv"));
+    let expected = format!(
+        "2 operators have no converter\n  \
+         aten::fft_rfft    2 nodes, first in encoder.filters.0 (fixtures.py:{rfft})  (f32[1, 3, 8])\n  \
+         aten::linalg_inv  1 node in forward (fixtures.py:{inv})                    (f32[1, 3, 3])\n\
+         help: register one with #[tensorrt_converter(\"aten::fft_rfft\")]; see docs/converters.md"
+    );
+    assert_eq!(refusal("spectral.trace.pt"), expected);
+    assert_eq!(refusal("spectral.script.pt"), expected);
+}
+
+#[test]
+fn an_operator_that_libtorch_lacks_is_reported_with_the_rest() {
+    for form in ["trace", "script"] {
+        let report = refusal(&format!("suppressing.{form}.pt"));
+        assert!(report.starts_with("2 operators have no converter\n  torchvision::nms"), "{report}");
+        assert!(report.contains("aten::lgamma"), "{report}");
+    }
+}
+
+#[test]
+fn a_model_with_state_is_refused() {
+    for name in ["counting_buffer.pt", "counting_attribute.pt"] {
+        assert!(refusal(name).contains("it changes the module's state"), "{name}");
+    }
+}
+
+#[test]
+fn nothing_fails_because_an_earlier_node_was_skipped() {
+    for (shapes, body, expected) in [
+        ("1..8x4", "(a.lgamma() + a).view([len(a), 2, 2]).digamma()", &["aten::lgamma", "aten::digamma"][..]),
+        (
+            "6",
+            "i = a.nonzero()\nassert i.size(0) == 99\nreturn i.view([-1, 7]).erfinv()",
+            &["aten::nonzero", "aten::erfinv"],
+        ),
+        ("3x3", "torch.linalg_inv(a * 0)[0].relu().lgamma()", &["aten::linalg_inv", "aten::lgamma"]),
+        ("6", "y = a * 2\ny[1:].lgamma_()\nreturn y.digamma()", &["aten::lgamma_", "aten::digamma"]),
+        (
+            "6",
+            "a.lgamma() if bool(a.sum() > 99) else a.digamma()",
+            &["prim::If", "aten::lgamma", "aten::digamma"],
+        ),
+        ("6", "while bool(a.sum() > 99):\n  a = a.lgamma()\nreturn a", &["prim::Loop", "aten::lgamma"]),
+    ] {
+        let report = Case::new(shapes, body).refusal();
+        assert_eq!(
+            report.obstacles().iter().map(|obstacle| &*obstacle.op).collect::<Vec<_>>(),
+            expected,
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn a_refusal_names_the_argument_or_mode() {
+    for (shapes, body, expected) in [
+        ("4", "torch.dropout(a, 0.5, True)", "`train` is true; call `model.eval()` before tracing"),
+        ("4", "a.round(decimals=1)", "`decimals` = 1 is not handled"),
+        ("4 2:i64", "a.index_put([b], a[0], True)", "`accumulate` = True is not handled"),
+        ("4 2:i64", "a.scatter(0, b, a, reduce='add')", "`reduce` = \"add\" is not handled"),
+        ("4", "a[a > 0]", "`indices` holds a mask that is not constant"),
+        ("4", "a.to(7).sum()", "it computes in f64"),
+        ("4:i32", "a & a", "no bitwise operations on i32"),
+        ("4000", "a.sort()", "TensorRT's limit is 3840"),
+        ("1..4x3", "a.squeeze()", "the rank of its result depends on whether a.size(0) is 1"),
+        ("1..4x3", "a.unbind()", "the number of its results is a.size(0), and must be fixed"),
+        ("1..4x3", "a.relu() if len(a) > 2 else a", "which branch is taken depends on a.size(0)"),
+        ("1..4x3", "[x * 2 for x in a]", "the number of iterations depends on a.size(0)"),
+        ("4 ():i64", "a[:int(b)]", "`end` must be an integer, and is a number known only at run time"),
+        (
+            "1x4x4",
+            "torch.adaptive_max_pool2d(a, [2, 2])[1] + 1",
+            "it uses result 1 of aten::adaptive_max_pool2d",
+        ),
+        ("4", "a + torch.rand([4])", "aten::rand"),
+    ] {
+        let report = Case::new(shapes, body).refusal().to_string();
+        assert!(report.contains(expected), "{report}");
+    }
+}
+
+#[test]
+fn an_error_in_the_builder_names_our_node() {
+    let case = Case::new("2x8", "torch.linear(a.relu().exp(), self.w([8, 8])).sigmoid()");
+    let error = case
+        .options()
+        .gpus([tch2trt::Gpu::Sm75])
+        .convert(case.file.path(), &case.inputs(0.0))
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.starts_with("TensorRT cannot build aten::linear in forward: ") && error.contains("FP32 GEMM"),
+        "{error}"
+    );
+}
