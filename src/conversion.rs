@@ -66,7 +66,14 @@ impl Conversion {
     /// Computes the engine's outputs on the CPU, by name. The model itself takes no part.
     pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
         let outputs = run(self.network(), &self.inputs.order(feed.into())?)?;
-        Ok(self.network().outputs().iter().map(|port| port.name.clone()).zip(outputs).collect())
+        // Copied, because an output can share memory with the weights or the feed.
+        Ok(self
+            .network()
+            .outputs()
+            .iter()
+            .map(|port| port.name.clone())
+            .zip(outputs.iter().map(Tensor::copy))
+            .collect())
     }
 
     /// Compares the network with PyTorch on the samples, and on the samples cropped to the smallest shapes.

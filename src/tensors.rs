@@ -3,7 +3,7 @@
 use tch::{Kind, TchError};
 use tch2trt_network::{DType, Error, TensorType, Weights};
 
-use crate::torchscript::bridge::TensorBytes;
+use crate::torchscript::bridge::{self, TensorBytes};
 
 const KINDS: [(DType, Kind); 9] = [
     (DType::F32, Kind::Float),
@@ -49,8 +49,10 @@ pub(crate) fn to_weights(tensor: &tch::Tensor) -> Result<Weights, Error> {
     Weights::new(ty.dtype, &tensor.size(), bytes)
 }
 
+/// Shares the weights' bytes if it can. Nothing may write to the result.
 pub(crate) fn from_weights(weights: &Weights) -> Result<tch::Tensor, TchError> {
-    tch::Tensor::f_from_data_size(weights.bytes(), weights.shape(), kind(weights.dtype()))
+    let copied = || tch::Tensor::f_from_data_size(weights.bytes(), weights.shape(), kind(weights.dtype()));
+    bridge::borrow(weights).map_or_else(copied, Ok)
 }
 
 /// The error without libtorch's C++ backtrace.

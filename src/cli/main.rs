@@ -6,7 +6,6 @@ mod summary;
 mod terminal;
 
 use std::io::{self, ErrorKind, Write};
-use std::process::ExitCode;
 
 use clap::Parser;
 use tch2trt::Error;
@@ -14,7 +13,17 @@ use tch2trt::Error;
 const FAILED: u8 = 1;
 const UNSUPPORTED: u8 = 3;
 
-fn main() -> ExitCode {
+#[allow(unsafe_code)]
+unsafe extern "C" {
+    safe fn _exit(status: i32) -> !;
+}
+
+fn main() {
+    // Everything has been written by now, and libtorch's destructors would take another 0.2 s.
+    _exit(run().into())
+}
+
+fn run() -> u8 {
     let cli = arguments::Cli::parse();
     let terminal = terminal::Terminal::open(cli.verbose);
     let mut output = commands::Output::default();
@@ -29,8 +38,8 @@ fn main() -> ExitCode {
         (Ok(()), Err(error)) if error.kind() != ErrorKind::BrokenPipe => {
             (FAILED, format!("cannot print the result: {error}"))
         }
-        (Ok(()), _) => return ExitCode::SUCCESS,
+        (Ok(()), _) => return 0,
     };
     let _ = writeln!(io::stderr(), "error: {message}");
-    status.into()
+    status
 }

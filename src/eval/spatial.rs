@@ -64,7 +64,12 @@ fn pad(x: &Tensor, window: &Window, sign: i64, value: f64) -> Outcome {
         .zip(&window.after)
         .rev()
         .flat_map(|(before, after)| [sign * before, sign * after]);
-    x.f_pad(amounts.collect::<Vec<_>>(), "constant", value)
+    let amounts: Vec<_> = amounts.collect();
+    if amounts.iter().all(|&amount| amount == 0) {
+        Ok(x.shallow_clone())
+    } else {
+        x.f_pad(amounts, "constant", value)
+    }
 }
 
 /// Resizes one axis at a time, as a weighted sum of neighbours.

@@ -107,8 +107,8 @@ fn fold_into(new: &mut Network, convolution: &Node, op: Binary, factor: &Tensor)
         let factor = value(factor)?.f_reshape(per_row)?;
         let result = match (weights, op) {
             (None, _) => factor,
-            (Some(weights), Binary::Mul) => value(weights)?.f_mul_(&factor)?,
-            (Some(weights), _) => value(weights)?.f_add_(&factor)?,
+            (Some(weights), Binary::Mul) => value(weights)?.f_mul(&factor)?,
+            (Some(weights), _) => value(weights)?.f_add(&factor)?,
         };
         result.f_to_kind(tensors::kind(dtype))
     };

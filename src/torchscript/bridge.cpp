@@ -322,6 +322,15 @@ bool t2t_operator_call(jit::Operator const* op, Item const* arguments, Sink sink
     });
 }
 
+// Sends a tensor over memory that stays the caller's. `release(owner)` is called when it is no longer used.
+bool t2t_tensor_borrow(void* data, int64_t const* sizes, size_t rank, int8_t type, void* owner,
+                       void (*release)(void*), Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto deleter = [kept = std::shared_ptr<void>(owner, release)](void*) {};
+        out.value(at::from_blob(data, {sizes, rank}, deleter, at::dtype(static_cast<at::ScalarType>(type))));
+    });
+}
+
 bool t2t_tensor_is_number(at::Tensor const* tensor) noexcept {
     return tensor->unsafeGetTensorImpl()->is_wrapped_number();
 }

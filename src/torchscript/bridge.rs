@@ -7,6 +7,7 @@ use std::path::Path;
 use std::ptr;
 
 use tch::Tensor;
+use tch2trt_network::Weights;
 
 use super::Data;
 
@@ -45,7 +46,7 @@ struct Sink {
     receive: unsafe extern "C" fn(*mut Vec<Token>, *const Item),
 }
 
-#[allow(improper_ctypes, reason = "C++ only hands `Sink::state` back")]
+#[allow(improper_ctypes, reason = "C++ only hands back the pointers to Rust's types")]
 unsafe extern "C" {
     fn t2t_module_load(path: *const c_char, loaded: *mut *mut c_void, sink: Sink) -> bool;
     fn t2t_module_destroy(module: *mut c_void);
@@ -55,6 +56,15 @@ unsafe extern "C" {
     fn t2t_operator_declare(schema: *const c_char, sink: Sink) -> bool;
     fn t2t_operator_schema(op: *const c_void, sink: Sink) -> bool;
     fn t2t_operator_call(op: *const c_void, arguments: *const Item, sink: Sink) -> bool;
+    fn t2t_tensor_borrow(
+        data: *const u8,
+        sizes: *const i64,
+        rank: usize,
+        dtype: i8,
+        owner: *mut Weights,
+        release: unsafe extern "C" fn(*mut Weights),
+        sink: Sink,
+    ) -> bool;
     fn t2t_tensor_is_number(tensor: *const c_void) -> bool;
     fn t2t_tensors_share_storage(a: *const c_void, b: *const c_void) -> bool;
     safe fn t2t_tracing_abandon();
@@ -126,6 +136,26 @@ pub(super) fn declare_operator(schema: &str) -> Result<()> {
     let schema = c_string(schema.as_bytes())?;
     // SAFETY: the string outlives the call.
     exchange(|sink| unsafe { t2t_operator_declare(schema.as_ptr(), sink) }).map(drop)
+}
+
+/// `weights` as a tensor that shares their bytes, unless those are misaligned. Nothing may write to it.
+pub(crate) fn borrow(weights: &Weights) -> Option<Tensor> {
+    unsafe extern "C" fn release(owner: *mut Weights) {
+        // SAFETY: this is the box from below, and the bridge releases it once.
+        drop(unsafe { Box::from_raw(owner) });
+    }
+    let (data, shape, dtype) = (weights.bytes().as_ptr(), weights.shape(), weights.dtype());
+    if weights.count() == 0 || data.align_offset(dtype.size()) != 0 {
+        return None;
+    }
+    let (owner, dtype) = (Box::into_raw(Box::new(weights.clone())), dtype.to_torch() as i8);
+    // SAFETY: the bytes have this shape and type, and `owner` keeps them until libtorch releases it.
+    match exchange(|sink| unsafe {
+        t2t_tensor_borrow(data, shape.as_ptr(), shape.len(), dtype, owner, release, sink)
+    }) {
+        Ok(Data::Tensor(tensor)) => Some(tensor),
+        _ => None,
+    }
 }
 
 /// Whether the tensor stands for a Python number, which makes it yield in type promotion.
