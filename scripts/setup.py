@@ -159,6 +159,12 @@ def ensure_tensorrt(venv: Environment) -> None:
         link(DEPS / "tensorrt" / "lib", venv.site_packages() / "tensorrt_rtx_libs")
 
 
+def link_nvrtc(venv: Environment) -> None:
+    """torch's wheels bring NVRTC, which compiles the plugins' kernels."""
+    for library in venv.site_packages().glob("nvidia/*/lib/libnvrtc.so.*"):
+        link(DEPS / "nvrtc", library.parent)
+
+
 def ensure_headers() -> None:
     folders = {source: DEPS / "tensorrt" / name for source, name in HEADER_FOLDERS.items()}
     if all(folder.exists() for folder in folders.values()):
@@ -217,6 +223,7 @@ def main() -> int:
             ensure_tensorrt(venv)
             if args.python_tools or args.checks:
                 ensure_python_tools(venv)
+            link_nvrtc(venv)
             if args.checks:
                 ensure_linters()
                 ensure_headers()

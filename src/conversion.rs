@@ -3,14 +3,17 @@
 use std::fmt;
 
 use tch::Tensor;
-use tch2trt_network::{DType, Network};
+use tch2trt_network::{DType, Layer, Network};
 use tch2trt_tensorrt::manifest::{Structure, TensorSpec};
 
 use crate::eval::evaluate;
-use crate::inputs::Inputs;
+use crate::gpu::bench;
+use crate::inputs::{self, Inputs};
 use crate::verify::{self, Difference};
 use crate::walk::{Mode, walk};
-use crate::{Engine, Error, Model, Options, Precision, Result, Samples, Stage, Verification, passes};
+use crate::{
+    Benchmark, Engine, Error, Model, Options, Precision, Result, Runner, Samples, Stage, Verification, passes,
+};
 
 /// Above this, the error of a reduced precision gets a warning.
 const NOTABLE_ERROR: f64 = 0.01;
@@ -31,7 +34,7 @@ impl Conversion {
     pub(crate) fn new(model: Model, samples: Samples, options: Options) -> Result<Self> {
         let mut inputs = Inputs::resolve(&model.0, samples, &options)?;
         options.begin(Stage::Converting);
-        let walked = walk(&model.0, &mut inputs, Mode::Quick).map_err(|error| match error {
+        let walked = walk(&model.0, &mut inputs, &options, Mode::Quick).map_err(|error| match error {
             // If PyTorch objects to the samples as well, it is the better judge of why.
             Error::Operator { origin, message } if !message.contains("still running") => {
                 let theirs = verify::run(&model.0, &inputs, &inputs.samples()).err();
@@ -40,11 +43,9 @@ impl Conversion {
             other => other,
         })?;
         let exact = passes::prepare(&walked.network)?;
-        let reduced = match options.precision {
-            Precision::Fp16 => Some(passes::reduce_precision(&exact, DType::F16, &inputs.samples())?),
-            Precision::Bf16 => Some(passes::reduce_precision(&exact, DType::BF16, &inputs.samples())?),
-            _ => None,
-        };
+        let reduced = reduced_type(options.precision)
+            .map(|dtype| passes::reduce_precision(&exact, dtype, &inputs.samples()))
+            .transpose()?;
         Ok(Self { model, options, inputs, result: walked.result, exact, reduced })
     }
 
@@ -65,7 +66,8 @@ impl Conversion {
 
     /// Computes the engine's outputs on the CPU, by name. The model itself takes no part.
     pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
-        let outputs = run(self.network(), &self.inputs.order(feed.into())?)?;
+        let feed = inputs::order(&self.inputs.manifest_arguments(), feed.into())?;
+        let outputs = run(self.network(), &feed.into_iter().map(|(_, tensor)| tensor).collect::<Vec<_>>())?;
         // Copied, because an output can share memory with the weights or the feed.
         Ok(self
             .network()
@@ -90,7 +92,7 @@ impl Conversion {
             return Err(mismatch(
                 on_samples,
                 tolerance,
-                verify::first_difference(&self.model.0, &self.inputs, tolerance),
+                verify::first_difference(&self.model.0, &self.inputs, &self.options, tolerance),
             ));
         }
         let mut error = on_samples.error;
@@ -105,7 +107,7 @@ impl Conversion {
                 return Err(mismatch(
                     cropped,
                     tolerance,
-                    verify::first_difference(&self.model.0, &smallest, tolerance),
+                    verify::first_difference(&self.model.0, &smallest, &self.options, tolerance),
                 ));
             }
             error = error.max(cropped.error);
@@ -122,8 +124,49 @@ impl Conversion {
         Ok(Verification::new(error, tolerance, reduced.transpose()?))
     }
 
+    /// Runs an engine of this model on the GPU, and compares it with PyTorch on the samples.
+    ///
+    /// The default tolerance is that of [`Conversion::verify`]. For an engine in fp16 it is 0.02, and in bf16
+    /// 0.1, or three times the error that its manifest records if that is more.
+    pub fn verify_engine(&self, runner: &mut Runner) -> Result<Verification> {
+        self.options.begin(Stage::Verifying);
+        let tolerance = self.options.tolerance.unwrap_or_else(|| {
+            let manifest = runner.runtime().manifest();
+            let recorded = manifest.and_then(|manifest| manifest.verification?.reduced_error).unwrap_or(0.0);
+            let precision = manifest.map_or(self.options.precision, |manifest| manifest.precision);
+            verify::tolerance_of(reduced_type(precision).unwrap_or(DType::F32))
+                .max(verify::default_tolerance(&self.exact))
+                .max(3.0 * recorded)
+        });
+        let got = runner.run_named(self.samples_for(runner))?;
+        let got = runner.in_order_of(&self.result, got)?;
+        let difference = verify::compare(&self.exact, &got, &self.reference(&self.inputs.samples())?)?;
+        if difference.error > tolerance {
+            return Err(mismatch(difference, tolerance, None));
+        }
+        Ok(Verification::new(difference.error, tolerance, None))
+    }
+
+    /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
+    pub fn bench(&self, runner: &mut Runner, runs: usize) -> Result<Benchmark> {
+        bench::compare(&self.model.0, &self.inputs, self.samples_for(runner), runner, runs)
+    }
+
+    /// A manifest knows the inputs by their paths, whatever they were named.
+    fn samples_for(&self, runner: &Runner) -> Samples {
+        let by_path = runner.runtime().manifest().is_some();
+        let named = self
+            .inputs
+            .tensors
+            .iter()
+            .map(|x| (if by_path { &x.path } else { &x.name }, x.sample.shallow_clone()));
+        Samples::named(named)
+    }
+
     /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
     pub fn build(&self) -> Result<Engine> {
+        let has_plugins = self.exact.nodes().iter().any(|node| matches!(node.layer, Layer::Plugin(_)));
+        tch2trt_tensorrt::check_can_build(&self.options.build, has_plugins)?;
         let verification = (!self.options.skip_verification).then(|| self.verify()).transpose()?;
         self.options.begin(Stage::Building);
         let mut engine = tch2trt_tensorrt::build(self.network(), &self.options.build)?;
@@ -158,6 +201,14 @@ impl fmt::Debug for Conversion {
             .field("inputs", &self.inputs())
             .field("outputs", &self.outputs())
             .finish_non_exhaustive()
+    }
+}
+
+fn reduced_type(precision: Precision) -> Option<DType> {
+    match precision {
+        Precision::Fp16 => Some(DType::F16),
+        Precision::Bf16 => Some(DType::BF16),
+        _ => None,
     }
 }
 

@@ -19,13 +19,15 @@
 //! println!("cargo::rustc-link-arg=-Wl,-rpath,{}", std::env::var("DEP_TCH2TRT_RPATH").unwrap());
 //! ```
 
-// Nothing names this crate's items: linking it is what registers them.
+// Nothing names these crates' items: linking them is what registers them.
 extern crate tch2trt_converters as _;
+extern crate tch2trt_kernels as _;
 extern crate torch_sys as _;
 
 mod conversion;
 mod error;
 mod eval;
+mod gpu;
 mod inputs;
 mod model;
 mod options;
@@ -39,6 +41,7 @@ mod walk;
 
 pub use conversion::Conversion;
 pub use error::{Error, Result};
+pub use gpu::{Benchmark, Latency, Runner};
 pub use inputs::{Axis, Sample, Samples, Shape};
 pub use model::{Model, ToModel};
 pub use options::{Options, Stage};
@@ -48,8 +51,10 @@ pub use tch2trt_network as network;
 pub use tch2trt_network::__private;
 pub use tch2trt_network::{DType, converter};
 pub use tch2trt_tensorrt as tensorrt;
-pub use tch2trt_tensorrt::manifest::{Precision, Verification};
-pub use tch2trt_tensorrt::{Engine, Gpu};
+pub use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Verification};
+pub use tch2trt_tensorrt::runtime::LoadOptions;
+pub use tch2trt_tensorrt::{Engine, Gpu, plugin, register_plugin};
+pub use torchscript::extensions::{declare_operator, load_operator_library};
 
 /// Converts a model with the default [`Options`], checks it against PyTorch on `samples`, and builds it.
 ///

@@ -1,11 +1,14 @@
 //! The builder for a conversion's options.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tch2trt_tensorrt::BuildOptions;
 
-use crate::{Conversion, Engine, Error, Gpu, Precision, Result, Samples, Shape, ToModel};
+use crate::{
+    Conversion, Engine, Error, Gpu, HardwareCompatibility, Precision, Result, Samples, Shape, ToModel,
+};
 
 /// A part of a conversion that can take a while.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,6 +47,7 @@ pub struct Options {
     pub(crate) build: BuildOptions,
     pub(crate) tolerance: Option<f64>,
     pub(crate) skip_verification: bool,
+    pub(crate) plugins: bool,
     progress: Option<Arc<dyn Fn(Stage) + Send + Sync>>,
 }
 
@@ -95,6 +99,45 @@ impl Options {
         self
     }
 
+    /// Standard TensorRT only: a file of kernel timings that speeds up later builds. It is read if it is
+    /// there, and written after the build.
+    pub fn timing_cache(mut self, path: impl Into<PathBuf>) -> Self {
+        self.build.timing_cache = Some(path.into());
+        self
+    }
+
+    /// Standard TensorRT only: other GPUs than the builder's that the engine must run on.
+    pub fn hardware_compatibility(mut self, level: HardwareCompatibility) -> Self {
+        self.build.hardware_compatibility = Some(level);
+        self
+    }
+
+    /// Standard TensorRT only: whether later releases of the same major version must be able to run the plan.
+    pub fn version_compatible(mut self, compatible: bool) -> Self {
+        self.build.version_compatible = compatible;
+        self
+    }
+
+    /// Whether to use plugins where an operator has both a plugin and native layers. Only standard TensorRT
+    /// can build such a network; any can be verified and evaluated.
+    pub fn plugins(mut self, plugins: bool) -> Self {
+        self.plugins = plugins;
+        self
+    }
+
+    /// Standard TensorRT only: a library of plugins that a converter uses. Those that are linked into the
+    /// program need none, unless they are to be embedded.
+    pub fn plugin_library(mut self, path: impl Into<PathBuf>) -> Self {
+        self.build.plugin_libraries.push(path.into());
+        self
+    }
+
+    /// Whether to store each [`Options::plugin_library`] in the plan.
+    pub fn embed_plugins(mut self, embed: bool) -> Self {
+        self.build.embed_plugins = embed;
+        self
+    }
+
     /// The largest error that verification accepts, as [`Verification`](crate::Verification) measures it.
     ///
     /// The default is 0.001; for a model that itself computes in fp16 it is 0.02, and in bf16 0.1.
@@ -117,8 +160,8 @@ impl Options {
 
     /// Converts, verifies and builds a model.
     pub fn convert(&self, model: impl ToModel, samples: impl Into<Samples>) -> Result<Engine> {
-        // A missing library should not come to light only after a long verification.
-        tch2trt_tensorrt::version()?;
+        // A missing library or GPU should not come to light only after a long conversion.
+        tch2trt_tensorrt::check_can_build(&self.build, self.plugins)?;
         self.prepare(model, samples)?.build()
     }
 
@@ -133,11 +176,26 @@ impl Options {
         Conversion::new(model.to_model()?, samples.into(), self.clone())
     }
 
+    pub(crate) fn input_names_for(&self, count: usize) -> Result<&[String]> {
+        counted("input", &self.input_names, count)
+    }
+
+    pub(crate) fn output_names_for(&self, count: usize) -> Result<&[String]> {
+        counted("output", &self.output_names, count)
+    }
+
     pub(crate) fn begin(&self, stage: Stage) {
         if let Some(report) = &self.progress {
             report(stage);
         }
     }
+}
+
+fn counted<'a>(what: &str, names: &'a [String], count: usize) -> Result<&'a [String]> {
+    if names.is_empty() || names.len() == count {
+        return Ok(names);
+    }
+    Err(Error::Inputs(format!("there are {} {what} names for {count} {what} tensors", names.len())))
 }
 
 impl fmt::Debug for Options {

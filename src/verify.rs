@@ -10,7 +10,7 @@ use crate::eval::evaluate;
 use crate::inputs::Inputs;
 use crate::torchscript::{Data, Module};
 use crate::walk::{Mode, walk};
-use crate::{Error, Result, tensors};
+use crate::{Error, Options, Result, tensors};
 
 /// An output that is smaller than this everywhere is measured against this.
 const SMALLEST_SCALE: f64 = 1e-2;
@@ -29,12 +29,15 @@ pub(crate) struct Difference {
 pub(crate) fn default_tolerance(network: &Network) -> f64 {
     let inputs = network.inputs().iter().map(|port| &port.tensor);
     let tensors = inputs.chain(network.nodes().iter().flat_map(|node| &node.outputs));
-    let tolerance = |dtype| match dtype {
+    tensors.map(|tensor| tolerance_of(tensor.dtype())).fold(0.0, f64::max)
+}
+
+pub(crate) fn tolerance_of(dtype: DType) -> f64 {
+    match dtype {
         DType::BF16 => 1e-1,
         DType::F16 => 2e-2,
         _ => 1e-3,
-    };
-    tensors.map(|tensor| tolerance(tensor.dtype())).fold(0.0, f64::max)
+    }
 }
 
 /// What PyTorch computes from `values`, in the order of the outputs that `result` names.
@@ -56,13 +59,8 @@ pub(crate) fn reference(
 }
 
 pub(crate) fn run(module: &Module, inputs: &Inputs, values: &[Tensor]) -> Result<Data> {
-    let mut arguments = Vec::new();
-    for (_, structure) in &inputs.arguments {
-        // The model may write to its inputs.
-        let Ok(copied) =
-            structure.try_map("", &mut |_, index| Ok::<_, std::convert::Infallible>(values[*index].copy()));
-        arguments.push(Data::from(&copied));
-    }
+    // The model may write to its inputs.
+    let arguments = inputs.arguments_with(&values.iter().map(Tensor::copy).collect::<Vec<_>>());
     module
         .forward(&arguments)
         .map_err(|message| Error::Model(format!("PyTorch cannot run the model on these inputs: {message}")))
@@ -145,8 +143,13 @@ pub(crate) fn largest_finite(x: &Tensor) -> Result<f64, TchError> {
 }
 
 /// The first operator whose converter's result is not libtorch's, on the samples.
-pub(crate) fn first_difference(module: &Module, inputs: &Inputs, tolerance: f64) -> Option<Origin> {
-    let walked = walk(module, &mut inputs.clone(), Mode::Probing).ok()?;
+pub(crate) fn first_difference(
+    module: &Module,
+    inputs: &Inputs,
+    options: &Options,
+    tolerance: f64,
+) -> Option<Origin> {
+    let walked = walk(module, &mut inputs.clone(), options, Mode::Probing).ok()?;
     let mut probes = HashMap::<_, Vec<_>>::new();
     for (order, probe) in walked.probes.iter().enumerate() {
         probes.entry(probe.tensor.id()).or_default().push((order, probe));

@@ -1,8 +1,8 @@
 //! Finds TensorRT's headers, compiles the shim against them and generates its bindings.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::{env, fs};
 
 const SET_UP: &str = "Run `make setup` in tch2trt's checkout, or set TENSORRT_INCLUDE_DIR to the folder \
                       that holds your SDK's NvInfer.h.";
@@ -26,19 +26,15 @@ fn build() -> Result<(), String> {
     if let Some(folder) = variable("TENSORRT_LIB_DIR") {
         println!("cargo::rustc-env=TCH2TRT_TENSORRT_LIB_DIR={}", folder.display());
     }
-    let version =
-        fs::read_to_string(headers.join("NvInferVersion.h")).map_err(|e| format!("{e}. {SET_UP}"))?;
-    if !version.contains("TRT_MAJOR_RTX") {
-        return Err(format!(
-            "{} holds standard TensorRT's headers, and TensorRT-RTX's are needed.",
-            headers.display()
-        ));
-    }
 
     let flags =
         ["-std=c++17".to_owned(), "-Ishim/include".to_owned(), format!("-isystem{}", headers.display())];
     let mut compiler = cc::Build::new();
-    compiler.cpp(true).flags(&flags).flag("-Wno-deprecated-declarations").file("shim/builder.cpp");
+    compiler.cpp(true).flags(&flags).flag("-Wno-deprecated-declarations").files([
+        "shim/builder.cpp",
+        "shim/plugin.cpp",
+        "shim/runtime.cpp",
+    ]);
     compiler
         .try_compile("tch2trt_tensorrt_shim")
         .map_err(|error| format!("cannot compile the shim: {error}"))?;
@@ -48,7 +44,7 @@ fn build() -> Result<(), String> {
         .clang_args(flags.iter().map(String::as_str).chain(["-xc++"]))
         .allowlist_function("t2t_.*")
         .allowlist_var("T2T_.*")
-        .opaque_type("nvinfer1::I[A-Z].*")
+        .opaque_type("nvinfer1::(v_1_0::)?I[A-Z].*")
         .default_enum_style(bindgen::EnumVariation::NewType { is_bitfield: false, is_global: false })
         .disable_name_namespacing()
         .generate_comments(false)

@@ -40,8 +40,11 @@ fn tanh(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::leaky_relu")]
 fn leaky_relu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let alpha = args.float("negative_slope")?;
-    ctx.activation(args.tensor("self")?, Activation::LeakyRelu { alpha })
+    let (x, alpha) = (args.tensor("self")?, args.float("negative_slope")?);
+    if ctx.prefers_plugins() {
+        return crate::plugins::leaky_relu(ctx, x, alpha);
+    }
+    ctx.activation(x, Activation::LeakyRelu { alpha })
 }
 
 #[tensorrt_converter("aten::prelu")]

@@ -17,6 +17,7 @@ mod linear;
 mod math;
 mod normalization;
 mod padding;
+mod plugins;
 mod pooling;
 mod recurrent;
 mod reduction;

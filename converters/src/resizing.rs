@@ -9,7 +9,9 @@ struct Stretch {
     axis: usize,
     from: Dim,
     to: Dim,
-    /// The scale factor, where PyTorch uses it in place of `to / from` and that makes a difference.
+    /// The scale factor that was given.
+    given: Option<f64>,
+    /// That factor, where PyTorch uses it in place of `to / from` and that makes a difference.
     factor: Option<f64>,
 }
 
@@ -37,6 +39,17 @@ fn upsample(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         ),
     };
     let stretches = stretches(args, x, aligned)?;
+    if ctx.prefers_plugins() && x.dtype().is_float() {
+        let name = args.op().split("upsample_").last().unwrap_or_default();
+        let name = name[..name.len() - "2d".len()].replace('_', "-");
+        let (sizes, factors): (Vec<_>, Vec<_>) =
+            stretches.iter().map(|stretch| (stretch.to.clone(), stretch.given)).unzip();
+        let factors: Vec<_> = factors.into_iter().flatten().collect();
+        if !factors.is_empty() && factors.len() < sizes.len() {
+            unsupported!("the plugin needs a scale for every axis, or for none");
+        }
+        return crate::plugins::interpolate(ctx, x, &name, aligned, &sizes, factors);
+    }
     if x.dtype().is_float() && stretches.iter().all(|stretch| stretch.is_native(mode, coordinates)) {
         let shape =
             x.shape()[..2].iter().cloned().chain(stretches.into_iter().map(|stretch| stretch.to)).collect();
@@ -76,6 +89,7 @@ fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<Stretch>> {
             axis: index + 2,
             from,
             to,
+            given: factor.filter(|factor| *factor > 0.0),
             factor: factor.filter(|factor| *factor > 0.0 && !whole && !aligned),
         })
     };

@@ -9,17 +9,23 @@ pub(crate) fn output_types(
     layer: &Layer,
     inputs: &[&Tensor],
 ) -> Result<Vec<TensorType>> {
-    let dtype = output_dtype(layer, inputs)?;
-    let shape = output_shape(network, layer, inputs)?;
-    if dtype == DType::F64 && !matches!(layer, Layer::Constant(_)) {
-        unsupported!("it computes in f64, which TensorRT does not have");
+    let mut types = match layer {
+        Layer::Plugin(call) => call.outputs.clone(),
+        _ => vec![TensorType {
+            dtype: output_dtype(layer, inputs)?,
+            shape: output_shape(network, layer, inputs)?,
+        }],
+    };
+    ensure!(!types.is_empty(), "a plugin needs an output");
+    for TensorType { dtype, shape } in &types {
+        if *dtype == DType::F64 && !matches!(layer, Layer::Constant(_)) {
+            unsupported!("it computes in f64, which TensorRT does not have");
+        } else if shape.len() > MAX_RANK {
+            unsupported!("it needs a tensor of rank {}, and TensorRT's limit is {MAX_RANK}", shape.len());
+        }
     }
-    if shape.len() > MAX_RANK {
-        unsupported!("it needs a tensor of rank {}, and TensorRT's limit is {MAX_RANK}", shape.len());
-    }
-    let mut types = vec![TensorType { dtype, shape: shape.clone() }];
     if let Layer::TopK { .. } = layer {
-        types.push(TensorType { dtype: DType::I64, shape });
+        types.push(TensorType { dtype: DType::I64, ..types[0].clone() });
     }
     Ok(types)
 }

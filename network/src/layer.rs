@@ -1,5 +1,6 @@
 //! The layers of a network. Each is one of TensorRT's, and means what NVIDIA documents.
 
+use crate::plugin::PluginCall;
 use crate::{DType, Dim, Weights};
 
 /// What a node computes. Each variant says which inputs it takes.
@@ -65,6 +66,8 @@ pub enum Layer {
     /// `[x]`, not `Bool`, of rank 2 or more: the sorted values, and their `I64` indices.
     /// Equal values may come in any order.
     TopK { largest: bool, k: Dim, axis: usize },
+    /// Whatever the plugin takes. TensorRT-RTX has no such layer.
+    Plugin(Box<PluginCall>),
 }
 
 /// The largest `k` that [`Layer::TopK`] takes.

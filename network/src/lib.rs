@@ -10,6 +10,7 @@
 //! - Nothing is mutated, and no two tensors alias.
 //! - What the layers assume about sizes and cannot prove is a [`Requirement`], which the engine checks.
 
+mod batching;
 pub mod converter;
 mod dim;
 mod dtype;
@@ -17,6 +18,7 @@ mod error;
 mod infer;
 pub mod layer;
 mod network;
+pub mod plugin;
 mod tensor;
 mod weights;
 

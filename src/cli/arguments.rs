@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
-use tch2trt::{Gpu, Options, Precision, Samples, Shape};
+use tch2trt::{Gpu, HardwareCompatibility, LoadOptions, Options, Precision, Samples, Shape};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -11,6 +11,8 @@ Examples:
   tch2trt check model.pt --samples samples.safetensors
 
 Exit status: 0 done, 1 failed, 2 usage, 3 the model uses something unsupported.";
+
+const STANDARD: &str = "Standard TensorRT only";
 
 /// Turns a PyTorch model into a TensorRT engine, and checks it against PyTorch. No GPU is needed.
 #[derive(Parser)]
@@ -35,7 +37,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Compare the converted network with PyTorch, on the CPU
+    /// Compare the converted network with PyTorch on the CPU, or an engine with PyTorch on the GPU
     Verify {
         #[command(flatten)]
         source: Source,
@@ -43,6 +45,11 @@ pub enum Command {
         numerics: Numerics,
         #[command(flatten)]
         tolerance: Tolerance,
+        /// Run this engine on the GPU, in place of the network on the CPU
+        #[arg(long, value_name = "FILE")]
+        engine: Option<PathBuf>,
+        #[command(flatten)]
+        loading: Loading,
     },
     /// Compute, on the CPU, what the engine would output
     Eval {
@@ -53,6 +60,31 @@ pub enum Command {
         #[command(flatten)]
         files: Feed,
     },
+    /// Run an engine on the GPU
+    Run {
+        /// A plan, with or without its manifest
+        #[arg(value_name = "FILE")]
+        engine: PathBuf,
+        #[command(flatten)]
+        files: Feed,
+        #[command(flatten)]
+        loading: Loading,
+    },
+    /// Time an engine and libtorch on the same GPU
+    Bench {
+        #[command(flatten)]
+        source: Source,
+        /// The model's engine
+        #[arg(long, value_name = "FILE")]
+        engine: PathBuf,
+        /// The number of timed runs
+        #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+        runs: u32,
+        #[command(flatten)]
+        loading: Loading,
+    },
+    /// Add an engine to a model repository of the Triton Inference Server
+    Triton(Triton),
     /// List the operators that have converters
     Ops {
         /// Print the list as JSON
@@ -87,6 +119,75 @@ pub struct Convert {
     /// GPUs to build for: sm75, sm80, sm86, sm89, sm120, sm121 or current [default: SM 80 and later]
     #[arg(long = "gpu", value_name = "GPU", value_delimiter = ',', help_heading = "Builder")]
     pub gpus: Vec<Gpu>,
+    /// A file of kernel timings that speeds up later builds; it is read if it is there, and then written
+    #[arg(long, value_name = "FILE", help_heading = STANDARD)]
+    pub timing_cache: Option<PathBuf>,
+    /// Other GPUs that the engine must run on: ampere-plus or same-capability
+    #[arg(long, value_name = "LEVEL", help_heading = STANDARD)]
+    pub hardware_compatibility: Option<HardwareCompatibility>,
+    /// Let later releases of the same major version of TensorRT run the plan
+    #[arg(long, help_heading = STANDARD)]
+    pub version_compatible: bool,
+    /// A library of plugins; repeat it for several
+    #[arg(long = "plugin-library", value_name = "FILE", help_heading = STANDARD)]
+    pub plugin_libraries: Vec<PathBuf>,
+    /// Store the plugin libraries in the plan [default library: the one beside this program]
+    #[arg(long, help_heading = STANDARD)]
+    pub embed_plugins: bool,
+}
+
+#[derive(Args)]
+pub struct Triton {
+    /// A plan, with its manifest beside it
+    #[arg(value_name = "FILE")]
+    pub engine: PathBuf,
+    /// The model repository, which is made if it is not there
+    #[arg(long, value_name = "DIR")]
+    pub repository: PathBuf,
+    /// The model's name [default: FILE's stem]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The version to write; one that exists is never overwritten [default: the next]
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(1..))]
+    pub model_version: Option<u32>,
+    /// Batch requests even though the rows of a batch could not be proved independent
+    #[arg(long)]
+    pub assume_independent_rows: bool,
+    /// A library of plugins that the engine needs [default: the one beside this program]
+    #[arg(long = "plugin-library", value_name = "FILE")]
+    pub plugin_libraries: Vec<PathBuf>,
+}
+
+/// How an engine is put on the GPU.
+#[derive(Args)]
+#[command(next_help_heading = "Running an engine")]
+pub struct Loading {
+    /// The GPU's index
+    #[arg(long, value_name = "INDEX", default_value_t = 0, requires = "engine")]
+    device: usize,
+    /// Replay runs as CUDA graphs
+    #[arg(long, requires = "engine")]
+    cuda_graphs: bool,
+    /// Where TensorRT-RTX keeps the kernels that it compiles; it is read if it is there, and then written
+    #[arg(long, value_name = "FILE", requires = "engine")]
+    pub runtime_cache: Option<PathBuf>,
+    /// A library of plugins that the engine needs; repeat it for several
+    #[arg(long = "plugin-library", value_name = "FILE", requires = "engine")]
+    plugin_libraries: Vec<PathBuf>,
+    /// Trust a plan that holds code for the CPU: embedded plugins, or version compatibility
+    #[arg(long, requires = "engine")]
+    allow_host_code: bool,
+}
+
+impl Loading {
+    pub fn options(&self) -> LoadOptions {
+        let mut options = LoadOptions::default();
+        (options.device, options.cuda_graphs, options.allow_host_code) =
+            (self.device, self.cuda_graphs, self.allow_host_code);
+        (options.runtime_cache, options.plugin_libraries) =
+            (self.runtime_cache.clone(), self.plugin_libraries.clone());
+        options
+    }
 }
 
 /// The model and its inputs.
@@ -114,23 +215,39 @@ pub struct Source {
     /// Names for all the engine's outputs, in order [default: output, output.0, ...]
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Inputs")]
     pub output_names: Vec<String>,
+    /// Use plugins for leaky ReLU and interpolation; only standard TensorRT can build them
+    #[arg(long, help_heading = "Operators")]
+    pub plugins: bool,
+    /// A library of custom operators that the model uses; repeat it for several
+    #[arg(long = "load-library", value_name = "FILE", help_heading = "Operators")]
+    pub libraries: Vec<PathBuf>,
+    /// The schema of a custom operator whose library is not at hand, as `mine::op(Tensor x) -> Tensor`
+    #[arg(long = "declare-op", value_name = "SCHEMA", help_heading = "Operators")]
+    pub schemas: Vec<String>,
 }
 
 impl Source {
-    pub fn samples(&self) -> tch2trt::Result<Samples> {
-        self.samples
-            .as_ref()
-            .map_or(Ok(Samples::generated()), |path| tch2trt::safetensors::load(path).map(Samples::named))
+    /// Loads what the model needs, and returns the options and the samples to convert it with.
+    pub fn open(&self, options: Options) -> tch2trt::Result<(Options, Samples)> {
+        self.libraries.iter().try_for_each(tch2trt::load_operator_library)?;
+        self.schemas.iter().try_for_each(|schema| tch2trt::declare_operator(schema))?;
+        let samples = self.samples.as_ref().map(tch2trt::safetensors::load).transpose()?;
+        let options =
+            options.input_names(&self.input_names).output_names(&self.output_names).plugins(self.plugins);
+        Ok((
+            self.shapes.iter().cloned().fold(options, Options::shape),
+            samples.map_or(Samples::generated(), Samples::named),
+        ))
     }
 
-    pub fn apply(&self, options: Options) -> Options {
-        let options = options.input_names(&self.input_names).output_names(&self.output_names);
-        self.shapes.iter().cloned().fold(options, Options::shape)
+    pub fn prepare(&self, options: Options) -> tch2trt::Result<tch2trt::Conversion> {
+        let (options, samples) = self.open(options)?;
+        options.prepare(&self.model, samples)
     }
 
     /// The files that the command reads, and so must not write.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        std::iter::once(&self.model).chain(&self.samples)
+        std::iter::once(&self.model).chain(&self.samples).chain(&self.libraries)
     }
 }
 

@@ -8,8 +8,8 @@ use tch2trt::converter::Registry;
 use tch2trt::tensorrt::files::check_writable;
 use tch2trt::{Engine, Error, Options, Result, Samples, safetensors};
 
-use crate::arguments::{Command, Convert, Source};
-use crate::summary;
+use crate::arguments::{Command, Convert};
+use crate::{engines, summary};
 
 /// What a subcommand prints once the progress line is gone.
 #[derive(Default)]
@@ -19,11 +19,10 @@ pub struct Output {
 }
 
 pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> {
-    let prepare = |source: &Source, options| source.apply(options).prepare(&source.model, source.samples()?);
     match command {
         Command::Convert(arguments) => convert(arguments, options, out)?,
         Command::Check { source, json } => {
-            let outcome = prepare(source, options);
+            let outcome = source.prepare(options);
             out.results = match (&outcome, json) {
                 (Ok(_), true) => format!("{}\n", json!({ "supported": true, "unsupported": [] })),
                 (Err(Error::Unsupported(report)), true) => {
@@ -36,15 +35,29 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
             };
             outcome?;
         }
-        Command::Verify { source, numerics, tolerance } => {
-            let conversion = prepare(source, tolerance.apply(numerics.apply(options)))?;
+        Command::Verify { source, numerics, tolerance, engine: Some(engine), loading } => {
+            out.results = engines::with_runner(engine, loading, source.files(), |runner| {
+                let verification =
+                    source.prepare(tolerance.apply(numerics.apply(options)))?.verify_engine(runner)?;
+                let tensors = summary::tensors(runner.runtime().inputs(), runner.runtime().outputs());
+                Ok(tensors + &summary::verification(Some(verification), numerics.precision))
+            })?;
+        }
+        Command::Run { engine, files, loading } => engines::run(engine, files, loading)?,
+        Command::Bench { source, engine, runs, loading } => {
+            let bench = |runner: &mut _| source.prepare(options)?.bench(runner, *runs as usize);
+            out.results = summary::benchmark(&engines::with_runner(engine, loading, source.files(), bench)?);
+        }
+        Command::Triton(arguments) => out.results = engines::triton(arguments)?,
+        Command::Verify { source, numerics, tolerance, .. } => {
+            let conversion = source.prepare(tolerance.apply(numerics.apply(options)))?;
             let verification = summary::verification(Some(conversion.verify()?), numerics.precision);
             out.results = summary::tensors(&conversion.inputs(), &conversion.outputs()) + &verification;
         }
         Command::Eval { source, numerics, files } => {
             check_destination(&files.save, source.files().chain([&files.feed]))?;
             let feed = Samples::named(safetensors::load(&files.feed)?);
-            safetensors::save(&files.save, &prepare(source, numerics.apply(options))?.evaluate(feed)?)?;
+            safetensors::save(&files.save, &source.prepare(numerics.apply(options))?.evaluate(feed)?)?;
         }
         Command::Ops { json } => {
             let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
@@ -56,14 +69,27 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
 
 fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()> {
     let Convert { source, output, .. } = arguments;
-    check_destination(output, source.files())?;
-    check_destination(&Engine::manifest_path(output), source.files())?;
-    let options = arguments.tolerance.apply(arguments.numerics.apply(source.apply(options)));
+    let manifest = Engine::manifest_path(output);
+    let read = || source.files().chain(&arguments.plugin_libraries);
+    [output, &manifest]
+        .into_iter()
+        .chain(&arguments.timing_cache)
+        .try_for_each(|path| check_destination(path, read()))?;
+    let (options, samples) = source.open(arguments.tolerance.apply(arguments.numerics.apply(options)))?;
+    let libraries = engines::plugin_libraries(&arguments.plugin_libraries, arguments.embed_plugins);
+    let options =
+        libraries.into_iter().fold(options, Options::plugin_library).embed_plugins(arguments.embed_plugins);
+    let options = arguments
+        .timing_cache
+        .iter()
+        .fold(options, Options::timing_cache)
+        .version_compatible(arguments.version_compatible);
+    let options = arguments.hardware_compatibility.into_iter().fold(options, Options::hardware_compatibility);
     let options = options.verify(!arguments.no_verify).gpus(arguments.gpus.iter().copied());
     let options = arguments.workspace.into_iter().fold(options, Options::workspace_limit);
     let options = arguments.optimization_level.into_iter().fold(options, Options::optimization_level);
 
-    let engine = options.convert(&source.model, source.samples()?)?;
+    let engine = options.convert(&source.model, samples)?;
     engine.save(output)?;
     out.results = summary::engine(&engine, output);
     if let Some(stats) = engine.stats().filter(|_| arguments.stats) {
@@ -79,7 +105,7 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
 }
 
 /// Fails before any long work if `path` cannot be written, or is one of the command's own inputs.
-fn check_destination<'a>(path: &Path, mut read: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+pub fn check_destination<'a>(path: &Path, mut read: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     if identity(path).is_some_and(|own| read.any(|input| identity(input) == Some(own))) {
         return Err(Error::Inputs(format!(

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod engines;
 mod summary;
 mod terminal;
 

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use indicatif::HumanBytes;
 use tch2trt::tensorrt::manifest::TensorSpec;
-use tch2trt::{Engine, Precision, Verification};
+use tch2trt::tensorrt::triton::Entry;
+use tch2trt::tensorrt::{Flavor, Manifest};
+use tch2trt::{Benchmark, Engine, Latency, Precision, Verification};
 
 pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec]) -> String {
     let width = inputs.iter().chain(outputs).map(|spec| spec.name.len()).max().unwrap_or(0);
@@ -31,4 +33,44 @@ pub fn engine(engine: &Engine, path: &Path) -> String {
     format!("engine  {}  ({size}, {}, {})\n", path.display(), manifest.precision, manifest.tensorrt)
         + &tensors(&manifest.inputs, &manifest.outputs)
         + &verification(manifest.verification, manifest.precision)
+}
+
+pub fn benchmark(benchmark: &Benchmark) -> String {
+    let row = |name: &str, latency: &Latency| {
+        let times = [50.0, 90.0, 99.0]
+            .map(|percent| format!("{:9.3}", latency.percentile(percent).as_secs_f64() * 1e3));
+        format!("{name:8} {} {:9.1}\n", times.join(" "), latency.runs_per_second())
+    };
+    let libtorch = match &benchmark.libtorch {
+        Ok(latency) => row("libtorch", latency),
+        Err(reason) => format!("libtorch was not timed: {reason}\n"),
+    };
+    format!(
+        "            p50 ms    p90 ms    p99 ms    runs/s\n{}{libtorch}",
+        row("engine", &benchmark.engine)
+    )
+}
+
+pub fn entry(manifest: &Manifest, entry: &Entry) -> String {
+    let back_end = match manifest.tensorrt.flavor {
+        Flavor::Rtx => format!(
+            "Python, because Triton's TensorRT back end cannot load {}'s plans\n          \
+             its Python needs numpy, cuda-bindings and tensorrt-rtx {}",
+            Flavor::Rtx,
+            manifest.tensorrt.version
+        ),
+        _ => format!("tensorrt_plan, in a Triton that has {}", manifest.tensorrt),
+    };
+    let batching = match manifest.batching.as_ref().map(|batching| &batching.obstacle) {
+        _ if entry.max_batch_size > 0 => format!("up to {} rows", entry.max_batch_size),
+        Some(Some(obstacle)) => {
+            format!("off, because {obstacle} may mix rows; --assume-independent-rows turns it on")
+        }
+        _ => "off, because the inputs and outputs share no leading size that starts at 1".into(),
+    };
+    let command = shlex::try_join(entry.command.iter().map(String::as_str)).unwrap_or_default();
+    format!(
+        "wrote     {}\nback end  {back_end}\nbatching  {batching}\nstart     {command}\n",
+        entry.folder.display()
+    )
 }

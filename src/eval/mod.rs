@@ -4,6 +4,7 @@
 //! kernels are used for speed only. An fp16 or bf16 layer computes in fp32 and rounds its result.
 
 mod movement;
+mod plugin;
 mod pointwise;
 mod spatial;
 
@@ -107,6 +108,9 @@ pub(crate) fn evaluate(
 
 pub(crate) fn evaluate_node(node: &Node, inputs: &[tch::Tensor], sizes: &Sizes) -> Result<Vec<tch::Tensor>> {
     let computed = || -> Outcome<Vec<_>> {
+        if let Layer::Plugin(call) = &node.layer {
+            return plugin::run(call, inputs, &sizes.of_all(&call.sizes));
+        }
         let widen = |x: &tch::Tensor| match x.f_kind()? {
             Kind::Half | Kind::BFloat16 => x.f_to_kind(Kind::Float),
             _ => Ok(x.shallow_clone()),

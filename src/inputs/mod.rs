@@ -1,13 +1,14 @@
 //! A model's inputs: samples, shapes and names, brought together as a flat list of tensors.
 
+mod feed;
 mod generate;
 mod nesting;
 mod samples;
 mod shape;
 
-use std::convert::Infallible;
 use std::rc::Rc;
 
+pub(crate) use feed::order;
 use samples::Given;
 pub use samples::{Sample, Samples};
 pub use shape::{Axis, Shape};
@@ -23,7 +24,6 @@ pub(crate) struct Inputs {
     /// Each argument's name and value, with indices into `tensors` as leaves.
     pub(crate) arguments: Vec<(String, Structure<usize>)>,
     pub(crate) tensors: Vec<Input>,
-    output_names: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub(crate) struct Input {
     /// Its name in the engine.
     pub(crate) name: String,
     /// Its path from the argument's name.
-    path: String,
+    pub(crate) path: String,
     pub(crate) ty: TensorType,
     pub(crate) sample: Rc<Tensor>,
 }
@@ -39,18 +39,13 @@ pub(crate) struct Input {
 impl Inputs {
     pub(crate) fn resolve(module: &Module, samples: Samples, options: &Options) -> Result<Self> {
         options.shapes.iter().try_for_each(Shape::validate)?;
-        let mut inputs =
-            Self { arguments: Vec::new(), tensors: Vec::new(), output_names: options.output_names.clone() };
+        let mut inputs = Self { arguments: Vec::new(), tensors: Vec::new() };
         for (parameter, value) in module.arguments.iter().zip(arguments(module, samples, options)?) {
             let structure = value.try_map(&parameter.name, &mut |path, sample| inputs.push(path, sample))?;
             inputs.arguments.push((parameter.name.clone(), structure));
         }
-        check_count("input", &options.input_names, inputs.tensors.len())?;
-        inputs
-            .tensors
-            .iter_mut()
-            .zip(&options.input_names)
-            .for_each(|(input, name)| input.name.clone_from(name));
+        let names = options.input_names_for(inputs.tensors.len())?;
+        inputs.tensors.iter_mut().zip(names).for_each(|(input, name)| input.name.clone_from(name));
 
         let (mut next, mut shaped) = (0.., Vec::new());
         for shape in &options.shapes {
@@ -58,7 +53,9 @@ impl Inputs {
                 Some(name) => inputs.find(name),
                 None => next.next().filter(|index| *index < inputs.tensors.len()),
             };
-            let index = index.ok_or_else(|| inputs.no_such_input(&format!("the shape `{shape}`")))?;
+            let index = index.ok_or_else(|| {
+                no_such_input(&format!("the shape `{shape}`"), inputs.tensors.iter().map(|input| &input.name))
+            })?;
             if shaped.contains(&index) {
                 return Err(Error::Inputs(format!("`{}` is given two shapes", inputs.tensors[index].name)));
             }
@@ -88,46 +85,17 @@ impl Inputs {
         Ok(changed.then_some(cropped))
     }
 
-    /// The tensors of `feed`, in the engine's order.
-    pub(crate) fn order(&self, feed: Samples) -> Result<Vec<Tensor>> {
-        let named = match feed.0 {
-            Given::Named(named) => named,
-            Given::InOrder(values) => {
-                let structures = values.iter().map(Data::to_structure).collect::<Result<Vec<_>, _>>();
-                let structures =
-                    structures.map_err(|what| Error::Inputs(format!("the feed holds {what}")))?;
-                let leaves = structures
-                    .iter()
-                    .enumerate()
-                    .flat_map(|(position, value)| value.leaves(&position.to_string()));
-                leaves.map(|(path, tensor)| (path, tensor.shallow_clone())).collect()
-            }
+    /// The arguments of `forward`, with `values` in place of the samples.
+    pub(crate) fn arguments_with(&self, values: &[Tensor]) -> Vec<Data> {
+        let argument = |(_, value): &(String, Structure<usize>)| {
+            Data::from(&value.map(|index| values[*index].shallow_clone()))
         };
-        let mut ordered: Vec<_> = self.tensors.iter().map(|_| None).collect();
-        for (name, tensor) in named.into_iter().filter(|(name, tensor)| !self.is_fixed_at(name, tensor)) {
-            let index = self.find(&name).ok_or_else(|| self.no_such_input(&format!("`{name}`")))?;
-            if ordered[index].replace(tensor).is_some() {
-                return Err(Error::Inputs(format!("`{}` is given twice", self.tensors[index].name)));
-            }
-        }
-        let missing = |input: &Input| Error::Inputs(format!("the feed has no `{}`", input.name));
-        ordered
-            .into_iter()
-            .zip(&self.tensors)
-            .map(|(tensor, input)| tensor.ok_or_else(|| missing(input)))
-            .collect()
-    }
-
-    /// The names that the user chose for the `count` outputs, if any.
-    pub(crate) fn output_names(&self, count: usize) -> Result<&[String]> {
-        check_count("output", &self.output_names, count).map(|()| &self.output_names[..])
+        self.arguments.iter().map(argument).collect()
     }
 
     pub(crate) fn manifest_arguments(&self) -> Vec<Argument> {
         let argument = |(name, value): &(String, Structure<usize>)| {
-            let Ok(value) =
-                value.try_map("", &mut |_, index| Ok::<_, Infallible>(self.tensors[*index].name.clone()));
-            Argument::new(name, value)
+            Argument::new(name, value.map(|index| self.tensors[*index].name.clone()))
         };
         self.arguments.iter().map(argument).collect()
     }
@@ -172,23 +140,6 @@ impl Inputs {
             self.tensors.iter().position(|input| field(input) == wanted)
         };
         by(|input| &input.name, name).or_else(|| by(|input| &input.path, &path))
-    }
-
-    /// Whether `name` is a number argument that was fixed at this very value.
-    fn is_fixed_at(&self, name: &str, value: &Tensor) -> bool {
-        let path = nesting::canonical(self.arguments.iter().map(|(name, _)| &**name), name);
-        let fixed = match self.arguments.iter().find(|(name, _)| *name == path) {
-            Some((_, Structure::Int(fixed))) => *fixed as f64,
-            Some((_, Structure::Float(fixed))) => *fixed,
-            Some((_, Structure::Bool(fixed))) => f64::from(*fixed),
-            _ => return false,
-        };
-        value.dim() == 0 && value.f_double_value(&[]).is_ok_and(|value| value == fixed)
-    }
-
-    fn no_such_input(&self, what: &str) -> Error {
-        let names: Vec<_> = self.tensors.iter().map(|input| format!("`{}`", input.name)).collect();
-        Error::Inputs(format!("{what} matches none of the engine's inputs, which are {}", names.join(", ")))
     }
 }
 
@@ -245,9 +196,7 @@ fn arguments(module: &Module, samples: Samples, options: &Options) -> Result<Vec
     nesting::from_names(parameters, &named)
 }
 
-fn check_count(what: &str, names: &[String], count: usize) -> Result<()> {
-    if names.is_empty() || names.len() == count {
-        return Ok(());
-    }
-    Err(Error::Inputs(format!("there are {} {what} names for {count} {what} tensors", names.len())))
+fn no_such_input<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Error {
+    let names: Vec<_> = names.map(|name| format!("`{name}`")).collect();
+    Error::Inputs(format!("{what} matches none of the engine's inputs, which are {}", names.join(", ")))
 }

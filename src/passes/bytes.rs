@@ -17,6 +17,13 @@ pub(super) fn widen(network: &Network) -> Result<Network> {
             let float = cast(new, x, DType::F32)?;
             return Ok(vec![cast(new, &float, *to)?]);
         }
+        if let Layer::Plugin(_) = node.layer {
+            let own = |(old, x): (&Tensor, &Tensor)| {
+                if old.dtype() == x.dtype() { Ok(x.clone()) } else { narrowed(new, x, old.dtype()) }
+            };
+            let inputs = node.inputs.iter().zip(inputs).map(own).collect::<Built<Vec<_>>>()?;
+            return copy(new, node, &inputs);
+        }
         let inputs = inputs.iter().map(|x| widened(new, x)).collect::<Built<Vec<_>>>()?;
         let dtype = node.outputs[0].dtype();
         let mut outputs = match &node.layer {
@@ -32,8 +39,7 @@ pub(super) fn widen(network: &Network) -> Result<Network> {
         }
         // `rewrite` casts outputs back to their own types, which has to be from a float.
         if is_byte(dtype) && network.outputs().iter().any(|port| port.tensor == node.outputs[0]) {
-            let float = cast(new, &outputs[0], DType::F32)?;
-            outputs[0] = cast(new, &float, dtype)?;
+            outputs[0] = narrowed(new, &outputs[0], dtype)?;
         }
         Ok(outputs)
     })
@@ -45,6 +51,11 @@ fn widened(new: &mut Network, x: &Tensor) -> Built<Tensor> {
     }
     let float = cast(new, x, DType::F32)?;
     cast(new, &float, DType::I32)
+}
+
+fn narrowed(new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor> {
+    let float = cast(new, x, DType::F32)?;
+    cast(new, &float, dtype)
 }
 
 fn is_byte(dtype: DType) -> bool {

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use tch2trt_network::layer::{Binary, Unary};
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
-use super::rewrite::{Built, cast, copy, rewrite};
+use super::rewrite::{Built, cast, rewrite};
 use super::simplify::prune;
 use crate::Result;
 use crate::eval::evaluate;
@@ -67,7 +67,7 @@ impl Pass {
         if decided.is_empty() && rearranges(&node.layer) && !is_table_lookup(node) {
             self.undecided.extend(node.outputs.iter().map(Tensor::id));
         }
-        let (inside, after) = match policy(node) {
+        let (inside, after) = match policy(node, self.reduced) {
             _ if !self.fits(node) => (false, false),
             Policy::Reduced => (true, true),
             Policy::Follow => (arrives_reduced, arrives_reduced),
@@ -80,7 +80,11 @@ impl Pass {
             _ => Ok(x.clone()),
         });
         let inputs = inputs.collect::<Built<Vec<_>>>()?;
-        let mut outputs = copy(new, node, &inputs)?;
+        let mut layer = node.layer.clone();
+        if let Layer::Plugin(call) = &mut layer {
+            call.outputs.iter_mut().filter(|ty| ty.dtype == DType::F32).for_each(|ty| ty.dtype = dtype);
+        }
+        let mut outputs = new.add(layer, &inputs.iter().collect::<Vec<_>>())?;
         if after && !inside {
             outputs[0] = self.cast(new, &outputs[0], self.reduced)?;
         }
@@ -107,8 +111,9 @@ impl Pass {
     }
 }
 
-fn policy(node: &Node) -> Policy {
+fn policy(node: &Node, reduced: DType) -> Policy {
     match &node.layer {
+        Layer::Plugin(call) if call.takes_f16 && reduced == DType::F16 => Policy::Follow,
         Layer::Convolution { .. } | Layer::Deconvolution { .. } | Layer::MatMul { .. } => Policy::Reduced,
         _ if is_table_lookup(node) => Policy::Reduced,
         Layer::Normalization { .. } => Policy::Island,

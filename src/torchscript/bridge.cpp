@@ -3,6 +3,7 @@
 // Every value crosses as a sequence of Items in prefix order, which stay their sender's. A function
 // that fails sends its message as a string and returns false, so no exception reaches Rust.
 
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/csrc/jit/ir/constants.h>
@@ -79,7 +80,7 @@ struct Writer {
         list(t->containedTypes(), [&](auto& each) { type(each); });
     }
 
-    // (name, overload, arguments, results, takes any number of arguments, is random)
+    // (name, overload, arguments, results, is random)
     void schema(c10::FunctionSchema const& s, bool random) {
         // (name, type, no default or one, is written to, may alias)
         auto argument = [&](c10::Argument const& a) {
@@ -91,12 +92,11 @@ struct Writer {
             value(a.alias_info() && a.alias_info()->isWrite());
             value(a.alias_info() != nullptr);
         };
-        open(Tag::Tuple, 6);
+        open(Tag::Tuple, 5);
         text(s.name());
         text(s.overload_name());
         list(s.arguments(), argument);
         list(s.returns(), argument);
-        value(s.is_vararg());
         value(random);
     }
 
@@ -297,9 +297,21 @@ bool t2t_operator_find(char const* name, char const* overload, Sink sink) noexce
 // Lets models that use an operator load, though nothing can run it.
 bool t2t_operator_declare(char const* schema, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) {
-        auto name = jit::parseSchema(schema).name();
-        jit::Operation missing([name](jit::Stack&) { TORCH_CHECK(false, name, " is not loaded"); });
+        auto parsed = jit::parseSchema(schema);
+        auto name = parsed.name();
+        TORCH_CHECK(name.find("::") != std::string::npos, "an operator needs a namespace");
+        TORCH_CHECK(!jit::findOperatorFor(parsed.operator_name()), "libtorch already has ", name);
+        jit::Operation missing([name](jit::Stack&) { TORCH_CHECK(false, "the library of ", name, " is not loaded"); });
         jit::registerOperator(jit::Operator(schema, std::move(missing), c10::AliasAnalysisKind::CONSERVATIVE));
+        out.value(IValue());
+    });
+}
+
+// Undoes a declaration. The operator itself stays alive, for the graphs that point at it.
+bool t2t_operator_retract(char const* schema, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto* kept = new std::shared_ptr(jit::findOperatorFor(jit::parseSchema(schema).operator_name()));
+        if (*kept) jit::deregisterOperator((*kept)->schema());
         out.value(IValue());
     });
 }
@@ -337,6 +349,14 @@ bool t2t_tensor_is_number(at::Tensor const* tensor) noexcept {
 
 bool t2t_tensors_share_storage(at::Tensor const* a, at::Tensor const* b) noexcept {
     return a->has_storage() && b->has_storage() && a->is_alias_of(*b);
+}
+
+// Sends the address of PyTorch's current stream on a GPU.
+bool t2t_current_stream(int8_t device, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto stream = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(c10::Device(c10::kCUDA, device));
+        out.value(reinterpret_cast<int64_t>(stream.native_handle()));
+    });
 }
 
 void t2t_tracing_abandon() noexcept { jit::tracer::abandon(); }

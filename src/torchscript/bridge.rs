@@ -1,4 +1,4 @@
-//! The safe side of `bridge.cpp`. All of this crate's `unsafe` is in here.
+//! The safe side of `bridge.cpp`.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char, c_void};
@@ -54,6 +54,8 @@ unsafe extern "C" {
     fn t2t_module_forward(module: *const c_void, arguments: *const Item, sink: Sink) -> bool;
     fn t2t_operator_find(name: *const c_char, overload: *const c_char, sink: Sink) -> bool;
     fn t2t_operator_declare(schema: *const c_char, sink: Sink) -> bool;
+    fn t2t_operator_retract(schema: *const c_char, sink: Sink) -> bool;
+    fn t2t_current_stream(device: i8, sink: Sink) -> bool;
     fn t2t_operator_schema(op: *const c_void, sink: Sink) -> bool;
     fn t2t_operator_call(op: *const c_void, arguments: *const Item, sink: Sink) -> bool;
     fn t2t_tensor_borrow(
@@ -136,6 +138,28 @@ pub(super) fn declare_operator(schema: &str) -> Result<()> {
     let schema = c_string(schema.as_bytes())?;
     // SAFETY: the string outlives the call.
     exchange(|sink| unsafe { t2t_operator_declare(schema.as_ptr(), sink) }).map(drop)
+}
+
+pub(super) fn retract_operator(schema: &str) -> Result<()> {
+    let schema = c_string(schema.as_bytes())?;
+    // SAFETY: the string outlives the call.
+    exchange(|sink| unsafe { t2t_operator_retract(schema.as_ptr(), sink) }).map(drop)
+}
+
+/// Loads a library that extends libtorch, for the life of the process.
+pub(crate) fn load_library(path: &Path) -> Result<()> {
+    // SAFETY: this runs the initialisers of the library that the user named, or of libtorch's own.
+    let library = unsafe { libloading::Library::new(path) };
+    library
+        .map(std::mem::forget)
+        .map_err(|error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
+}
+
+/// PyTorch's current `cudaStream_t` on a GPU.
+pub(crate) fn current_stream(device: usize) -> Result<usize> {
+    // SAFETY: libtorch checks the device.
+    let stream = exchange(|sink| unsafe { t2t_current_stream(device as i8, sink) })?;
+    stream.into_index().ok_or_else(|| "the bridge sent no stream".into())
 }
 
 /// `weights` as a tensor that shares their bytes, unless those are misaligned. Nothing may write to it.

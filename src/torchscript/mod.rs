@@ -5,6 +5,7 @@
 
 pub(crate) mod bridge;
 mod data;
+pub(crate) mod extensions;
 mod graph;
 mod schema;
 mod source;
@@ -13,7 +14,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bridge::ModuleHandle;
@@ -27,6 +28,7 @@ use crate::{Error, Obstacle, Report, Result};
 
 pub(crate) struct Module {
     handle: ModuleHandle,
+    path: PathBuf,
     /// The module and its submodules, as they were when loaded.
     pub(crate) root: Data,
     /// The arguments of `forward`, without `self`.
@@ -49,7 +51,7 @@ impl Module {
             // walk go on, to report it with all the others.
             match unknown_operator(&message) {
                 Some(origin) if declared.iter().all(|known| known.op != origin.op) => {
-                    bridge::declare_operator(&format!("{}(...) -> Tensor", origin.op)).map_err(failed)?;
+                    extensions::stand_in_for(&origin.op).map_err(failed)?;
                     declared.push(origin);
                 }
                 _ if declared.is_empty() => return Err(failed(explain(&message))),
@@ -66,7 +68,12 @@ impl Module {
             log::warn!("the model was saved in training mode; converting it as if after `model.eval()`");
         }
         let arguments = forward.arguments.into_iter().skip(1).collect();
-        Ok(Self { handle, root, arguments, functions: RefCell::default() })
+        Ok(Self { handle, path: path.to_owned(), root, arguments, functions: RefCell::default() })
+    }
+
+    /// The file that libtorch can load it from again.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.path.exists().then_some(&self.path)
     }
 
     /// The body of a function, or of the method `class.name`.

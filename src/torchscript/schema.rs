@@ -79,7 +79,6 @@ pub(crate) struct Schema {
     pub(crate) overload: String,
     pub(crate) arguments: Vec<Parameter>,
     pub(crate) results: Vec<Parameter>,
-    pub(crate) is_variadic: bool,
     pub(crate) is_random: bool,
 }
 
@@ -95,13 +94,12 @@ impl Schema {
                 may_alias: may_alias.into_bool()?,
             })
         };
-        let [name, overload, arguments, results, is_variadic, is_random] = data.into_fields()?;
+        let [name, overload, arguments, results, is_random] = data.into_fields()?;
         Some(Self {
             name: name.into_string()?,
             overload: overload.into_string()?,
             arguments: arguments.into_list(parameter)?,
             results: results.into_list(parameter)?,
-            is_variadic: is_variadic.into_bool()?,
             is_random: is_random.into_bool()?,
         })
     }
@@ -142,6 +140,11 @@ impl Operator {
             OperatorHandle::find(name, overload)?
                 .ok_or_else(|| format!("libtorch has no {name}.{overload}"))?,
         )
+    }
+
+    /// Whether libtorch has no code for it.
+    pub(crate) fn is_only_declared(&self) -> bool {
+        super::extensions::is_only_declared(&self.schema.name, &self.schema.overload)
     }
 
     /// Runs libtorch's own kernel.

@@ -77,8 +77,7 @@ impl Walk<'_> {
     pub(super) fn compute(&mut self, operator: &Operator, inputs: &[Value]) -> Step<Vec<Value>> {
         let schema = &operator.schema;
         let known = inputs.iter().map(Value::known).collect::<Option<Vec<_>>>();
-        // An operator of the user's that libtorch only has a declaration for is variadic.
-        let runnable = !schema.is_random && !(schema.is_variadic && makes_tensors(schema));
+        let runnable = !schema.is_random && !operator.is_only_declared();
         if let Some(known) = known.filter(|_| runnable) {
             return fold(operator, known);
         }
@@ -101,7 +100,7 @@ impl Walk<'_> {
         }
 
         let args = self.arguments(schema, inputs)?;
-        let mut ctx = Context::new(&mut self.network);
+        let mut ctx = Context::new(&mut self.network).preferring_plugins(self.options.plugins);
         let mut outputs = catch_unwind(AssertUnwindSafe(|| converter.convert(&mut ctx, &args)))
             .map_err(|_| Stop::Invalid(format!("its converter, in `{}`, panicked", converter.module())))??
             .into_vec();

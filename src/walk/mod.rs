@@ -29,7 +29,7 @@ use value::{Content, TensorRef, Value};
 
 use crate::inputs::Inputs;
 use crate::torchscript::{Module, Source};
-use crate::{Error, Obstacle, Report, Result};
+use crate::{Error, Obstacle, Options, Report, Result};
 
 /// A model as a network.
 pub(crate) struct Walked {
@@ -56,10 +56,15 @@ pub(crate) enum Mode {
 }
 
 /// Walks `forward`. Sizes of `inputs` that turn out to have to be equal become one symbol.
-pub(crate) fn walk(module: &Module, inputs: &mut Inputs, mut mode: Mode) -> Result<Walked> {
+pub(crate) fn walk(
+    module: &Module,
+    inputs: &mut Inputs,
+    options: &Options,
+    mut mode: Mode,
+) -> Result<Walked> {
     let registry = Registry::global()?;
     loop {
-        let mut walk = Walk::new(module, registry, mode);
+        let mut walk = Walk::new(module, registry, options, mode);
         let outcome = walk.forward(inputs);
         if inputs.merge_equated_sizes(walk.network.requirements()) {
             continue;
@@ -136,6 +141,7 @@ struct Scope {
 struct Walk<'a> {
     module: &'a Module,
     registry: &'static Registry,
+    options: &'a Options,
     mode: Mode,
     network: Network,
     scope: Scope,
@@ -148,10 +154,11 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(module: &'a Module, registry: &'static Registry, mode: Mode) -> Self {
+    fn new(module: &'a Module, registry: &'static Registry, options: &'a Options, mode: Mode) -> Self {
         Self {
             module,
             registry,
+            options,
             mode,
             network: Network::default(),
             scope: Scope::default(),
@@ -180,7 +187,8 @@ impl<'a> Walk<'a> {
         if count == 0 {
             return Err(Stop::unsupported("it holds no tensor"));
         }
-        let mut names = inputs.output_names(count).map_err(|error| Stop::Failed(error.into()))?.iter();
+        let mut names =
+            self.options.output_names_for(count).map_err(|error| Stop::Failed(error.into()))?.iter();
         result.try_map("output", &mut |path, tensor| {
             let name = names.next().map_or(path, String::as_str);
             self.network.add_output(name, tensor)?;

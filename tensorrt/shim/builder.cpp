@@ -71,6 +71,8 @@ void t2t_config_set_optimization_level(IBuilderConfig* config, int32_t level) {
     config->setBuilderOptimizationLevel(level);
 }
 
+#ifdef TRT_MAJOR_RTX
+
 bool t2t_config_set_compute_capabilities(IBuilderConfig* config, int32_t const* capabilities, int32_t count) {
     bool ok = config->setNbComputeCapabilities(count);
     for (int32_t i = 0; ok && i < count; ++i) {
@@ -78,6 +80,50 @@ bool t2t_config_set_compute_capabilities(IBuilderConfig* config, int32_t const* 
     }
     return ok;
 }
+
+ILayer* t2t_plugin(Net, ITensor* const*, int32_t, ITensor*, IPluginV3*) { return nullptr; }
+
+#else
+
+bool t2t_config_set_compute_capabilities(IBuilderConfig*, int32_t const*, int32_t) { return false; }
+
+ILayer* t2t_plugin(Net n, ITensor* const* inputs, int32_t count, ITensor* shape_input, IPluginV3* plugin) {
+    return n->addPluginV3(inputs, count, shape_input ? &shape_input : nullptr, shape_input ? 1 : 0, *plugin);
+}
+
+#endif
+
+bool t2t_config_set_hardware_compatibility(IBuilderConfig* config, bool same_capability_only) {
+    auto level = HardwareCompatibilityLevel::kAMPERE_PLUS;
+#if T2T_STANDARD_BEFORE(10, 9)
+    if (same_capability_only) return false;
+#else
+    if (same_capability_only) level = HardwareCompatibilityLevel::kSAME_COMPUTE_CAPABILITY;
+#endif
+    config->setHardwareCompatibilityLevel(level);
+    return true;
+}
+
+void t2t_config_set_version_compatible(IBuilderConfig* config) { config->setFlag(BuilderFlag::kVERSION_COMPATIBLE); }
+
+void t2t_config_embed_plugins(IBuilderConfig* config, char const* const* paths, int32_t count) {
+    config->setPluginsToSerialize(paths, count);
+}
+
+// A cache from another GPU or version is an error, because its timings would mislead the builder.
+ITimingCache* t2t_timing_cache_attach(IBuilderConfig* config, void const* data, size_t size) {
+    ITimingCache* cache = config->createTimingCache(size ? data : nullptr, size);
+    if (cache && config->setTimingCache(*cache, false)) return cache;
+    delete cache;
+    return nullptr;
+}
+
+IHostMemory* t2t_timing_cache_save(IBuilderConfig* config) {
+    ITimingCache const* cache = config->getTimingCache();
+    return cache ? cache->serialize() : nullptr;
+}
+
+void t2t_timing_cache_destroy(ITimingCache* cache) { delete cache; }
 
 IOptimizationProfile* t2t_profile_create(IBuilder* builder) { return builder->createOptimizationProfile(); }
 
@@ -139,9 +185,13 @@ ILayer* t2t_convolution(Net n, ITensor* x, int64_t maps, int64_t groups, t2t_win
     return convolving(n->addConvolutionNd(*x, maps, w.size, kernel, bias), w, groups);
 }
 
+#if T2T_STANDARD_BEFORE(10, 8)
+ILayer* t2t_cumulative_sum(Net, ITensor*, ITensor*) { return nullptr; }
+#else
 ILayer* t2t_cumulative_sum(Net n, ITensor* x, ITensor* axis) {
     return n->addCumulative(*x, *axis, CumulativeOperation::kSUM, false, false);
 }
+#endif
 
 ILayer* t2t_deconvolution(Net n, ITensor* x, int64_t maps, int64_t groups, t2t_window w, Weights kernel, Weights bias) {
     return convolving(n->addDeconvolutionNd(*x, maps, w.size, kernel, bias), w, groups);
@@ -177,7 +227,13 @@ ILayer* t2t_matrix_multiply(Net n, ITensor* a, ITensor* b, MatrixOperation on_b)
 }
 
 ILayer* t2t_normalization(Net n, ITensor* x, ITensor* scale, ITensor* bias, uint32_t axes, float epsilon) {
-    return with(n->addNormalizationV2(*x, *scale, *bias, axes), [&](auto& l) { l.setEpsilon(epsilon); });
+    // The two differ only in how they read the scale of a group norm, which we never ask for.
+#if T2T_STANDARD_BEFORE(10, 15)
+    auto* layer = n->addNormalization(*x, *scale, *bias, axes);
+#else
+    auto* layer = n->addNormalizationV2(*x, *scale, *bias, axes);
+#endif
+    return with(layer, [&](auto& l) { l.setEpsilon(epsilon); });
 }
 
 ILayer* t2t_parametric_relu(Net n, ITensor* x, ITensor* slope) { return n->addParametricReLU(*x, *slope); }

@@ -7,7 +7,21 @@
 
 using namespace nvinfer1;
 
+#ifdef TRT_MAJOR_RTX
+#define T2T_STANDARD_BEFORE(major, minor) false
+constexpr bool T2T_IS_RTX = true;
+#else
+#define T2T_STANDARD_BEFORE(major, minor) (NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR < major * 100 + minor)
+constexpr bool T2T_IS_RTX = false;
+#endif
+
+#if NV_TENSORRT_MAJOR < 1 || T2T_STANDARD_BEFORE(10, 3)
+#error "tch2trt needs TensorRT 10.3 or later, or TensorRT-RTX. Point TENSORRT_INCLUDE_DIR at such headers."
+#endif
+
 constexpr int32_t T2T_VERSION = NV_TENSORRT_VERSION;
+constexpr bool T2T_HAS_CUMULATIVE = !T2T_STANDARD_BEFORE(10, 8);
+constexpr bool T2T_HAS_SAME_CAPABILITY = !T2T_STANDARD_BEFORE(10, 9);
 
 extern "C" {
 
@@ -23,6 +37,13 @@ void t2t_config_destroy(IBuilderConfig* config);
 void t2t_config_set_workspace(IBuilderConfig* config, size_t bytes);
 void t2t_config_set_optimization_level(IBuilderConfig* config, int32_t level);
 bool t2t_config_set_compute_capabilities(IBuilderConfig* config, int32_t const* capabilities, int32_t count);
+// These are for standard TensorRT. A function that a flavour or version lacks returns false or null.
+bool t2t_config_set_hardware_compatibility(IBuilderConfig* config, bool same_capability_only);
+void t2t_config_set_version_compatible(IBuilderConfig* config);
+void t2t_config_embed_plugins(IBuilderConfig* config, char const* const* paths, int32_t count);
+ITimingCache* t2t_timing_cache_attach(IBuilderConfig* config, void const* data, size_t size);
+IHostMemory* t2t_timing_cache_save(IBuilderConfig* config);
+void t2t_timing_cache_destroy(ITimingCache* cache);
 IOptimizationProfile* t2t_profile_create(IBuilder* builder);
 bool t2t_profile_set(IOptimizationProfile* profile, char const* input, Dims min, Dims opt, Dims max);
 bool t2t_config_add_profile(IBuilderConfig* config, IOptimizationProfile* profile);
@@ -60,6 +81,7 @@ ILayer* t2t_iota(Net n, Dims shape);
 ILayer* t2t_matrix_multiply(Net n, ITensor* a, ITensor* b, MatrixOperation on_b);
 ILayer* t2t_normalization(Net n, ITensor* x, ITensor* scale, ITensor* bias, uint32_t axes, float epsilon);
 ILayer* t2t_parametric_relu(Net n, ITensor* x, ITensor* slope);
+ILayer* t2t_plugin(Net n, ITensor* const* inputs, int32_t count, ITensor* shape_input, IPluginV3* plugin);
 ILayer* t2t_pooling(Net n, ITensor* x, PoolingType type, t2t_window w, bool count_padding);
 ILayer* t2t_reduce(Net n, ITensor* x, ReduceOperation op, uint32_t axes);
 ILayer* t2t_reshape(Net n, ITensor* x, Dims shape);
@@ -73,4 +95,67 @@ ILayer* t2t_softmax(Net n, ITensor* x, uint32_t axes);
 ILayer* t2t_top_k(Net n, ITensor* x, TopKOperation op, int32_t k, uint32_t axes);
 ILayer* t2t_transpose(Net n, ITensor* x, Permutation order);
 ILayer* t2t_unary(Net n, ITensor* x, UnaryOperation op);
+
+// The runtime.
+
+struct t2t_tensor {
+    char const* name;
+    bool is_input;
+    bool is_plain; // Dense, on the GPU, and not a shape.
+    DataType type;
+    Dims shape, min, opt, max;
+};
+
+// TensorRT-RTX's runtime configuration and kernel cache.
+struct t2t_jit;
+
+void t2t_runtime_destroy(IRuntime* runtime);
+ICudaEngine* t2t_engine_load(IRuntime* runtime, void const* plan, size_t size, bool allow_host_code);
+void t2t_engine_destroy(ICudaEngine* engine);
+int32_t t2t_engine_tensor_count(ICudaEngine const* engine);
+t2t_tensor t2t_engine_tensor(ICudaEngine const* engine, int32_t index);
+t2t_jit* t2t_jit_create(ICudaEngine* engine, bool cuda_graphs);
+void t2t_jit_destroy(t2t_jit* jit);
+bool t2t_jit_load_cache(t2t_jit* jit, void const* data, size_t size);
+IHostMemory* t2t_jit_save_cache(t2t_jit* jit);
+IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit* jit);
+void t2t_context_destroy(IExecutionContext* context);
+bool t2t_context_set_shape(IExecutionContext* context, char const* input, Dims shape);
+Dims t2t_context_shape(IExecutionContext const* context, char const* tensor);
+bool t2t_context_set_address(IExecutionContext* context, char const* tensor, uint64_t address);
+bool t2t_context_enqueue(IExecutionContext* context, void* stream);
+
+// Plugins.
+
+// One kind of plugin. `state` is what `create` returned, and each array has `inputs` or `outputs` elements.
+struct t2t_plugin_class {
+    void const* owner;
+    char const* name;
+    char const* version;
+    PluginFieldCollection const* field_names;
+    int32_t inputs, outputs;
+    void* (*create)(void const* owner, PluginFieldCollection const* fields);
+    void (*destroy)(void* state);
+    PluginFieldCollection const* (*fields_to_serialize)(void const* state);
+    bool (*output_types)(void const* state, DataType const* in, DataType* out);
+    bool (*supports_types)(void const* state, DynamicPluginTensorDesc const* all, int32_t count);
+    bool (*output_shapes)(void const* state, DimsExprs const* in, DimsExprs const* shape_input, DimsExprs* out,
+                          IExprBuilder* builder);
+    bool (*enqueue)(void const* state, PluginTensorDesc const* in, PluginTensorDesc const* out,
+                    void const* const* inputs, void* const* outputs, void* stream);
+};
+
+IPluginCreatorInterface* t2t_creator_new(t2t_plugin_class const* plugin_class);
+IPluginV3* t2t_plugin_create(IPluginCreatorInterface* creator, char const* name, PluginFieldCollection const* fields);
+void t2t_plugin_destroy(IPluginV3* plugin);
+bool t2t_expr_constant_value(IDimensionExpr const* expr, int64_t* value);
+IDimensionExpr const* t2t_expr_constant(IExprBuilder* builder, int64_t value);
+IDimensionExpr const* t2t_expr_operation(IExprBuilder* builder, DimensionOperation op, IDimensionExpr const* a,
+                                         IDimensionExpr const* b);
+bool t2t_log_error(ILoggerFinder* finder, char const* message);
+bool t2t_registry_add(IPluginRegistry* registry, IPluginCreatorInterface* creator);
+bool t2t_registry_remove(IPluginRegistry* registry, IPluginCreatorInterface* creator);
+IPluginCreatorInterface* t2t_registry_find(IPluginRegistry* registry, char const* name, char const* version,
+                                           char const* space);
+bool t2t_registry_load(IPluginRegistry* registry, char const* path);
 }

@@ -1,87 +1,15 @@
 //! Building an engine from a network.
 
 use std::collections::HashSet;
-use std::fmt;
-use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use tch2trt_network::{Network, Node, Tensor};
 
-use crate::api::Definition;
+use crate::api::{Definition, cuda, registry};
+use crate::files::{check_writable, failed, write_atomically};
 use crate::lower::lower;
-use crate::{Engine, Error, Manifest, Result};
-
-/// A kind of GPU that TensorRT-RTX can build for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Gpu {
-    /// The GPU in this machine.
-    Current,
-    /// Turing: T4, RTX 20. Built for only on request.
-    Sm75,
-    /// Ampere: A100.
-    Sm80,
-    /// Ampere: A10, RTX 30.
-    Sm86,
-    /// Ada: L4, L40, RTX 40.
-    Sm89,
-    /// Blackwell: RTX 50.
-    Sm120,
-    /// Blackwell: GB10.
-    Sm121,
-}
-
-impl Gpu {
-    const ALL: [Self; 7] =
-        [Self::Current, Self::Sm75, Self::Sm80, Self::Sm86, Self::Sm89, Self::Sm120, Self::Sm121];
-
-    /// Its `nvinfer1::ComputeCapability`.
-    pub(crate) fn code(self) -> i32 {
-        [1, 75, 80, 86, 89, 120, 121][self as usize]
-    }
-}
-
-impl fmt::Display for Gpu {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::Current { f.write_str("current") } else { write!(f, "sm{}", self.code()) }
-    }
-}
-
-/// Reads `sm86`, `sm_86`, `86`, `8.6` or `current`.
-impl FromStr for Gpu {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let bare = text.to_lowercase().replace(['_', '.'], "");
-        let named = |gpu: &Self| [bare.clone(), format!("sm{bare}")].contains(&gpu.to_string());
-        Self::ALL.into_iter().find(named).ok_or_else(|| {
-            let known = Self::ALL.map(|gpu| gpu.to_string()).join(", ");
-            Error::Option(format!("TensorRT-RTX cannot build for `{text}`; it knows {known}"))
-        })
-    }
-}
-
-/// What TensorRT's builder is told, beside the network. Each default is TensorRT's own.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct BuildOptions {
-    /// The most scratch memory that a layer may use.
-    pub workspace_bytes: Option<usize>,
-    /// From 0, the quickest build, to 5, the quickest engine.
-    pub optimization_level: Option<u8>,
-    /// The GPUs that the engine must run on. Empty means SM 80 and later.
-    pub gpus: Vec<Gpu>,
-}
-
-impl BuildOptions {
-    /// Checks the options without building anything.
-    pub fn validate(&self) -> Result<()> {
-        match self.optimization_level {
-            Some(level @ 6..) => Err(Error::Option(format!("the optimization level is 0 to 5, not {level}"))),
-            _ => Ok(()),
-        }
-    }
-}
+use crate::manifest::{Flavor, PluginId};
+use crate::{BuildOptions, Engine, Error, FLAVOR, Gpu, Manifest, Result};
 
 /// What TensorRT reported while it built an engine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,26 +23,52 @@ pub struct BuildStats {
     pub activation_bytes: Option<u64>,
 }
 
+/// Fails now if [`build`] would for want of something other than a good network: the library, a GPU for a
+/// builder that needs one, an option, or plugin layers.
+pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()> {
+    options.validate()?;
+    if with_plugins && FLAVOR == Flavor::Rtx {
+        let advice = "Use native layers, or compile tch2trt against standard TensorRT";
+        return Err(Error::Option(format!("TensorRT-RTX has no plugin layers. {advice}.")));
+    }
+    options.timing_cache.as_deref().map_or(Ok(()), check_writable)?;
+    crate::version()?;
+    if FLAVOR == Flavor::Standard || options.gpus.contains(&Gpu::Current) {
+        cuda::gpu_count()?;
+    }
+    Ok(())
+}
+
 /// Builds `network` into an engine. Any error that TensorRT logs fails the build.
 ///
 /// One build runs at a time in a process; others wait.
 pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
-    options.validate()?;
+    let plugins = PluginId::all_in(network);
+    check_can_build(options, !plugins.is_empty())?;
     let mut options = options.clone();
     options.gpus.sort();
     options.gpus.dedup();
+    options.embed_plugins &= !plugins.is_empty();
+    if !plugins.is_empty() {
+        registry::provide(&options.plugin_libraries, &plugins)?;
+    }
 
     let outputs: Vec<_> = network.outputs().iter().map(|port| (&*port.name, &port.tensor)).collect();
     let definition = define(network, network.nodes(), &outputs, &options)?;
     let started = Instant::now();
-    let (plan, transcript) = definition.build().map_err(|error| match culprit(network, &options) {
+    let built = definition.build().map_err(|error| match culprit(network, &options) {
         Some(node) => error.at(&node.origin),
         None => error,
     })?;
-    let (kernels, activation_bytes) = (transcript.kernels, transcript.activation_bytes);
+    let (kernels, activation_bytes) = (built.transcript.kernels, built.transcript.activation_bytes);
     let stats = BuildStats { build_time: started.elapsed(), kernels, activation_bytes };
-    let manifest = Manifest::new(network, &plan, crate::version()?, &options);
-    Ok(Engine { plan, manifest, stats: Some(stats) })
+    if let Some((path, timings)) = options.timing_cache.as_ref().zip(built.timings)
+        && let Err(error) = write_atomically(&[(path, &timings)])
+    {
+        log::warn!("the timing cache is not saved: {error}");
+    }
+    let manifest = Manifest::new(network, &built.plan, crate::version()?, &options);
+    Ok(Engine { plan: built.plan, manifest, stats: Some(stats) })
 }
 
 fn define(
@@ -123,9 +77,15 @@ fn define(
     outputs: &[(&str, &Tensor)],
     options: &BuildOptions,
 ) -> Result<Definition> {
-    let definition = Definition::new()?;
-    definition.configure(options).map_err(|error| match error {
-        Error::Build { message, .. } => Error::Option(format!("TensorRT refuses the options: {message}")),
+    let read = |path: &std::path::Path| {
+        if path.exists() { std::fs::read(path).map_err(failed("read", path)) } else { Ok(Vec::new()) }
+    };
+    let timings = options.timing_cache.as_deref().map(read).transpose()?;
+    let mut definition = Definition::new()?;
+    definition.configure(options, timings.as_deref()).map_err(|error| match error {
+        Error::Build { message, .. } => {
+            Error::Option(format!("TensorRT refuses the options or the timing cache: {message}"))
+        }
         other => other,
     })?;
     lower(&definition, network, nodes, outputs)?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tch2trt_network::Origin;
 
-/// Why an engine could not be built, saved or loaded.
+/// Why an engine could not be built, saved, loaded or run.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -23,6 +23,21 @@ pub enum Error {
         /// TensorRT's own words.
         message: String,
     },
+    /// There is no GPU, or no driver for it.
+    #[error("this needs a GPU, and {0}")]
+    NoGpu(String),
+    /// A plugin is missing, or failed.
+    #[error("{0}")]
+    Plugin(String),
+    /// The tensors given do not suit the engine.
+    #[error("{0}")]
+    Inputs(String),
+    /// The plan cannot be loaded here, or TensorRT or CUDA failed while running it.
+    #[error("{0}")]
+    Runtime(String),
+    /// The engine cannot be served as asked.
+    #[error("{0}")]
+    Serving(String),
     /// A file could not be read or written.
     #[error("cannot {action} {}: {cause}", path.display())]
     #[non_exhaustive]

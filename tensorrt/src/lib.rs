@@ -1,7 +1,8 @@
-//! Builds TensorRT engines from a [`Network`](tch2trt_network::Network), and reads and writes their files.
+//! The TensorRT side of tch2trt: builds engines from a [`Network`](tch2trt_network::Network), reads and
+//! writes their files, and runs them. It never needs libtorch, so a server can depend on this crate alone.
 //!
-//! TensorRT is loaded on first use, and only if it is the version whose headers this crate was compiled
-//! against. Its messages go to [`log`], under the target `tensorrt`. This crate never needs libtorch.
+//! The headers that it is compiled against choose the flavour and the version. TensorRT is loaded on first
+//! use, and only if it matches them. Its messages go to [`log`], under the target `tensorrt`.
 
 mod api;
 mod build;
@@ -10,13 +11,37 @@ mod error;
 pub mod files;
 mod lower;
 pub mod manifest;
+mod options;
+pub mod plugin;
+pub mod runtime;
+pub mod triton;
 
-pub use build::{BuildOptions, BuildStats, Gpu, build};
+pub use build::{BuildStats, build, check_can_build};
 pub use engine::Engine;
 pub use error::{Error, Result};
-pub use manifest::Manifest;
+pub use manifest::{Flavor, Manifest};
+pub use options::{BuildOptions, Gpu};
+
+/// The TensorRT that this crate was compiled for.
+pub const FLAVOR: Flavor = if api::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavor::Standard };
+
+/// Whether that TensorRT can build [`Layer::CumulativeSum`](tch2trt_network::Layer::CumulativeSum).
+pub const HAS_CUMULATIVE_SUM: bool = api::sys::T2T_HAS_CUMULATIVE;
 
 /// Loads TensorRT, if it is not loaded yet, and says which one it is.
 pub fn version() -> Result<manifest::TensorRt> {
     api::Library::get().map(|library| library.version())
+}
+
+/// The number of GPUs, or why there is none.
+pub fn gpu_count() -> Result<usize> {
+    api::cuda::gpu_count()
+}
+
+/// What this crate's macros expand to. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory::submit;
+
+    pub use crate::api::registry::{Exports, set_logger_finder};
 }

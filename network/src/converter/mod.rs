@@ -17,4 +17,5 @@ pub use tch2trt_macros::tensorrt_converter;
 
 pub use crate::layer::{Activation, Binary, Coordinates, Interpolation, Layer, Outside, Pooling};
 pub use crate::layer::{Reduce, Unary, Window};
-pub use crate::{DType, Dim, Error, Real, Result, Scalar, Tensor, Weights, ensure, unsupported};
+pub use crate::plugin::{Field, PluginCall};
+pub use crate::{DType, Dim, Error, Real, Result, Scalar, Tensor, TensorType, Weights, ensure, unsupported};

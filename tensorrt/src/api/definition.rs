@@ -3,11 +3,14 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
+use tch2trt_network::plugin::PluginCall;
 use tch2trt_network::{DType, Weights};
 
+use super::fields::RawFields;
 use super::logger::{Listener, Transcript};
-use super::{Library, Owned, c_string, data_type, dims, dtype, sizes, sys};
-use crate::{BuildOptions, Result};
+use super::{Library, Owned, bytes_of, c_path, c_string, data_type, dims, dtype, registry, sizes, sys};
+use crate::manifest::{HardwareCompatibility, PluginId};
+use crate::{BuildOptions, Error, Result};
 
 /// Every method fails if TensorRT has logged an error. Only one definition exists at a time, so a
 /// [`Tensor`] or [`Layer`] that is alive belongs to it.
@@ -15,6 +18,8 @@ pub(crate) struct Definition {
     // In the order of destruction.
     config: Owned<sys::IBuilderConfig>,
     network: Owned<sys::INetworkDefinition>,
+    timing_cache: Option<Owned<sys::ITimingCache>>,
+    plugins: RefCell<Vec<Owned<sys::IPluginV3>>>,
     builder: Owned<sys::IBuilder>,
     /// TensorRT reads weights as late as the build.
     weights: RefCell<Vec<Weights>>,
@@ -27,6 +32,13 @@ pub(crate) struct Tensor<'a>(*mut sys::ITensor, PhantomData<&'a Definition>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layer<'a>(*mut sys::ILayer, PhantomData<&'a Definition>);
+
+pub(crate) struct Built {
+    pub(crate) plan: Vec<u8>,
+    /// The timing cache, with what this build added.
+    pub(crate) timings: Option<Vec<u8>>,
+    pub(crate) transcript: Transcript,
+}
 
 /// Declares safe methods for the shim's layers. Tensors come first, then plain values, then weights.
 macro_rules! layers {
@@ -54,7 +66,15 @@ impl Definition {
             )
         };
         let (network, config) = listener.check(network.zip(config))?;
-        Ok(Self { config, network, builder, weights: RefCell::default(), listener })
+        Ok(Self {
+            config,
+            network,
+            timing_cache: None,
+            plugins: RefCell::default(),
+            builder,
+            weights: RefCell::default(),
+            listener,
+        })
     }
 
     layers! {
@@ -91,6 +111,34 @@ impl Definition {
         let (pointers, count) = (inputs.as_ptr().cast(), inputs.len() as i32);
         // SAFETY: a `Tensor` is a transparent pointer to one of this network's tensors.
         self.layer(unsafe { sys::t2t_concatenation(self.network.get(), pointers, count, axis) })
+    }
+
+    pub(crate) fn plugin(
+        &self,
+        call: &PluginCall,
+        inputs: &[Tensor],
+        sizes: Option<Tensor>,
+    ) -> Result<Layer<'_>> {
+        let (id, fields) = (PluginId::from(call), RawFields::new(&call.fields));
+        let creator =
+            registry::find(&id)?.ok_or_else(|| Error::build(format!("the plugin {id} is not registered")))?;
+        let sizes = sizes.map_or(std::ptr::null_mut(), |sizes| sizes.0);
+        // SAFETY: the creator is registered, and copies the fields. The plugin is ours, and outlives the network.
+        // A `Tensor` is a transparent pointer to one of this network's tensors.
+        unsafe {
+            let plugin = sys::t2t_plugin_create(creator, c_string(&id.name).as_ptr(), &*fields.collection);
+            let plugin = Owned::new(plugin, sys::t2t_plugin_destroy);
+            let plugin = plugin.ok_or_else(|| Error::build(format!("the plugin {id} refuses its fields")))?;
+            let layer = sys::t2t_plugin(
+                self.network.get(),
+                inputs.as_ptr().cast(),
+                inputs.len() as i32,
+                sizes,
+                plugin.get(),
+            );
+            self.plugins.borrow_mut().push(plugin);
+            self.layer(layer)
+        }
     }
 
     pub(crate) fn assertion(&self, condition: Tensor, message: &str) -> Result<Layer<'_>> {
@@ -161,10 +209,19 @@ impl Definition {
         self.listener.check(added.then_some(()))
     }
 
-    pub(crate) fn configure(&self, options: &BuildOptions) -> Result<()> {
+    /// `options` have been validated. `timings` are the content of a timing cache, which may be empty.
+    pub(crate) fn configure(&mut self, options: &BuildOptions, timings: Option<&[u8]>) -> Result<()> {
         let config = self.config.get();
         let gpus: Vec<_> = options.gpus.iter().map(|gpu| gpu.code()).collect();
-        // SAFETY: the config is alive, `gpus` has the length given, and TensorRT checks the values.
+        let embedded: Vec<_> = options
+            .plugin_libraries
+            .iter()
+            .filter(|_| options.embed_plugins)
+            .map(|path| c_path(path))
+            .collect();
+        let embedded: Vec<_> = embedded.iter().map(|path| path.as_ptr()).collect();
+        // SAFETY: the config is alive, each array has the length given, and TensorRT copies and checks the
+        // values. The timing cache is ours, and outlives the config.
         let accepted = unsafe {
             if let Some(bytes) = options.workspace_bytes {
                 sys::t2t_config_set_workspace(config, bytes);
@@ -172,26 +229,39 @@ impl Definition {
             if let Some(level) = options.optimization_level {
                 sys::t2t_config_set_optimization_level(config, level.into());
             }
-            gpus.is_empty()
-                || sys::t2t_config_set_compute_capabilities(config, gpus.as_ptr(), gpus.len() as i32)
+            if options.version_compatible {
+                sys::t2t_config_set_version_compatible(config);
+            }
+            if !embedded.is_empty() {
+                sys::t2t_config_embed_plugins(config, embedded.as_ptr(), embedded.len() as i32);
+            }
+            self.timing_cache = timings.and_then(|bytes| {
+                let cache = sys::t2t_timing_cache_attach(config, bytes.as_ptr().cast(), bytes.len());
+                Owned::new(cache, sys::t2t_timing_cache_destroy)
+            });
+            let same_only =
+                options.hardware_compatibility.map(|level| level == HardwareCompatibility::SameCapability);
+            self.timing_cache.is_some() == timings.is_some()
+                && same_only
+                    .is_none_or(|same_only| sys::t2t_config_set_hardware_compatibility(config, same_only))
+                && (gpus.is_empty()
+                    || sys::t2t_config_set_compute_capabilities(config, gpus.as_ptr(), gpus.len() as i32))
         };
         self.listener.check(accepted.then_some(()))
     }
 
-    pub(crate) fn build(self) -> Result<(Vec<u8>, Transcript)> {
-        // SAFETY: all three are alive, and the plan is ours to destroy.
-        let memory = unsafe {
-            let plan = sys::t2t_build(self.builder.get(), self.network.get(), self.config.get());
-            Owned::new(plan, sys::t2t_memory_destroy)
+    pub(crate) fn build(self) -> Result<Built> {
+        // SAFETY: all three are alive, and each memory is ours to destroy.
+        let (plan, timings) = unsafe {
+            let plan = Owned::new(
+                sys::t2t_build(self.builder.get(), self.network.get(), self.config.get()),
+                sys::t2t_memory_destroy,
+            );
+            let save = |_| Owned::new(sys::t2t_timing_cache_save(self.config.get()), sys::t2t_memory_destroy);
+            (plan, self.timing_cache.as_ref().and_then(save))
         };
-        let memory = self.listener.check(memory)?;
-        let mut size = 0;
-        // SAFETY: a plan is never empty, and its bytes live as long as `memory`.
-        let plan = unsafe {
-            let data = sys::t2t_memory_data(memory.get(), &mut size);
-            std::slice::from_raw_parts(data.cast::<u8>(), size).to_vec()
-        };
-        Ok((plan, self.listener.transcript()))
+        let plan = bytes_of(&self.listener.check(plan)?);
+        Ok(Built { plan, timings: timings.as_ref().map(bytes_of), transcript: self.listener.transcript() })
     }
 
     fn keep(&self, weights: Option<&Weights>) -> Result<sys::Weights> {

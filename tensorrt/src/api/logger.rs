@@ -1,5 +1,6 @@
-//! TensorRT's messages: passed on to `log`, and kept while a build is running.
+//! TensorRT's messages: passed on to `log`, and kept for the build or the call that they are about.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -48,6 +49,22 @@ impl Drop for Listener {
     }
 }
 
+thread_local! {
+    /// The errors of the call that [`checked`] is making on this thread.
+    static CALL_ERRORS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+/// Makes one call outside a build, and fails if it returns nothing or logs an error.
+pub(super) fn checked<T>(action: &str, call: impl FnOnce() -> Option<T>) -> Result<T> {
+    let outer = CALL_ERRORS.replace(Some(Vec::new()));
+    let value = call();
+    match (CALL_ERRORS.replace(outer).unwrap_or_default().first(), value) {
+        (None, Some(value)) => Ok(value),
+        (None, None) => Err(Error::Runtime(format!("TensorRT cannot {action}"))),
+        (Some(first), _) => Err(Error::Runtime(format!("TensorRT cannot {action}: {}", first.trim()))),
+    }
+}
+
 pub(super) fn get() -> *mut c_void {
     // SAFETY: `receive` may be called from any thread, for ever.
     unsafe { sys::t2t_logger(Some(receive)) }
@@ -71,7 +88,16 @@ fn record(severity: i32, message: &str) {
         3 => Level::Debug,
         _ => Level::Trace,
     };
-    if let Some(transcript) = lock(&TRANSCRIPT).as_mut() {
+    let in_call = |errors: &RefCell<Option<Vec<_>>>| {
+        errors
+            .borrow_mut()
+            .as_mut()
+            .map(|errors| errors.extend((level == Level::Error).then(|| message.to_owned())))
+            .is_some()
+    };
+    if CALL_ERRORS.try_with(in_call) != Ok(true)
+        && let Some(transcript) = lock(&TRANSCRIPT).as_mut()
+    {
         if level == Level::Error {
             transcript.errors.push(message.to_owned());
         } else if let Some(rest) = message.strip_prefix("Total Activation Memory: ") {

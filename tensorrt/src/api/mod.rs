@@ -1,12 +1,20 @@
-//! The safe layer over the shim. All of this crate's `unsafe` is in here.
+//! The safe layer over the shim. The only other `unsafe` hands it the addresses of GPU memory.
 #![allow(unsafe_code)]
 
+pub(crate) mod cuda;
 mod definition;
+mod execution;
+mod fields;
+mod glue;
 mod library;
 mod logger;
+pub(crate) mod registry;
 
 pub(crate) use definition::{Definition, Layer, Tensor};
+pub(crate) use execution::{Execution, LoadedEngine};
 pub(crate) use library::Library;
+
+use std::ffi::CString;
 
 use tch2trt_network::{DType, MAX_RANK};
 
@@ -75,6 +83,30 @@ fn dtype(data_type: sys::DataType) -> Option<DType> {
     TYPES.iter().find(|(_, theirs)| *theirs == data_type).map(|(ours, _)| *ours)
 }
 
-fn c_string(text: &str) -> std::ffi::CString {
-    std::ffi::CString::new(text.replace('\0', " ")).unwrap_or_default()
+/// # Safety
+/// Unless `first` is null, it must point to `count` elements that outlive the result.
+unsafe fn slice<'a, T>(first: *const T, count: i32) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if first.is_null() || count <= 0 {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(first, count as usize) }
+    }
+}
+
+fn bytes_of(memory: &Owned<sys::IHostMemory>) -> Vec<u8> {
+    let mut size = 0;
+    // SAFETY: the memory is alive, and has `size` bytes.
+    unsafe {
+        let data = sys::t2t_memory_data(memory.get(), &mut size);
+        if size == 0 { Vec::new() } else { std::slice::from_raw_parts(data.cast::<u8>(), size).to_vec() }
+    }
+}
+
+fn c_path(path: &std::path::Path) -> CString {
+    CString::new(path.as_os_str().as_encoded_bytes()).unwrap_or_default()
+}
+
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

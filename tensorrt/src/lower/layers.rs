@@ -33,6 +33,9 @@ impl<'a> Lowering<'a> {
             (Layer::Reduce { op, axes }, &[x]) => {
                 trt.reduce(x, enums::reduce(*op)?, mask(axes.iter().copied()))?
             }
+            (Layer::CumulativeSum { .. }, _) if !crate::HAS_CUMULATIVE_SUM => {
+                return Err(crate::Error::build("it has no cumulative sum layer before version 10.8"));
+            }
             (Layer::CumulativeSum { axis }, &[x]) => {
                 trt.cumulative_sum(x, self.number(DType::I32, &[], *axis as i64)?)?
             }
@@ -90,6 +93,12 @@ impl<'a> Lowering<'a> {
                 trt.scatter_elements(data, at, updates, *axis as i32)?
             }
             (Layer::TopK { largest, k, axis }, &[x]) => return self.top_k(x, *largest, k, *axis),
+            (Layer::Plugin(call), _) => {
+                let sizes = (!call.sizes.is_empty()).then(|| self.shape_tensor(&call.sizes)).transpose()?;
+                let layer = trt.plugin(call, &inputs, sizes)?;
+                self.name(layer)?;
+                return (0..call.outputs.len()).map(|index| trt.output(layer, index as i32)).collect();
+            }
             (other, _) => return Err(enums::unknown(other)),
         };
         Ok(vec![self.finish(layer)?])

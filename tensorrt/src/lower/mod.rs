@@ -6,7 +6,7 @@ mod sizes;
 
 use std::collections::{HashMap, HashSet};
 
-use tch2trt_network::{Dim, Layer, Network, Node, Origin, Point, Tensor, TensorId, Weights};
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Origin, Point, Tensor, TensorId, Weights};
 
 use crate::api::{self, Definition};
 use crate::{Error, Result};
@@ -63,10 +63,14 @@ impl<'a> Lowering<'a> {
         let mut ranges = Vec::new();
         for port in network.inputs() {
             let shape = port.tensor.shape();
-            let sizes: Vec<_> = shape.iter().map(|dim| dim.constant().unwrap_or(-1)).collect();
+            let mut sizes: Vec<_> = shape.iter().map(|dim| dim.constant().unwrap_or(-1)).collect();
+            // Triton cannot serve rank 0, so inputs and outputs of that rank are `[1]` in the plan.
+            sizes.resize(shape.len().max(1), 1);
             let names: Vec<_> = shape.iter().map(|dim| dim.symbol().map(|symbol| &*symbol.name)).collect();
             let tensor = self.trt.input(&port.name, port.tensor.dtype(), &sizes, &names)?;
-            self.tensors.insert(port.tensor.id(), tensor);
+            let own =
+                if shape.is_empty() { self.reshaped(tensor, port.tensor.dtype(), &[])? } else { tensor };
+            self.tensors.insert(port.tensor.id(), own);
             for (axis, name) in (0..).zip(names) {
                 if let Some(name) = name {
                     self.axes.entry(name.to_owned()).or_insert((tensor, axis));
@@ -104,12 +108,24 @@ impl<'a> Lowering<'a> {
             network.inputs().iter().map(|port| self.tensors[&port.tensor.id()]).collect();
         for (name, tensor) in outputs {
             let mut theirs = self.tensor(tensor)?;
-            if !named.insert(theirs) {
+            if tensor.rank() == 0 {
+                theirs = self.reshaped(theirs, tensor.dtype(), &[1])?;
+            } else if !named.insert(theirs) {
                 theirs = self.finish(self.trt.identity(theirs)?)?;
             }
             self.trt.mark_output(theirs, name)?;
         }
         Ok(())
+    }
+
+    /// TensorRT can only cast bytes, so those go by way of floats.
+    fn reshaped(&mut self, x: api::Tensor<'a>, dtype: DType, shape: &[i64]) -> Result<api::Tensor<'a>> {
+        if !matches!(dtype, DType::U8 | DType::I8) {
+            return self.finish(self.trt.reshape(x, api::dims(shape))?);
+        }
+        let float = self.finish(self.trt.cast(x, api::data_type(DType::F32)?)?)?;
+        let float = self.reshaped(float, DType::F32, shape)?;
+        self.finish(self.trt.cast(float, api::data_type(dtype)?)?)
     }
 
     fn tensor(&mut self, tensor: &Tensor) -> Result<api::Tensor<'a>> {

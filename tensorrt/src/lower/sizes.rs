@@ -17,12 +17,16 @@ impl<'a> Lowering<'a> {
         if Dim::constants(shape).is_some() {
             return Ok(());
         }
+        self.trt.set_input(layer, index, self.shape_tensor(shape)?)
+    }
+
+    pub(super) fn shape_tensor(&mut self, shape: &[Dim]) -> Result<api::Tensor<'a>> {
         if !self.shapes.contains_key(shape) {
             let parts = shape.iter().map(|dim| self.size(dim)).collect::<Result<Vec<_>>>()?;
             let joined = self.finish(self.trt.concatenation(&parts, 0)?)?;
             self.shapes.insert(shape.to_vec(), joined);
         }
-        self.trt.set_input(layer, index, self.shapes[shape])
+        Ok(self.shapes[shape])
     }
 
     /// `dim` as a tensor of rank 0.

@@ -1,10 +1,12 @@
 //! The manifest: what a bare plan does not say about itself. `docs/manifest.md` gives its JSON form.
 
+mod platform;
 mod structure;
 
 use std::str::FromStr;
 use std::{fmt, io};
 
+pub use platform::{Flavor, HardwareCompatibility, PluginId, TensorRt};
 use serde::{Deserialize, Serialize};
 pub use structure::{Key, Structure};
 use tch2trt_network::{DType, Dim, Network, Point, Port};
@@ -30,6 +32,16 @@ pub struct Manifest {
     pub precision: Precision,
     /// The GPUs that were asked for. Empty means TensorRT's default.
     pub gpus: Vec<String>,
+    /// The other GPUs that a standard plan runs on.
+    pub hardware_compatibility: Option<HardwareCompatibility>,
+    /// Whether later releases of the same major version of TensorRT can run the plan.
+    pub version_compatible: bool,
+    /// The plugins that the plan needs.
+    pub plugins: Vec<PluginId>,
+    /// Whether their libraries are in the plan.
+    pub plugins_embedded: bool,
+    /// The batch that all inputs and outputs lead with, if there is one.
+    pub batching: Option<Batching>,
     /// The engine's input tensors.
     pub inputs: Vec<TensorSpec>,
     /// The engine's output tensors.
@@ -55,6 +67,14 @@ impl Manifest {
             plan: PlanDigest::of(plan),
             precision: Precision::Fp32,
             gpus: options.gpus.iter().map(ToString::to_string).collect(),
+            hardware_compatibility: options.hardware_compatibility,
+            version_compatible: options.version_compatible,
+            plugins: PluginId::all_in(network),
+            plugins_embedded: options.embed_plugins,
+            batching: network.batch().map(|batch| Batching {
+                max_size: batch.max,
+                obstacle: network.first_to_mix(batch).map(|node| node.origin.to_string()),
+            }),
             inputs: network.inputs().iter().map(TensorSpec::from).collect(),
             outputs: network.outputs().iter().map(TensorSpec::from).collect(),
             arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),
@@ -85,31 +105,14 @@ impl Manifest {
     }
 }
 
-/// Which TensorRT.
+/// Whether requests can be batched.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct TensorRt {
-    /// The product.
-    pub flavor: Flavor,
-    /// `major.minor.patch`.
-    pub version: String,
-}
-
-impl fmt::Display for TensorRt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.flavor == Flavor::Rtx { "TensorRT-RTX" } else { "TensorRT" }, self.version)
-    }
-}
-
-/// NVIDIA's two products. Neither runs the other's plans.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Flavor {
-    /// TensorRT-RTX.
-    Rtx,
-    /// Standard TensorRT.
-    Standard,
+pub struct Batching {
+    /// The most rows in a batch.
+    pub max_size: i64,
+    /// The first operator that may let one row influence another. `None` means that none can.
+    pub obstacle: Option<String>,
 }
 
 /// Enough to notice that a plan is damaged, or is not the one that a manifest was written for.

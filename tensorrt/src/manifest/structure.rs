@@ -73,6 +73,43 @@ impl<T> Structure<T> {
         })
     }
 
+    /// The same structure with each tensor replaced.
+    pub fn map<U>(&self, mut replace: impl FnMut(&T) -> U) -> Structure<U> {
+        let Ok(mapped) =
+            self.try_map("", &mut |_, tensor| Ok::<_, std::convert::Infallible>(replace(tensor)));
+        mapped
+    }
+
+    /// Passes each tensor to `pair` with its counterpart in `other`. Returns `None` unless all else is equal.
+    /// As in a call of `forward`, a list and a tuple can stand for each other, and a dict's order is free.
+    pub fn zip<'a, 'b, U>(
+        &'a self,
+        other: &'b Structure<U>,
+        pair: &mut impl FnMut(&'a T, &'b U),
+    ) -> Option<()> {
+        let equal = match (self, other) {
+            (Self::Tensor(a), Structure::Tensor(b)) => {
+                pair(a, b);
+                true
+            }
+            (Self::List(a) | Self::Tuple(a), Structure::List(b) | Structure::Tuple(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.zip(b, pair).is_some())
+            }
+            (Self::Dict(a), Structure::Dict(b)) => {
+                let mut matches = |key, a: &'a Self| a.zip(&b.iter().find(|(own, _)| own == key)?.1, pair);
+                a.len() == b.len() && a.iter().all(|(key, a)| matches(key, a).is_some())
+            }
+            (Self::None, Structure::None) => true,
+            (Self::Bool(a), Structure::Bool(b)) => a == b,
+            (Self::Int(a), Structure::Int(b)) => a == b,
+            (Self::Float(a), Structure::Int(b)) => *a == *b as f64,
+            (Self::Float(a), Structure::Float(b)) => a == b || (a.is_nan() && b.is_nan()),
+            (Self::Str(a), Structure::Str(b)) => a == b,
+            _ => false,
+        };
+        equal.then_some(())
+    }
+
     /// The tensors in order, each with its path under `root`.
     pub fn leaves(&self, root: &str) -> Vec<(String, &T)> {
         let mut leaves = Vec::new();

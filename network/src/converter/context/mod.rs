@@ -6,6 +6,7 @@ mod reduction;
 
 use super::Operand;
 use crate::dim::real::Form;
+use crate::plugin::PluginCall;
 use crate::{DType, Dim, Layer, Network, Real, Relation, Result, Scalar, Tensor, Weights};
 
 /// Up to this many elements, a tensor of one repeated value is stored, so that what follows can be folded.
@@ -17,12 +18,29 @@ const LARGEST_STORED_FILL: i64 = 1 << 20;
 #[derive(Debug)]
 pub struct Context<'a> {
     network: &'a mut Network,
+    prefers_plugins: bool,
 }
 
 impl<'a> Context<'a> {
     /// A context that adds to `network`.
     pub fn new(network: &'a mut Network) -> Self {
-        Self { network }
+        Self { network, prefers_plugins: false }
+    }
+
+    /// Sets what [`Context::prefers_plugins`] answers.
+    #[must_use]
+    pub fn preferring_plugins(self, prefers_plugins: bool) -> Self {
+        Self { prefers_plugins, ..self }
+    }
+
+    /// Whether the user asked for plugins where an operator has both a plugin and native layers.
+    pub fn prefers_plugins(&self) -> bool {
+        self.prefers_plugins
+    }
+
+    /// Adds any registered plugin, and returns the outputs that `call` declares.
+    pub fn plugin(&mut self, call: PluginCall, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        self.network.add(Layer::Plugin(call.into()), inputs)
     }
 
     /// Adds one layer, under TensorRT's rules, and returns its first output.

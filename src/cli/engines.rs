@@ -1,0 +1,61 @@
+//! The subcommands that start from an engine.
+
+use std::path::{Path, PathBuf};
+
+use tch2trt::tensorrt::triton::{EntryOptions, write_entry};
+use tch2trt::{Engine, Result, Runner, Samples, safetensors};
+
+use crate::arguments::{Feed, Loading, Triton};
+use crate::commands::check_destination;
+use crate::summary;
+
+pub fn run(engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
+    let manifest = Engine::manifest_path(engine);
+    check_destination(&files.save, [engine, &manifest, &files.feed].into_iter())?;
+    let feed = safetensors::load(&files.feed)?;
+    let feed = || Samples::named(feed.iter().map(|(name, x)| (name, x.shallow_clone())));
+    // A feed that is wrong anywhere is reported as such even on a machine with no GPU.
+    if manifest.exists() {
+        Runner::check(&Engine::load(engine)?, feed())?;
+    }
+    let outputs = with_runner(engine, loading, [&files.feed].into_iter(), |runner| runner.run_named(feed()))?;
+    safetensors::save(&files.save, &outputs)
+}
+
+/// Loads an engine for `work`, and saves its runtime cache afterwards. `read` are the command's other inputs.
+pub fn with_runner<'a, T>(
+    engine: &Path,
+    loading: &Loading,
+    read: impl Iterator<Item = &'a PathBuf>,
+    work: impl FnOnce(&mut Runner) -> Result<T>,
+) -> Result<T> {
+    if let Some(cache) = &loading.runtime_cache {
+        let read: Vec<_> = read.cloned().chain([engine.to_owned(), Engine::manifest_path(engine)]).collect();
+        check_destination(cache, read.iter())?;
+    }
+    let mut runner = Runner::load(engine, &loading.options())?;
+    let result = work(&mut runner)?;
+    runner.runtime().save_cache()?;
+    Ok(result)
+}
+
+pub fn triton(arguments: &Triton) -> Result<String> {
+    let engine = Engine::load(&arguments.engine)?;
+    let stem = arguments.engine.file_stem().unwrap_or_default().to_string_lossy();
+    let all_ours =
+        engine.manifest().plugins.iter().all(|plugin| tch2trt::plugin::Creator::find(plugin).is_ok());
+    let mut options = EntryOptions::default();
+    (options.version, options.assume_independent_rows) =
+        (arguments.model_version, arguments.assume_independent_rows);
+    options.plugin_libraries = plugin_libraries(&arguments.plugin_libraries, all_ours);
+    let entry =
+        write_entry(&engine, &arguments.repository, arguments.name.as_deref().unwrap_or(&stem), &options)?;
+    Ok(summary::entry(engine.manifest(), &entry))
+}
+
+/// The libraries that were named, or else if `wanted` our own, which `make build` leaves beside this program.
+pub fn plugin_libraries(named: &[PathBuf], wanted: bool) -> Vec<PathBuf> {
+    let own = std::env::current_exe().map(|program| program.with_file_name("libtch2trt_plugins.so"));
+    let own = own.into_iter().filter(|library| wanted && named.is_empty() && library.exists());
+    named.iter().cloned().chain(own).collect()
+}

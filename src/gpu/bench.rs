@@ -1,0 +1,121 @@
+//! Timing an engine beside libtorch.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use tch::{CModule, Cuda, Device, Tensor};
+
+use super::Runner;
+use super::runner::nest;
+use crate::inputs::{self, Inputs};
+use crate::torchscript::{Module, bridge};
+use crate::{Error, Result, Samples};
+
+/// TorchScript optimises, and TensorRT-RTX compiles kernels, during the first runs.
+const WARM_UP: usize = 20;
+
+/// The times of single runs, one after another, each from its call until the GPU has finished.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Latency(Vec<Duration>);
+
+impl Latency {
+    fn measure(runs: usize, mut run: impl FnMut() -> Result<()>) -> Result<Self> {
+        let timed = (0..WARM_UP.saturating_add(runs.max(1))).map(|_| {
+            let started = Instant::now();
+            run().map(|()| started.elapsed())
+        });
+        let mut times = timed.collect::<Result<Vec<_>>>()?.split_off(WARM_UP);
+        times.sort();
+        Ok(Self(times))
+    }
+
+    /// The time that `percent` of the runs took at most.
+    pub fn percentile(&self, percent: f64) -> Duration {
+        self.0[((percent / 100.0 * self.0.len() as f64).ceil() as usize).clamp(1, self.0.len()) - 1]
+    }
+
+    /// The throughput of one stream.
+    pub fn runs_per_second(&self) -> f64 {
+        self.0.len() as f64 / self.0.iter().sum::<Duration>().as_secs_f64()
+    }
+}
+
+/// An engine and libtorch on the same GPU, with inputs and outputs staying there.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Benchmark {
+    /// The engine's times.
+    pub engine: Latency,
+    /// libtorch's times in the model's own types, or why there are none. If libtorch has no CUDA, the engine's
+    /// times include the copies to and from the GPU.
+    pub libtorch: std::result::Result<Latency, String>,
+}
+
+pub(crate) fn compare(
+    module: &Module,
+    inputs: &Inputs,
+    samples: Samples,
+    runner: &mut Runner,
+    runs: usize,
+) -> Result<Benchmark> {
+    let index = runner.runtime().cuda().ordinal();
+    // The linker drops this library, since nothing names its symbols.
+    let has_cuda = bridge::load_library(Path::new("libtorch_cuda.so")).is_ok() && Cuda::is_available();
+    let device = if has_cuda { Device::Cuda(index) } else { Device::Cpu };
+    let finish = || has_cuda.then(|| Cuda::synchronize(index as i64));
+
+    let mut feed = inputs::order(runner.arguments(), samples)?;
+    for (_, x) in &mut feed {
+        *x = x.f_to_device(device)?;
+    }
+    let engine = Latency::measure(runs, || {
+        runner.run_named(Samples::named(feed.iter().map(|(name, x)| (name, x.shallow_clone()))))?;
+        finish();
+        Ok(())
+    })?;
+
+    let libtorch = || {
+        if !has_cuda {
+            return Err(Error::Model("this libtorch cannot use the GPU".into()));
+        }
+        let file = module.file().ok_or_else(|| Error::Model("the model is not a TorchScript file".into()))?;
+        let mut model = CModule::load_on_device(file, device)?;
+        model.f_set_eval()?;
+        let moved = inputs.samples().iter().map(|x| x.f_to_device(device)).collect::<Result<Vec<_>, _>>()?;
+        let arguments: Vec<_> = inputs
+            .arguments
+            .iter()
+            .map(|(_, value)| nest(&value.map(|at| Tensor::shallow_clone(&moved[*at]))))
+            .collect();
+        Latency::measure(runs, || {
+            tch::no_grad(|| model.forward_is(&arguments))?;
+            finish();
+            Ok(())
+        })
+    };
+    Ok(Benchmark { engine, libtorch: libtorch().map_err(|error| error.to_string()) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank() {
+        let latency = Latency((1..=200).map(Duration::from_millis).collect());
+        let milliseconds =
+            [0.0, 50.0, 99.0, 99.9, 100.0].map(|percent| latency.percentile(percent).as_millis());
+        assert_eq!(milliseconds, [1, 100, 198, 200, 200]);
+        assert!((latency.runs_per_second() - 200.0 / 20.1).abs() < 1e-9);
+    }
+
+    #[test]
+    fn the_warm_up_is_not_counted() {
+        let mut calls = 0;
+        let count = || {
+            calls += 1;
+            Ok(())
+        };
+        assert_eq!((Latency::measure(5, count).unwrap().0.len(), calls), (5, WARM_UP + 5));
+    }
+}

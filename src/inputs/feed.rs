@@ -1,0 +1,72 @@
+//! From the values of one call to an engine's input tensors.
+
+use tch::Tensor;
+use tch2trt_tensorrt::manifest::{Argument, Structure};
+
+use super::nesting::canonical;
+use super::samples::Given;
+use super::{Samples, no_such_input};
+use crate::{Error, Result};
+
+/// The tensors of `feed` in the engine's order, with the engine's names. Anything else in `feed` must be what
+/// the engine was converted with.
+pub(crate) fn order(arguments: &[Argument], feed: Samples) -> Result<Vec<(String, Tensor)>> {
+    let inputs: Vec<_> =
+        arguments.iter().flat_map(|argument| argument.value.leaves(&argument.name)).collect();
+    let path_of = |name: &str| canonical(arguments.iter().map(|argument| &*argument.name), name);
+    let mut given = Vec::new();
+    match feed.0 {
+        Given::Named(named) => {
+            let is_fixed = |name: &str, x: &Tensor| {
+                arguments.iter().any(|a| a.name == path_of(name) && is_fixed_at(&a.value, x))
+            };
+            for (name, tensor) in named.into_iter().filter(|(name, tensor)| !is_fixed(name, tensor)) {
+                let by_name = inputs.iter().find(|(_, own)| **own == name);
+                let found = by_name.or_else(|| inputs.iter().find(|(path, _)| *path == path_of(&name)));
+                let unknown = || no_such_input(&format!("`{name}`"), inputs.iter().map(|(_, name)| *name));
+                given.push((found.ok_or_else(unknown)?.1, tensor));
+            }
+        }
+        Given::InOrder(values) if values.len() > arguments.len() => {
+            return Err(Error::Inputs(format!(
+                "there are {} values for {} arguments",
+                values.len(),
+                arguments.len()
+            )));
+        }
+        Given::InOrder(values) => {
+            for (Argument { name, value: own, .. }, value) in arguments.iter().zip(values) {
+                let value =
+                    value.to_structure().map_err(|what| Error::Inputs(format!("`{name}` holds {what}")))?;
+                own.zip(&value, &mut |name, tensor| given.push((name, tensor.shallow_clone()))).ok_or_else(
+                    || {
+                        Error::Inputs(format!(
+                            "apart from its tensors, `{name}` must be what it was in the conversion: {own:?}"
+                        ))
+                    },
+                )?;
+            }
+        }
+    }
+    let only = |(_, name): &(String, &String)| match &given
+        .iter()
+        .filter(|(own, _)| own == name)
+        .collect::<Vec<_>>()[..]
+    {
+        [(_, tensor)] => Ok((name.to_string(), tensor.shallow_clone())),
+        [] => Err(Error::Inputs(format!("the feed has no `{name}`"))),
+        _ => Err(Error::Inputs(format!("`{name}` is given twice"))),
+    };
+    inputs.iter().map(only).collect()
+}
+
+/// Whether `argument` is a number that was fixed at this very value.
+fn is_fixed_at(argument: &Structure, value: &Tensor) -> bool {
+    let fixed = match argument {
+        Structure::Int(fixed) => *fixed as f64,
+        Structure::Float(fixed) => *fixed,
+        Structure::Bool(fixed) => f64::from(*fixed),
+        _ => return false,
+    };
+    value.dim() == 0 && value.f_double_value(&[]).is_ok_and(|value| value == fixed)
+}

@@ -1,0 +1,80 @@
+//! Operators that libtorch does not come with: loaded from a library, or only declared.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::bridge;
+use crate::{Error, Result};
+
+/// The operators that have a declaration and no code, each with its schema. `None` is for a stand-in that
+/// takes any arguments.
+static DECLARED: Mutex<BTreeMap<String, Option<String>>> = Mutex::new(BTreeMap::new());
+
+/// Loads a library of custom operators, as `torch.ops.load_library` does. Do this before loading a model that
+/// uses them. The library stays loaded, and its code runs in this process.
+pub fn load_operator_library(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    let failed = |reason: String| {
+        Error::Model(format!("cannot load the operator library {}: {reason}", path.display()))
+    };
+    let file = path.canonicalize().map_err(|error| failed(error.to_string()))?;
+    let mut declared = declared();
+    // A declaration would hide the real operator. Those that the library does not supply are put back.
+    let earlier = std::mem::take(&mut *declared);
+    earlier
+        .iter()
+        .try_for_each(|(name, schema)| bridge::retract_operator(&schema_of(name, schema)))
+        .map_err(failed)?;
+    let loaded = bridge::load_library(&file);
+    for (name, schema) in earlier {
+        if bridge::declare_operator(&schema_of(&name, &schema)).is_ok() {
+            declared.insert(name, schema);
+        }
+    }
+    loaded.map_err(failed)
+}
+
+/// Declares a custom operator by its schema, such as `mine::swish(Tensor x, float beta) -> Tensor`, so that a
+/// model that uses it can be loaded and its converter can read arguments by name.
+///
+/// PyTorch cannot run such a model, so it cannot be verified. [`load_operator_library`] allows that.
+pub fn declare_operator(schema: &str) -> Result<()> {
+    let failed = |reason: String| Error::Model(format!("cannot declare `{schema}`: {reason}"));
+    let name = schema.split('(').next().unwrap_or_default().trim();
+    let mut declared = declared();
+    match declared.get(name) {
+        Some(Some(same)) if same == schema => return Ok(()),
+        Some(None) => {
+            bridge::retract_operator(&schema_of(name, &None)).map_err(failed)?;
+            declared.remove(name);
+        }
+        _ => {}
+    }
+    bridge::declare_operator(schema).map_err(failed)?;
+    declared.insert(name.to_owned(), Some(schema.to_owned()));
+    Ok(())
+}
+
+/// Lets a model load with an operator that nobody has told us about.
+pub(super) fn stand_in_for(name: &str) -> bridge::Result<()> {
+    let mut declared = declared();
+    if !declared.contains_key(name) {
+        bridge::declare_operator(&schema_of(name, &None))?;
+        declared.insert(name.to_owned(), None);
+    }
+    Ok(())
+}
+
+pub(super) fn is_only_declared(name: &str, overload: &str) -> bool {
+    let declared = declared();
+    !declared.is_empty() && declared.contains_key(format!("{name}.{overload}").trim_end_matches('.'))
+}
+
+fn schema_of(name: &str, schema: &Option<String>) -> String {
+    schema.clone().unwrap_or_else(|| format!("{name}(...) -> Tensor"))
+}
+
+fn declared() -> MutexGuard<'static, BTreeMap<String, Option<String>>> {
+    DECLARED.lock().unwrap_or_else(PoisonError::into_inner)
+}

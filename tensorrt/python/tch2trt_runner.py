@@ -1,0 +1,143 @@
+"""Runs a TensorRT plan on NumPy arrays.
+
+It needs `numpy`, `cuda-bindings`, and the TensorRT that built the plan: `tensorrt-rtx` or `tensorrt`.
+"""
+
+import importlib
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+PACKAGES = {"rtx": "tensorrt_rtx", "standard": "tensorrt"}
+DTYPES = {"f32": "f4", "f16": "f2", "i64": "i8", "i32": "i4", "i8": "i1", "u8": "u1", "bool": "?"}
+
+
+class InputError(ValueError):
+    """The inputs do not suit the engine. This is the caller's mistake, and not the server's."""
+
+
+def check_inputs(specs: list[dict[str, Any]], inputs: Mapping[str, Array]) -> None:
+    """Check arrays against the `inputs` of a manifest."""
+    names = [spec["name"] for spec in specs]
+    if sorted(inputs) != sorted(names):
+        raise InputError(f"the inputs are {sorted(inputs)}, and must be {sorted(names)}")
+    symbols: dict[str, int] = {}
+    for spec in specs:
+        name, array = spec["name"], inputs[spec["name"]]
+        ranges = [(d, d) if isinstance(d, int) else (d["min"], d["max"]) for d in spec["shape"]]
+        within = all(low <= size <= high for (low, high), size in zip(ranges, array.shape))
+        if array.dtype != np.dtype(DTYPES[spec["dtype"]]) or array.ndim != len(ranges) or not within:
+            wanted = ", ".join(str(low) if low == high else f"{low}..{high}" for low, high in ranges)
+            raise InputError(
+                f"`{name}` is {array.dtype}{list(array.shape)}, and must be {spec['dtype']}[{wanted}]"
+            )
+        for axis, (dim, size) in enumerate(zip(spec["shape"], array.shape)):
+            if isinstance(dim, dict) and symbols.setdefault(dim["expr"], size) != size:
+                raise InputError(f"{name}.size({axis}) is {size}, and must equal {dim['expr']}")
+
+
+def _import(name: str, package: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise RuntimeError(f"cannot import {name} ({error}); install {package}") from None
+
+
+class Runner:
+    """One engine on one GPU. `plan` has its manifest beside it. Use it from one thread at a time."""
+
+    def __init__(self, plan: str | Path, device: int = 0, allow_host_code: bool = False) -> None:
+        self.manifest: dict[str, Any] = json.loads(Path(f"{plan}.json").read_text(encoding="utf-8-sig"))
+        for spec in self.manifest["inputs"] + self.manifest["outputs"]:
+            if spec["dtype"] not in DTYPES:
+                raise RuntimeError(f"`{spec['name']}` is {spec['dtype']}, which NumPy does not have")
+        built_by = self.manifest["tensorrt"]
+        package = PACKAGES[built_by["flavor"]]
+        trt = _import(package, f"{package} {built_by['version']}")
+        if not self.manifest["version_compatible"] and not f"{trt.__version__}.".startswith(
+            f"{built_by['version']}."
+        ):
+            raise RuntimeError(
+                f"the plan needs {package} {built_by['version']}, and this is {trt.__version__}"
+            )
+
+        self._cuda = _import("cuda.bindings.driver", "cuda-bindings")
+        try:
+            self._call("cuInit", 0)
+            self._cuda_context = self._call("cuDevicePrimaryCtxRetain", self._call("cuDeviceGet", device))
+        except (RuntimeError, OSError) as error:
+            reason = str(error).splitlines()[0]
+            raise RuntimeError(f"running an engine needs an NVIDIA GPU and its driver: {reason}") from None
+        self._call("cuCtxSetCurrent", self._cuda_context)
+        self._stream = self._call("cuStreamCreate", 0)
+        self._buffers: dict[str, tuple[Any, int]] = {}
+
+        self._logger = trt.Logger(trt.Logger.WARNING)
+        self._runtime = trt.Runtime(self._logger)
+        self._runtime.engine_host_code_allowed = allow_host_code
+        self._engine = self._runtime.deserialize_cuda_engine(Path(plan).read_bytes())
+        self._context = None if self._engine is None else self._engine.create_execution_context()
+        if self._context is None:
+            raise RuntimeError(f"TensorRT cannot load {plan}; its log says why")
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The engine's outputs, by name."""
+        check_inputs(self.manifest["inputs"], inputs)
+        context: Any = self._context
+        self._call("cuCtxSetCurrent", self._cuda_context)
+        for name, array in inputs.items():
+            dense = np.ascontiguousarray(array)
+            if not context.set_input_shape(name, array.shape or (1,)):
+                raise InputError(f"TensorRT refuses the shape {list(array.shape)} for `{name}`")
+            address = self._bind(name, dense.nbytes)
+            if dense.nbytes:
+                self._call("cuMemcpyHtoDAsync", address, dense.ctypes.data, dense.nbytes, self._stream)
+        if context.infer_shapes():
+            raise InputError("TensorRT cannot work out the outputs' shapes from these inputs")
+
+        outputs = {}
+        for spec in self.manifest["outputs"]:
+            shape, dtype = tuple(context.get_tensor_shape(spec["name"])), np.dtype(DTYPES[spec["dtype"]])
+            outputs[spec["name"]] = np.empty(shape if spec["shape"] else (), dtype)
+            self._bind(spec["name"], math.prod(shape) * dtype.itemsize)
+        if not context.execute_async_v3(int(self._stream)):
+            raise RuntimeError("TensorRT cannot run the engine; its log says why")
+        for name, array in outputs.items():
+            if array.nbytes:
+                self._call(
+                    "cuMemcpyDtoHAsync", array.ctypes.data, self._buffers[name][0], array.nbytes, self._stream
+                )
+        self._call("cuStreamSynchronize", self._stream)
+        return outputs
+
+    def close(self) -> None:
+        """Free the GPU's memory."""
+        self._call("cuCtxSetCurrent", self._cuda_context)
+        self._call("cuStreamSynchronize", self._stream)
+        self._context = self._engine = None
+        while self._buffers:
+            self._call("cuMemFree", self._buffers.popitem()[1][0])
+        self._call("cuStreamDestroy", self._stream)
+
+    def _bind(self, name: str, size: int) -> Any:
+        """Give a tensor at least `size` bytes. Its buffer is kept between runs, and only grows."""
+        if name in self._buffers and self._buffers[name][1] < size:
+            self._call("cuMemFree", self._buffers.pop(name)[0])
+        if name not in self._buffers:
+            self._buffers[name] = self._call("cuMemAlloc", max(size, 1)), size
+        context: Any = self._context
+        if not context.set_tensor_address(name, int(self._buffers[name][0])):
+            raise RuntimeError(f"TensorRT refuses the memory of `{name}`")
+        return self._buffers[name][0]
+
+    def _call(self, function: str, *arguments: Any) -> Any:
+        status, *results = getattr(self._cuda, function)(*arguments)
+        if status != self._cuda.CUresult.CUDA_SUCCESS:
+            raise RuntimeError(f"{function} failed with {status.name}")
+        return results[0] if results else None

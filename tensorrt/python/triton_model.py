@@ -1,0 +1,50 @@
+"""Serves the plan beside this file through Triton's Python back end."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+from tch2trt_runner import Array, InputError, Runner
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        self.batched = json.loads(args["model_config"])["max_batch_size"] > 0
+        self.runner = Runner(Path(__file__).with_name("model.plan"), int(args["model_instance_device_id"]))
+        self.scalars = {spec["name"] for spec in self.runner.manifest["inputs"] if not spec["shape"]}
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        feeds = [{tensor.name(): tensor.as_numpy() for tensor in request.inputs()} for request in requests]
+        # Triton batches only requests whose other sizes agree, so one error is every request's.
+        groups = [feeds] if self.batched else [[feed] for feed in feeds]
+        return [response for group in groups for response in self.respond(group)]
+
+    def finalize(self) -> None:
+        self.runner.close()
+
+    def respond(self, feeds: list[dict[str, Array]]) -> list[Any]:
+        try:
+            results = self.run_together(feeds) if self.batched else [self.run_alone(feeds[0])]
+        except (InputError, RuntimeError) as error:
+            code = (
+                triton.TritonError.INVALID_ARG
+                if isinstance(error, InputError)
+                else triton.TritonError.INTERNAL
+            )
+            return [triton.InferenceResponse([], triton.TritonError(str(error), code)) for _ in feeds]
+        return [
+            triton.InferenceResponse([triton.Tensor(*item) for item in result.items()]) for result in results
+        ]
+
+    def run_alone(self, feed: dict[str, Array]) -> dict[str, Array]:
+        """Triton has no tensors of rank 0, so they travel with the shape [1]."""
+        feed = {name: array.reshape(()) if name in self.scalars else array for name, array in feed.items()}
+        return {name: np.atleast_1d(array) for name, array in self.runner.run(feed).items()}
+
+    def run_together(self, feeds: list[dict[str, Array]]) -> list[dict[str, Array]]:
+        outputs = self.runner.run({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
+        ends = np.cumsum([len(next(iter(feed.values()))) for feed in feeds])[:-1]
+        parts = {name: np.split(array, ends) for name, array in outputs.items()}
+        return [{name: rows[index] for name, rows in parts.items()} for index in range(len(feeds))]

@@ -1,0 +1,131 @@
+//! CUDA: whether there is a GPU, compiling kernels with NVRTC, and launching them.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, c_void};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use cudarc::driver::sys::{self as driver, CUdevice_attribute as Attribute};
+use cudarc::driver::{DriverError, result};
+use cudarc::nvrtc;
+
+use super::{c_string, library};
+use crate::plugin::Launch;
+use crate::{Error, Result};
+
+/// The number of GPUs, which is at least 1. Call this before anything else that needs one: cudarc panics
+/// without a driver, and TensorRT returns junk.
+pub(crate) fn gpu_count() -> Result<usize> {
+    // SAFETY: this loads NVIDIA's driver library, if there is one.
+    static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { driver::is_culib_present() });
+    if !*HAS_DRIVER {
+        return Err(Error::NoGpu("there is no NVIDIA driver (libcuda.so.1)".into()));
+    }
+    match result::init().and_then(|()| result::device::get_count()) {
+        Ok(count @ 1..) => Ok(count as usize),
+        Ok(_) => Err(Error::NoGpu("the NVIDIA driver finds none".into())),
+        Err(error) => Err(Error::NoGpu(format!("the NVIDIA driver reports {:?}", error.0))),
+    }
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::Runtime(format!("CUDA failed with {:?}", error.0))
+    }
+}
+
+/// Compiles `source` to machine code for one architecture, such as 86. That, unlike PTX, loads under a
+/// driver that is older than NVRTC.
+pub(crate) fn compile(name: &str, source: &str, architecture: u32) -> Result<Vec<u8>> {
+    // SAFETY: this loads NVIDIA's library. cudarc then finds it by its soname.
+    static HAS_NVRTC: LazyLock<bool> = LazyLock::new(|| unsafe {
+        let path = |name| library::locate(name, "NVRTC_LIB_DIR", option_env!("NVRTC_LIB_DIR"));
+        let own = ["libnvrtc.so.13", "libnvrtc.so.12"]
+            .into_iter()
+            .find_map(|name| libloading::Library::new(path(name)).ok());
+        std::mem::forget(own);
+        nvrtc::sys::is_culib_present()
+    });
+    if !*HAS_NVRTC {
+        let advice = "Install the CUDA toolkit, or set NVRTC_LIB_DIR to the folder that holds libnvrtc.so";
+        return Err(Error::Plugin(format!("the plugin {name} needs NVRTC. {advice}.")));
+    }
+    let failed = |reason: String| {
+        Error::Plugin(format!("NVRTC cannot compile {name} for sm_{architecture}: {reason}"))
+    };
+    let (source, file) = (c_string(source), c_string(&format!("{name}.cu")));
+    let program = nvrtc::result::create_program(&source, Some(&file))
+        .map_err(|error| failed(format!("{:?}", error.0)))?;
+    let options = [format!("--gpu-architecture=sm_{architecture}"), "--std=c++17".into()];
+    // SAFETY: the program is alive until it is destroyed here, and each buffer has the size that NVRTC asks for.
+    unsafe {
+        let cubin = nvrtc::result::compile_program(program, &options).and_then(|()| {
+            let mut size = 0;
+            nvrtc::sys::nvrtcGetCUBINSize(program, &mut size).result()?;
+            let mut cubin = vec![0_u8; size];
+            nvrtc::sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map(|()| cubin)
+        });
+        let cubin = cubin.map_err(|error| match nvrtc::result::get_program_log(program) {
+            Ok(log) if log.len() > 1 => {
+                failed(CStr::from_ptr(log.as_ptr()).to_string_lossy().trim().to_owned())
+            }
+            _ => failed(format!("{:?}", error.0)),
+        });
+        let _ = nvrtc::result::destroy_program(program);
+        cubin
+    }
+}
+
+/// Launches a kernel of `source` in the thread's current CUDA context, compiling it on first use there.
+///
+/// # Safety
+/// `inputs` and `outputs` must be the addresses of the tensors that `launch` was planned for, and must stay
+/// valid until `stream`, which is of the current context, has run it.
+pub(crate) unsafe fn launch(
+    name: &'static str,
+    source: &'static str,
+    launch: &Launch,
+    [inputs, outputs]: [&[u64]; 2],
+    stream: driver::CUstream,
+) -> Result<()> {
+    /// By the context's unique id and the source. A module lives as long as its context.
+    static MODULES: LazyLock<Mutex<HashMap<(u64, &str), usize>>> = LazyLock::new(Mutex::default);
+    gpu_count()?;
+    let mut values = launch.values(inputs, outputs).map_err(|error| Error::Plugin(error.to_string()))?;
+    let mut pointers: Vec<*mut c_void> =
+        values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
+    // SAFETY: the driver checks the context, module and function. That the arguments suit the kernel is what
+    // a `Plugin` promises, and the addresses are the caller's promise.
+    unsafe {
+        let (mut context, mut device) = (0, 0);
+        driver::cuCtxGetId(std::ptr::null_mut(), &mut context).result()?;
+        let mut modules = MODULES.lock().unwrap_or_else(PoisonError::into_inner);
+        let module = match modules.get(&(context, source)) {
+            Some(module) => *module as driver::CUmodule,
+            None => {
+                driver::cuCtxGetDevice(&mut device).result()?;
+                let major = result::device::get_attribute(
+                    device,
+                    Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                )?;
+                let minor = result::device::get_attribute(
+                    device,
+                    Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                )?;
+                result::module::load_data(
+                    compile(name, source, (major * 10 + minor) as u32)?.as_ptr().cast(),
+                )?
+            }
+        };
+        modules.insert((context, source), module as usize);
+        drop(modules);
+        let function = result::module::get_function(module, c_string(&launch.kernel))?;
+        Ok(result::launch_kernel(
+            function,
+            launch.grid.into(),
+            launch.block.into(),
+            launch.shared_bytes,
+            stream,
+            &mut pointers,
+        )?)
+    }
+}

@@ -1,0 +1,152 @@
+//! TensorRT's runtime, engines and execution contexts. A GPU must be there, and its context current.
+
+use std::ffi::{CStr, CString};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::CudaStream;
+
+use super::logger::checked;
+use super::{Library, Owned, bytes_of, dims, dtype, sizes, sys};
+use crate::manifest::{Flavor, Size, TensorSpec};
+use crate::{Error, FLAVOR, Result};
+
+/// A deserialized plan.
+pub(crate) struct LoadedEngine {
+    // In the order of destruction.
+    /// TensorRT-RTX's configuration and kernel cache. Its lock also orders the making of contexts.
+    jit: Mutex<Option<Owned<sys::t2t_jit>>>,
+    engine: Owned<sys::ICudaEngine>,
+    _runtime: Owned<sys::IRuntime>,
+}
+
+// SAFETY: TensorRT's objects are not tied to a thread.
+unsafe impl Send for LoadedEngine {}
+// SAFETY: TensorRT lets threads share an engine for queries and contexts, and the rest is behind the lock.
+unsafe impl Sync for LoadedEngine {}
+
+impl LoadedEngine {
+    pub(crate) fn new(plan: &[u8], allow_host_code: bool, cuda_graphs: bool) -> Result<Self> {
+        let runtime = Library::get()?.create_runtime()?;
+        let runtime = checked("start its runtime", || runtime)?;
+        // SAFETY: the runtime is alive and outlives the engine, which outlives the configuration.
+        unsafe {
+            let engine = checked("load the plan", || {
+                let engine =
+                    sys::t2t_engine_load(runtime.get(), plan.as_ptr().cast(), plan.len(), allow_host_code);
+                Owned::new(engine, sys::t2t_engine_destroy)
+            })?;
+            let create = || Owned::new(sys::t2t_jit_create(engine.get(), cuda_graphs), sys::t2t_jit_destroy);
+            let jit =
+                (FLAVOR == Flavor::Rtx).then(|| checked("configure its runtime", create)).transpose()?;
+            Ok(Self { jit: jit.into(), engine, _runtime: runtime })
+        }
+    }
+
+    /// The inputs and the outputs, as the first profile has them.
+    pub(crate) fn tensors(&self) -> Result<[Vec<TensorSpec>; 2]> {
+        let mut all = [Vec::new(), Vec::new()];
+        // SAFETY: the engine is alive, and owns the names.
+        let (names, tensors): (Vec<_>, Vec<_>) = unsafe {
+            let each = (0..sys::t2t_engine_tensor_count(self.engine.get()))
+                .map(|i| sys::t2t_engine_tensor(self.engine.get(), i));
+            each.filter(|t| !t.name.is_null())
+                .map(|t| (CStr::from_ptr(t.name).to_string_lossy().into_owned(), t))
+                .unzip()
+        };
+        for (name, t) in names.into_iter().zip(tensors) {
+            let (Some(dtype), Some(shape), true) = (dtype(t.type_), sizes(&t.shape), t.is_plain) else {
+                return Err(Error::Runtime(format!(
+                    "`{name}` is a shape tensor, or has a type or layout that tch2trt cannot run"
+                )));
+            };
+            let size = |(axis, size): (usize, i64)| {
+                let expr = format!("{name}.size({axis})");
+                match size {
+                    0.. => Size::Fixed(size),
+                    _ if t.is_input => {
+                        Size::Dynamic { expr, min: t.min.d[axis], opt: t.opt.d[axis], max: t.max.d[axis] }
+                    }
+                    _ => Size::Dynamic { expr, min: 0, opt: 0, max: i32::MAX.into() },
+                }
+            };
+            let shape = shape.into_iter().enumerate().map(size).collect();
+            all[usize::from(!t.is_input)].push(TensorSpec { name, dtype, shape });
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn load_cache(&self, bytes: &[u8]) -> Result<()> {
+        let jit = self.jit.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the cache is alive, and copies the bytes.
+        let load = |jit: &Owned<_>| unsafe {
+            sys::t2t_jit_load_cache(jit.get(), bytes.as_ptr().cast(), bytes.len())
+        };
+        checked("read the runtime cache", || jit.as_ref().is_some_and(load).then_some(()))
+    }
+
+    pub(crate) fn save_cache(&self) -> Result<Vec<u8>> {
+        let jit = self.jit.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the cache is alive, and the memory is ours to destroy.
+        let save = |jit: &Owned<_>| unsafe {
+            Owned::new(sys::t2t_jit_save_cache(jit.get()), sys::t2t_memory_destroy)
+        };
+        checked("save the runtime cache", || jit.as_ref().and_then(save)).map(|memory| bytes_of(&memory))
+    }
+}
+
+pub(crate) struct Execution {
+    context: Owned<sys::IExecutionContext>,
+    _engine: Arc<LoadedEngine>,
+}
+
+// SAFETY: a context may move between threads, so long as one uses it at a time.
+unsafe impl Send for Execution {}
+
+impl Execution {
+    pub(crate) fn new(engine: &Arc<LoadedEngine>) -> Result<Self> {
+        let jit = engine.jit.lock().unwrap_or_else(PoisonError::into_inner);
+        let jit = jit.as_ref().map_or(std::ptr::null_mut(), Owned::get);
+        // SAFETY: the engine and its configuration are alive, and outlive the context.
+        let create = || unsafe {
+            Owned::new(sys::t2t_context_create(engine.engine.get(), jit), sys::t2t_context_destroy)
+        };
+        Ok(Self { context: checked("make an execution context", create)?, _engine: engine.clone() })
+    }
+
+    pub(crate) fn set_shape(&mut self, input: &CStr, shape: &[i64]) -> Result<()> {
+        // SAFETY: the context is alive, and TensorRT checks the name and the shape.
+        checked("take this shape", || {
+            unsafe { sys::t2t_context_set_shape(self.context.get(), input.as_ptr(), dims(shape)) }
+                .then_some(())
+        })
+    }
+
+    /// -1 stands for a size that depends on the data.
+    pub(crate) fn shape(&self, tensor: &CStr) -> Result<Vec<i64>> {
+        // SAFETY: the context is alive, and TensorRT checks the name.
+        checked("take these shapes", || {
+            sizes(&unsafe { sys::t2t_context_shape(self.context.get(), tensor.as_ptr()) })
+        })
+    }
+
+    /// # Safety
+    /// Each address must be that of GPU memory which is large enough for its tensor at the shapes that were
+    /// set, and which stays valid until `stream` has finished this work.
+    pub(crate) unsafe fn enqueue(
+        &mut self,
+        names: &[CString],
+        addresses: &[u64],
+        stream: &CudaStream,
+    ) -> Result<()> {
+        let context = self.context.get();
+        // SAFETY: the context is alive, and the addresses are the caller's promise.
+        let run = || unsafe {
+            names
+                .iter()
+                .zip(addresses)
+                .all(|(name, address)| sys::t2t_context_set_address(context, name.as_ptr(), *address))
+                && sys::t2t_context_enqueue(context, stream.cu_stream().cast())
+        };
+        checked("run the engine", || run().then_some(()))
+    }
+}

@@ -1,0 +1,104 @@
+//! What a plan needs of the machine that runs it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use tch2trt_network::plugin::PluginCall;
+use tch2trt_network::{Layer, Network};
+
+use crate::Error;
+
+/// Which TensorRT.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TensorRt {
+    /// The product.
+    pub flavor: Flavor,
+    /// `major.minor.patch`.
+    pub version: String,
+}
+
+impl fmt::Display for TensorRt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.flavor, self.version)
+    }
+}
+
+/// NVIDIA's two products. Neither runs the other's plans.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Flavor {
+    /// TensorRT-RTX.
+    Rtx,
+    /// Standard TensorRT.
+    Standard,
+}
+
+impl fmt::Display for Flavor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Rtx { "TensorRT-RTX" } else { "standard TensorRT" })
+    }
+}
+
+/// The GPUs, beside the builder's own, that a standard plan runs on. Each costs some speed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum HardwareCompatibility {
+    /// Ampere and all later ones.
+    AmperePlus,
+    /// Those of the same compute capability. This needs TensorRT 10.9.
+    SameCapability,
+}
+
+impl FromStr for HardwareCompatibility {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text {
+            "ampere-plus" => Ok(Self::AmperePlus),
+            "same-capability" => Ok(Self::SameCapability),
+            _ => Err(Error::Option(format!("`{text}` is neither ampere-plus nor same-capability"))),
+        }
+    }
+}
+
+/// What a plugin is registered as.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct PluginId {
+    pub name: String,
+    pub version: String,
+    pub namespace: String,
+}
+
+impl PluginId {
+    /// The plugin of this name and version. Most are in the empty namespace.
+    pub fn new(name: &str, version: &str, namespace: &str) -> Self {
+        Self { name: name.to_owned(), version: version.to_owned(), namespace: namespace.to_owned() }
+    }
+
+    pub(crate) fn all_in(network: &Network) -> Vec<Self> {
+        let used =
+            |layer: &Layer| if let Layer::Plugin(call) = layer { Some(Self::from(&**call)) } else { None };
+        let all: std::collections::BTreeSet<_> =
+            network.nodes().iter().filter_map(|node| used(&node.layer)).collect();
+        all.into_iter().collect()
+    }
+}
+
+impl From<&PluginCall> for PluginId {
+    fn from(call: &PluginCall) -> Self {
+        Self::new(&call.name, &call.version, &call.namespace)
+    }
+}
+
+impl fmt::Display for PluginId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.namespace.is_empty() { "" } else { "::" };
+        write!(f, "{}{separator}{} version {}", self.namespace, self.name, self.version)
+    }
+}

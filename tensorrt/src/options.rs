@@ -1,0 +1,113 @@
+//! The builder's options, and which TensorRT has which.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::api::sys;
+use crate::manifest::{Flavor, HardwareCompatibility};
+use crate::{Error, FLAVOR, Result};
+
+/// A kind of GPU that TensorRT-RTX can build for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Gpu {
+    /// The GPU in this machine.
+    Current,
+    /// Turing: T4, RTX 20. Built for only on request.
+    Sm75,
+    /// Ampere: A100.
+    Sm80,
+    /// Ampere: A10, RTX 30.
+    Sm86,
+    /// Ada: L4, L40, RTX 40.
+    Sm89,
+    /// Blackwell: RTX 50.
+    Sm120,
+    /// Blackwell: GB10.
+    Sm121,
+}
+
+impl Gpu {
+    const ALL: [Self; 7] =
+        [Self::Current, Self::Sm75, Self::Sm80, Self::Sm86, Self::Sm89, Self::Sm120, Self::Sm121];
+
+    /// Its `nvinfer1::ComputeCapability`.
+    pub(crate) fn code(self) -> i32 {
+        [1, 75, 80, 86, 89, 120, 121][self as usize]
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::Current { f.write_str("current") } else { write!(f, "sm{}", self.code()) }
+    }
+}
+
+/// Reads `sm86`, `sm_86`, `86`, `8.6` or `current`.
+impl FromStr for Gpu {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bare = text.to_lowercase().replace(['_', '.'], "");
+        let named = |gpu: &Self| [bare.clone(), format!("sm{bare}")].contains(&gpu.to_string());
+        Self::ALL.into_iter().find(named).ok_or_else(|| {
+            let known = Self::ALL.map(|gpu| gpu.to_string()).join(", ");
+            Error::Option(format!("TensorRT-RTX cannot build for `{text}`; it knows {known}"))
+        })
+    }
+}
+
+/// What TensorRT's builder is told, beside the network. Each default is TensorRT's own.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct BuildOptions {
+    /// The most scratch memory that a layer may use.
+    pub workspace_bytes: Option<usize>,
+    /// From 0, the quickest build, to 5, the quickest engine.
+    pub optimization_level: Option<u8>,
+    /// TensorRT-RTX only: the GPUs that the engine must run on. Empty means SM 80 and later.
+    pub gpus: Vec<Gpu>,
+    /// Standard TensorRT only: a file of kernel timings that speeds up later builds. It is read if it is
+    /// there, and written after the build.
+    pub timing_cache: Option<PathBuf>,
+    /// Standard TensorRT only: other GPUs than the builder's that the engine must run on.
+    pub hardware_compatibility: Option<HardwareCompatibility>,
+    /// Standard TensorRT only: whether later releases of the same major version must be able to run the plan.
+    pub version_compatible: bool,
+    /// Standard TensorRT only: libraries of plugins that the network uses. Those that are linked into the
+    /// program need none.
+    pub plugin_libraries: Vec<PathBuf>,
+    /// Whether to store `plugin_libraries` in the plan.
+    pub embed_plugins: bool,
+}
+
+impl BuildOptions {
+    /// Checks the options against the TensorRT that this program was compiled for, without loading it.
+    pub fn validate(&self) -> Result<()> {
+        let needs = |used: bool, flavor: Flavor, what: &str| {
+            (used && FLAVOR != flavor)
+                .then(|| format!("{what} needs {flavor}, and this program was compiled for {FLAVOR}"))
+        };
+        let same_capability = self.hardware_compatibility == Some(HardwareCompatibility::SameCapability);
+        let problems = [
+            self.optimization_level
+                .filter(|level| *level > 5)
+                .map(|level| format!("the optimization level is 0 to 5, not {level}")),
+            needs(!self.gpus.is_empty(), Flavor::Rtx, "choosing GPUs"),
+            needs(self.timing_cache.is_some(), Flavor::Standard, "a timing cache"),
+            needs(self.hardware_compatibility.is_some(), Flavor::Standard, "hardware compatibility"),
+            needs(self.version_compatible, Flavor::Standard, "version compatibility"),
+            needs(
+                self.embed_plugins || !self.plugin_libraries.is_empty(),
+                Flavor::Standard,
+                "a plugin library",
+            ),
+            (self.embed_plugins && self.plugin_libraries.is_empty())
+                .then(|| "there is no plugin library to embed".into()),
+            (same_capability && !sys::T2T_HAS_SAME_CAPABILITY)
+                .then(|| "`same-capability` needs TensorRT 10.9".into()),
+        ];
+        problems.into_iter().flatten().next().map_or(Ok(()), |problem| Err(Error::Option(problem)))
+    }
+}

@@ -1,0 +1,249 @@
+//! One stream's use of an engine.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fmt;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{
+    CUevent_wait_flags, CUgraphInstantiate_flags as Flags, CUstream, CUstreamCaptureMode as Mode,
+};
+use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
+
+use super::replay::{Action, Replay};
+use super::{Buffer, Description, Runtime, Weights, check_inputs};
+use crate::api::{Execution, c_string};
+use crate::manifest::{Flavor, TensorSpec};
+use crate::{Error, FLAVOR, Result};
+
+/// What TensorRT requires of every tensor's address.
+pub const ALIGNMENT: u64 = 256;
+
+/// Runs an engine on one stream, and keeps its buffers between runs. Each thread needs its own.
+pub struct Context {
+    // In the order of destruction.
+    replay: Replay<Graph>,
+    execution: Execution,
+    input_buffers: Vec<Buffer>,
+    output_buffers: Vec<Buffer>,
+    /// The inputs' names, then the outputs'.
+    names: Vec<CString>,
+    /// The inputs and the outputs, if TensorRT has accepted their shapes.
+    shapes: Option<[Vec<Description>; 2]>,
+    stream: Arc<CudaStream>,
+    runtime: Runtime,
+}
+
+struct Graph(CudaGraph);
+
+// SAFETY: a graph may move between threads, so long as one uses it at a time.
+unsafe impl Send for Graph {}
+
+impl Context {
+    pub(super) fn new(runtime: Runtime, stream: Arc<CudaStream>) -> Result<Self> {
+        runtime.cuda().bind_to_thread()?;
+        Ok(Self {
+            // TensorRT-RTX captures graphs itself, because it swaps kernels as it compiles better ones.
+            replay: Replay::new(runtime.0.options.cuda_graphs && FLAVOR != Flavor::Rtx),
+            execution: Execution::new(&runtime.0.engine)?,
+            input_buffers: Buffer::several(runtime.inputs().len()),
+            output_buffers: Buffer::several(runtime.outputs().len()),
+            names: runtime
+                .inputs()
+                .iter()
+                .chain(runtime.outputs())
+                .map(|tensor| c_string(&tensor.name))
+                .collect(),
+            shapes: None,
+            stream,
+            runtime,
+        })
+    }
+
+    /// The engine that it runs.
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    /// The stream that it works on.
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        &self.stream
+    }
+
+    /// Runs on tensors in the CPU's memory, and waits. The results are in the order of [`Runtime::outputs`].
+    pub fn run(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
+        let described: Vec<_> = inputs.iter().map(|(name, tensor)| (*name, tensor.into())).collect();
+        let (order, outputs) =
+            (check_inputs(self.runtime.inputs(), &described)?, self.set_shapes(&described)?);
+        let uploads = self
+            .input_buffers
+            .iter_mut()
+            .zip(order)
+            .map(|(buffer, at)| buffer.upload(&self.stream, &inputs[at].1));
+        let (sources, targets) = (uploads.collect::<Result<Vec<_>>>()?, self.reserve(&outputs)?);
+        // SAFETY: the buffers are large enough, and are only freed in the stream's order.
+        unsafe { self.enqueue(&sources, &targets)? };
+        self.output_buffers
+            .iter()
+            .zip(&outputs)
+            .map(|(buffer, output)| buffer.download(&self.stream, output))
+            .collect()
+    }
+
+    /// Enqueues a run on tensors in the GPU's memory, and returns without waiting or copying.
+    ///
+    /// The results are in the order of [`Runtime::outputs`], and in this context's own buffers. Use them on
+    /// [`Context::stream`], or after synchronizing with it.
+    pub fn run_on_device(
+        &mut self,
+        inputs: &[(&str, Description, CudaView<'_, u8>)],
+    ) -> Result<Vec<(Description, CudaView<'_, u8>)>> {
+        let described: Vec<_> = inputs.iter().map(|(name, tensor, _)| (*name, tensor.clone())).collect();
+        let (order, outputs) =
+            (check_inputs(self.runtime.inputs(), &described)?, self.set_shapes(&described)?);
+        if let Some((name, ..)) = inputs.iter().find(|(_, tensor, memory)| memory.len() < tensor.bytes()) {
+            return Err(Error::Inputs(format!("the memory of `{name}` is smaller than its shape needs")));
+        }
+        let stream = self.stream.clone();
+        let (sources, _in_use): (Vec<_>, Vec<_>) =
+            order.iter().map(|&at| inputs[at].2.device_ptr(&stream)).unzip();
+        let targets = self.reserve(&outputs)?;
+        // SAFETY: all are large enough. cudarc frees an input only after the work that `_in_use` records.
+        unsafe { self.enqueue(&sources, &targets)? };
+        self.output_buffers
+            .iter()
+            .zip(outputs)
+            .map(|(buffer, output)| buffer.view(&output).map(|view| (output, view)))
+            .collect()
+    }
+
+    /// Sets the inputs' shapes for [`Context::enqueue`], and returns what the outputs will then be.
+    pub fn set_shapes(&mut self, inputs: &[(&str, Description)]) -> Result<Vec<Description>> {
+        let inputs: Vec<_> =
+            check_inputs(self.runtime.inputs(), inputs)?.into_iter().map(|at| inputs[at].1.clone()).collect();
+        self.runtime.cuda().bind_to_thread()?;
+        if let Some([_, outputs]) = self.shapes.as_ref().filter(|[current, _]| *current == inputs) {
+            return Ok(outputs.clone());
+        }
+        self.shapes = None;
+        self.replay.forget();
+        for (name, input) in self.names.iter().zip(&inputs) {
+            // A plan with a manifest is ours, and has `[1]` for rank 0.
+            let lifted = input.shape.is_empty() && self.runtime.manifest().is_some();
+            self.execution.set_shape(name, if lifted { &[1] } else { &input.shape })?;
+        }
+        let describe = |(name, output): (&CString, &TensorSpec)| match self.execution.shape(name)? {
+            _ if output.shape.is_empty() => Ok(Description::new(output.dtype, &[])),
+            shape if shape.iter().all(|&size| size >= 0) => Ok(Description::new(output.dtype, &shape)),
+            _ => Err(Error::Runtime(format!(
+                "the size of `{}` depends on the data, which tch2trt cannot run",
+                output.name
+            ))),
+        };
+        let outputs = self.names[inputs.len()..]
+            .iter()
+            .zip(self.runtime.outputs())
+            .map(describe)
+            .collect::<Result<Vec<_>>>()?;
+        self.shapes = Some([inputs, outputs.clone()]);
+        Ok(outputs)
+    }
+
+    /// Enqueues a run on the caller's memory, at the shapes last set, and returns without waiting.
+    /// The addresses are in the order of [`Runtime::inputs`] and [`Runtime::outputs`].
+    ///
+    /// # Safety
+    /// Each address must be that of memory on the engine's GPU which is large enough for its tensor, and which
+    /// stays valid, with no other use of the outputs, until the stream has finished the run.
+    pub unsafe fn enqueue(&mut self, inputs: &[u64], outputs: &[u64]) -> Result<()> {
+        let Some(shapes) =
+            self.shapes.clone().filter(|[from, to]| (from.len(), to.len()) == (inputs.len(), outputs.len()))
+        else {
+            return Err(Error::Inputs("a run needs its shapes set, and one address for each tensor".into()));
+        };
+        self.runtime.cuda().bind_to_thread()?;
+        let mut addresses = [inputs, outputs].concat();
+        let spares = self.input_buffers.iter_mut().chain(&mut self.output_buffers);
+        for (((address, tensor), spare), name) in
+            addresses.iter_mut().zip(shapes.concat()).zip(spares).zip(&self.names)
+        {
+            if tensor.count() == 0 {
+                *address = spare.reserve(&self.stream, 0)?;
+            } else if *address == 0 || !address.is_multiple_of(ALIGNMENT) {
+                return Err(Error::Inputs(format!(
+                    "the address of {name:?} is null, or not a multiple of {ALIGNMENT}"
+                )));
+            }
+        }
+        // SAFETY: the caller's promise.
+        let mut enqueue = || unsafe { self.execution.enqueue(&self.names, &addresses, &self.stream) };
+        let outcome = match self.replay.next(&addresses) {
+            Action::Enqueue => enqueue(),
+            Action::Replay(graph) => graph.0.launch().map_err(Error::from),
+            Action::Capture => {
+                let graph = capture(&self.stream, &mut enqueue);
+                let graph = graph
+                    .inspect_err(|error| log::warn!("running without CUDA graphs: {error}"))
+                    .ok()
+                    .flatten();
+                let outcome = graph.as_ref().map_or_else(enqueue, |graph| Ok(graph.launch()?));
+                self.replay.captured(graph.map(Graph));
+                outcome
+            }
+        };
+        outcome.inspect_err(|_| self.replay.forget())
+    }
+
+    /// As [`Context::enqueue`], in the order of a stream that another library owns: the run waits for the work
+    /// that is on `stream` now, and later work on `stream` waits for the run.
+    ///
+    /// # Safety
+    /// As for [`Context::enqueue`]. `stream` must be a live stream of the engine's CUDA context.
+    pub unsafe fn enqueue_in_order(
+        &mut self,
+        stream: CUstream,
+        inputs: &[u64],
+        outputs: &[u64],
+    ) -> Result<()> {
+        let (event, own) = (self.runtime.cuda().new_event(None)?, self.stream.cu_stream());
+        // SAFETY: the event and both streams are alive, and of one context. The rest is the caller's promise.
+        unsafe {
+            let order = |first, then| {
+                result::event::record(event.cu_event(), first)?;
+                result::stream::wait_event(then, event.cu_event(), CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT)
+            };
+            order(stream, own)?;
+            let outcome = self.enqueue(inputs, outputs);
+            outcome.and(order(own, stream).map_err(Error::from))
+        }
+    }
+
+    fn reserve(&mut self, outputs: &[Description]) -> Result<Vec<u64>> {
+        self.output_buffers
+            .iter_mut()
+            .zip(outputs)
+            .map(|(buffer, output)| buffer.reserve(&self.stream, output.bytes()))
+            .collect()
+    }
+}
+
+/// Records what `enqueue` would do, without doing it. The capture is ended even if that fails.
+fn capture(stream: &Arc<CudaStream>, enqueue: &mut impl FnMut() -> Result<()>) -> Result<Option<CudaGraph>> {
+    stream.begin_capture(Mode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+    let (recorded, graph) =
+        (enqueue(), stream.end_capture(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
+    recorded.and(Ok(graph?))
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // TensorRT's context must outlive its work. This also makes the CUDA context current.
+        let _ = self.stream.synchronize();
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("runtime", &self.runtime).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,181 @@
+//! Running engines on a GPU, with no libtorch.
+//!
+//! ```no_run
+//! use tch2trt_tensorrt::runtime::{DType, LoadOptions, Runtime, Weights};
+//!
+//! let runtime = Runtime::load("model.engine", &LoadOptions::default())?;
+//! let mut context = runtime.context()?; // One for each thread.
+//! let image = Weights::from_values(DType::F32, &[1, 3, 224, 224], vec![0.5; 3 * 224 * 224])?;
+//! let outputs = context.run(&[("image", image)])?;
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+
+mod buffer;
+mod context;
+mod replay;
+mod signature;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+pub(crate) use buffer::Buffer;
+pub use context::{ALIGNMENT, Context};
+pub use cudarc;
+use cudarc::driver::{CudaContext, CudaStream};
+pub use signature::check_inputs;
+pub use tch2trt_network::{DType, Weights};
+
+use crate::api::{LoadedEngine, cuda, registry};
+use crate::files::{failed, write_atomically};
+use crate::manifest::{Flavor, TensorSpec};
+pub use crate::plugin::Description;
+use crate::{Engine, Error, FLAVOR, Manifest, Result};
+
+/// How to load an engine.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// The GPU's index.
+    pub device: usize,
+    /// Whether to replay runs as CUDA graphs while their shapes and addresses stay the same.
+    pub cuda_graphs: bool,
+    /// Where TensorRT-RTX keeps the kernels that it compiles when it runs. The file is read if it is there,
+    /// and written by [`Runtime::save_cache`].
+    pub runtime_cache: Option<PathBuf>,
+    /// Libraries of plugins that the engine needs. Those that are linked into the program need none.
+    pub plugin_libraries: Vec<PathBuf>,
+    /// Whether the plan may bring code for the CPU, as one with embedded plugins or version compatibility does.
+    pub allow_host_code: bool,
+}
+
+/// An engine on a GPU. Clones share it, and it can be shared between threads.
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    engine: Arc<LoadedEngine>,
+    manifest: Option<Manifest>,
+    inputs: Vec<TensorSpec>,
+    outputs: Vec<TensorSpec>,
+    options: LoadOptions,
+    /// Last, so that TensorRT's objects go first.
+    cuda: Arc<CudaContext>,
+}
+
+impl Runtime {
+    /// Loads the plan at `path`, with its manifest if there is one beside it.
+    pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        if Engine::manifest_path(path).exists() {
+            return Self::new(&Engine::load(path)?, options);
+        }
+        Self::from_plan(&fs::read(path).map_err(failed("read", path))?, options)
+    }
+
+    /// Loads an engine that has been built or read.
+    pub fn new(engine: &Engine, options: &LoadOptions) -> Result<Self> {
+        Self::open(engine.plan(), Some(engine.manifest()), options)
+    }
+
+    /// Loads a bare plan, from tch2trt or anything else, and uses its first optimization profile.
+    pub fn from_plan(plan: &[u8], options: &LoadOptions) -> Result<Self> {
+        Self::open(plan, None, options)
+    }
+
+    /// All that can be wrong without a GPU is reported before the lack of one.
+    fn open(plan: &[u8], manifest: Option<&Manifest>, options: &LoadOptions) -> Result<Self> {
+        if plan.get(1..4) != Some(b"trt") {
+            return Err(Error::Runtime("the file is not a TensorRT plan".into()));
+        } else if options.runtime_cache.is_some() && FLAVOR != Flavor::Rtx {
+            return Err(Error::Option("only TensorRT-RTX has a runtime cache".into()));
+        }
+        if let Some(manifest) = manifest {
+            signature::check_plan(manifest, &crate::version()?, options.allow_host_code)?;
+        }
+        let needed = manifest
+            .filter(|manifest| !manifest.plugins_embedded)
+            .map_or(&[][..], |manifest| &manifest.plugins);
+        // An embedded library brings its own plugins, which those that are linked in would shadow.
+        if manifest.is_none_or(|manifest| !manifest.plugins_embedded) {
+            registry::provide(&options.plugin_libraries, needed)?;
+        }
+        let count = cuda::gpu_count()?;
+        if options.device >= count {
+            return Err(Error::NoGpu(format!(
+                "GPU {} was asked for, and this machine has {count}",
+                options.device
+            )));
+        }
+        let cuda = CudaContext::new(options.device)?;
+        cuda.bind_to_thread()?;
+        let engine = LoadedEngine::new(plan, options.allow_host_code, options.cuda_graphs)?;
+        if let Some(path) = options.runtime_cache.as_ref().filter(|path| path.exists())
+            && let Err(error) = engine.load_cache(&fs::read(path).map_err(failed("read", path))?)
+        {
+            log::warn!("starting with an empty runtime cache: {error}");
+        }
+        let [inputs, outputs] =
+            manifest.map_or_else(|| engine.tensors(), |m| Ok([m.inputs.clone(), m.outputs.clone()]))?;
+        let (engine, manifest, options) = (engine.into(), manifest.cloned(), options.clone());
+        Ok(Self(Shared { engine, manifest, inputs, outputs, options, cuda }.into()))
+    }
+
+    /// The manifest, unless the plan was bare.
+    pub fn manifest(&self) -> Option<&Manifest> {
+        self.0.manifest.as_ref()
+    }
+
+    /// The input tensors.
+    pub fn inputs(&self) -> &[TensorSpec] {
+        &self.0.inputs
+    }
+
+    /// The output tensors.
+    pub fn outputs(&self) -> &[TensorSpec] {
+        &self.0.outputs
+    }
+
+    /// The GPU's primary CUDA context, in which the engine lives.
+    pub fn cuda(&self) -> &Arc<CudaContext> {
+        &self.0.cuda
+    }
+
+    /// A new execution context, with a stream of its own.
+    pub fn context(&self) -> Result<Context> {
+        self.context_on(self.cuda().new_stream()?)
+    }
+
+    /// A new execution context that works on the caller's stream. CUDA graphs need one that is not the default.
+    pub fn context_on(&self, stream: Arc<CudaStream>) -> Result<Context> {
+        if stream.context().cu_ctx() != self.cuda().cu_ctx() {
+            return Err(Error::Runtime(
+                "the stream belongs to another GPU or CUDA context than the engine".into(),
+            ));
+        }
+        Context::new(self.clone(), stream)
+    }
+
+    /// Writes the kernels compiled so far to [`LoadOptions::runtime_cache`], if that is set.
+    pub fn save_cache(&self) -> Result<()> {
+        let Some(path) = &self.0.options.runtime_cache else { return Ok(()) };
+        self.cuda().bind_to_thread()?;
+        write_atomically(&[(path, &self.0.engine.save_cache()?)])
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // TensorRT frees the engine's memory in the current context, and any thread may be the last.
+        let _ = self.cuda.bind_to_thread();
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,65 @@
+//! The checks that come before TensorRT sees a plan or an input, so that a mistake gets a plain message.
+
+use std::collections::HashMap;
+
+use super::Description;
+use crate::manifest::{Size, TensorRt, TensorSpec};
+use crate::{Error, Manifest, Result};
+
+pub(super) fn check_plan(manifest: &Manifest, ours: &TensorRt, allow_host_code: bool) -> Result<()> {
+    let theirs = &manifest.tensorrt;
+    let numbers =
+        |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
+    let (built, running) = (numbers(&theirs.version), numbers(&ours.version));
+    let later = manifest.version_compatible && built.first() == running.first() && built <= running;
+    if theirs.flavor != ours.flavor || !(built == running || later) {
+        let advice = "Convert the model again here, or use that TensorRT";
+        Err(Error::Runtime(format!("the plan was built by {theirs}, and this program has {ours}. {advice}.")))
+    } else if (manifest.version_compatible || manifest.plugins_embedded) && !allow_host_code {
+        Err(Error::Runtime(
+            "the plan holds code for the CPU; if you trust it, allow host code (--allow-host-code)".into(),
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// Checks named tensors against an engine's inputs, and returns the position in `given` of each input.
+pub fn check_inputs(inputs: &[TensorSpec], given: &[(&str, Description)]) -> Result<Vec<usize>> {
+    for (index, (name, _)) in given.iter().enumerate() {
+        if inputs.iter().all(|input| input.name != *name) {
+            let names: Vec<_> = inputs.iter().map(|input| format!("`{}`", input.name)).collect();
+            return Err(Error::Inputs(format!(
+                "`{name}` matches none of the engine's inputs, which are {}",
+                names.join(", ")
+            )));
+        } else if given[..index].iter().any(|(earlier, _)| earlier == name) {
+            return Err(Error::Inputs(format!("`{name}` is given twice")));
+        }
+    }
+    let mut symbols = HashMap::new();
+    let position = |input: &TensorSpec| {
+        let name = &input.name;
+        let position = given.iter().position(|(given, _)| given == name);
+        let position = position.ok_or_else(|| Error::Inputs(format!("the input `{name}` is missing")))?;
+        let Description { dtype, shape } = &given[position].1;
+        let within = input.shape.iter().zip(shape).all(|(wanted, size)| match wanted {
+            Size::Fixed(fixed) => fixed == size,
+            Size::Dynamic { min, max, .. } => (min..=max).contains(&size),
+        });
+        if *dtype != input.dtype || shape.len() != input.shape.len() || !within {
+            return Err(Error::Inputs(format!("`{name}` is {dtype}{shape:?}, and must be {input}")));
+        }
+        for (axis, (wanted, size)) in input.shape.iter().zip(shape).enumerate() {
+            if let Size::Dynamic { expr, .. } = wanted
+                && let Some(earlier) = symbols.insert(expr.clone(), size).filter(|earlier| *earlier != size)
+            {
+                return Err(Error::Inputs(format!(
+                    "{name}.size({axis}) is {size}, and must equal {expr}, which is {earlier}"
+                )));
+            }
+        }
+        Ok(position)
+    };
+    inputs.iter().map(position).collect()
+}

@@ -1,0 +1,165 @@
+//! Entries in a model repository of the Triton Inference Server.
+//!
+//! A standard plan is served by Triton's TensorRT back end. That back end cannot load TensorRT-RTX's plans,
+//! so those get its Python back end and a small runner.
+
+mod config;
+
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::files::{failed, write_atomically};
+use crate::manifest::Flavor;
+use crate::{Engine, Error, Result};
+
+/// A Python module that runs a plan on NumPy arrays. The TorchServe example uses it too.
+const RUNNER: &str = include_str!("../../python/tch2trt_runner.py");
+const PYTHON_MODEL: &str = include_str!("../../python/triton_model.py");
+
+/// How to write an entry.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct EntryOptions {
+    /// The version to write. The default is one more than the highest there is.
+    pub version: Option<u32>,
+    /// Batch requests even though the rows of a batch could not be proved independent.
+    pub assume_independent_rows: bool,
+    /// The libraries that hold the engine's plugins, if it has any that are not embedded.
+    pub plugin_libraries: Vec<PathBuf>,
+}
+
+/// What was written.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The folder of the new version.
+    pub folder: PathBuf,
+    /// The most rows in a batch, or 0 if requests are not batched.
+    pub max_batch_size: i64,
+    /// The words of a command that starts the server.
+    pub command: Vec<String>,
+}
+
+/// Adds `engine` to `repository` as a new version of the model `name`.
+///
+/// Nothing that is there is ever changed. An existing `config.pbtxt` is kept if it holds the one that we
+/// would write, with or without additions, and is otherwise an error.
+pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &EntryOptions) -> Result<Entry> {
+    let manifest = engine.manifest();
+    if name.is_empty()
+        || name.starts_with('.')
+        || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+    {
+        return Err(Error::Serving(format!(
+            "{name:?} cannot name a model; use letters, digits, `_`, `-` and `.`"
+        )));
+    }
+    let max_batch_size = match &manifest.batching {
+        Some(batching) if batching.obstacle.is_none() || options.assume_independent_rows => batching.max_size,
+        None if options.assume_independent_rows => {
+            return Err(Error::Serving(
+                "the inputs and outputs share no leading size from 1, so they cannot be batched".into(),
+            ));
+        }
+        _ => 0,
+    };
+    let config = config::config(manifest, name, max_batch_size)?;
+    let libraries = read_libraries(engine, options)?;
+
+    let model = std::path::absolute(repository).map_err(failed("write", repository))?.join(name);
+    let (config_path, folder) =
+        (model.join("config.pbtxt"), model.join(next_version(&model, options.version)?.to_string()));
+    let existing = config_path
+        .exists()
+        .then(|| fs::read_to_string(&config_path))
+        .transpose()
+        .map_err(failed("read", &config_path))?;
+    if existing.as_ref().is_some_and(|text| !text.replace("\r\n", "\n").contains(&config)) {
+        let advice = "Choose another name, or remove that file if no version needs it";
+        return Err(Error::Serving(format!(
+            "{} does not describe this engine. {advice}.",
+            config_path.display()
+        )));
+    }
+    let command = command(engine, &model, libraries.iter().map(|(name, _)| folder.join(name)).collect())?;
+
+    let json = manifest.to_json().map_err(failed("write", &folder))?;
+    let mut files: Vec<(&str, &[u8])> = vec![("model.plan", engine.plan()), ("model.plan.json", &json)];
+    files.extend(libraries.iter().map(|(name, bytes)| (&**name, &**bytes)));
+    if manifest.tensorrt.flavor == Flavor::Rtx {
+        files.extend([("model.py", PYTHON_MODEL.as_bytes()), ("tch2trt_runner.py", RUNNER.as_bytes())]);
+    }
+    let staged = stage(&model, &files).map_err(failed("write", &folder))?;
+    if existing.is_none() {
+        write_atomically(&[(&config_path, config.as_bytes())])?;
+    }
+    // A server that polls sees the whole version or none. Renaming onto one that has files fails.
+    fs::rename(staged.path(), &folder).map_err(failed("write", &folder))?;
+    Ok(Entry { folder, max_batch_size, command })
+}
+
+fn read_libraries(engine: &Engine, options: &EntryOptions) -> Result<Vec<(String, Vec<u8>)>> {
+    let Some(plugin) = engine.manifest().plugins.first().filter(|_| !engine.manifest().plugins_embedded)
+    else {
+        return Ok(Vec::new());
+    };
+    if options.plugin_libraries.is_empty() {
+        return Err(Error::Serving(format!(
+            "the engine needs the plugin {plugin}; name the library that holds it"
+        )));
+    }
+    let read = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok((name, fs::read(path).map_err(failed("read", path))?))
+    };
+    options.plugin_libraries.iter().map(read).collect()
+}
+
+fn next_version(model: &Path, wanted: Option<u32>) -> Result<u64> {
+    let entries = fs::read_dir(model).into_iter().flatten().flatten();
+    let taken: Vec<u64> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    match wanted.map(u64::from) {
+        Some(version) if taken.contains(&version) => Err(Error::Serving(format!(
+            "{} has a version {version} already, and it is never overwritten",
+            model.display()
+        ))),
+        Some(version) => Ok(version),
+        None => Ok(taken.into_iter().max().unwrap_or(0).saturating_add(1)),
+    }
+}
+
+fn stage(model: &Path, files: &[(&str, &[u8])]) -> std::io::Result<tempfile::TempDir> {
+    fs::create_dir_all(model)?;
+    let folder = tempfile::Builder::new()
+        .prefix(".tch2trt")
+        .permissions(Permissions::from_mode(0o777))
+        .tempdir_in(model)?;
+    for (name, bytes) in files {
+        let mut file = fs::File::create_new(folder.path().join(name))?;
+        file.write_all(bytes).and_then(|()| file.sync_all())?;
+    }
+    Ok(folder)
+}
+
+fn command(engine: &Engine, model: &Path, libraries: Vec<PathBuf>) -> Result<Vec<String>> {
+    let repository = model.parent().unwrap_or(model);
+    // Without this, Triton may turn on batching that we left off.
+    let mut words = vec![
+        "tritonserver".into(),
+        format!("--model-repository={}", repository.display()),
+        "--disable-auto-complete-config".into(),
+    ];
+    let libraries: Vec<_> = libraries.iter().map(|path| path.display().to_string()).collect();
+    if let Some(path) = libraries.iter().find(|path| path.contains(';')) {
+        return Err(Error::Serving(format!("Triton would split the path {path} at its semicolon")));
+    } else if !libraries.is_empty() {
+        words.push(format!("--backend-config=tensorrt,plugins={}", libraries.join(";")));
+    }
+    // This is also what lets Triton load the code in a plan with embedded plugins.
+    if engine.manifest().version_compatible || engine.manifest().plugins_embedded {
+        words.push("--backend-config=tensorrt,version-compatible=true".into());
+    }
+    Ok(words)
+}
