@@ -9,7 +9,7 @@ SUITES := core patterns zoo detection opinfo
 QUICK_CORE := ^(digits|leaky_up|dilated|sliced|grid_head|list_in|squeezenet1_1|resnet18_dyn)
 QUICK_ZOO := ^(bert|llama)$$
 
-.PHONY: build setup python-tools check-tools demo test lint test-rust test-examples test-corpus corpus
+.PHONY: build setup python-tools check-tools demo test lint test-rust test-examples test-serving test-corpus corpus test-gpu
 .NOTPARALLEL:
 
 build: setup
@@ -28,11 +28,13 @@ demo: python-tools build
 	@$(PYTHON) examples/models.py resnet18 target/demo/resnet18.pt
 	$(TCH2TRT) convert target/demo/resnet18.pt --shape 1..8x3x224x224 --precision fp16 -o target/demo/resnet18.engine
 
-test: lint test-rust test-examples test-corpus
+test: lint test-rust test-examples test-serving test-corpus
 
 lint: check-tools
 	cargo fmt --all --check
 	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	TENSORRT_INCLUDE_DIR="$$PWD/.deps/tensorrt/include-11.4" cargo clippy --release --locked --target-dir target/standard \
+	    -p tch2trt-tensorrt -p tch2trt-plugins -p tch2trt-kernels --all-targets -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --release --locked --workspace --no-deps
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
@@ -48,6 +50,11 @@ test-examples: demo
 	cd target/demo && ../release/examples/deeplabv3 deeplabv3.pt
 	cd target/demo && ../release/examples/custom_converter
 	cd target/demo && ../release/examples/tch_nn
+	$(PYTHON) examples/models.py swish target/demo/swish.pt
+	cd target/demo && ../release/examples/custom_plugin swish.pt
+
+test-serving: check-tools build
+	$(PYTHON) -m unittest discover --verbose tests/serving
 
 test-corpus: python-tools build
 	$(PYTHON) tests/corpus/make.py patterns $(CASES)/quick
@@ -61,6 +68,10 @@ corpus: python-tools build
 	    case $$suite in detection|opinfo) share=0;; *) share=1;; esac; \
 	    echo "== $$suite"; \
 	    $(PYTHON) tests/corpus/make.py $$suite $(CASES) > /dev/null && \
-	    $(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/$$suite --only '$(TORCHSCRIPT)' --at-least $$share \
+	    $(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/$$suite --only '$(TORCHSCRIPT)' --at-least $$share $(SCORE) \
 	        || failed=1; \
 	done; test -z "$$failed"
+
+test-gpu: python-tools build
+	cargo test --release --locked --test suite -- --ignored
+	$(MAKE) corpus SCORE=--gpu

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Save one of the examples' models as TorchScript: models.py resnet18|deeplabv3 FILE."""
+"""Save one of the examples' models as TorchScript: models.py NAME FILE."""
 
 import argparse
 import sys
@@ -35,8 +35,15 @@ def deeplabv3() -> torch.jit.ScriptModule:
     )
 
 
+def swish() -> torch.jit.ScriptModule:
+    """Traced, with the custom operator `mine::swish`."""
+    torch.library.define("mine::swish", "(Tensor x, float beta) -> Tensor")
+    torch.library.impl("mine::swish", "cpu", lambda x, beta: x * torch.sigmoid(beta * x))
+    return torch.jit.trace(lambda x: torch.ops.mine.swish(x, 1.5) + 1, torch.zeros(2, 4))
+
+
 def main() -> None:
-    models = {"resnet18": resnet18, "deeplabv3": deeplabv3}
+    models = {"resnet18": resnet18, "deeplabv3": deeplabv3, "swish": swish}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=models)
     parser.add_argument("file", type=Path)
@@ -44,7 +51,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=r".*torch\.jit.*deprecated")
     torch.manual_seed(0)
     args.file.parent.mkdir(parents=True, exist_ok=True)
-    models[args.model]().save(args.file)
+    models[args.model]().save(str(args.file))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,9 @@ TENSORRT = "tensorrt-rtx-cu13-libs==1.7.1.116"
 HEADERS_CRATE = "trtx-sys", "0.9.1"
 HEADERS_SHA256 = "5480ee056292951daa1bc74532162d6cb75190f091e45d7d97c0c356916ae171"
 HEADER_FOLDERS = {"TRT-RTX-1.7": "include", "TRT-Enterprise-11.4": "include-11.4"}
+#: For the serving tests. Triton's Python back end needs an older NumPy than torch does.
+TRITON = "nvidia-pytriton==0.7.0", "numpy<2", "safetensors==0.8.0"
+TORCHSERVE = "torchserve==0.12.0"
 LIBCLANG_PACKAGES = {
     "apt-get": [["apt-get", "update"], ["apt-get", "install", "-y", "libclang-dev"]],
     "dnf": [["dnf", "install", "-y", "clang-devel"]],
@@ -227,6 +230,8 @@ def main() -> int:
             if args.checks:
                 ensure_linters()
                 ensure_headers()
+                venv.install(TORCHSERVE)
+                Environment("triton").install("--no-deps", *TRITON)
         except Problem as problem:
             say(f"error: {problem}")
             return 1

@@ -41,7 +41,7 @@ mod walk;
 
 pub use conversion::Conversion;
 pub use error::{Error, Result};
-pub use gpu::{Benchmark, Latency, Runner};
+pub use gpu::{Benchmark, Latency, Runner, enable_cuda};
 pub use inputs::{Axis, Sample, Samples, Shape};
 pub use model::{Model, ToModel};
 pub use options::{Options, Stage};

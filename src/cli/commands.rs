@@ -45,6 +45,8 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
         }
         Command::Run { engine, files, loading } => engines::run(engine, files, loading)?,
         Command::Bench { source, engine, runs, loading } => {
+            // libtorch decides whether it has CUDA the first time that anything asks.
+            tch2trt::enable_cuda();
             let bench = |runner: &mut _| source.prepare(options)?.bench(runner, *runs as usize);
             out.results = summary::benchmark(&engines::with_runner(engine, loading, source.files(), bench)?);
         }

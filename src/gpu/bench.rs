@@ -1,6 +1,5 @@
 //! Timing an engine beside libtorch.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use tch::{CModule, Cuda, Device, Tensor};
@@ -8,7 +7,7 @@ use tch::{CModule, Cuda, Device, Tensor};
 use super::Runner;
 use super::runner::nest;
 use crate::inputs::{self, Inputs};
-use crate::torchscript::{Module, bridge};
+use crate::torchscript::Module;
 use crate::{Error, Result, Samples};
 
 /// TorchScript optimises, and TensorRT-RTX compiles kernels, during the first runs.
@@ -59,8 +58,7 @@ pub(crate) fn compare(
     runs: usize,
 ) -> Result<Benchmark> {
     let index = runner.runtime().cuda().ordinal();
-    // The linker drops this library, since nothing names its symbols.
-    let has_cuda = bridge::load_library(Path::new("libtorch_cuda.so")).is_ok() && Cuda::is_available();
+    let has_cuda = super::enable_cuda();
     let device = if has_cuda { Device::Cuda(index) } else { Device::Cpu };
     let finish = || has_cuda.then(|| Cuda::synchronize(index as i64));
 

@@ -3,8 +3,11 @@
 mod command;
 mod control_flow;
 mod converters;
+mod engines;
+mod gpu;
 mod inputs;
 mod mutation;
+mod plugins;
 mod precision;
 mod refusals;
 mod saved_models;

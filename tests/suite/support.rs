@@ -107,16 +107,29 @@ impl Case {
         self.options().precision(precision).prepare(self.file.path(), &self.inputs(0.4))
     }
 
-    /// Builds it in fp32 and fp16, and compares it with libtorch on other values and at both ends of its ranges.
-    pub fn check(&self) -> Result<(), String> {
-        let conversion = self.prepare(Precision::Fp32).map_err(|error| error.to_string())?;
+    /// Compares `compute` with libtorch on other values, and at both ends of the ranges.
+    pub fn compare_with(
+        &self,
+        mut compute: impl FnMut(&Vec<Tensor>) -> tch2trt::Result<Vec<(String, Tensor)>>,
+    ) -> Result<(), String> {
         let module = CModule::load(self.file.path()).unwrap();
         for share in [0.0, 0.7, 1.0] {
-            let got = conversion.evaluate(&self.inputs(share)).map_err(|error| error.to_string())?;
+            let got = compute(&self.inputs(share)).map_err(|error| error.to_string())?;
             let inputs: Vec<_> = self.inputs(share).into_iter().map(IValue::Tensor).collect();
             let expected = tensors(module.forward_is(&inputs).map_err(|error| error.to_string())?);
             agree(&got.into_iter().map(|(_, tensor)| tensor).collect::<Vec<_>>(), &expected)?;
         }
+        Ok(())
+    }
+
+    pub fn compare(&self, conversion: &Conversion) -> Result<(), String> {
+        self.compare_with(|inputs| conversion.evaluate(inputs))
+    }
+
+    /// Compares it with libtorch, and builds it in fp32 and fp16.
+    pub fn check(&self) -> Result<(), String> {
+        let conversion = self.prepare(Precision::Fp32).map_err(|error| error.to_string())?;
+        self.compare(&conversion)?;
         conversion.build().map_err(|error| error.to_string())?;
         self.prepare(Precision::Fp16)
             .and_then(|half| half.build())

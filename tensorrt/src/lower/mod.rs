@@ -64,12 +64,10 @@ impl<'a> Lowering<'a> {
         for port in network.inputs() {
             let shape = port.tensor.shape();
             let mut sizes: Vec<_> = shape.iter().map(|dim| dim.constant().unwrap_or(-1)).collect();
-            // Triton cannot serve rank 0, so inputs and outputs of that rank are `[1]` in the plan.
             sizes.resize(shape.len().max(1), 1);
             let names: Vec<_> = shape.iter().map(|dim| dim.symbol().map(|symbol| &*symbol.name)).collect();
             let tensor = self.trt.input(&port.name, port.tensor.dtype(), &sizes, &names)?;
-            let own =
-                if shape.is_empty() { self.reshaped(tensor, port.tensor.dtype(), &[])? } else { tensor };
+            let own = if shape.is_empty() { self.scalar_input(tensor, &port.tensor)? } else { tensor };
             self.tensors.insert(port.tensor.id(), own);
             for (axis, name) in (0..).zip(names) {
                 if let Some(name) = name {
@@ -85,6 +83,14 @@ impl<'a> Lowering<'a> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
+        if let (Layer::Cast(_), [x], [y]) = (&node.layer, &node.inputs[..], &node.outputs[..])
+            && is_scalar_byte(y)
+        {
+            let x = self.tensor(x)?;
+            let float = self.finish(self.trt.cast(x, api::data_type(DType::F32)?)?)?;
+            self.tensors.insert(y.id(), float);
+            return Ok(());
+        }
         for (ours, theirs) in node.outputs.iter().zip(self.layer(node)?) {
             let (dtype, shape) = self.trt.inferred(theirs)?;
             let agrees = |(dim, &size): (&Dim, &i64)| size == -1 || dim.at(Point::Opt) == size;
@@ -109,7 +115,7 @@ impl<'a> Lowering<'a> {
         for (name, tensor) in outputs {
             let mut theirs = self.tensor(tensor)?;
             if tensor.rank() == 0 {
-                theirs = self.reshaped(theirs, tensor.dtype(), &[1])?;
+                theirs = self.scalar_output(theirs, tensor)?;
             } else if !named.insert(theirs) {
                 theirs = self.finish(self.trt.identity(theirs)?)?;
             }
@@ -118,14 +124,22 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// TensorRT can only cast bytes, so those go by way of floats.
-    fn reshaped(&mut self, x: api::Tensor<'a>, dtype: DType, shape: &[i64]) -> Result<api::Tensor<'a>> {
-        if !matches!(dtype, DType::U8 | DType::I8) {
-            return self.finish(self.trt.reshape(x, api::dims(shape))?);
+    /// Triton cannot serve rank 0, so an input or output of that rank is `[1]` in the plan. TensorRT can only
+    /// cast bytes, and only at the network's edge, so inside it a byte of rank 0 is a float.
+    fn scalar_input(&mut self, mut x: api::Tensor<'a>, ours: &Tensor) -> Result<api::Tensor<'a>> {
+        if is_scalar_byte(ours) {
+            x = self.finish(self.trt.cast(x, api::data_type(DType::F32)?)?)?;
         }
-        let float = self.finish(self.trt.cast(x, api::data_type(DType::F32)?)?)?;
-        let float = self.reshaped(float, DType::F32, shape)?;
-        self.finish(self.trt.cast(float, api::data_type(dtype)?)?)
+        self.finish(self.trt.reshape(x, api::dims(&[]))?)
+    }
+
+    fn scalar_output(&mut self, x: api::Tensor<'a>, ours: &Tensor) -> Result<api::Tensor<'a>> {
+        let x = self.finish(self.trt.reshape(x, api::dims(&[1]))?)?;
+        if is_scalar_byte(ours) {
+            self.finish(self.trt.cast(x, api::data_type(ours.dtype())?)?)
+        } else {
+            Ok(x)
+        }
     }
 
     fn tensor(&mut self, tensor: &Tensor) -> Result<api::Tensor<'a>> {
@@ -133,7 +147,10 @@ impl<'a> Lowering<'a> {
             return Ok(*theirs);
         }
         let weights = tensor.weights().ok_or_else(|| Error::build(format!("nothing makes {tensor:?}")))?;
-        let theirs = self.constant(weights)?;
+        let theirs = match tensor.scalar().filter(|_| is_scalar_byte(tensor)) {
+            Some(value) => self.number(DType::F32, &[], value)?,
+            None => self.constant(weights)?,
+        };
         self.tensors.insert(tensor.id(), theirs);
         Ok(theirs)
     }
@@ -152,4 +169,8 @@ impl<'a> Lowering<'a> {
         self.layer_count += 1;
         self.trt.set_name(layer, &format!("{}#{}", self.scope, self.layer_count))
     }
+}
+
+fn is_scalar_byte(x: &Tensor) -> bool {
+    x.rank() == 0 && matches!(x.dtype(), DType::U8 | DType::I8)
 }

@@ -1,0 +1,27 @@
+"""Added to a copy of `tch2trt_runner.py`, so that the code around a runner can serve with no GPU.
+
+The manifest and its checks are real. The values come from `tch2trt eval`, whose arguments are beside the plan.
+"""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+from safetensors.numpy import load_file, save_file
+
+
+class Runner:
+    def __init__(self, plan, device=0):
+        self.manifest = json.loads(Path(f"{plan}.json").read_bytes())
+        self.command = json.loads(Path(plan).with_name("eval.json").read_bytes())
+
+    def run(self, inputs):
+        check_inputs(self.manifest["inputs"], inputs)  # noqa: F821
+        with tempfile.TemporaryDirectory() as folder:
+            save_file({name: array.copy() for name, array in inputs.items()}, f"{folder}/in")
+            subprocess.run([*self.command, "--feed", f"{folder}/in", "--save", f"{folder}/out"], check=True)
+            return load_file(f"{folder}/out")
+
+    def close(self):
+        pass
