@@ -19,7 +19,7 @@ fn main() -> ExitCode {
 }
 
 fn build() -> Result<(), String> {
-    println!("cargo::rerun-if-changed=src/torchscript/bridge.cpp");
+    println!("cargo::rerun-if-changed=src/frontend/bridge.cpp");
     let lib = env::var_os("DEP_TCH_LIBTORCH_LIB").ok_or(format!("libtorch was not found. {SET_UP}"))?;
     let lib = fs::canonicalize(&lib).map_err(|error| format!("{}: {error}. {SET_UP}", lib.display()))?;
     let include = variable("LIBTORCH_INCLUDE")
@@ -44,7 +44,7 @@ fn build() -> Result<(), String> {
         .flag(format!("-isystem{}", include.join("torch/csrc/api/include").display()))
         .define("_GLIBCXX_USE_CXX11_ABI", variable("LIBTORCH_CXX11_ABI").as_deref().unwrap_or("1"))
         .define("GLOG_USE_GLOG_EXPORT", None)
-        .file("src/torchscript/bridge.cpp")
+        .file("src/frontend/bridge.cpp")
         .try_compile("tch2trt_torchscript_bridge")
         .map_err(|error| format!("cannot compile the TorchScript bridge: {error}"))?;
 

@@ -34,9 +34,23 @@ impl Conversion {
     pub(crate) fn new(model: Model, samples: Samples, options: Options) -> Result<Self> {
         let mut inputs = Inputs::resolve(&model.0, samples, &options)?;
         options.begin(Stage::Converting);
-        let walked = walk(&model.0, &mut inputs, &options, Mode::Quick).map_err(|error| match error {
+        let mut choices =
+            if options.shapes.is_empty() { inputs.with_stored_ranges(&model.0) } else { Vec::new() };
+        if choices.is_empty() {
+            choices.push(inputs.clone());
+        }
+        let walked = loop {
+            inputs = choices.remove(0);
+            match walk(&model.0, &mut inputs, &options, Mode::Quick) {
+                Err(error) if !choices.is_empty() => {
+                    log::debug!("a size of 1 does not suit the program: {error}")
+                }
+                outcome => break outcome,
+            }
+        };
+        let walked = walked.map_err(|error| match error {
             // If PyTorch objects to the samples as well, it is the better judge of why.
-            Error::Operator { origin, message } if !message.contains("still running") => {
+            Error::Operator { origin, message } => {
                 let theirs = verify::run(&model.0, &inputs, &inputs.samples()).err();
                 Error::at(&origin, theirs.map_or(message.clone(), |theirs| format!("{message}\n{theirs}")))
             }

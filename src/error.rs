@@ -18,6 +18,9 @@ pub enum Error {
     /// The samples, shapes, names or feed do not fit the model.
     #[error("{0}")]
     Inputs(String),
+    /// The model or its samples are past one of the stated limits.
+    #[error("{0}")]
+    Limit(String),
     /// One operator cannot be computed with these types and shapes.
     #[error("{origin}: {message}")]
     #[non_exhaustive]

@@ -27,20 +27,22 @@ extern crate torch_sys as _;
 mod conversion;
 mod error;
 mod eval;
+mod frontend;
 mod gpu;
 mod inputs;
+mod limits;
 mod model;
 mod options;
 mod passes;
 mod report;
-pub mod safetensors;
+pub mod tensor_files;
 mod tensors;
-mod torchscript;
 mod verify;
 mod walk;
 
 pub use conversion::Conversion;
 pub use error::{Error, Result};
+pub use frontend::extensions::{declare_operator, load_operator_library};
 pub use gpu::{Benchmark, Latency, Runner, enable_cuda};
 pub use inputs::{Axis, Sample, Samples, Shape};
 pub use model::{Model, ToModel};
@@ -54,7 +56,6 @@ pub use tch2trt_tensorrt as tensorrt;
 pub use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Verification};
 pub use tch2trt_tensorrt::runtime::LoadOptions;
 pub use tch2trt_tensorrt::{Engine, Gpu, plugin, register_plugin};
-pub use torchscript::extensions::{declare_operator, load_operator_library};
 
 /// Converts a model with the default [`Options`], checks it against PyTorch on `samples`, and builds it.
 ///

@@ -8,15 +8,15 @@ use std::rc::Rc;
 use tch::nn::VarStore;
 use tch::{CModule, Tensor};
 
-use crate::torchscript::{Module, bridge};
+use crate::frontend::{Module, bridge};
 use crate::{Error, Result, tensors};
 
-/// A TorchScript model, on the CPU and in evaluation mode. Clones share it.
+/// A TorchScript model or an exported program, on the CPU and in evaluation mode. Clones share it.
 #[derive(Clone)]
 pub struct Model(pub(crate) Rc<Module>);
 
 impl Model {
-    /// Loads what `torch.jit.save` wrote, on whatever device that was.
+    /// Loads what `torch.jit.save` or `torch.export.save` wrote, on whatever device that was.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Module::load(path.as_ref()).map(|module| Self(module.into()))
     }
@@ -59,7 +59,7 @@ impl fmt::Debug for Model {
     }
 }
 
-/// A [`Model`], a [`CModule`], or the path of a TorchScript file.
+/// A [`Model`], a [`CModule`], or the path of a saved model.
 pub trait ToModel {
     /// Loads it, if it is not a [`Model`] already.
     fn to_model(&self) -> Result<Model>;

@@ -5,6 +5,10 @@ use std::fmt;
 use serde::Serialize;
 use tch2trt_network::Origin;
 
+pub(crate) const STATEFUL: &str = "it changes the module's state, and an engine keeps nothing between calls";
+pub(crate) const NOT_LOADED: &str =
+    "its library is not loaded; load that (--load-library), or declare its schema (--declare-op)";
+
 /// One operator that cannot be converted for one reason, with the first place where it is used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -29,11 +33,7 @@ impl Obstacle {
     }
 
     pub(crate) fn not_loaded(origin: Origin) -> Self {
-        Self::new(
-            origin,
-            Some("libtorch does not know it, so the rest of the model was not examined".into()),
-            Vec::new(),
-        )
+        Self::new(origin, Some(format!("{NOT_LOADED}. The rest of the model was not examined")), Vec::new())
     }
 }
 

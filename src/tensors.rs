@@ -3,7 +3,7 @@
 use tch::{Kind, TchError};
 use tch2trt_network::{DType, Error, TensorType, Weights};
 
-use crate::torchscript::bridge::{self, TensorBytes};
+use crate::frontend::bridge::{self, TensorBytes};
 
 const KINDS: [(DType, Kind); 9] = [
     (DType::F32, Kind::Float),
@@ -39,6 +39,14 @@ pub(crate) fn describe(tensor: &tch::Tensor) -> String {
         (None, Ok(kind)) if dtype(kind).is_none() => format!("{kind:?}{:?}", tensor.size()),
         _ => "a tensor that is not dense".into(),
     }
+}
+
+/// The tensor with size 1 on each axis that only repeats its memory.
+pub(crate) fn without_broadcast(tensor: &tch::Tensor) -> Result<tch::Tensor, TchError> {
+    let dense = type_of(tensor).map(|_| tensor.size().into_iter().zip(tensor.stride()));
+    let mut repeated =
+        (0..).zip(dense.into_iter().flatten()).filter(|(_, (size, stride))| *size > 1 && *stride == 0);
+    repeated.try_fold(tensor.shallow_clone(), |x, (axis, _)| x.f_narrow(axis, 0, 1))
 }
 
 /// Shares the tensor's storage if it is contiguous. Nothing may write to it afterwards.

@@ -7,8 +7,8 @@ use tch2trt_network::{DType, Network, Origin};
 use tch2trt_tensorrt::manifest::Structure;
 
 use crate::eval::evaluate;
+use crate::frontend::{Data, Module};
 use crate::inputs::Inputs;
-use crate::torchscript::{Data, Module};
 use crate::walk::{Mode, walk};
 use crate::{Error, Options, Result, tensors};
 

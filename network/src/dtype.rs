@@ -102,11 +102,22 @@ impl fmt::Display for DType {
     }
 }
 
+/// Reads our own names and PyTorch's, in any case: `f16`, `fp16`, `float16`, `torch.float16` or `half`.
 impl FromStr for DType {
     type Err = crate::Error;
 
     fn from_str(text: &str) -> crate::Result<Self> {
-        NAMES.iter().find(|(_, name)| *name == text).map(|(dtype, _)| *dtype).ok_or_else(|| {
+        let lower = text.to_lowercase();
+        let short = match lower.trim_start_matches("torch.").trim_start_matches("np.") {
+            "half" => "f16".into(),
+            "float" | "single" => "f32".into(),
+            "double" => "f64".into(),
+            "int" => "i32".into(),
+            "long" => "i64".into(),
+            "byte" => "u8".into(),
+            other => other.replace("float", "f").replace("fp", "f").replace("uint", "u").replace("int", "i"),
+        };
+        NAMES.iter().find(|(_, name)| *name == short).map(|(dtype, _)| *dtype).ok_or_else(|| {
             let known = "f32, f16, bf16, i64, i32, i8, u8 or bool";
             crate::Error::Invalid(format!("`{text}` is not a type; use {known}"))
         })

@@ -193,21 +193,20 @@ impl Loading {
 /// The model and its inputs.
 #[derive(Args)]
 pub struct Source {
-    /// A TorchScript file, traced or scripted
+    /// A TorchScript file, traced or scripted, or a torch.export archive (.pt2)
     pub model: PathBuf,
-    /// Sample inputs, as a safetensors file
+    /// Sample inputs, as a .safetensors, .npz or .npy file; repeat it for several
     ///
     /// Each tensor is named by its argument's name or position, then list indices and dict keys, joined by
-    /// dots: `images.0` or `0.0`.
+    /// dots: `images.0` or `0.0`. Each .npy file is the next argument. A .pt2 file has its own samples.
     #[arg(long, value_name = "FILE", help_heading = "Inputs")]
-    pub samples: Option<PathBuf>,
+    pub samples: Vec<PathBuf>,
     /// An input's shape or range of shapes; repeat it for each input
     ///
     /// For example 1x3x224x224, 0=1..8x2..128:i64 or images.0=3x256..512..800x640. A range is min..max or
     /// min..opt..max. DTYPE is f32, f16, bf16, i64, i32, i8, u8 or bool, and defaults to the type of the
     /// model's weights. An input with a shape and no sample gets a generated one.
     #[arg(long = "shape", value_name = "[NAME=]DIMS[:DTYPE]", help_heading = "Inputs")]
-    #[arg(required_unless_present = "samples")]
     pub shapes: Vec<Shape>,
     /// Names for all the engine's inputs, in order [default: the arguments' names]
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Inputs")]
@@ -231,13 +230,10 @@ impl Source {
     pub fn open(&self, options: Options) -> tch2trt::Result<(Options, Samples)> {
         self.libraries.iter().try_for_each(tch2trt::load_operator_library)?;
         self.schemas.iter().try_for_each(|schema| tch2trt::declare_operator(schema))?;
-        let samples = self.samples.as_ref().map(tch2trt::safetensors::load).transpose()?;
+        let samples = read_tensors(&self.samples)?;
         let options =
             options.input_names(&self.input_names).output_names(&self.output_names).plugins(self.plugins);
-        Ok((
-            self.shapes.iter().cloned().fold(options, Options::shape),
-            samples.map_or(Samples::generated(), Samples::named),
-        ))
+        Ok((self.shapes.iter().cloned().fold(options, Options::shape), Samples::named(samples)))
     }
 
     pub fn prepare(&self, options: Options) -> tch2trt::Result<tch2trt::Conversion> {
@@ -282,12 +278,27 @@ impl Tolerance {
 
 #[derive(Args)]
 pub struct Feed {
-    /// The inputs, as a safetensors file
-    #[arg(long, value_name = "FILE")]
-    pub feed: PathBuf,
+    /// The inputs, as a .safetensors, .npz or .npy file; repeat it for several
+    #[arg(long, value_name = "FILE", required = true)]
+    pub feed: Vec<PathBuf>,
     /// Where to write the outputs, as a safetensors file
     #[arg(long, value_name = "FILE")]
     pub save: PathBuf,
+}
+
+/// A file that holds only the tensor `0`, as a .npy file does, gives the argument at the file's own position.
+pub fn read_tensors(files: &[PathBuf]) -> tch2trt::Result<Vec<(String, tch::Tensor)>> {
+    let mut all = Vec::new();
+    for (position, file) in files.iter().enumerate() {
+        let mut tensors = tch2trt::tensor_files::load(file)?;
+        if let [(name, _)] = &mut tensors[..]
+            && name == "0"
+        {
+            *name = position.to_string();
+        }
+        all.extend(tensors);
+    }
+    Ok(all)
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

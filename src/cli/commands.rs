@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use tch2trt::converter::Registry;
 use tch2trt::tensorrt::files::check_writable;
-use tch2trt::{Engine, Error, Options, Result, Samples, safetensors};
+use tch2trt::{Engine, Error, Options, Result, Samples, tensor_files};
 
-use crate::arguments::{Command, Convert};
+use crate::arguments::{Command, Convert, read_tensors};
 use crate::{engines, summary};
 
 /// What a subcommand prints once the progress line is gone.
@@ -57,9 +57,9 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
             out.results = summary::tensors(&conversion.inputs(), &conversion.outputs()) + &verification;
         }
         Command::Eval { source, numerics, files } => {
-            check_destination(&files.save, source.files().chain([&files.feed]))?;
-            let feed = Samples::named(safetensors::load(&files.feed)?);
-            safetensors::save(&files.save, &source.prepare(numerics.apply(options))?.evaluate(feed)?)?;
+            check_destination(&files.save, source.files().chain(&files.feed))?;
+            let feed = Samples::named(read_tensors(&files.feed)?);
+            tensor_files::save(&files.save, &source.prepare(numerics.apply(options))?.evaluate(feed)?)?;
         }
         Command::Ops { json } => {
             let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();

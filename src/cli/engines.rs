@@ -3,23 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use tch2trt::tensorrt::triton::{EntryOptions, write_entry};
-use tch2trt::{Engine, Result, Runner, Samples, safetensors};
+use tch2trt::{Engine, Result, Runner, Samples, tensor_files};
 
-use crate::arguments::{Feed, Loading, Triton};
+use crate::arguments::{Feed, Loading, Triton, read_tensors};
 use crate::commands::check_destination;
 use crate::summary;
 
 pub fn run(engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
     let manifest = Engine::manifest_path(engine);
-    check_destination(&files.save, [engine, &manifest, &files.feed].into_iter())?;
-    let feed = safetensors::load(&files.feed)?;
+    check_destination(&files.save, [engine, &manifest].into_iter().chain(&files.feed))?;
+    let feed = read_tensors(&files.feed)?;
     let feed = || Samples::named(feed.iter().map(|(name, x)| (name, x.shallow_clone())));
     // A feed that is wrong anywhere is reported as such even on a machine with no GPU.
     if manifest.exists() {
         Runner::check(&Engine::load(engine)?, feed())?;
     }
-    let outputs = with_runner(engine, loading, [&files.feed].into_iter(), |runner| runner.run_named(feed()))?;
-    safetensors::save(&files.save, &outputs)
+    let outputs = with_runner(engine, loading, files.feed.iter(), |runner| runner.run_named(feed()))?;
+    tensor_files::save(&files.save, &outputs)
 }
 
 /// Loads an engine for `work`, and saves its runtime cache afterwards. `read` are the command's other inputs.

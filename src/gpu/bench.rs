@@ -6,8 +6,8 @@ use tch::{CModule, Cuda, Device, Tensor};
 
 use super::Runner;
 use super::runner::nest;
+use crate::frontend::Module;
 use crate::inputs::{self, Inputs};
-use crate::torchscript::Module;
 use crate::{Error, Result, Samples};
 
 /// TorchScript optimises, and TensorRT-RTX compiles kernels, during the first runs.

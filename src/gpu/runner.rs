@@ -6,7 +6,7 @@ use tch::{Device, IValue, Tensor};
 use tch2trt_tensorrt::manifest::{Argument, Key, Structure, TensorSpec};
 use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_inputs};
 
-use crate::torchscript::bridge;
+use crate::frontend::bridge;
 use crate::{Engine, Error, LoadOptions, Result, Samples, inputs, tensors};
 
 /// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own.
@@ -190,7 +190,7 @@ pub(super) fn nest(value: &Structure<Tensor>) -> IValue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::torchscript::Data;
+    use crate::frontend::Data;
 
     #[test]
     fn only_a_tensor_that_tensorrt_cannot_read_is_copied() {

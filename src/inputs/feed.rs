@@ -5,7 +5,7 @@ use tch2trt_tensorrt::manifest::{Argument, Structure};
 
 use super::nesting::canonical;
 use super::samples::Given;
-use super::{Samples, no_such_input};
+use super::{Samples, narrowed, no_such_input};
 use crate::{Error, Result};
 
 /// The tensors of `feed` in the engine's order, with the engine's names. Anything else in `feed` must be what
@@ -53,7 +53,7 @@ pub(crate) fn order(arguments: &[Argument], feed: Samples) -> Result<Vec<(String
         .filter(|(own, _)| own == name)
         .collect::<Vec<_>>()[..]
     {
-        [(_, tensor)] => Ok((name.to_string(), tensor.shallow_clone())),
+        [(_, tensor)] => Ok((name.to_string(), narrowed(name, tensor)?)),
         [] => Err(Error::Inputs(format!("the feed has no `{name}`"))),
         _ => Err(Error::Inputs(format!("`{name}` is given twice"))),
     };

@@ -4,22 +4,18 @@ use tch::Tensor;
 use tch2trt_network::DType;
 
 use super::Shape;
-use crate::{Error, Result, tensors};
-
-/// TensorRT indexes a tensor's elements with 32 bits.
-const MOST_ELEMENTS: i64 = i32::MAX as i64;
+use crate::{Result, limits, tensors};
 
 /// Floats are uniform in -1..1 and bytes cover their range. Other integers are 0 or 1, which suits token ids,
 /// masks and indices alike. The values depend on `seed` alone, and libtorch's generator is left as it is.
 pub(super) fn generate(shape: &Shape, default: DType, seed: usize) -> Result<Tensor> {
     let sizes: Vec<_> = shape.axes.iter().map(|axis| axis.opt.unwrap_or(axis.max)).collect();
     let count = sizes.iter().copied().fold(1, i64::saturating_mul);
-    if count > MOST_ELEMENTS {
-        return Err(Error::Inputs(format!(
-            "the shape `{shape}` has more elements than a TensorRT tensor can"
-        )));
-    }
     let (dtype, mut random) = (shape.dtype.unwrap_or(default), fastrand::Rng::with_seed(seed as u64));
+    limits::check_sample_bytes(
+        format!("a sample of the shape `{shape}`"),
+        (count as u64).saturating_mul(dtype.size().max(4) as u64),
+    )?;
     let value = |_| match dtype {
         DType::U8 => random.u8(..).into(),
         DType::I8 => random.i8(..).into(),

@@ -12,12 +12,12 @@ pub(crate) use feed::order;
 use samples::Given;
 pub use samples::{Sample, Samples};
 pub use shape::{Axis, Shape};
-use tch::{Device, Tensor};
-use tch2trt_network::{DType, Dim, Point, Relation, Requirement, Symbol, TensorType};
+use tch::{Device, Kind, Tensor};
+use tch2trt_network::{DType, Dim, Origin, Point, Relation, Requirement, Symbol, TensorType};
 use tch2trt_tensorrt::manifest::{Argument, Structure};
 
-use crate::torchscript::{Data, Module};
-use crate::{Error, Options, Result, tensors};
+use crate::frontend::{Data, Module};
+use crate::{Error, Obstacle, Options, Report, Result, limits, tensors};
 
 #[derive(Clone)]
 pub(crate) struct Inputs {
@@ -39,6 +39,16 @@ pub(crate) struct Input {
 impl Inputs {
     pub(crate) fn resolve(module: &Module, samples: Samples, options: &Options) -> Result<Self> {
         options.shapes.iter().try_for_each(Shape::validate)?;
+        if module.float_kind() == Some(Kind::Double) {
+            let reason =
+                "its weights are f64, which TensorRT does not have; call `model.float()` before saving it";
+            return Err(Report::new([Obstacle::new(
+                Origin::new("the model", "", None),
+                Some(reason.into()),
+                Vec::new(),
+            )])
+            .into());
+        }
         let mut inputs = Self { arguments: Vec::new(), tensors: Vec::new() };
         for (parameter, value) in module.arguments.iter().zip(arguments(module, samples, options)?) {
             let structure = value.try_map(&parameter.name, &mut |path, sample| inputs.push(path, sample))?;
@@ -62,7 +72,30 @@ impl Inputs {
             shaped.push(index);
             inputs.tensors[index].widen(shape)?;
         }
+        for (input, stored) in inputs.tensors.iter().zip(&module.stored) {
+            if let Some(dtype) = stored.dtype.filter(|dtype| *dtype != input.ty.dtype) {
+                return Err(Error::Inputs(format!(
+                    "`{}` is {}, and the program was exported for {dtype}",
+                    input.name, input.ty
+                )));
+            }
+        }
         Ok(inputs)
+    }
+
+    /// These inputs with the ranges that an exported program records, the more generous first.
+    pub(crate) fn with_stored_ranges(&self, module: &Module) -> Vec<Self> {
+        let widened = |choice: usize| {
+            let mut inputs = self.clone();
+            let mut pairs = inputs.tensors.iter_mut().zip(&module.stored);
+            pairs
+                .try_for_each(|(input, stored)| input.widen(&Shape::new(stored.ranges[choice].clone())))
+                .ok()?;
+            Some(inputs)
+        };
+        let choices =
+            if module.stored.iter().all(|input| input.ranges[0] == input.ranges[1]) { 0..1 } else { 0..2 };
+        choices.filter(|_| !module.stored.is_empty()).filter_map(widened).collect()
     }
 
     pub(crate) fn samples(&self) -> Vec<Tensor> {
@@ -127,7 +160,12 @@ impl Inputs {
         let unfit = || {
             Error::Inputs(format!("`{path}` is {}, which TensorRT cannot take", tensors::describe(sample)))
         };
+        let sample = &narrowed(path, sample)?;
         let ty = tensors::type_of(sample).ok_or_else(unfit)?;
+        limits::check_sample_bytes(
+            format!("the sample of `{path}`"),
+            (sample.numel() as u64).saturating_mul(ty.dtype.size() as u64),
+        )?;
         let sample = sample.f_detach()?.f_to_device(Device::Cpu)?.f_contiguous()?.into();
         self.tensors.push(Input { name: path.to_owned(), path: path.to_owned(), ty, sample });
         Ok(self.tensors.len() - 1)
@@ -150,7 +188,9 @@ impl Input {
         let within = shape.axes.iter().zip(&sizes).all(|(axis, size)| (axis.min..=axis.max).contains(size));
         if !within
             || sizes.len() != shape.axes.len()
-            || shape.dtype.is_some_and(|dtype| dtype != self.ty.dtype)
+            || shape.dtype.is_some_and(|dtype| {
+                dtype != self.ty.dtype && (dtype, self.ty.dtype) != (DType::F64, DType::F32)
+            })
         {
             return Err(Error::Inputs(format!(
                 "the sample of `{}` is {}, which is not within `{shape}`",
@@ -187,13 +227,41 @@ fn arguments(module: &Module, samples: Samples, options: &Options) -> Result<Vec
             Some(name) if given > 0 && options.input_names.contains(name) => continue,
             Some(name) => canonical(name),
             None if given > 0 => continue,
-            None => canonical(&next.next().unwrap_or(0_usize).to_string()),
+            None => {
+                let position = next.next().unwrap_or(0_usize);
+                module
+                    .stored
+                    .get(position)
+                    .map_or_else(|| canonical(&position.to_string()), |input| input.path.clone())
+            }
         };
         if named.iter().all(|(known, _)| *known != name) {
-            named.push((name, generate::generate(shape, default, named.len())?));
+            let stored = module.stored.iter().find(|input| input.path == name).and_then(|input| input.dtype);
+            named.push((name, generate::generate(shape, stored.unwrap_or(default), named.len())?));
+        }
+    }
+    for input in module.stored.iter().filter(|_| given == 0) {
+        if named.iter().all(|(known, _)| *known != input.path) {
+            let generated = || {
+                generate::generate(
+                    &Shape::new(input.sizes.clone()),
+                    input.dtype.unwrap_or(default),
+                    named.len(),
+                )
+            };
+            named.push((input.path.clone(), input.sample.as_ref().map_or_else(generated, |x| Ok(x.copy()))?));
         }
     }
     nesting::from_names(parameters, &named)
+}
+
+/// TensorRT has no f64, and NumPy makes it unasked, so an input of that type is taken as f32.
+fn narrowed(name: &str, x: &Tensor) -> Result<Tensor> {
+    if x.f_kind().ok() != Some(Kind::Double) {
+        return Ok(x.shallow_clone());
+    }
+    log::warn!("`{name}` is f64, which TensorRT does not have; taking it as f32");
+    Ok(x.f_to_kind(Kind::Float)?)
 }
 
 fn no_such_input<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Error {

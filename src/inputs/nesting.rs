@@ -3,8 +3,8 @@
 use tch::Tensor;
 use tch2trt_tensorrt::manifest::{Key, Structure};
 
-use crate::torchscript::{Data, Parameter, Type, TypeKind};
-use crate::{Error, Result};
+use crate::frontend::{Data, Parameter, Type, TypeKind};
+use crate::{Error, Result, limits};
 
 /// `name` with its leading position, if it has one, replaced by that argument's name.
 pub(super) fn canonical<'a>(mut arguments: impl Iterator<Item = &'a str>, name: &str) -> String {
@@ -26,10 +26,16 @@ pub(super) fn from_values(parameters: &[Parameter], values: &[Data]) -> Result<V
     }
     let argument = |(position, parameter): (usize, &Parameter)| {
         let Some(value) = values.get(position) else { return left_off(parameter).map_err(misfit) };
+        if value.is_deeper_than(limits::NESTING) {
+            return Err(limits::too_deep(&format!("`{}`", parameter.name)));
+        }
         let structure =
             value.to_structure().map_err(|what| misfit(format!("`{}` holds {what}", parameter.name)))?;
-        conformed(structure, &parameter.ty)
-            .ok_or_else(|| misfit(format!("the sample for `{}` has another type", parameter.name)))
+        (parameter.template.as_ref().map_or_else(
+            || conformed(structure.map(Tensor::shallow_clone), &parameter.ty),
+            |template| like(template, &structure),
+        ))
+        .ok_or_else(|| misfit(format!("the sample for `{}` has another type", parameter.name)))
     };
     parameters.iter().enumerate().map(argument).collect()
 }
@@ -50,6 +56,7 @@ pub(super) fn from_names(
     let all: Vec<_> = tensors.iter().map(|(name, tensor)| (&**name, tensor)).collect();
     let argument = |parameter: &Parameter| match &under(&all, &parameter.name)[..] {
         [] => left_off(parameter),
+        given if let Some(template) = &parameter.template => fill(template, &parameter.name, given),
         given => nest(&parameter.ty, &parameter.name, given),
     };
     parameters.iter().map(|parameter| argument(parameter).map_err(misfit)).collect()
@@ -71,8 +78,28 @@ fn left_off(parameter: &Parameter) -> Result<Structure<Tensor>, String> {
         Some(default) => {
             default.to_structure().map_err(|what| format!("the default of `{}` is {what}", parameter.name))
         }
+        None if let Some(template) = &parameter.template => fill(template, &parameter.name, &[]),
         None => nest(&parameter.ty, &parameter.name, &[]),
     }
+}
+
+/// `template` with the tensors of `given`, which must all be used.
+fn fill(template: &Structure<()>, root: &str, given: &[Named]) -> Result<Structure<Tensor>, String> {
+    let paths = template.leaves(root);
+    if let Some((name, _)) = given.iter().find(|(name, _)| paths.iter().all(|(path, _)| path != name)) {
+        return Err(format!("`{name}` is not one of the exported program's tensors"));
+    }
+    template.try_map(root, &mut |path, ()| {
+        let found = given.iter().find(|(name, _)| *name == path);
+        found.map(|(_, x)| x.shallow_clone()).ok_or_else(|| format!("`{path}` needs a sample or a shape"))
+    })
+}
+
+/// `template` with the tensors of `value`, which must be the same in all else.
+fn like(template: &Structure<()>, value: &Structure<Tensor>) -> Option<Structure<Tensor>> {
+    let mut tensors = std::collections::VecDeque::new();
+    template.zip(value, &mut |(), x| tensors.push_back(x.shallow_clone()))?;
+    template.try_map("", &mut |_, ()| tensors.pop_front().ok_or(())).ok()
 }
 
 /// The value of type `ty` at `path`, which must use up `given`.
@@ -157,8 +184,7 @@ fn nest(ty: &Type, path: &str, given: &[Named]) -> Result<Structure<Tensor>, Str
 fn conformed(value: Structure<Tensor>, ty: &Type) -> Option<Structure<Tensor>> {
     Some(match (value, ty.kind, &ty.contained[..]) {
         (value, TypeKind::Union, options) => {
-            let copy = || Data::from(&value).to_structure().ok();
-            return options.iter().find_map(|option| conformed(copy()?, option));
+            return options.iter().find_map(|option| conformed(value.map(Tensor::shallow_clone), option));
         }
         (Structure::List(items) | Structure::Tuple(items), TypeKind::List, [item]) => {
             Structure::List(items.into_iter().map(|value| conformed(value, item)).collect::<Option<_>>()?)

@@ -2,7 +2,7 @@
 
 use tch::{IValue, Tensor};
 
-use crate::torchscript::Data;
+use crate::frontend::Data;
 
 /// Values for the arguments of a model's `forward`: in order, or as tensors by name.
 ///

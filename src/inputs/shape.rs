@@ -38,7 +38,7 @@ impl From<RangeInclusive<i64>> for Axis {
 /// The shapes that one input may have.
 ///
 /// Its text form is `[NAME=]DIMS[:DTYPE]`, as in `1x3x224x224`, `0=1..8x2..128:i64` or
-/// `images.0=3x256..512..800x640`. Empty `DIMS` mean rank 0. Shapes without a name go to the inputs in order.
+/// `images.0=3x256..512..800x640`. Commas and brackets work too, and empty `DIMS` mean rank 0. Shapes without a name go to the inputs in order.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Shape {
@@ -71,6 +71,12 @@ impl Shape {
         if self.axes.iter().all(ordered) {
             return Ok(());
         }
+        let backwards = self.axes.iter().find(|axis| axis.min > axis.max);
+        if let Some(Axis { min, max, .. }) = backwards {
+            return Err(Error::Inputs(format!(
+                "in the shape `{self}`, the range {min}..{max} is backwards; write {max}..{min}"
+            )));
+        }
         Err(Error::Inputs(format!("in the shape `{self}`, each axis needs 0 <= min <= opt <= max < 2^31")))
     }
 }
@@ -96,11 +102,17 @@ impl FromStr for Shape {
                 "`{axis}` is not a size, `min..max` or `min..opt..max`; a shape reads like 1..8x3x224x224"
             ))),
         };
-        let axes = if dims.trim().is_empty() {
-            Vec::new()
-        } else {
-            dims.split(['x', 'X', '×']).map(axis).collect::<Result<_>>()?
-        };
+        // As Python prints one: `torch.Size([1, 3])` or `(3,)`.
+        let dims = dims
+            .trim()
+            .trim_start_matches("torch.Size")
+            .trim_matches(['[', ']', '(', ')', ' '])
+            .trim_end_matches(',');
+        let axes = dims
+            .split(['x', 'X', '×', '*', ','])
+            .filter(|_| !dims.is_empty())
+            .map(axis)
+            .collect::<Result<_>>()?;
         let dtype = dtype
             .map(str::parse)
             .transpose()

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::value::{Content, Slot, TensorRef, Value};
 use super::{Mode, Step, Stop, Walk};
-use crate::torchscript::{Data, Operator, bridge};
+use crate::frontend::{Data, Operator, bridge};
 
 /// Views that keep the elements in order, and so are undone by a reshape.
 const RESHAPES: [&str; 19] = [

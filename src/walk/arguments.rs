@@ -5,8 +5,11 @@ use tch2trt_network::{Layer, Tensor};
 
 use super::value::{Content, Value};
 use super::{Step, Stop, Walk};
+use crate::frontend::{Data, Schema};
 use crate::tensors;
-use crate::torchscript::{Data, Schema};
+
+/// Up to this many elements, a broadcast constant is stored whole, because converters can do more with it.
+const LARGEST_STORED_BROADCAST: usize = 1 << 12;
 
 impl Walk<'_> {
     /// The arguments of the functional form of an operator, which has no `out`.
@@ -57,7 +60,12 @@ impl Walk<'_> {
                 if let Some(tensor) = node.get() {
                     return Ok(tensor.clone());
                 }
-                let tensor = self.network.add_one(Layer::Constant(tensors::to_weights(value)?), &[])?;
+                let large = tensors::type_of(value).filter(|_| value.numel() > LARGEST_STORED_BROADCAST);
+                let stored = if large.is_some() { &tensors::without_broadcast(value)? } else { value };
+                let mut tensor = self.network.add_one(Layer::Constant(tensors::to_weights(stored)?), &[])?;
+                if let Some(ty) = large {
+                    tensor = Context::new(&mut self.network).expand(&tensor, &ty.shape)?;
+                }
                 Ok(node.get_or_init(|| tensor).clone())
             }
             Content::Size(value, dtype) => {

@@ -6,7 +6,8 @@ use tch2trt_network::Dim;
 
 use super::value::{Container, Value};
 use super::{Step, Stop};
-use crate::torchscript::Data;
+use crate::frontend::Data;
+use crate::limits;
 
 /// The operator's results, or `None` if it is not one of these.
 pub(super) fn apply(name: &str, inputs: &[Value]) -> Step<Option<Vec<Value>>> {
@@ -31,6 +32,10 @@ pub(super) fn apply(name: &str, inputs: &[Value]) -> Step<Option<Vec<Value>>> {
 
 fn on_list(name: &str, list: &Rc<Container<Value>>, rest: &[Value]) -> Step<Option<Value>> {
     let (length, itself) = (list.len(), Value::List(list.clone()));
+    check_length(match (name, rest) {
+        ("aten::mul", [times]) => length.saturating_mul(constant(times)?.max(0) as usize),
+        _ => length,
+    })?;
     Ok(Some(match (name, rest) {
         ("aten::len", []) => Value::Int((length as i64).into()),
         ("aten::__getitem__" | "aten::select", [at]) => {
@@ -38,7 +43,9 @@ fn on_list(name: &str, list: &Rc<Container<Value>>, rest: &[Value]) -> Step<Opti
         }
         ("aten::list" | "aten::copy", []) => Value::list(list.items()),
         ("aten::add", [Value::List(other)]) => Value::list([list.items(), other.items()].concat()),
-        ("aten::mul", [times]) => Value::list((0..constant(times)?).flat_map(|_| list.items()).collect()),
+        ("aten::mul", [times]) => Value::list(
+            (0..constant(times)?.min(limits::LIST_LENGTH as i64)).flat_map(|_| list.items()).collect(),
+        ),
         ("aten::slice", [start, end, step]) => {
             Value::list(slice(&list.items(), start, end, constant(step)?)?)
         }
@@ -109,6 +116,19 @@ fn on_dict(name: &str, dict: &Rc<Container<(Value, Value)>>, rest: &[Value]) -> 
         ("aten::clear", []) => dict.change(Vec::clear).map(|()| Value::None)?,
         _ => return Ok(None),
     }))
+}
+
+pub(super) fn check_length(length: usize) -> Step<()> {
+    if length <= limits::LIST_LENGTH {
+        return Ok(());
+    }
+    Err(Stop::Failed(
+        limits::exceeded(
+            format!("the model makes a list or a string of length {length}"),
+            limits::LIST_LENGTH,
+        )
+        .into(),
+    ))
 }
 
 /// A dict of `[key, value]` pairs, in which a later key replaces an earlier.

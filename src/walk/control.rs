@@ -2,15 +2,12 @@
 
 use std::collections::HashMap;
 
-use tch2trt_network::{Dim, Origin, Relation};
+use tch2trt_network::{Dim, Origin, Point, Relation};
 
 use super::value::Value;
 use super::{Scope, Step, Stop, Walk};
-use crate::Error;
-use crate::torchscript::{Block, Data, Node, ValueId};
-
-/// A loop that is unrolled further than this is taken never to end.
-const LONGEST_LOOP: i64 = 100_000;
+use crate::frontend::{Block, Data, Node, ValueId};
+use crate::{Error, limits};
 
 /// The values of one function call.
 type Frame = HashMap<ValueId, Value>;
@@ -45,9 +42,10 @@ impl Walk<'_> {
             let (inputs, outer) = (values(&node.inputs, frame), self.scope.clone());
             let own = node.source.as_ref();
             let source = own.filter(|own| !own.in_torch).or(outer.caller.as_ref()).or(own);
-            self.enter(Origin::new(&node.kind, &*outer.module, source.map(|source| source.line.clone())));
-            self.scope =
-                Scope { module: outer.module.clone(), caller: source.filter(|s| !s.in_torch).cloned() };
+            let module = node.module.as_ref().unwrap_or(&outer.module);
+            self.enter(Origin::new(&node.kind, &**module, source.map(|source| source.line.clone())));
+            self.count_step()?;
+            self.scope = Scope { module: module.clone(), caller: source.filter(|s| !s.in_torch).cloned() };
             let results = self
                 .node(node, &inputs, frame)
                 .or_else(|stop| self.survive(stop, &inputs).map(|()| Vec::new()));
@@ -73,12 +71,60 @@ impl Walk<'_> {
             ("prim::Loop", [trips, condition, carried @ ..], [body]) => {
                 self.unroll(trips, condition, carried, body, frame)
             }
+            ("prim::Require", ..) => self.require(inputs, node.name()).map(|()| Vec::new()),
             _ => match (self.language(node, inputs)?, &node.operator) {
                 (Some(results), _) => Ok(results),
                 (None, Some(operator)) => self.operator(operator, inputs),
-                (None, None) => Err(Stop::Unsupported(None)),
+                (None, None)
+                    if node.kind.starts_with("prim::") || node.kind.starts_with("higher_order::") =>
+                {
+                    Err(Stop::Unsupported(None))
+                }
+                (None, None) => Err(Stop::unsupported(crate::report::NOT_LOADED)),
             },
         }
+    }
+
+    /// One value must be true, or two equal.
+    fn require(&mut self, values: &[Value], what: &str) -> Step<()> {
+        let (left, right) = match values {
+            [Value::Bool(truth)] => (truth, &1.into()),
+            [Value::Int(left), Value::Int(right)] => (left, right),
+            _ => {
+                self.drop_check();
+                return Ok(());
+            }
+        };
+        let unmet =
+            if left.at(Point::Sample) == right.at(Point::Sample) { "shape ranges" } else { "samples" };
+        let failed = |_| {
+            Stop::Failed(
+                Error::Inputs(format!(
+                    "the exported program requires {what}, and the {unmet} do not meet that"
+                ))
+                .into(),
+            )
+        };
+        self.network.require(left, Relation::Equal, right).map_err(failed)
+    }
+
+    fn drop_check(&mut self) {
+        self.warnings
+            .insert(format!("the engine leaves out the check on the data in {}", self.origin.place()));
+    }
+
+    fn count_step(&mut self) -> Step<()> {
+        self.steps += 1;
+        let (count, limit, unit) = if self.steps > limits::NODES {
+            (self.steps, limits::NODES, "nodes")
+        } else {
+            (self.network.nodes().len(), limits::LAYERS, "layers")
+        };
+        if count <= limit {
+            return Ok(());
+        }
+        let what = format!("with its loops unrolled, the model is still going in {}", self.origin.place());
+        Err(Stop::Failed(limits::exceeded(what, format!("{limit} {unit}")).into()))
     }
 
     /// `branches` are those for false and for true.
@@ -92,8 +138,7 @@ impl Walk<'_> {
             if let Value::Bool(truth) = condition {
                 self.network.require(truth, Relation::Equal, &(survivor as i64).into())?;
             } else {
-                let place = self.origin.place();
-                self.warnings.insert(format!("the engine leaves out the check on the data in {place}"));
+                self.drop_check();
             }
             return self.block(branches[survivor], Vec::new(), frame);
         }
@@ -126,8 +171,9 @@ impl Walk<'_> {
     ) -> Step<Vec<Value>> {
         let (origin, mut condition, mut carried) =
             (Origin::clone(&self.origin), condition.clone(), carried.to_vec());
-        for trip in 0..LONGEST_LOOP {
+        for trip in 0.. {
             self.enter(origin.clone());
+            self.count_step()?;
             let decided = match (trips.int(), condition.known()) {
                 (_, Some(Data::Bool(false))) => return Ok(carried),
                 (Some(trips), _) if trip >= trips => return Ok(carried),
@@ -144,11 +190,10 @@ impl Walk<'_> {
             carried = self.block(body, carried, frame)?;
             condition = carried.remove(0);
             if !decided {
-                return Ok(carried);
+                break;
             }
         }
-        let message = format!("the loop is still running after {LONGEST_LOOP} iterations");
-        Err(Stop::Failed(Error::Operator { origin, message }.into()))
+        Ok(carried)
     }
 
     /// Notes that control flow depends on `value`, unless that is the fault of an earlier obstacle.

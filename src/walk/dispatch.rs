@@ -7,8 +7,8 @@ use tch2trt_network::converter::Context;
 
 use super::value::{Content, TensorRef, Value, stateful};
 use super::{Mode, Probe, Step, Stop, Walk, containers};
-use crate::tensors;
-use crate::torchscript::{Data, Operator, Schema, TypeKind};
+use crate::frontend::{Data, Operator, Schema, TypeKind};
+use crate::{limits, tensors};
 
 /// In-place operators that change a tensor's shape and leave its memory alone.
 const RESHAPE_IN_PLACE: [&str; 6] = [
@@ -35,6 +35,14 @@ impl Walk<'_> {
                 return Ok(vec![answer]);
             }
             let name = schema.name.rsplit(':').next().unwrap_or_default();
+            if !makes_tensors(schema)
+                && let Some(number) = self.arithmetic_on_data(name, inputs)?
+            {
+                let sample = self
+                    .run_on_samples(operator, inputs)
+                    .and_then(|mut results| results.pop()?.into_scalar());
+                return Ok(vec![Value::Number(number, sample)]);
+            }
             if !makes_tensors(schema)
                 && let Some(result) = self.arithmetic(name, inputs)?
             {
@@ -76,11 +84,26 @@ impl Walk<'_> {
     /// The results of the operator's functional form, as new tensors that alias nothing.
     pub(super) fn compute(&mut self, operator: &Operator, inputs: &[Value]) -> Step<Vec<Value>> {
         let schema = &operator.schema;
-        let known = inputs.iter().map(Value::known).collect::<Option<Vec<_>>>();
-        let runnable = !schema.is_random && !operator.is_only_declared();
-        if let Some(known) = known.filter(|_| runnable) {
-            return fold(operator, known);
+        if schema.is_random && self.registry.find(&schema.functional_name(), &schema.overload).is_none() {
+            return Err(Stop::unsupported(
+                "it is random; if the model is not meant to be, call `model.eval()` before saving it",
+            ));
+        } else if operator.has_side_effects() {
+            return Err(Stop::unsupported("it has side effects, and an engine has none"));
         }
+        let known = inputs.iter().map(Value::known).collect::<Option<Vec<_>>>();
+        let Some(known) = known.filter(|_| operator.can_be_folded()) else {
+            return self.convert(operator, inputs);
+        };
+        // What is much larger than its inputs is a fill or a broadcast, which the engine is better off making.
+        match self.fold_if_small(operator, &known)? {
+            Some(results) => Ok(results),
+            None => self.convert(operator, inputs).or_else(|_| self.fold(operator, &known)),
+        }
+    }
+
+    fn convert(&mut self, operator: &Operator, inputs: &[Value]) -> Step<Vec<Value>> {
+        let schema = &operator.schema;
         if makes_tensors(schema)
             && let Some(size) = self.size_arithmetic(schema, inputs)?
         {
@@ -88,6 +111,9 @@ impl Walk<'_> {
         }
         let blind = inputs.iter().any(Value::has_unknown_part);
         let converter = match self.registry.find(&schema.functional_name(), &schema.overload) {
+            _ if operator.is_only_declared() && schema.arguments.is_empty() => {
+                return Err(Stop::unsupported(crate::report::NOT_LOADED));
+            }
             // With its inputs known, the walk itself might have dealt with an operator that makes no tensor.
             None if !blind || (makes_tensors(schema) && schema.name != "prim::NumToTensor") => {
                 return Err(Stop::Unsupported(None));
@@ -145,11 +171,11 @@ impl Walk<'_> {
 
     fn run_on_samples(&self, operator: &Operator, inputs: &[Value]) -> Option<Vec<Data>> {
         let samples = inputs.iter().map(|input| input.sample().filter(|_| self.mode > Mode::Quick));
-        let samples = samples.collect::<Option<Vec<_>>>().filter(|_| self.mode > Mode::Quick)?;
-        operator
-            .call(&samples)
-            .inspect_err(|message| log::debug!("{} fails on the samples: {message}", self.origin))
-            .ok()
+        let samples = samples
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| self.mode > Mode::Quick && !operator.has_side_effects())?;
+        let results = operator.call_within(limits::SAMPLE_BYTES as usize, &samples);
+        results.inspect_err(|failure| log::debug!("{} fails on the samples: {failure:?}", self.origin)).ok()
     }
 
     /// A value of the type that libtorch gave for a node that we could not convert.
@@ -168,28 +194,6 @@ impl Walk<'_> {
             }
         }
     }
-}
-
-/// Runs an operator on constants, none of which it may change.
-fn fold(operator: &Operator, mut inputs: Vec<Data>) -> Step<Vec<Value>> {
-    let schema = &operator.schema;
-    for (_, input) in schema.arguments.iter().zip(&mut inputs).filter(|(parameter, _)| parameter.is_written) {
-        if let Data::Tensor(tensor) = input {
-            *tensor = tensor.copy();
-        }
-    }
-    let results = operator.call(&inputs).map_err(Stop::Invalid)?;
-    if schema.name.contains("empty") {
-        // Whatever the memory held would make conversions differ from run to run.
-        results
-            .iter()
-            .flat_map(Data::tensors)
-            .try_for_each(|tensor| tensor.shallow_clone().f_zero_().map(drop))?;
-    }
-    Ok(results
-        .iter()
-        .map(|data| Value::of(data, &mut |tensor| Value::of_content(Content::known(tensor))))
-        .collect())
 }
 
 fn makes_tensors(schema: &Schema) -> bool {

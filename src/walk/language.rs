@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::value::{Content, Object, TensorRef, Value, stateful};
 use super::{Mode, Step, Stop, Walk, containers};
-use crate::torchscript::{Data, Node, Type, TypeKind, bridge};
+use crate::frontend::{Data, Node, Type, TypeKind, bridge};
 
 impl Walk<'_> {
     /// The node's results, or `None` if it is an operator.
@@ -19,6 +19,7 @@ impl Walk<'_> {
                 set_attribute(object, node.name(), value)?;
                 Vec::new()
             }
+            ("prim::Flatten", _) => inputs.iter().flat_map(Value::tensors).map(Value::Tensor).collect(),
             ("prim::ListConstruct", _) => one(Value::list(inputs.to_vec())),
             ("prim::TupleConstruct", _) => one(Value::Tuple(inputs.into())),
             ("prim::DictConstruct", _) => one(containers::dict_of(inputs.chunks_exact(2))?),
@@ -59,7 +60,11 @@ impl Walk<'_> {
                 return Err(Stop::Invalid(format!("the model raises: {}", message.trim())));
             }
             ("prim::Print" | "aten::warn" | "aten::set_grad_enabled", _) => Vec::new(),
-            _ if node.operator.is_none() && inputs.iter().any(|input| matches!(input, Value::Unknown)) => {
+            (kind, _)
+                if kind.starts_with("prim::")
+                    && node.operator.is_none()
+                    && inputs.iter().any(|input| matches!(input, Value::Unknown)) =>
+            {
                 Vec::new()
             }
             ("prim::TupleIndex" | "prim::TupleUnpack", _) => Vec::new(),

@@ -12,6 +12,7 @@ mod arguments;
 mod containers;
 mod control;
 mod dispatch;
+mod folding;
 mod language;
 mod numbers;
 mod queries;
@@ -27,9 +28,9 @@ use tch2trt_network::{DType, Network, Origin, Tensor};
 use tch2trt_tensorrt::manifest::{Key, Structure};
 use value::{Content, TensorRef, Value};
 
+use crate::frontend::{Module, Source};
 use crate::inputs::Inputs;
-use crate::torchscript::{Module, Source};
-use crate::{Error, Obstacle, Options, Report, Result};
+use crate::{Error, Obstacle, Options, Report, Result, limits};
 
 /// A model as a network.
 pub(crate) struct Walked {
@@ -151,6 +152,9 @@ struct Walk<'a> {
     obstacles: Vec<Obstacle>,
     warnings: BTreeSet<String>,
     probes: Vec<Probe>,
+    /// The nodes walked, and the bytes by which folding has outgrown its inputs.
+    steps: usize,
+    folded_bytes: usize,
 }
 
 impl<'a> Walk<'a> {
@@ -166,6 +170,8 @@ impl<'a> Walk<'a> {
             obstacles: Vec::new(),
             warnings: BTreeSet::new(),
             probes: Vec::new(),
+            steps: 0,
+            folded_bytes: 0,
         }
     }
 
@@ -182,7 +188,7 @@ impl<'a> Walk<'a> {
         let result = self.call_method("forward", arguments)?.pop().unwrap_or(Value::None);
 
         self.enter(Origin::new("the model's result", "", None));
-        let result = self.structure(&result)?;
+        let result = self.structure(&result, 0)?;
         let count = result.leaves("").len();
         if count == 0 {
             return Err(Stop::unsupported("it holds no tensor"));
@@ -197,9 +203,15 @@ impl<'a> Walk<'a> {
     }
 
     /// A number that is known only at run time becomes a tensor of rank 0.
-    fn structure(&mut self, value: &Value) -> Step<Structure<Tensor>> {
-        value.check_present()?;
-        let mut each = |items: &[Value]| items.iter().map(|item| self.structure(item)).collect::<Step<_>>();
+    fn structure(&mut self, value: &Value, depth: usize) -> Step<Structure<Tensor>> {
+        if depth > limits::NESTING {
+            return Err(Stop::Failed(limits::too_deep("the model's result").into()));
+        }
+        if let Value::Missing(refusal) = value {
+            return Err(Stop::unsupported(&**refusal));
+        }
+        let mut each =
+            |items: &[Value]| items.iter().map(|item| self.structure(item, depth + 1)).collect::<Step<_>>();
         Ok(match value {
             Value::List(list) => Structure::List(each(&list.items())?),
             Value::Tuple(items) => Structure::Tuple(each(items)?),

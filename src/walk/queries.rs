@@ -5,8 +5,8 @@ use tch2trt_network::{DType, TensorType};
 
 use super::value::{Content, TensorRef, Value};
 use super::{Mode, Step, Stop, Walk, containers};
+use crate::frontend::{Data, Operator};
 use crate::tensors;
-use crate::torchscript::{Data, Operator};
 
 /// Their answers depend on a tensor's type at most.
 const ABOUT_TYPE: [&str; 19] = [
@@ -64,7 +64,9 @@ impl Walk<'_> {
             ("aten::Int" | "aten::IntImplicit", []) => self.item(tensor, DType::I64)?,
             ("aten::Float" | "aten::FloatImplicit", []) => self.item(tensor, DType::F32)?,
             ("aten::Bool" | "aten::is_nonzero", []) => self.item(tensor, DType::Bool)?,
-            ("aten::item" | "aten::ScalarImplicit", []) => self.item(tensor, dtype)?,
+            ("aten::item" | "aten::ScalarImplicit" | "aten::_local_scalar_dense", []) => {
+                self.item(tensor, dtype)?
+            }
             _ => return Ok(None),
         }))
     }

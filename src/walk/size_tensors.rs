@@ -5,8 +5,8 @@ use tch2trt_network::{DType, Scalar};
 use super::numbers::real;
 use super::value::{Content, Value};
 use super::{Step, Walk};
+use crate::frontend::Schema;
 use crate::tensors;
-use crate::torchscript::Schema;
 
 /// A number, and its type if it is in a real tensor rather than one that stands for a Python number.
 type Operand = (Value, Option<DType>);

@@ -9,8 +9,8 @@ use tch2trt_tensorrt::manifest::{Key, Structure};
 
 use super::aliases::View;
 use super::{Step, Stop};
+use crate::frontend::{Data, bridge};
 use crate::tensors;
-use crate::torchscript::{Data, bridge};
 
 #[derive(Clone)]
 pub(super) enum Value {
@@ -281,7 +281,7 @@ impl<T: Clone> Container<T> {
 }
 
 pub(super) fn stateful() -> Stop {
-    Stop::unsupported("it changes the module's state, and an engine keeps nothing between calls")
+    Stop::unsupported(crate::report::STATEFUL)
 }
 
 impl Object {

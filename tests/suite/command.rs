@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tch2trt::safetensors;
+use tch2trt::tensor_files;
 use tempfile::TempDir;
 
 use crate::support::{Case, agree, randn};
@@ -111,10 +111,10 @@ fn stats_are_the_only_thing_on_standard_output() {
 #[test]
 fn eval_computes_the_feed_and_not_the_samples() {
     let (folder, feed) = (Folder::with("2x4", "a.exp(), {'b': -a}"), randn(&[3, 4]));
-    safetensors::save(folder.path("in"), &[("0".into(), feed.copy())]).unwrap();
+    tensor_files::save(folder.path("in"), &[("0".into(), feed.copy())]).unwrap();
     folder.run("eval model.pt --shape 1..8x4 --feed in --save out").succeeds();
     let (names, outputs): (Vec<_>, Vec<_>) =
-        safetensors::load(folder.path("out")).unwrap().into_iter().unzip();
+        tensor_files::load(folder.path("out")).unwrap().into_iter().unzip();
     assert_eq!(names, ["output.0", "output.1.b"]);
     agree(&outputs, &[feed.exp(), -feed]).unwrap();
     folder

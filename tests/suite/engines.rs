@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tch::{IValue, Kind, Tensor};
 use tch2trt::tensorrt::Manifest;
-use tch2trt::{Engine, Options, Precision, Runner, safetensors};
+use tch2trt::{Engine, Options, Precision, Runner, tensor_files};
 
 use crate::command::Folder;
 use crate::support::{Case, randn, root, script};
@@ -37,7 +37,7 @@ fn run_names_what_is_wrong_before_it_asks_for_a_gpu() {
     let folder = converted("1..4x3 1..4x3", "a + b");
     let run = |feed: &[(&str, Tensor)], expected| {
         let feed: Vec<_> = feed.iter().map(|(name, x)| (name.to_string(), x.copy())).collect();
-        safetensors::save(folder.path("in"), &feed).unwrap();
+        tensor_files::save(folder.path("in"), &feed).unwrap();
         folder
             .run_with("run m.engine --feed in --save out", &[("CUDA_VISIBLE_DEVICES", "")])
             .fails(1, expected);

@@ -5,7 +5,7 @@ use tch2trt::network::{Layer, Point};
 use tch2trt::plugin::{Creator, Weights};
 use tch2trt::tensorrt::runtime::Runtime;
 use tch2trt::tensorrt::{FLAVOR, Flavor};
-use tch2trt::{Engine, LoadOptions, Precision, Runner, safetensors};
+use tch2trt::{Engine, LoadOptions, Precision, Runner, tensor_files};
 
 use crate::command::Folder;
 use crate::plugins::{ROWS, library, with_plugins};
@@ -107,12 +107,12 @@ fn the_commands_run_verify_and_time_an_engine_with_or_without_its_manifest() {
     assert!(
         folder.run("bench model.pt --shape 3x4 --engine m.engine --runs 5").succeeds().contains("\nengine ")
     );
-    safetensors::save(folder.path("in"), &[("a".into(), randn(&[3, 4]))]).unwrap();
+    tensor_files::save(folder.path("in"), &[("a".into(), randn(&[3, 4]))]).unwrap();
     folder.run("eval model.pt --shape 3x4 --feed in --save expected").succeeds();
     std::fs::remove_file(folder.path("m.engine.json")).unwrap();
     folder.run("run m.engine --feed in --save got").succeeds();
     let flat = |name| {
-        safetensors::load(folder.path(name)).unwrap().iter().map(|(_, y)| y.view([-1])).collect::<Vec<_>>()
+        tensor_files::load(folder.path(name)).unwrap().iter().map(|(_, y)| y.view([-1])).collect::<Vec<_>>()
     };
     agree(&flat("got"), &flat("expected")).unwrap();
 }

@@ -113,9 +113,9 @@ fn rtx_refuses_plugins_and_the_evaluator_runs_them() {
     assert!(built.unwrap_err().to_string().contains("no plugin layers"));
 
     let x = crate::support::randn(&[2, 4]);
-    tch2trt::safetensors::save(folder.path("in"), &[("a".into(), x.copy())]).unwrap();
+    tch2trt::tensor_files::save(folder.path("in"), &[("a".into(), x.copy())]).unwrap();
     folder.run("eval model.pt --shape 2x4 --plugins --feed in --save out").succeeds();
-    let (_, got) = tch2trt::safetensors::load(folder.path("out")).unwrap().remove(0);
+    let (_, got) = tch2trt::tensor_files::load(folder.path("out")).unwrap().remove(0);
     agree(&[got], &[x.maximum(&(&x * 0.5))]).unwrap();
 }
 

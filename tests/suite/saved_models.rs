@@ -2,7 +2,7 @@
 
 use tch::nn::{self, Module};
 use tch::{CModule, Device, Kind};
-use tch2trt::{DType, Model, Options, Samples, safetensors};
+use tch2trt::{DType, Model, Options, Samples, tensor_files};
 
 use crate::support::{agree, fixture, randn};
 
@@ -12,7 +12,7 @@ fn check(name: &str, expected: &str, dtype: DType) {
     let conversion = options.prepare(fixture(name), Samples::generated()).unwrap();
     let engine = conversion.build().unwrap();
     assert_eq!([engine.manifest().inputs[0].dtype, engine.manifest().outputs[0].dtype], [dtype; 2]);
-    let mut saved = safetensors::load(fixture(expected)).unwrap().into_iter().map(|(_, tensor)| tensor);
+    let mut saved = tensor_files::load(fixture(expected)).unwrap().into_iter().map(|(_, tensor)| tensor);
     let (input, output) = (saved.next().unwrap(), saved.next().unwrap());
     agree(&[conversion.evaluate(&[input]).unwrap().remove(0).1], &[output]).unwrap();
 }

@@ -158,8 +158,12 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let found = [Self::Fp32, Self::Fp16, Self::Bf16].into_iter().find(|known| known.to_string() == text);
-        found.ok_or_else(|| Error::Option(format!("`{text}` is not a precision; use fp32, fp16 or bf16")))
+        match text.parse() {
+            Ok(DType::F32) => Ok(Self::Fp32),
+            Ok(DType::F16) => Ok(Self::Fp16),
+            Ok(DType::BF16) => Ok(Self::Bf16),
+            _ => Err(Error::Option(format!("`{text}` is not a precision; use fp32, fp16 or bf16"))),
+        }
     }
 }
 

@@ -3,7 +3,10 @@
 // Every value crosses as a sequence of Items in prefix order, which stay their sender's. A function
 // that fails sends its message as a string and returns false, so no exception reaches Rust.
 
+#include <ATen/ScalarOps.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/csrc/jit/ir/constants.h>
@@ -161,6 +164,10 @@ IValue read(Item const*& next, c10::TypePtr wanted) {
         bool known = wanted->kind() == kind && i < wanted->containedTypeSize();
         return known && !wanted->containedType(i)->hasFreeVariables() ? wanted->containedType(i) : c10::AnyType::get();
     };
+    // An exported program passes Python's numbers as they are, as in `add.Tensor(x, 1)`.
+    if (wanted->kind() == c10::TypeKind::TensorType && item.tag >= Tag::Bool && item.tag <= Tag::Float) {
+        return at::native::wrapped_scalar_tensor(read(--next, c10::AnyType::get()).toScalar());
+    }
     switch (item.tag) {
     case Tag::None: return {};
     case Tag::Bool: return item.integer != 0;
@@ -221,6 +228,21 @@ void keep_on_cpu(jit::Block* block) {
         }
     }
 }
+
+// Passes every request on to libtorch's own allocator, unless it is over this thread's limit.
+struct LimitedAllocator final : c10::Allocator {
+    LimitedAllocator() { c10::SetCPUAllocator(this); }
+
+    c10::DataPtr allocate(size_t bytes) override {
+        if (bytes > limit) throw std::length_error("over the allocation limit: " + std::to_string(bytes));
+        return own->allocate(bytes);
+    }
+    c10::DeleterFnPtr raw_deleter() const override { return own->raw_deleter(); }
+    void copy_data(void* to, void const* from, size_t bytes) const override { own->copy_data(to, from, bytes); }
+
+    c10::Allocator* const own = c10::GetCPUAllocator();
+    static inline thread_local size_t limit = SIZE_MAX;
+};
 
 template <class Body>
 bool guarded(Sink sink, Body body) noexcept {
@@ -323,9 +345,12 @@ bool t2t_operator_schema(jit::Operator const* op, Sink sink) noexcept {
     });
 }
 
-// Sends the operator's results, as a list.
-bool t2t_operator_call(jit::Operator const* op, Item const* arguments, Sink sink) noexcept {
+// Sends the operator's results, as a list. It may allocate no tensor of more than `limit` bytes.
+bool t2t_operator_call(jit::Operator const* op, Item const* arguments, size_t limit, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) {
+        static auto* const allocator = new LimitedAllocator;
+        allocator->limit = limit;
+        auto lift = c10::make_scope_exit([] { allocator->limit = SIZE_MAX; });
         jit::Stack stack;
         read_arguments(stack, arguments, op->schema());
         if (op->schema().is_vararg()) stack.emplace_back(static_cast<int64_t>(stack.size()));

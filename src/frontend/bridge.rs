@@ -57,7 +57,7 @@ unsafe extern "C" {
     fn t2t_operator_retract(schema: *const c_char, sink: Sink) -> bool;
     fn t2t_current_stream(device: i8, sink: Sink) -> bool;
     fn t2t_operator_schema(op: *const c_void, sink: Sink) -> bool;
-    fn t2t_operator_call(op: *const c_void, arguments: *const Item, sink: Sink) -> bool;
+    fn t2t_operator_call(op: *const c_void, arguments: *const Item, limit: usize, sink: Sink) -> bool;
     fn t2t_tensor_borrow(
         data: *const u8,
         sizes: *const i64,
@@ -126,11 +126,11 @@ impl OperatorHandle {
         exchange(|sink| unsafe { t2t_operator_schema(self.0 as _, sink) })
     }
 
-    pub(super) fn call(self, arguments: &[Data]) -> Result<Data> {
+    pub(super) fn call(self, arguments: &[Data], limit: usize) -> Result<Data> {
         let items = encode_all(arguments);
         // SAFETY: the address came from libtorch's registry, and `items` is one whole list that borrows
         // from `arguments`. The bridge checks their number, and libtorch their types.
-        exchange(|sink| unsafe { t2t_operator_call(self.0 as _, items.as_ptr(), sink) })
+        exchange(|sink| unsafe { t2t_operator_call(self.0 as _, items.as_ptr(), limit, sink) })
     }
 }
 

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use tch2trt_tensorrt::manifest::Structure;
+
 use super::Data;
 use super::bridge::{OperatorHandle, Result};
 
@@ -69,8 +71,44 @@ pub(crate) struct Parameter {
     pub(crate) name: String,
     pub(crate) ty: Type,
     pub(crate) default: Option<Data>,
+    /// What an exported program was given: it takes other tensors, and nothing else may change.
+    pub(crate) template: Option<Structure<()>>,
     pub(crate) is_written: bool,
     pub(crate) may_alias: bool,
+}
+
+impl Parameter {
+    pub(super) fn exported(name: &str, template: Structure<()>) -> Self {
+        let ty = Type { kind: TypeKind::Any, text: spelled(&template), contained: Vec::new() };
+        Self {
+            name: name.to_owned(),
+            ty,
+            default: None,
+            template: Some(template),
+            is_written: false,
+            may_alias: false,
+        }
+    }
+}
+
+/// As Python writes it.
+fn spelled(value: &Structure<()>) -> String {
+    let each = |items: &[Structure<()>]| items.iter().map(spelled).collect::<Vec<_>>().join(", ");
+    match value {
+        Structure::Tensor(()) => "Tensor".into(),
+        Structure::Bool(truth) => if *truth { "True" } else { "False" }.into(),
+        Structure::Int(value) => value.to_string(),
+        Structure::Float(value) => format!("{value:?}"),
+        Structure::Str(text) => format!("{text:?}"),
+        Structure::List(items) => format!("[{}]", each(items)),
+        Structure::Tuple(items) => format!("({})", each(items)),
+        Structure::Dict(entries) => {
+            let entries: Vec<_> =
+                entries.iter().map(|(key, item)| format!("{key}: {}", spelled(item))).collect();
+            format!("{{{}}}", entries.join(", "))
+        }
+        _ => "None".into(),
+    }
 }
 
 #[derive(Debug)]
@@ -90,6 +128,7 @@ impl Schema {
                 name: name.into_string()?,
                 ty: Type::read(ty)?,
                 default: default.into_list(Some)?.pop(),
+                template: None,
                 is_written: is_written.into_bool()?,
                 may_alias: may_alias.into_bool()?,
             })
@@ -147,8 +186,48 @@ impl Operator {
         super::extensions::is_only_declared(&self.schema.name, &self.schema.overload)
     }
 
+    /// Whether it reaches outside its arguments: to files, other processes or libtorch's settings. What returns
+    /// nothing and writes to no argument can have no other purpose.
+    pub(crate) fn has_side_effects(&self) -> bool {
+        let Schema { name, arguments, results, .. } = &self.schema;
+        (results.is_empty() && !arguments.iter().any(|argument| argument.is_written))
+            || ["aten::from_file", "aten::seed", "aten::_test_"].iter().any(|prefix| name.starts_with(prefix))
+            || name.contains("c10d")
+    }
+
+    /// Whether running it now gives what it would give later. Of another library's operator, we cannot know.
+    pub(crate) fn can_be_folded(&self) -> bool {
+        let own =
+            ["aten::", "prim::", "prims::"].iter().any(|namespace| self.schema.name.starts_with(namespace));
+        own && !self.schema.is_random && !self.has_side_effects() && !self.is_only_declared()
+    }
+
     /// Runs libtorch's own kernel.
     pub(crate) fn call(&self, arguments: &[Data]) -> Result<Vec<Data>> {
-        self.handle.call(arguments)?.into_list(Some).ok_or_else(|| "the bridge sent malformed results".into())
+        self.call_within(usize::MAX, arguments).map_err(|failure| match failure {
+            Failure::TooLarge(bytes) => format!("it needs {bytes} bytes"),
+            Failure::Other(message) => message,
+        })
     }
+
+    /// As [`Operator::call`], but it stops before it allocates a tensor of more than `bytes`.
+    pub(crate) fn call_within(
+        &self,
+        bytes: usize,
+        arguments: &[Data],
+    ) -> std::result::Result<Vec<Data>, Failure> {
+        let results = self.handle.call(arguments, bytes).map_err(|message| {
+            let wanted =
+                message.strip_prefix("over the allocation limit: ").and_then(|bytes| bytes.parse().ok());
+            wanted.map_or(Failure::Other(message.clone()), Failure::TooLarge)
+        })?;
+        results.into_list(Some).ok_or_else(|| Failure::Other("the bridge sent malformed results".into()))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The bytes that were asked for.
+    TooLarge(usize),
+    Other(String),
 }

@@ -1,4 +1,4 @@
-//! Named tensors in `.safetensors` files, as the command's samples, feeds and results are.
+//! The safetensors format.
 
 use std::path::Path;
 
@@ -21,12 +21,11 @@ const TYPES: [(DType, Dtype); 9] = [
     (DType::Bool, Dtype::BOOL),
 ];
 
-/// Reads every tensor in a file, in the order of their names.
-pub fn load(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
-    let failed = |reason: String| Error::Inputs(format!("cannot read {}: {reason}", path.as_ref().display()));
-    let bytes = std::fs::read(&path).map_err(|error| failed(error.to_string()))?;
-    let file = SafeTensors::deserialize(&bytes)
-        .map_err(|error| failed(format!("it is not a safetensors file ({error})")))?;
+/// The tensors, in the order of their names.
+pub(super) fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+    let failed = Error::Inputs;
+    let file = SafeTensors::deserialize(bytes)
+        .map_err(|error| failed(format!("it is not a safetensors, .npy or .npz file ({error})")))?;
     let mut views = file.tensors();
     views.sort_by(|a, b| a.0.cmp(&b.0));
     let read = |(name, view): (String, TensorView)| {
@@ -39,7 +38,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
     views.into_iter().map(read).collect()
 }
 
-/// Writes tensors to a file, which is replaced only once they are all on disk.
+/// Writes tensors to a safetensors file, which is replaced only once they are all on disk.
 pub fn save(path: impl AsRef<Path>, named: &[(String, Tensor)]) -> Result<()> {
     let failed =
         |reason: String| Error::Inputs(format!("cannot write {}: {reason}", path.as_ref().display()));

@@ -28,7 +28,19 @@ impl Source {
         sources.into_iter().find(|source| !source.in_torch)
     }
 
-    pub(super) fn new(file: &str, line: usize) -> Option<Self> {
+    /// The innermost of the user's frames in a Python traceback, or else the innermost of all.
+    pub(super) fn of_traceback(traceback: &str) -> Option<Self> {
+        let frames = || traceback.lines().rev().filter_map(Self::of_frame);
+        frames().find(|source| !source.in_torch).or_else(|| frames().next())
+    }
+
+    /// Reads `File "path", line 41`.
+    pub(super) fn of_frame(frame: &str) -> Option<Self> {
+        let (file, rest) = frame.split_once("File \"")?.1.split_once("\", line ")?;
+        Self::new(file, rest.split(',').next()?.parse().ok()?)
+    }
+
+    fn new(file: &str, line: usize) -> Option<Self> {
         let mut parts = file.rsplit(['/', '\\']);
         let name = parts.next().filter(|name| !name.is_empty())?;
         let in_torch = parts.take_while(|part| !part.ends_with("-packages")).any(|part| part == "torch");

@@ -1,11 +1,13 @@
 //! Concrete TorchScript values, as they pass to and from libtorch.
 
 use tch::{IValue, Tensor};
+use tch2trt_network::Scalar;
 use tch2trt_tensorrt::manifest::{Key, Structure};
 
 /// A value that is known in full.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) enum Data {
+    #[default]
     None,
     Bool(bool),
     Int(i64),
@@ -33,6 +35,15 @@ impl Data {
         if let Self::Bool(value) = self { Some(value) } else { None }
     }
 
+    pub(crate) fn into_scalar(self) -> Option<Scalar> {
+        match self {
+            Self::Bool(value) => Some(value.into()),
+            Self::Int(value) => Some(value.into()),
+            Self::Float(value) => Some(value.into()),
+            _ => None,
+        }
+    }
+
     pub(super) fn into_index(self) -> Option<usize> {
         if let Self::Int(value) = self { value.try_into().ok() } else { None }
     }
@@ -43,6 +54,16 @@ impl Data {
 
     pub(super) fn into_fields<const N: usize>(self) -> Option<[Data; N]> {
         if let Self::Tuple(fields) = self { fields.try_into().ok() } else { None }
+    }
+
+    /// Whether it has more than `levels` of lists, tuples and dicts.
+    pub(crate) fn is_deeper_than(&self, levels: usize) -> bool {
+        let deeper = |item: &Self| levels == 0 || item.is_deeper_than(levels - 1);
+        match self {
+            Self::List(items) | Self::Tuple(items) => items.iter().any(deeper),
+            Self::Dict(entries) => entries.iter().any(|(_, item)| deeper(item)),
+            _ => false,
+        }
     }
 
     /// Its tensors in order, outside objects.
@@ -77,6 +98,26 @@ impl Data {
             Self::Object(class, _) => return Err(format!("an object of class {class}")),
             Self::Other(what) => return Err(what.clone()),
         })
+    }
+}
+
+/// Tensors are shared.
+impl Clone for Data {
+    fn clone(&self) -> Self {
+        match self {
+            Self::None => Self::None,
+            Self::Bool(value) => Self::Bool(*value),
+            Self::Int(value) => Self::Int(*value),
+            Self::Float(value) => Self::Float(*value),
+            Self::Str(text) => Self::Str(text.clone()),
+            Self::Tensor(tensor) => Self::Tensor(tensor.shallow_clone()),
+            Self::Device => Self::Device,
+            Self::List(items) => Self::List(items.clone()),
+            Self::Tuple(items) => Self::Tuple(items.clone()),
+            Self::Dict(entries) => Self::Dict(entries.clone()),
+            Self::Object(class, attributes) => Self::Object(class.clone(), attributes.clone()),
+            Self::Other(what) => Self::Other(what.clone()),
+        }
     }
 }
 

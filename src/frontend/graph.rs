@@ -1,4 +1,8 @@
-//! The body of a TorchScript function.
+//! The body of a function, in TorchScript's form.
+//!
+//! Exported programs use two kinds of node that TorchScript lacks. `prim::Flatten` gives all the tensors in its
+//! inputs, in order. `prim::Require` fails unless its one input is true or its two are equal, and its
+//! attribute says what is required.
 
 use std::rc::Rc;
 
@@ -8,14 +12,14 @@ use super::{Data, Operator, Source, Type};
 /// Names a value within one function.
 pub(crate) type ValueId = usize;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Block {
     pub(crate) inputs: Vec<ValueId>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<ValueId>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Node {
     /// Such as `aten::relu` or `prim::If`.
     pub(crate) kind: String,
@@ -30,6 +34,8 @@ pub(crate) struct Node {
     /// The overload that it resolves to, unless it is part of the language.
     pub(crate) operator: Option<Rc<Operator>>,
     pub(crate) source: Option<Source>,
+    /// The path of its module, where calls have been inlined.
+    pub(crate) module: Option<Rc<str>>,
 }
 
 impl Block {
@@ -48,10 +54,9 @@ impl Node {
             inputs: inputs.into_list(Data::into_index)?,
             outputs: outputs.into_list(Data::into_index)?,
             blocks: blocks.into_list(Block::read)?,
-            attribute: Data::None,
-            types: Vec::new(),
             operator: OperatorHandle::from_bridge(&operator).map(Operator::get).transpose().ok()?,
             source: Source::read(source),
+            ..Self::default()
         };
         match &*node.kind {
             "prim::isinstance" => node.types = attribute.into_list(Type::read)?,

@@ -1,0 +1,148 @@
+//! The files inside a `.pt2` archive.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use serde::Deserialize;
+use tch::{Kind, Tensor};
+use tch2trt_network::{DType, Weights};
+use zip::ZipArchive;
+
+use super::schema::{self, Header, MAJOR_VERSION, Program, SymInt, TensorMeta};
+use super::{malformed, pickle, refusal};
+use crate::{Error, Result, limits, tensors};
+
+pub(super) struct Archive {
+    zip: ZipArchive<BufReader<File>>,
+    /// The one folder at the top.
+    root: String,
+    /// The name of the program, which `torch.export.save` sets to `model`.
+    model: String,
+    bytes: u64,
+}
+
+#[derive(Deserialize)]
+struct Index {
+    config: HashMap<String, Payload>,
+}
+
+#[derive(Deserialize)]
+struct Payload {
+    path_name: String,
+    use_pickle: bool,
+    tensor_meta: Option<TensorMeta>,
+}
+
+impl Archive {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(malformed)?;
+        let bytes = file.metadata().map_err(malformed)?.len();
+        let zip = ZipArchive::new(BufReader::new(file)).map_err(malformed)?;
+        let program = |name: &str| {
+            let (root, model) = name.strip_suffix(".json")?.split_once("/models/")?;
+            Some((root.to_owned(), model.to_owned()))
+        };
+        let mut programs: Vec<_> = zip.file_names().flatten().filter_map(|name| program(&name)).collect();
+        let (Some((root, model)), true) = (programs.pop(), programs.is_empty()) else {
+            return Err(Error::Model(
+                "it does not hold exactly one exported program, as `torch.export.save` writes".into(),
+            ));
+        };
+        Ok(Self { zip, root, model, bytes })
+    }
+
+    pub(super) fn program(&mut self) -> Result<Program> {
+        let json = self.read(&format!("models/{}.json", self.model))?;
+        let Header { schema_version: version } = serde_json::from_slice(&json).map_err(malformed)?;
+        let (major, minor) = (version.major, version.minor);
+        if major != MAJOR_VERSION {
+            let advice = "Export it again with PyTorch 2.15, or upgrade tch2trt";
+            return Err(Error::Model(format!(
+                "it has schema version {major}.{minor}, and this program reads {MAJOR_VERSION}.x. {advice}."
+            )));
+        }
+        serde_json::from_slice(&json)
+            .map_err(|error| malformed(format!("{error}, in a file of schema version {major}.{minor}")))
+    }
+
+    /// The parameters, buffers and constants, by name. Tied ones share their memory.
+    pub(super) fn weights(&mut self) -> Result<HashMap<String, Tensor>> {
+        let (mut weights, mut storages) = (HashMap::new(), HashMap::new());
+        for folder in ["weights", "constants"] {
+            let index = self.read(&format!("data/{folder}/{}_{folder}_config.json", self.model))?;
+            for (name, payload) in serde_json::from_slice::<Index>(&index).map_err(malformed)?.config {
+                let Some(meta) = payload.tensor_meta.filter(|_| !payload.use_pickle) else {
+                    return Err(refusal(
+                        &name,
+                        "it is stored as a pickle, as a tensor subclass or an object is, and none is ever run",
+                    ));
+                };
+                let kind = schema::kind(meta.dtype)
+                    .ok_or_else(|| refusal(&name, "it has a type that TensorRT lacks"))?;
+                let path = format!("data/{folder}/{}", payload.path_name);
+                if !storages.contains_key(&path) {
+                    storages.insert(path.clone(), self.read(&path).and_then(storage)?);
+                }
+                let numbers =
+                    |all: &[SymInt]| all.iter().map(|size| size.sample().unwrap_or(-1)).collect::<Vec<_>>();
+                let layout = [numbers(&meta.sizes), numbers(&meta.strides)];
+                let tensor = view(&storages[&path], kind, layout, meta.storage_offset.sample().unwrap_or(-1));
+                weights.insert(
+                    name.clone(),
+                    tensor.map_err(|error| malformed(format!("`{name}`: {}", tensors::message(&error))))?,
+                );
+            }
+        }
+        Ok(weights)
+    }
+
+    /// The tensors that it was exported with, in order, if it has them.
+    pub(super) fn samples(&mut self) -> Vec<Tensor> {
+        let saved = self.read(&format!("data/sample_inputs/{}.pt", self.model)).ok();
+        saved
+            .filter(|saved| saved.len() as u64 <= limits::SAMPLE_BYTES)
+            .and_then(|saved| pickle::tensors(&saved))
+            .unwrap_or_default()
+    }
+
+    fn read(&mut self, name: &str) -> Result<Vec<u8>> {
+        read(&mut self.zip, &format!("{}/{name}", self.root), self.bytes)
+            .map_err(|error| malformed(format!("{name}: {error}")))
+    }
+}
+
+/// PyTorch does not compress, so an entry that is many times its `archive_bytes` is not to be believed.
+pub(super) fn read(
+    zip: &mut ZipArchive<impl Read + std::io::Seek>,
+    name: &str,
+    archive_bytes: u64,
+) -> std::io::Result<Vec<u8>> {
+    let entry = zip.by_name(name)?;
+    let size = Some(entry.size())
+        .filter(|size| size / 32 <= archive_bytes)
+        .ok_or(std::io::ErrorKind::FileTooLarge)?;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size as usize)?;
+    entry.take(size + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The bytes as a tensor, without a copy.
+pub(super) fn storage(bytes: Vec<u8>) -> Result<Tensor> {
+    Ok(tensors::from_weights(&Weights::new(DType::U8, &[bytes.len() as i64], bytes).map_err(malformed)?)?)
+}
+
+/// libtorch checks that the view stays within the storage.
+pub(super) fn view(
+    storage: &Tensor,
+    kind: Kind,
+    [sizes, strides]: [Vec<i64>; 2],
+    offset: i64,
+) -> Result<Tensor, tch::TchError> {
+    if sizes.contains(&0) {
+        return Tensor::f_empty(sizes, (kind, tch::Device::Cpu));
+    }
+    storage.f_view_dtype(kind)?.f_as_strided(sizes, strides, offset)
+}

@@ -1,0 +1,98 @@
+//! The front ends: a saved model as objects, and the graphs of their methods.
+//!
+//! TorchScript files and `torch.export` archives both become the same [`Block`]s of libtorch's operators, so
+//! one walk and one set of converters serve both.
+
+pub(crate) mod bridge;
+mod data;
+mod export;
+pub(crate) mod extensions;
+mod graph;
+mod identify;
+mod schema;
+mod source;
+mod torchscript;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use bridge::ModuleHandle;
+pub(crate) use data::Data;
+pub(crate) use export::StoredInput;
+pub(crate) use graph::{Block, Node, ValueId};
+use identify::Format;
+pub(crate) use schema::{Failure, Operator, Parameter, Schema, Type, TypeKind};
+pub(crate) use source::Source;
+
+use crate::{Error, Result};
+
+pub(crate) struct Module {
+    /// libtorch's own copy of a TorchScript module, and its file.
+    script: Option<(ModuleHandle, PathBuf)>,
+    /// The module and its submodules, as they were when loaded.
+    pub(crate) root: Data,
+    /// The arguments of `forward`, without `self`.
+    pub(crate) arguments: Vec<Parameter>,
+    /// What an exported program records of its input tensors.
+    pub(crate) stored: Vec<StoredInput>,
+    functions: RefCell<HashMap<String, Rc<Block>>>,
+}
+
+impl Module {
+    /// Loads a model onto the CPU.
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let loaded = identify::format(path).map_err(Error::Model).and_then(|format| match format {
+            Format::TorchScript => torchscript::load(path),
+            Format::Export => export::load(path),
+        });
+        loaded.map_err(|error| match error {
+            Error::Model(reason) => Error::Model(format!("cannot load {}: {reason}", path.display())),
+            other => other,
+        })
+    }
+
+    /// The file that libtorch can load it from again.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.script.as_ref().map(|(_, path)| &**path).filter(|path| path.exists())
+    }
+
+    /// The body of a function, or of the method `class.name`.
+    pub(crate) fn function(&self, name: &str) -> bridge::Result<Rc<Block>> {
+        if let Some(block) = self.functions.borrow().get(name) {
+            return Ok(block.clone());
+        }
+        let (handle, _) = self.script.as_ref().ok_or_else(|| format!("there is no function {name}"))?;
+        let block = Rc::new(Block::read(handle.function(name)?).ok_or("the bridge sent a malformed graph")?);
+        self.functions.borrow_mut().insert(name.to_owned(), block.clone());
+        Ok(block)
+    }
+
+    /// What libtorch computes, with no part taken by the walk or the converters.
+    pub(crate) fn forward(&self, arguments: &[Data]) -> bridge::Result<Data> {
+        match &self.script {
+            Some((handle, _)) => torchscript::forward(handle, arguments),
+            None => export::forward(&*self.function(export::FORWARD)?, &self.root, arguments),
+        }
+    }
+
+    /// The type of the module's largest floating-point tensor, or of its code's if it is frozen or traced from Rust.
+    pub(crate) fn float_kind(&self) -> Option<tch::Kind> {
+        fn attributes(data: &Data) -> Vec<&tch::Tensor> {
+            match data {
+                Data::Object(_, all) => all.iter().flat_map(|(_, value)| attributes(value)).collect(),
+                other => other.tensors(),
+            }
+        }
+        let Data::Object(class, _) = &self.root else { return None };
+        let forward = self.function(&format!("{class}.forward")).ok()?;
+        let all = attributes(&self.root)
+            .into_iter()
+            .chain(forward.nodes.iter().flat_map(|node| node.attribute.tensors()));
+        all.filter(|tensor| tensor.is_floating_point() && tensor.dim() > 0)
+            .max_by_key(|tensor| tensor.numel())?
+            .f_kind()
+            .ok()
+    }
+}

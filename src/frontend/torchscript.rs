@@ -1,0 +1,64 @@
+//! The TorchScript front end, over libtorch's own loader and interpreter.
+//!
+//! The module is neither frozen nor inlined. The walk follows attributes and calls itself, which gives
+//! each node its exact module path, and never lets libtorch run a node that names a GPU.
+
+use std::path::Path;
+
+use tch2trt_network::Origin;
+
+use super::bridge::{self, ModuleHandle};
+use super::{Data, Module, Schema, Source, extensions, identify};
+use crate::{Error, Obstacle, Report, Result};
+
+pub(super) fn load(path: &Path) -> Result<Module> {
+    let mut declared: Vec<Origin> = Vec::new();
+    let (handle, description) = loop {
+        let message = match ModuleHandle::load(path) {
+            Ok(loaded) => break loaded,
+            Err(message) => message,
+        };
+        // libtorch refuses a model with an operator that it lacks. Declaring that operator lets the
+        // walk go on, to report it with all the others.
+        match unknown_operator(&message) {
+            Some(origin) if declared.iter().all(|known| known.op != origin.op) => {
+                extensions::stand_in_for(&origin.op).map_err(Error::Model)?;
+                declared.push(origin);
+            }
+            _ if !declared.is_empty() => {
+                return Err(Report::new(declared.into_iter().map(Obstacle::not_loaded)).into());
+            }
+            _ if message.contains("maximum supported version") => {
+                return Err(Error::Model(identify::NEWER.into()));
+            }
+            _ => return Err(Error::Model(message)),
+        }
+    };
+    let read = || {
+        let [training, root, forward] = description.into_fields()?;
+        Some((training.into_bool()?, root, Schema::read(forward)?))
+    };
+    let (training, root, forward) =
+        read().ok_or_else(|| Error::Model("the bridge sent a malformed module".into()))?;
+    if training {
+        log::warn!("the model was saved in training mode; converting it as if after `model.eval()`");
+    }
+    let (script, arguments) =
+        (Some((handle, path.to_owned())), forward.arguments.into_iter().skip(1).collect());
+    Ok(Module { script, root, arguments, stored: Vec::new(), functions: Default::default() })
+}
+
+/// The error is the last line of the traceback.
+pub(super) fn forward(handle: &ModuleHandle, arguments: &[Data]) -> bridge::Result<Data> {
+    handle.forward(arguments).map_err(|traceback| {
+        log::debug!("{traceback}");
+        let start = traceback.rfind("Error: ").map_or(0, |at| at + "Error: ".len());
+        traceback[start..].trim().to_owned()
+    })
+}
+
+/// Reads `Unknown builtin op: name.`, and the place that follows it.
+fn unknown_operator(message: &str) -> Option<Origin> {
+    let (op, rest) = message.split_once("Unknown builtin op: ")?.1.split_once('.')?;
+    Some(Origin::new(op, "", rest.lines().find_map(Source::of_frame).map(|source| source.line)))
+}

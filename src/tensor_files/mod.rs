@@ -1,0 +1,34 @@
+//! Named tensors in files, as the command's samples, feeds and results are.
+
+mod numpy;
+mod safetensors;
+
+use std::path::Path;
+
+pub use safetensors::save;
+use tch::Tensor;
+
+use crate::{Error, Result, limits};
+
+/// Reads a `.safetensors`, `.npz` or `.npy` file, whichever its content shows it to be.
+///
+/// NumPy's unnamed arrays are named by position: `0`, `1` and so on.
+pub fn load(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
+    let path = path.as_ref();
+    let failed = |reason: String| Error::Inputs(format!("cannot read {}: {reason}", path.display()));
+    limits::check_sample_bytes(
+        path.display(),
+        path.metadata().map_err(|error| failed(error.to_string()))?.len(),
+    )?;
+    let read = |bytes: Vec<u8>| match &bytes[..] {
+        [b'P', b'K', 3, 4, ..] => numpy::read_archive(&bytes),
+        [0x93, b'N', b'U', b'M', ..] => Ok(vec![("0".into(), numpy::read_array(&bytes)?)]),
+        _ => safetensors::read(&bytes),
+    };
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(|error| failed(error.to_string()))?;
+    // A pipe or a device has no length to check first.
+    std::io::Read::read_to_end(&mut std::io::Read::take(file, limits::SAMPLE_BYTES), &mut bytes)
+        .map_err(|error| failed(error.to_string()))?;
+    read(bytes).map_err(|error| if let Error::Inputs(reason) = error { failed(reason) } else { error })
+}

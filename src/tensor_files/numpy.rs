@@ -1,0 +1,82 @@
+//! NumPy's `.npy` and `.npz` formats. An array of objects is a pickle, and is never read.
+
+use std::io::{Cursor, Read};
+
+use tch::{Kind, Tensor};
+
+use crate::{Error, Result, limits};
+
+const KINDS: [(&str, Kind); 8] = [
+    ("f2", Kind::Half),
+    ("f4", Kind::Float),
+    ("f8", Kind::Double),
+    ("i1", Kind::Int8),
+    ("i4", Kind::Int),
+    ("i8", Kind::Int64),
+    ("u1", Kind::Uint8),
+    ("b1", Kind::Bool),
+];
+
+pub(super) fn read_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+    let damaged =
+        |error: &dyn ToString| Error::Inputs(format!("the archive is damaged ({})", error.to_string()));
+    let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(|error| damaged(&error))?;
+    let (mut tensors, mut total) = (Vec::new(), 0_u64);
+    for index in 0..archive.len() {
+        let entry = archive.by_index(index).map_err(|error| damaged(&error))?;
+        let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+        let Some(name) = name.strip_suffix(".npy") else {
+            return Err(Error::Inputs(
+                "it is not from `numpy.savez`; if `torch.save` wrote it, use `safetensors.torch.save_file`"
+                    .into(),
+            ));
+        };
+        let (size, mut bytes) = (entry.size(), Vec::new());
+        total = total.saturating_add(size);
+        limits::check_sample_bytes(format!("the archive, up to `{name}`,"), total)?;
+        entry.take(size).read_to_end(&mut bytes).map_err(|error| damaged(&error))?;
+        let position = name.strip_prefix("arr_").filter(|position| position.parse::<usize>().is_ok());
+        tensors.push((position.unwrap_or(name).to_owned(), read_array(&bytes)?));
+    }
+    Ok(tensors)
+}
+
+pub(super) fn read_array(bytes: &[u8]) -> Result<Tensor> {
+    let damaged = || Error::Inputs("the array is cut short or damaged".into());
+    let (header, data) = match bytes.get(6..) {
+        Some(&[1, _, a, b, ref rest @ ..]) => rest.split_at_checked(u16::from_le_bytes([a, b]).into()),
+        Some(&[2 | 3, _, a, b, c, d, ref rest @ ..]) => {
+            rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)
+        }
+        _ => None,
+    }
+    .ok_or_else(damaged)?;
+    // The header is a Python dict: `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
+    let header = String::from_utf8_lossy(header).replace([' ', '\''], "");
+    let field = |start: &str, end: char| {
+        header.split_once(start).and_then(|(_, rest)| rest.split(end).next()).ok_or_else(damaged)
+    };
+    let (code, sizes) =
+        (field("descr:", ',')?, field("shape:(", ')')?.split(',').filter(|size| !size.is_empty()));
+    let Some((_, kind)) = KINDS.iter().find(|(known, _)| code.get(1..) == Some(known)) else {
+        return Err(Error::Inputs(format!("it holds an array of the type `{code}`, which TensorRT lacks")));
+    };
+    let mut shape = sizes
+        .map(|size| size.parse::<u32>().map(i64::from).map_err(|_| damaged()))
+        .collect::<Result<Vec<_>>>()?;
+    let width = kind.elt_size_in_bytes();
+    if shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size as usize)) != Some(data.len()) {
+        return Err(damaged());
+    }
+    let swapped = code
+        .starts_with('>')
+        .then(|| data.chunks(width).flat_map(|element| element.iter().rev().copied()).collect::<Vec<_>>());
+    let data = swapped.as_deref().unwrap_or(data);
+    if field("fortran_order:", ',')? == "False" {
+        return Ok(Tensor::f_from_data_size(data, &shape, *kind)?);
+    }
+    shape.reverse();
+    Ok(Tensor::f_from_data_size(data, &shape, *kind)?
+        .f_permute((0..shape.len() as i64).rev().collect::<Vec<_>>())?
+        .f_contiguous()?)
+}
