@@ -3,17 +3,19 @@
 use std::fmt;
 
 use tch::Tensor;
-use tch2trt_network::{DType, Layer, Network};
+use tch2trt_network::{DType, Layer, Network, Origin};
 use tch2trt_tensorrt::manifest::{Structure, TensorSpec};
 
 use crate::eval::evaluate;
 use crate::gpu::bench;
 use crate::inputs::{self, Inputs};
+use crate::passes::Reduced;
 use crate::verify::{self, Difference};
 use crate::walk::{Mode, walk};
 use crate::{
     Benchmark, Engine, Error, Model, Options, Precision, Result, Runner, Samples, Stage, Verification, passes,
 };
+use crate::{Deviation, Diagnosis, Overflow};
 
 /// Above this, the error of a reduced precision gets a warning.
 const NOTABLE_ERROR: f64 = 0.01;
@@ -27,15 +29,18 @@ pub struct Conversion {
     /// In the model's own types.
     exact: Network,
     /// At the precision asked for, if that is fp16 or bf16.
-    reduced: Option<Network>,
+    reduced: Option<Reduced>,
 }
 
 impl Conversion {
-    pub(crate) fn new(model: Model, samples: Samples, options: Options) -> Result<Self> {
+    pub(crate) fn new(model: Model, samples: Samples, mut options: Options) -> Result<Self> {
         let mut inputs = Inputs::resolve(&model.0, samples, &options)?;
         options.begin(Stage::Converting);
-        let mut choices =
-            if options.shapes.is_empty() { inputs.with_stored_ranges(&model.0) } else { Vec::new() };
+        let mut choices = if options.shapes.is_empty() && options.profiles.is_empty() {
+            inputs.with_stored_ranges(&model.0)
+        } else {
+            Vec::new()
+        };
         if choices.is_empty() {
             choices.push(inputs.clone());
         }
@@ -57,9 +62,17 @@ impl Conversion {
             other => other,
         })?;
         let exact = passes::prepare(&walked.network)?;
-        let reduced = reduced_type(options.precision)
-            .map(|dtype| passes::reduce_precision(&exact, dtype, &inputs.samples()))
-            .transpose()?;
+        let is_idle = |pattern: &&String| {
+            !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
+        };
+        if let Some(pattern) = options.pinned.iter().find(is_idle) {
+            return Err(Error::Inputs(format!(
+                "`{pattern}` matches no module and no operator of the network, so it keeps nothing in fp32"
+            )));
+        }
+        options.build.profiles = inputs.profiles()?;
+        let reduce = |dtype| passes::reduce_precision(&exact, dtype, &inputs.samples(), &options.pinned);
+        let reduced = reduced_type(options.precision).map(reduce).transpose()?;
         Ok(Self { model, options, inputs, result: walked.result, exact, reduced })
     }
 
@@ -75,7 +88,32 @@ impl Conversion {
 
     /// The network that [`Conversion::build`] builds.
     pub fn network(&self) -> &Network {
-        self.reduced.as_ref().unwrap_or(&self.exact)
+        self.reduced.as_ref().map_or(&self.exact, |reduced| &reduced.network)
+    }
+
+    /// The operators that an fp16 network keeps in fp32 because they would overflow.
+    pub fn overflows(&self) -> &[Overflow] {
+        self.reduced.as_ref().map_or(&[], |reduced| &reduced.overflows)
+    }
+
+    /// The error of each output on the samples. Unlike [`Conversion::verify`], this judges nothing.
+    pub fn output_errors(&self) -> Result<Vec<Deviation>> {
+        let samples = self.inputs.samples();
+        let expected = self.reference(&samples)?;
+        let errors = |network| verify::differences(network, &run(network, &samples)?, &expected);
+        let reduced = self.reduced.as_ref().map(|reduced| errors(&reduced.network)).transpose()?;
+        let deviation = |(index, Difference { output, error, .. }): (usize, _)| Deviation {
+            name: output,
+            error,
+            reduced_error: reduced.as_ref().map(|all| all[index].error),
+        };
+        Ok(errors(&self.exact)?.into_iter().enumerate().map(deviation).collect())
+    }
+
+    /// Compares with PyTorch after every operator. This holds all of the model's activations at once.
+    pub fn diagnose(&self) -> Result<Diagnosis> {
+        self.options.begin(Stage::Verifying);
+        verify::diagnose(&self.model.0, &self.inputs, &self.options, reduced_type(self.options.precision))
     }
 
     /// Computes the engine's outputs on the CPU, by name. The model itself takes no part.
@@ -92,7 +130,7 @@ impl Conversion {
             .collect())
     }
 
-    /// Compares the network with PyTorch on the samples, and on the samples cropped to the smallest shapes.
+    /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes and one other.
     ///
     /// It fails if they disagree in the model's own types, or if the reduced precision makes a value
     /// non-finite. It warns if that precision's error is above 1%.
@@ -101,30 +139,22 @@ impl Conversion {
         let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
         let samples = self.inputs.samples();
         let expected = self.reference(&samples)?;
-        let on_samples = measure(&self.exact, &samples, &expected)?;
-        if on_samples.error > tolerance {
-            return Err(mismatch(
-                on_samples,
-                tolerance,
-                verify::first_difference(&self.model.0, &self.inputs, &self.options, tolerance),
-            ));
-        }
-        let mut error = on_samples.error;
-        // A size that a converter took for a constant shows only at another shape. Cropping can make
-        // the values meaningless, though, and then PyTorch has no answer to compare with.
-        if let Some(smallest) = self.inputs.smallest()?
-            && let Ok(expected) = self.reference(&smallest.samples())
-        {
-            let mut cropped = measure(&self.exact, &smallest.samples(), &expected)?;
-            if cropped.error > tolerance {
-                cropped.detail += " at the smallest shapes";
-                return Err(mismatch(
-                    cropped,
-                    tolerance,
-                    verify::first_difference(&self.model.0, &smallest, &self.options, tolerance),
-                ));
+        let mut error = self.judge(&self.inputs, &expected, tolerance, "")?;
+        // A size that a converter took for a constant shows only at another shape.
+        for resized in self.inputs.at_other_shapes(self.exact.requirements())? {
+            let shapes: Vec<_> = resized.tensors.iter().map(|input| input.sample.size()).collect();
+            match self.reference(&resized.samples()) {
+                Ok(expected) => {
+                    error = error.max(self.judge(
+                        &resized,
+                        &expected,
+                        tolerance,
+                        &format!(" at the shapes {shapes:?}"),
+                    )?)
+                }
+                // Cropping can make values meaningless, such as indices into what was cut off.
+                Err(why) => log::warn!("the shapes {shapes:?} are not verified: {why}"),
             }
-            error = error.max(cropped.error);
         }
         for (port, value) in self.exact.outputs().iter().zip(&expected) {
             if value.numel() > 0 && value.f_isnan()?.f_all()?.f_int64_value(&[])? != 0 {
@@ -134,7 +164,8 @@ impl Conversion {
                 );
             }
         }
-        let reduced = self.reduced.as_ref().map(|network| self.reduced_error(network, &samples, &expected));
+        let reduced =
+            self.reduced.as_ref().map(|reduced| self.reduced_error(&reduced.network, &samples, &expected));
         Ok(Verification::new(error, tolerance, reduced.transpose()?))
     }
 
@@ -156,7 +187,7 @@ impl Conversion {
         let got = runner.in_order_of(&self.result, got)?;
         let difference = verify::compare(&self.exact, &got, &self.reference(&self.inputs.samples())?)?;
         if difference.error > tolerance {
-            return Err(mismatch(difference, tolerance, None));
+            return Err(mismatch(difference, tolerance, "", None));
         }
         Ok(Verification::new(difference.error, tolerance, None))
     }
@@ -190,6 +221,20 @@ impl Conversion {
         manifest.result = self.result.clone();
         manifest.verification = verification;
         Ok(engine)
+    }
+
+    /// The error in the model's own types, unless it is too large.
+    fn judge(&self, inputs: &Inputs, expected: &[Tensor], tolerance: f64, place: &str) -> Result<f64> {
+        let difference = measure(&self.exact, &inputs.samples(), expected)?;
+        if difference.error <= tolerance {
+            return Ok(difference.error);
+        }
+        Err(mismatch(
+            difference,
+            tolerance,
+            place,
+            verify::first_difference(&self.model.0, inputs, &self.options, tolerance),
+        ))
     }
 
     fn reference(&self, values: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -234,11 +279,10 @@ fn measure(network: &Network, inputs: &[Tensor], expected: &[Tensor]) -> Result<
     verify::compare(network, &run(network, inputs)?, expected)
 }
 
-fn mismatch(difference: Difference, tolerance: f64, origin: Option<tch2trt_network::Origin>) -> Error {
-    let allowed = if difference.error.is_finite() {
-        format!(" (the tolerance is {tolerance:.1e})")
-    } else {
-        String::new()
-    };
-    Error::Mismatch { output: difference.output, detail: difference.detail + &allowed, origin }
+fn mismatch(difference: Difference, tolerance: f64, place: &str, first: Option<(Origin, String)>) -> Error {
+    let mut detail = format!("{} (with a tolerance of {tolerance:.1e}{place})", difference.detail);
+    if let Some((origin, how)) = &first {
+        detail += &format!("\nthe first difference is at {origin}: {how}");
+    }
+    Error::Mismatch { output: difference.output, detail, origin: first.map(|(origin, _)| origin) }
 }

@@ -31,21 +31,20 @@ pub enum Error {
         message: String,
     },
     /// The network does not compute what PyTorch does.
-    #[error(
-        "the network disagrees with PyTorch on `{output}`: {detail}{}",
-        origin.as_ref().map(|origin| format!("\nthe first difference is at {origin}")).unwrap_or_default()
-    )]
+    #[error("the network disagrees with PyTorch on `{output}`: {detail}")]
     #[non_exhaustive]
     Mismatch {
         /// The output that is furthest off.
         output: String,
-        /// How it differs.
+        /// How it differs, and how the result of `origin` does.
         detail: String,
         /// The first operator whose result is off, if there is a single one.
         origin: Option<Origin>,
     },
     /// The reduced precision turns a finite value into an infinity or a NaN.
-    #[error("{precision} makes `{output}` non-finite; convert in another precision")]
+    #[error(
+        "{precision} makes `{output}` non-finite; `tch2trt verify` shows where, and --keep-fp32 pins that"
+    )]
     #[non_exhaustive]
     NonFinite {
         /// The output that it shows in.

@@ -47,15 +47,15 @@ pub use gpu::{Benchmark, Latency, Runner, enable_cuda};
 pub use inputs::{Axis, Sample, Samples, Shape};
 pub use model::{Model, ToModel};
 pub use options::{Options, Stage};
+pub use passes::Overflow;
 pub use report::{Obstacle, Report};
 pub use tch2trt_network as network;
-#[doc(hidden)]
-pub use tch2trt_network::__private;
 pub use tch2trt_network::{DType, converter};
 pub use tch2trt_tensorrt as tensorrt;
 pub use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Verification};
 pub use tch2trt_tensorrt::runtime::LoadOptions;
 pub use tch2trt_tensorrt::{Engine, Gpu, plugin, register_plugin};
+pub use verify::{Deviation, Diagnosis, Loss};
 
 /// Converts a model with the default [`Options`], checks it against PyTorch on `samples`, and builds it.
 ///
@@ -63,4 +63,17 @@ pub use tch2trt_tensorrt::{Engine, Gpu, plugin, register_plugin};
 /// tensors, or [`tch::IValue`]s for lists, tuples, dicts and `None`. Arguments with defaults may be left off.
 pub fn convert(model: impl ToModel, samples: impl Into<Samples>) -> Result<Engine> {
     Options::new().convert(model, samples)
+}
+
+/// What `#[tensorrt_converter]` expands to, and what our own tests look through. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use tch2trt_network::__private::*;
+
+    pub fn evaluate(
+        network: &crate::network::Network,
+        inputs: &[tch::Tensor],
+    ) -> crate::Result<Vec<tch::Tensor>> {
+        crate::eval::evaluate(network, inputs, &mut |_, _| Ok(()))
+    }
 }

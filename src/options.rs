@@ -42,6 +42,8 @@ pub enum Stage {
 pub struct Options {
     pub(crate) precision: Precision,
     pub(crate) shapes: Vec<Shape>,
+    pub(crate) profiles: Vec<Vec<Shape>>,
+    pub(crate) pinned: Vec<String>,
     pub(crate) input_names: Vec<String>,
     pub(crate) output_names: Vec<String>,
     pub(crate) build: BuildOptions,
@@ -63,9 +65,23 @@ impl Options {
         self
     }
 
+    /// Keeps modules or operators in fp32. The pattern is a module's path, such as `head` or `layers.*.norm`, which
+    /// covers all within it, or an operator, such as `softmax`. It must match something.
+    pub fn keep_fp32(mut self, pattern: impl Into<String>) -> Self {
+        self.pinned.push(pattern.into());
+        self
+    }
+
     /// Gives one input a range of shapes. If the input has no sample, one is generated.
     pub fn shape(mut self, shape: Shape) -> Self {
         self.shapes.push(shape);
+        self
+    }
+
+    /// Adds an optimization profile after the first, which [`Options::shape`] describes. An input that it leaves
+    /// out is as in the first. A run uses the first profile that takes its shapes.
+    pub fn profile(mut self, shapes: impl IntoIterator<Item = Shape>) -> Self {
+        self.profiles.push(shapes.into_iter().collect());
         self
     }
 
@@ -160,9 +176,13 @@ impl Options {
 
     /// Converts, verifies and builds a model.
     pub fn convert(&self, model: impl ToModel, samples: impl Into<Samples>) -> Result<Engine> {
-        // A missing library or GPU should not come to light only after a long conversion.
-        tch2trt_tensorrt::check_can_build(&self.build, self.plugins)?;
+        self.check_can_build()?;
         self.prepare(model, samples)?.build()
+    }
+
+    /// Fails now, and not after a long conversion, if TensorRT, a GPU that it needs or an option is missing.
+    pub fn check_can_build(&self) -> Result<()> {
+        Ok(tch2trt_tensorrt::check_can_build(&self.build, self.plugins)?)
     }
 
     /// Converts a model to a network and stops there. This needs neither TensorRT nor a GPU, and fails with

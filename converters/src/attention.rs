@@ -1,6 +1,6 @@
 //! Attention, and the fused transformer operators that PyTorch uses in evaluation mode.
 //!
-//! All become matrix product, mask, softmax, matrix product: the pattern that TensorRT fuses.
+//! They use TensorRT's attention layer, unless its weights are wanted or it cannot take the shapes.
 
 use tch2trt_network::converter::*;
 
@@ -8,53 +8,55 @@ use crate::comparison::diagonal_offsets;
 use crate::joining::repeat_each;
 use crate::normalization::layer_norm;
 
+/// `softmax(query @ key.mT * scale + mask) @ value`.
+struct Attention {
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    /// Floating-point to be added, or `Bool` for where to attend.
+    mask: Option<Tensor>,
+    causal: bool,
+    /// Whether each head of `key` and `value` may serve several of `query`.
+    grouped: bool,
+}
+
 #[tensorrt_converter("aten::scaled_dot_product_attention")]
 fn scaled_dot_product_attention(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (query, mut key, mut value) =
-        (args.tensor("query")?, args.tensor("key")?.clone(), args.tensor("value")?.clone());
-    if args.optional("enable_gqa", Args::bool)? == Some(true) {
-        let heads = query.size(query.axis(-3)?);
-        for x in [&mut key, &mut value] {
-            let axis = x.axis(-3)?;
-            *x = repeat_each(ctx, x, axis, &heads.floor_div(x.size(axis)))?;
-        }
-    }
-    let (mut bias, mut unattended) = (None, None);
-    if let Some(mask) = args.optional("attn_mask", Args::tensor)? {
-        let mask = if mask.dtype() == DType::Bool {
-            ctx.select(mask, 0.0, f64::NEG_INFINITY)?
-        } else {
-            mask.clone()
-        };
-        // A query that may attend to nothing gives zeros in PyTorch, where a plain softmax gives NaN.
-        let best = ctx.reduce(Reduce::Max, &mask, &[mask.axis(-1)?])?;
-        let nothing = ctx.equal(best, f64::NEG_INFINITY)?;
-        (bias, unattended) = (Some(ctx.select(&nothing, 0, mask)?), Some(nothing));
-    }
-    if args.bool("is_causal")? {
-        let offsets = diagonal_offsets(ctx, &query.size(query.axis(-2)?), &key.size(key.axis(-2)?))?;
-        let later = ctx.greater(offsets, 0)?;
-        bias = Some(ctx.select(&later, f64::NEG_INFINITY, bias.map_or(0.0.into(), Operand::from))?);
-    }
-    let weights = weights(ctx, query, &key, bias.as_ref(), args.optional("scale", Args::operand)?)?;
-    let result = ctx.matmul(&weights, &value)?;
-    unattended.map_or(Ok(result.clone()), |nothing| ctx.select(&nothing, 0, &result))
+    let query = scaled(ctx, args.tensor("query")?, args.optional("scale", Args::operand)?)?;
+    let (key, value, causal) =
+        (args.tensor("key")?.clone(), args.tensor("value")?.clone(), args.bool("is_causal")?);
+    let grouped = args.optional("enable_gqa", Args::bool)? == Some(true);
+    let mut attention = Attention { query, key, value, mask: None, causal, grouped };
+    let Some(mask) = args.optional("attn_mask", Args::tensor)? else { return attention.result(ctx) };
+
+    // A query that may attend to nothing gives zeros in PyTorch, where a plain softmax gives NaN.
+    let (best, is_bool) = (ctx.reduce(Reduce::Max, mask, &[mask.axis(-1)?])?, mask.dtype() == DType::Bool);
+    let nothing = if is_bool { ctx.unary(Unary::Not, &best)? } else { ctx.equal(best, f64::NEG_INFINITY)? };
+    attention.mask = Some(if is_bool { ctx.or(mask, &nothing)? } else { ctx.select(&nothing, 0, mask)? });
+    let result = attention.result(ctx)?;
+    ctx.select(&nothing, 0, result)
 }
 
 #[tensorrt_converter("aten::_native_multi_head_attention")]
 fn native_multi_head_attention(ctx: &mut Context, args: &Args) -> Result<(Tensor, Option<Tensor>)> {
     let inputs = [args.tensor("query")?, args.tensor("key")?, args.tensor("value")?];
-    let (result, mut weights) = multi_head(ctx, args, inputs, args.int("num_head")?)?;
-    if args.bool("average_attn_weights")? {
+    let (attention, average) =
+        (heads(ctx, args, inputs, args.int("num_head")?)?, args.bool("average_attn_weights")?);
+    if !args.bool("need_weights")? {
+        let mixed = attention.result(ctx)?;
+        return Ok((merged(ctx, args, &mixed)?, None));
+    }
+    let (mixed, mut weights) = attention.by_products(ctx)?;
+    if average {
         let mean = ctx.reduce(Reduce::Mean, &weights, &[1])?;
         weights = ctx.squeeze(&mean, &[1])?;
     }
-    Ok((result, args.bool("need_weights")?.then_some(weights)))
+    Ok((merged(ctx, args, &mixed)?, Some(weights)))
 }
 
 #[tensorrt_converter("aten::_transformer_encoder_layer_fwd")]
 fn transformer_encoder_layer(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (norm_first, epsilon, heads) = (args.bool("norm_first")?, args.float("eps")?, args.int("num_heads")?);
+    let (norm_first, epsilon, count) = (args.bool("norm_first")?, args.float("eps")?, args.int("num_heads")?);
     let activation = if args.bool("use_gelu")? { Activation::GeluErf } else { Activation::Relu };
     let mut x = args.tensor("src")?.clone();
     for block in 1..=2 {
@@ -63,7 +65,8 @@ fn transformer_encoder_layer(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let norm = |ctx: &mut Context, x: &Tensor| layer_norm(ctx, x, 2, Some(scale), Some(shift), epsilon);
         let input = if norm_first { norm(ctx, &x)? } else { x.clone() };
         let update = if block == 1 {
-            multi_head(ctx, args, [&input; 3], heads)?.0
+            let mixed = heads(ctx, args, [&input; 3], count)?.result(ctx)?;
+            merged(ctx, args, &mixed)?
         } else {
             let hidden =
                 ctx.linear(&input, args.tensor("ffn_weight_1")?, Some(args.tensor("ffn_bias_1")?))?;
@@ -78,8 +81,8 @@ fn transformer_encoder_layer(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     Ok(x)
 }
 
-/// Attention over `[batch, length, features]` inputs: the result, and each head's weights.
-fn multi_head(ctx: &mut Context, args: &Args, inputs: [&Tensor; 3], heads: i64) -> Result<(Tensor, Tensor)> {
+/// Projects `[batch, length, features]` inputs, and splits them into heads.
+fn heads(ctx: &mut Context, args: &Args, inputs: [&Tensor; 3], heads: i64) -> Result<Attention> {
     let (features, weight, bias) =
         (args.int("embed_dim")?, args.tensor("qkv_weight")?, args.tensor("qkv_bias")?);
     let mut project = |index: usize| {
@@ -91,34 +94,72 @@ fn multi_head(ctx: &mut Context, args: &Args, inputs: [&Tensor; 3], heads: i64) 
     };
     let (query, key, value) = (project(0)?, project(1)?, project(2)?);
     let kind = args.optional("mask_type", Args::int)?;
-    let bias = args.optional("mask", Args::tensor)?.map(|mask| {
+    let mask = args.optional("mask", Args::tensor)?.map(|mask| {
         // These operators read any nonzero value as "masked", even in a float mask. Type 1 masks padding.
         let padding = kind == Some(1) && mask.rank() == 2;
         let mask = if padding { ctx.reshape_axes(mask, 1..1, &[1.into(), 1.into()])? } else { mask.clone() };
-        ctx.select(&mask, f64::NEG_INFINITY, 0.0)
+        ctx.unary(Unary::Not, &mask)
     });
-    let weights = weights(ctx, &query, &key, bias.transpose()?.as_ref(), None)?;
-    let mixed = ctx.matmul(&weights, &value)?;
-    let mixed = ctx.transpose(&mixed, 1, 2)?;
-    let merged = ctx.flatten(&mixed, 2..4)?;
-    Ok((ctx.linear(&merged, args.tensor("proj_weight")?, Some(args.tensor("proj_bias")?))?, weights))
+    let mask = mask.transpose()?;
+    Ok(Attention { query: scaled(ctx, &query, None)?, key, value, mask, causal: false, grouped: false })
 }
 
-/// `softmax(query @ key.mT * scale + bias)`.
-fn weights(
-    ctx: &mut Context,
-    query: &Tensor,
-    key: &Tensor,
-    bias: Option<&Tensor>,
-    scale: Option<Operand>,
-) -> Result<Tensor> {
+fn merged(ctx: &mut Context, args: &Args, mixed: &Tensor) -> Result<Tensor> {
+    let mixed = ctx.transpose(mixed, 1, 2)?;
+    let merged = ctx.flatten(&mixed, 2..4)?;
+    ctx.linear(&merged, args.tensor("proj_weight")?, Some(args.tensor("proj_bias")?))
+}
+
+/// Scaling the query, and not the scores, keeps them within fp16.
+fn scaled(ctx: &mut Context, query: &Tensor, scale: Option<Operand>) -> Result<Tensor> {
     let scale = match (scale, Real::from(query.size(query.axis(-1)?)).apply(Binary::Pow, -0.5)) {
         (Some(scale), _) => scale,
         (None, default) => Operand::Number(ctx.real(&default.unwrap_or(1.0.into()))?),
     };
-    // Scaling first keeps the scores within fp16.
-    let query = ctx.mul(query, scale)?;
-    let bias = bias.map(|bias| ctx.cast(bias, query.dtype())).transpose()?;
-    let scores = ctx.linear(&query, key, bias.as_ref())?;
-    ctx.softmax(&scores, scores.rank() - 1)
+    ctx.mul(query, scale)
+}
+
+impl Attention {
+    fn result(self, ctx: &mut Context) -> Result<Tensor> {
+        let Self { query, key, value, .. } = &self;
+        let fixed =
+            |x: &Tensor| x.rank() == 4 && x.size(1).constant().is_some() && x.size(3).constant().is_some();
+        let alike = query.size(0) == key.size(0)
+            && key.shape() == value.shape()
+            && (self.grouped || query.size(1) == key.size(1));
+        if !(fixed(query) && fixed(key) && alike) || (self.causal && self.mask.is_some()) {
+            return Ok(self.by_products(ctx)?.0);
+        }
+        let mut inputs = vec![query.clone(), key.clone(), value.clone()];
+        if let Some(mask) = &self.mask {
+            let (dtype, mask) = (
+                if mask.dtype() == DType::Bool { DType::Bool } else { query.dtype() },
+                ctx.with_rank(mask, 4)?,
+            );
+            inputs.push(ctx.full(&[mask.size(0), mask.size(1), query.size(2), key.size(2)], mask, dtype)?);
+        }
+        ctx.layer(Layer::Attention { causal: self.causal }, &inputs.iter().collect::<Vec<_>>())
+    }
+
+    /// The result, and the weights.
+    fn by_products(mut self, ctx: &mut Context) -> Result<(Tensor, Tensor)> {
+        for x in [&mut self.key, &mut self.value].into_iter().filter(|_| self.grouped) {
+            let axis = x.axis(-3)?;
+            *x = repeat_each(ctx, x, axis, &self.query.size(self.query.axis(-3)?).floor_div(x.size(axis)))?;
+        }
+        let mut scores = ctx.linear(&self.query, &self.key, None)?;
+        scores = match self.mask {
+            Some(mask) if mask.dtype() == DType::Bool => ctx.select(&mask, scores, f64::NEG_INFINITY)?,
+            Some(mask) => ctx.cast(mask, scores.dtype()).and_then(|mask| ctx.add(scores, mask))?,
+            None => scores,
+        };
+        let last = scores.rank() - 1;
+        if self.causal {
+            let offsets = diagonal_offsets(ctx, &scores.size(last - 1), &scores.size(last))?;
+            let later = ctx.greater(offsets, 0)?;
+            scores = ctx.select(&later, f64::NEG_INFINITY, scores)?;
+        }
+        let weights = ctx.softmax(&scores, last)?;
+        Ok((ctx.matmul(&weights, &self.value)?, weights))
+    }
 }

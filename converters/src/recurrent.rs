@@ -1,4 +1,4 @@
-//! LSTM, GRU and plain RNN layers, unrolled over a sequence of fixed length.
+//! LSTM, GRU and plain RNN layers, as TensorRT's loops.
 
 use tch2trt_network::converter::*;
 
@@ -22,9 +22,6 @@ fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
         unsupported!("`train` is true; call `model.eval()` before tracing");
     }
     let (mut x, time) = (args.tensor("input")?.clone(), usize::from(args.bool("batch_first")?));
-    let Some(steps @ 1..) = x.size(time).constant() else {
-        unsupported!("the length of `input` is {}, and must be fixed", x.size(time));
-    };
     let (layers, directions) =
         (args.int("num_layers")? as usize, 1 + usize::from(args.bool("bidirectional")?));
     let (initial, parameters, biased) =
@@ -41,16 +38,14 @@ fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
             let pair = |at: usize| (own[at], biased.then(|| own[at + 2]));
             let cell =
                 Cell { op: args.op(), input: pair(0), hidden: pair(1), projection: own.get(needed).copied() };
-            let mut state =
+            let state =
                 initial.iter().map(|all| ctx.pick(all, 0, index as i64)).collect::<Result<Vec<_>>>()?;
-            let (from_input, mut hidden) = (ctx.linear(&x, cell.input.0, cell.input.1)?, Vec::new());
-            for step in 0..steps {
-                let now =
-                    ctx.pick(&from_input, time, if direction == 0 { step } else { steps - 1 - step })?;
-                state = cell.step(ctx, &now, &state)?;
-                hidden.insert(if direction == 0 { hidden.len() } else { 0 }, state[0].clone());
-            }
-            outputs.push(ctx.stack(&hidden, time)?);
+            let (from_input, along) =
+                (ctx.linear(&x, cell.input.0, cell.input.1)?, Along { axis: time, reverse: direction == 1 });
+            let (state, hidden) = ctx.scan(&from_input, along, &state, |ctx, now, state| {
+                cell.step(ctx, now, state).map(|next| (next.clone(), next[0].clone()))
+            })?;
+            outputs.push(hidden);
             finals.iter_mut().zip(state).for_each(|(all, last)| all.push(last));
         }
         x = ctx.concat(&outputs, 2)?;

@@ -92,7 +92,7 @@ fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<O
         Layer::Normalization { first_axis, .. } => kept(axis < *first_axis),
         Layer::MatMul { .. } => kept(axis + 2 < x.rank() || (alone && index == 0 && axis + 2 == x.rank())),
         Layer::Convolution { .. } | Layer::Deconvolution { .. } => kept(alone && index == 0 && axis == 0),
-        Layer::Pooling { .. } | Layer::GridSample { .. } => kept(axis == 0),
+        Layer::Pooling { .. } | Layer::GridSample { .. } | Layer::Attention { .. } => kept(axis == 0),
         Layer::Resize { shape, .. } => kept(shape[axis] == x.size(axis)),
         Layer::Slice { start, size, stride, .. } => kept(
             index == 0

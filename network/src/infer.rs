@@ -1,7 +1,7 @@
 //! TensorRT's rules for each layer's inputs, and the types of its outputs.
 
 use crate::layer::{Binary, Interpolation, MAX_TOP_K, Outside, Pooling, Reduce, Unary, Window};
-use crate::{DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType};
+use crate::{DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType, loops};
 use crate::{ensure, unsupported};
 
 pub(crate) fn output_types(
@@ -11,12 +11,14 @@ pub(crate) fn output_types(
 ) -> Result<Vec<TensorType>> {
     let mut types = match layer {
         Layer::Plugin(call) => call.outputs.clone(),
+        Layer::Loop { trips, scans } => loops::open(network, trips, scans, inputs)?,
+        Layer::LoopEnd { stacks } => loops::close(network, stacks, inputs)?,
         _ => vec![TensorType {
             dtype: output_dtype(layer, inputs)?,
             shape: output_shape(network, layer, inputs)?,
         }],
     };
-    ensure!(!types.is_empty(), "a plugin needs an output");
+    ensure!(!types.is_empty(), "a layer needs an output");
     for TensorType { dtype, shape } in &types {
         if *dtype == DType::F64 && !matches!(layer, Layer::Constant(_)) {
             unsupported!("it computes in f64, which TensorRT does not have");
@@ -50,6 +52,9 @@ fn output_dtype(layer: &Layer, inputs: &[&Tensor]) -> Result<DType> {
         }
         (Layer::Binary(_) | Layer::Reduce { .. } | Layer::CumulativeSum { .. } | Layer::TopK { .. }, _) => {
             common(inputs, number)
+        }
+        (Layer::Attention { .. }, [.., mask]) if inputs.len() == 4 && boolean(mask.dtype()) => {
+            common(&inputs[..3], DType::is_float)
         }
         (Layer::Select, [condition, a, b]) => common(&[condition], boolean).and(common(&[a, b], any)),
         (Layer::Gather { .. } | Layer::GatherElements { .. }, [data, indices]) => {
@@ -137,6 +142,26 @@ fn output_shape(network: &mut Network, layer: &Layer, inputs: &[&Tensor]) -> Res
         (Layer::GridSample { .. }, [x, grid]) if matches!(x.rank(), 4 | 5) && x.rank() == grid.rank() => {
             network.unify(&grid.size(x.rank() - 1), &(x.rank() as i64 - 2).into())?;
             [&[network.unify(&x.size(0), &grid.size(0))?, x.size(1)], &grid.shape()[1..x.rank() - 1]].concat()
+        }
+        (Layer::Attention { causal }, [query, key, value, mask @ ..])
+            if inputs.iter().all(|x| x.rank() == 4) =>
+        {
+            ensure!(mask.len() <= usize::from(!causal), "causal attention takes no mask");
+            ensure!(
+                query.size(1).modulo(key.size(1)) == 0,
+                "{} cannot share the heads of {}",
+                query.ty(),
+                key.ty()
+            );
+            unify(network, key.shape(), value.shape())?;
+            let scores =
+                [network.unify(&query.size(0), &key.size(0))?, query.size(1), query.size(2), key.size(2)];
+            for mask in mask {
+                unify(network, &scores[2..], &mask.shape()[2..])?;
+                let stretched = broadcast(network, &scores[..2], &mask.shape()[..2])?;
+                unify(network, &scores[..2], &stretched)?;
+            }
+            with(query.shape(), 3, network.unify(&query.size(3), &key.size(3))?)?
         }
         (Layer::Reshape(shape), [x]) => {
             network.unify(&x.count(), &shape.iter().product())?;
@@ -264,7 +289,7 @@ fn broadcast(network: &mut Network, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     a.iter().zip(b).map(|(a, b)| network.broadcast(a, b)).collect()
 }
 
-fn unify(network: &mut Network, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
+pub(crate) fn unify(network: &mut Network, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     ensure!(a.len() == b.len(), "ranks do not fit: {a:?} and {b:?}");
     a.iter().zip(b).map(|(a, b)| network.unify(a, b)).collect()
 }

@@ -66,8 +66,29 @@ pub enum Layer {
     /// `[x]`, not `Bool`, of rank 2 or more: the sorted values, and their `I64` indices.
     /// Equal values may come in any order.
     TopK { largest: bool, k: Dim, axis: usize },
+    /// `[query, key, value]` or `[query, key, value, mask]`: `softmax(query @ key.mT + mask) @ value`, unscaled.
+    ///
+    /// Each is `[batch, heads, length, features]`, and each head of `key` and `value` serves an equal run of
+    /// those of `query`. The mask is floating-point, or `Bool` for where to attend; only its batch and heads
+    /// broadcast. With `causal` there is no mask, and query `i` attends to keys up to `i`.
+    Attention { causal: bool },
+    /// `[scanned..., initial...]`: opens a loop. It gives one slice of each scanned tensor, and then the current
+    /// value of each state. What is computed from those is the loop's body, and is read only within it.
+    Loop { trips: Dim, scans: Vec<Along> },
+    /// `[first, next..., stacked...]`: closes the innermost loop, whose first output is `first`. It gives the
+    /// last value of each state, and then each stacked tensor's values along a new axis.
+    LoopEnd { stacks: Vec<Along> },
     /// Whatever the plugin takes. TensorRT-RTX has no such layer.
     Plugin(Box<PluginCall>),
+}
+
+/// How a loop's iterations lie in a tensor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Along {
+    /// The axis that has one element for each.
+    pub axis: usize,
+    /// Whether the first iteration is at the end.
+    pub reverse: bool,
 }
 
 /// The largest `k` that [`Layer::TopK`] takes.

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
-use tch2trt::{Gpu, HardwareCompatibility, LoadOptions, Options, Precision, Samples, Shape};
+use tch2trt::tensorrt::files::write_atomically;
+use tch2trt::{Conversion, Gpu, HardwareCompatibility, LoadOptions, Options, Precision, Samples, Shape};
+
+use crate::files::{check_destination, read_tensors};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -45,6 +48,9 @@ pub enum Command {
         numerics: Numerics,
         #[command(flatten)]
         tolerance: Tolerance,
+        /// Also print the error after each module
+        #[arg(long, conflicts_with = "engine")]
+        per_module: bool,
         /// Run this engine on the GPU, in place of the network on the CPU
         #[arg(long, value_name = "FILE")]
         engine: Option<PathBuf>,
@@ -208,6 +214,12 @@ pub struct Source {
     /// model's weights. An input with a shape and no sample gets a generated one.
     #[arg(long = "shape", value_name = "[NAME=]DIMS[:DTYPE]", help_heading = "Inputs")]
     pub shapes: Vec<Shape>,
+    /// A further optimization profile, as shapes joined by semicolons; --shape gives the first
+    #[arg(long = "profile", value_name = "SHAPES", value_parser = profile, help_heading = "Inputs")]
+    pub profiles: Vec<Profile>,
+    /// Write the network as text, or for Graphviz if FILE ends in .dot or .gv
+    #[arg(long, value_name = "FILE")]
+    pub dump_network: Option<PathBuf>,
     /// Names for all the engine's inputs, in order [default: the arguments' names]
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Inputs")]
     pub input_names: Vec<String>,
@@ -225,20 +237,26 @@ pub struct Source {
     pub schemas: Vec<String>,
 }
 
+/// clap would take a plain `Vec` for several values.
+type Profile = Vec<Shape>;
+
 impl Source {
-    /// Loads what the model needs, and returns the options and the samples to convert it with.
-    pub fn open(&self, options: Options) -> tch2trt::Result<(Options, Samples)> {
+    pub fn prepare(&self, options: Options) -> tch2trt::Result<Conversion> {
+        self.dump_network.iter().try_for_each(|path| check_destination(path, self.files()))?;
         self.libraries.iter().try_for_each(tch2trt::load_operator_library)?;
         self.schemas.iter().try_for_each(|schema| tch2trt::declare_operator(schema))?;
-        let samples = read_tensors(&self.samples)?;
         let options =
             options.input_names(&self.input_names).output_names(&self.output_names).plugins(self.plugins);
-        Ok((self.shapes.iter().cloned().fold(options, Options::shape), Samples::named(samples)))
-    }
-
-    pub fn prepare(&self, options: Options) -> tch2trt::Result<tch2trt::Conversion> {
-        let (options, samples) = self.open(options)?;
-        options.prepare(&self.model, samples)
+        let options = self.shapes.iter().cloned().fold(options, Options::shape);
+        let options = self.profiles.iter().cloned().fold(options, Options::profile);
+        let conversion = options.prepare(&self.model, Samples::named(read_tensors(&self.samples)?))?;
+        if let Some(path) = &self.dump_network {
+            let graphviz = path.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
+            let text =
+                if graphviz { conversion.network().to_dot() } else { conversion.network().to_string() };
+            write_atomically(&[(path, text.as_bytes())])?;
+        }
+        Ok(conversion)
     }
 
     /// The files that the command reads, and so must not write.
@@ -253,11 +271,14 @@ pub struct Numerics {
     /// fp32, fp16 or bf16; inputs and outputs keep the model's types
     #[arg(long, default_value = "fp32")]
     pub precision: Precision,
+    /// Keep a module (head, layers.*.norm) or an operator (softmax) in fp32; repeat it for several
+    #[arg(long = "keep-fp32", value_name = "PATTERN")]
+    pub pinned: Vec<String>,
 }
 
 impl Numerics {
     pub fn apply(&self, options: Options) -> Options {
-        options.precision(self.precision)
+        self.pinned.iter().fold(options.precision(self.precision), Options::keep_fp32)
     }
 }
 
@@ -286,19 +307,8 @@ pub struct Feed {
     pub save: PathBuf,
 }
 
-/// A file that holds only the tensor `0`, as a .npy file does, gives the argument at the file's own position.
-pub fn read_tensors(files: &[PathBuf]) -> tch2trt::Result<Vec<(String, tch::Tensor)>> {
-    let mut all = Vec::new();
-    for (position, file) in files.iter().enumerate() {
-        let mut tensors = tch2trt::tensor_files::load(file)?;
-        if let [(name, _)] = &mut tensors[..]
-            && name == "0"
-        {
-            *name = position.to_string();
-        }
-        all.extend(tensors);
-    }
-    Ok(all)
+fn profile(text: &str) -> tch2trt::Result<Profile> {
+    text.split(';').map(str::parse).collect()
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

@@ -1,15 +1,12 @@
 //! What each subcommand does.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-
 use serde_json::json;
 use tch2trt::converter::Registry;
-use tch2trt::tensorrt::files::check_writable;
-use tch2trt::{Engine, Error, Options, Result, Samples, tensor_files};
+use tch2trt::{Engine, Error, Options, Precision, Result, Samples, tensor_files};
 
-use crate::arguments::{Command, Convert, read_tensors};
-use crate::{engines, summary};
+use crate::arguments::{Command, Convert};
+use crate::files::{check_destination, read_tensors};
+use crate::{engines, interrupt, summary};
 
 /// What a subcommand prints once the progress line is gone.
 #[derive(Default)]
@@ -35,7 +32,7 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
             };
             outcome?;
         }
-        Command::Verify { source, numerics, tolerance, engine: Some(engine), loading } => {
+        Command::Verify { source, numerics, tolerance, engine: Some(engine), loading, .. } => {
             out.results = engines::with_runner(engine, loading, source.files(), |runner| {
                 let verification =
                     source.prepare(tolerance.apply(numerics.apply(options)))?.verify_engine(runner)?;
@@ -51,15 +48,29 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
             out.results = summary::benchmark(&engines::with_runner(engine, loading, source.files(), bench)?);
         }
         Command::Triton(arguments) => out.results = engines::triton(arguments)?,
-        Command::Verify { source, numerics, tolerance, .. } => {
+        Command::Verify { source, numerics, tolerance, per_module, .. } => {
             let conversion = source.prepare(tolerance.apply(numerics.apply(options)))?;
-            let verification = summary::verification(Some(conversion.verify()?), numerics.precision);
-            out.results = summary::tensors(&conversion.inputs(), &conversion.outputs()) + &verification;
+            // The figures are most wanted when the verdict is against.
+            let (verdict, precision) = (conversion.verify(), numerics.precision);
+            out.results = summary::tensors(&conversion.inputs(), &conversion.outputs());
+            out.results += &summary::deviations("output", &conversion.output_errors()?, precision);
+            if *per_module || precision != Precision::Fp32 {
+                let diagnosis = conversion.diagnose()?;
+                out.results += &summary::deviations(
+                    "module",
+                    if *per_module { &diagnosis.modules } else { &[] },
+                    precision,
+                );
+                out.results += &summary::culprits(conversion.overflows(), &diagnosis.losses, precision);
+            }
+            out.results += &summary::verification(Some(verdict?), precision);
         }
         Command::Eval { source, numerics, files } => {
             check_destination(&files.save, source.files().chain(&files.feed))?;
             let feed = Samples::named(read_tensors(&files.feed)?);
-            tensor_files::save(&files.save, &source.prepare(numerics.apply(options))?.evaluate(feed)?)?;
+            let outputs = source.prepare(numerics.apply(options))?.evaluate(feed)?;
+            interrupt::finish_first();
+            tensor_files::save(&files.save, &outputs)?;
         }
         Command::Ops { json } => {
             let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
@@ -73,11 +84,15 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
     let Convert { source, output, .. } = arguments;
     let manifest = Engine::manifest_path(output);
     let read = || source.files().chain(&arguments.plugin_libraries);
+    source
+        .dump_network
+        .iter()
+        .try_for_each(|path| check_destination(path, [output, &manifest].into_iter()))?;
     [output, &manifest]
         .into_iter()
         .chain(&arguments.timing_cache)
         .try_for_each(|path| check_destination(path, read()))?;
-    let (options, samples) = source.open(arguments.tolerance.apply(arguments.numerics.apply(options)))?;
+    let options = arguments.tolerance.apply(arguments.numerics.apply(options)).plugins(source.plugins);
     let libraries = engines::plugin_libraries(&arguments.plugin_libraries, arguments.embed_plugins);
     let options =
         libraries.into_iter().fold(options, Options::plugin_library).embed_plugins(arguments.embed_plugins);
@@ -91,7 +106,9 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
     let options = arguments.workspace.into_iter().fold(options, Options::workspace_limit);
     let options = arguments.optimization_level.into_iter().fold(options, Options::optimization_level);
 
-    let engine = options.convert(&source.model, samples)?;
+    options.check_can_build()?;
+    let engine = source.prepare(options)?.build()?;
+    interrupt::finish_first();
     engine.save(output)?;
     out.results = summary::engine(&engine, output);
     if let Some(stats) = engine.stats().filter(|_| arguments.stats) {
@@ -104,16 +121,4 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
         out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
     }
     Ok(())
-}
-
-/// Fails before any long work if `path` cannot be written, or is one of the command's own inputs.
-pub fn check_destination<'a>(path: &Path, mut read: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    if identity(path).is_some_and(|own| read.any(|input| identity(input) == Some(own))) {
-        return Err(Error::Inputs(format!(
-            "{} is an input of this command; write to another file",
-            path.display()
-        )));
-    }
-    Ok(check_writable(path)?)
 }

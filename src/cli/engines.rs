@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use tch2trt::tensorrt::triton::{EntryOptions, write_entry};
 use tch2trt::{Engine, Result, Runner, Samples, tensor_files};
 
-use crate::arguments::{Feed, Loading, Triton, read_tensors};
-use crate::commands::check_destination;
-use crate::summary;
+use crate::arguments::{Feed, Loading, Triton};
+use crate::files::{check_destination, read_tensors};
+use crate::{interrupt, summary};
 
 pub fn run(engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
     let manifest = Engine::manifest_path(engine);
@@ -35,6 +35,7 @@ pub fn with_runner<'a, T>(
     }
     let mut runner = Runner::load(engine, &loading.options())?;
     let result = work(&mut runner)?;
+    interrupt::finish_first();
     runner.runtime().save_cache()?;
     Ok(result)
 }
@@ -48,6 +49,7 @@ pub fn triton(arguments: &Triton) -> Result<String> {
     (options.version, options.assume_independent_rows) =
         (arguments.model_version, arguments.assume_independent_rows);
     options.plugin_libraries = plugin_libraries(&arguments.plugin_libraries, all_ours);
+    interrupt::finish_first();
     let entry =
         write_entry(&engine, &arguments.repository, arguments.name.as_deref().unwrap_or(&stem), &options)?;
     Ok(summary::entry(engine.manifest(), &entry))

@@ -3,6 +3,8 @@
 mod arguments;
 mod commands;
 mod engines;
+mod files;
+mod interrupt;
 mod summary;
 mod terminal;
 
@@ -27,6 +29,7 @@ fn main() {
 fn run() -> u8 {
     let cli = arguments::Cli::parse();
     let terminal = terminal::Terminal::open(cli.verbose);
+    interrupt::handle(terminal.clone());
     let mut output = commands::Output::default();
     let outcome = commands::run(&cli.command, terminal.options(), &mut output);
     terminal.close();

@@ -6,7 +6,7 @@ use indicatif::HumanBytes;
 use tch2trt::tensorrt::manifest::TensorSpec;
 use tch2trt::tensorrt::triton::Entry;
 use tch2trt::tensorrt::{Flavor, Manifest};
-use tch2trt::{Benchmark, Engine, Latency, Precision, Verification};
+use tch2trt::{Benchmark, Deviation, Engine, Latency, Loss, Overflow, Precision, Verification};
 
 pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec]) -> String {
     let width = inputs.iter().chain(outputs).map(|spec| spec.name.len()).max().unwrap_or(0);
@@ -26,6 +26,42 @@ pub fn verification(verification: Option<Verification>, precision: Precision) ->
     };
     let reduced = reduced_error.map(|error| format!("; {error:.1e} in {precision}")).unwrap_or_default();
     format!("error   {error:.1e} against PyTorch (tolerance {tolerance:.1e}){reduced}\n")
+}
+
+pub fn deviations(heading: &str, deviations: &[Deviation], precision: Precision) -> String {
+    let Some(first) = deviations.first() else { return String::new() };
+    let names: Vec<_> =
+        deviations.iter().map(|deviation| deviation.name.escape_debug().to_string()).collect();
+    let width = names.iter().map(String::len).fold(heading.len(), usize::max);
+    let reduced = first.reduced_error.map(|_| format!("  in {precision}")).unwrap_or_default();
+    let row = |(name, deviation): (&String, &Deviation)| {
+        let reduced = deviation.reduced_error.map(|error| format!("  {error:7.1e}")).unwrap_or_default();
+        format!("{name:width$}  {:7.1e}{reduced}\n", deviation.error)
+    };
+    format!(
+        "\n{heading:width$}    error{reduced}\n{}\n",
+        names.iter().zip(deviations).map(row).collect::<String>()
+    )
+}
+
+pub fn culprits(overflows: &[Overflow], losses: &[Loss], precision: Precision) -> String {
+    const SHOWN: usize = 5;
+    let mut lines: Vec<_> = overflows
+        .iter()
+        .take(SHOWN)
+        .map(|kept| format!("kept in fp32, as it reaches {:.1e}: {}\n", kept.peak, kept.origin))
+        .collect();
+    lines.extend(
+        (overflows.len() > SHOWN)
+            .then(|| format!("kept in fp32: {} more operators\n", overflows.len() - SHOWN)),
+    );
+    lines.extend(
+        losses
+            .iter()
+            .take(SHOWN)
+            .map(|loss| format!("{precision} loses {:.1e} at {}\n", loss.added_error, loss.origin)),
+    );
+    lines.concat()
 }
 
 pub fn engine(engine: &Engine, path: &Path) -> String {

@@ -3,6 +3,8 @@
 //! It implements TensorRT's layers as NVIDIA documents them, and sees nothing but the network. libtorch's
 //! kernels are used for speed only. An fp16 or bf16 layer computes in fp32 and rounds its result.
 
+mod attention;
+mod loops;
 mod movement;
 mod plugin;
 mod pointwise;
@@ -12,7 +14,9 @@ use std::collections::HashMap;
 
 use tch::{Device, Kind, TchError};
 use tch2trt_network::layer::Reduce;
-use tch2trt_network::{DType, Dim, Layer, Network, Node, Tensor, TensorId};
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Step, Tensor, TensorId};
+
+pub(crate) use attention::scores;
 
 use crate::{Error, Result, tensors};
 
@@ -72,38 +76,55 @@ pub(crate) fn evaluate(
     observe: &mut dyn FnMut(&Tensor, &tch::Tensor) -> Outcome<()>,
 ) -> Result<Vec<tch::Tensor>> {
     let sizes = Sizes::bind(network, inputs)?;
-    let mut readers = HashMap::<TensorId, usize>::new();
-    for tensor in network
-        .nodes()
-        .iter()
-        .flat_map(|node| &node.inputs)
-        .chain(network.outputs().iter().map(|port| &port.tensor))
-    {
-        *readers.entry(tensor.id()).or_default() += 1;
-    }
-    let mut values = HashMap::new();
+    let (mut machine, steps) = (Machine { sizes, values: HashMap::new(), observe }, network.steps());
     for (port, input) in network.inputs().iter().zip(inputs) {
-        let input = input.f_detach()?.f_to_device(Device::Cpu)?;
-        observe(&port.tensor, &input)?;
-        values.insert(port.tensor.id(), input);
+        machine.set(&port.tensor, input.f_detach()?.f_to_device(Device::Cpu)?)?;
     }
-    // Hands a value to one of its readers, and frees it after the last.
-    let mut take = |values: &mut HashMap<TensorId, tch::Tensor>, tensor: &Tensor| {
-        let left = readers.entry(tensor.id()).and_modify(|left| *left -= 1).or_default();
-        if *left == 0 {
-            values.remove(&tensor.id())
-        } else {
-            values.get(&tensor.id()).map(tch::Tensor::shallow_clone)
-        }
-    };
-    for node in network.nodes() {
-        let inputs: Vec<_> = node.inputs.iter().filter_map(|tensor| take(&mut values, tensor)).collect();
-        for (tensor, value) in node.outputs.iter().zip(evaluate_node(node, &inputs, &sizes)?) {
-            observe(tensor, &value)?;
-            values.insert(tensor.id(), value);
+    let outputs: Vec<_> = network.outputs().iter().map(|port| port.tensor.clone()).collect();
+    let mut last_readers: HashMap<_, _> = steps
+        .iter()
+        .enumerate()
+        .flat_map(|(index, step)| step.reads().into_iter().map(move |x| (x.id(), index)))
+        .collect();
+    last_readers.extend(outputs.iter().map(|x| (x.id(), usize::MAX)));
+    for (index, step) in steps.iter().enumerate() {
+        machine.run(step)?;
+        for done in step.reads().into_iter().filter(|x| last_readers[&x.id()] == index) {
+            machine.values.remove(&done.id());
         }
     }
-    Ok(network.outputs().iter().filter_map(|port| take(&mut values, &port.tensor)).collect())
+    machine.get(&outputs)
+}
+
+struct Machine<'a> {
+    sizes: Sizes,
+    values: HashMap<TensorId, tch::Tensor>,
+    observe: &'a mut dyn FnMut(&Tensor, &tch::Tensor) -> Outcome<()>,
+}
+
+impl Machine<'_> {
+    fn run(&mut self, step: &Step) -> Result<()> {
+        let (node, results) = match step {
+            Step::Node(node) => (node, evaluate_node(node, &self.get(&node.inputs)?, &self.sizes)?),
+            Step::Loop(start, body, end) => (end, self.run_loop(start, body, end)?),
+            other => return Err(unknown(other).into()),
+        };
+        node.outputs.iter().zip(results).try_for_each(|(tensor, value)| self.set(tensor, value))
+    }
+
+    fn get(&self, tensors: &[Tensor]) -> Result<Vec<tch::Tensor>> {
+        let missing = |x: &Tensor| Error::Model(format!("{x:?} is read outside its loop"));
+        tensors
+            .iter()
+            .map(|x| self.values.get(&x.id()).map(tch::Tensor::shallow_clone).ok_or_else(|| missing(x)))
+            .collect()
+    }
+
+    fn set(&mut self, tensor: &Tensor, value: tch::Tensor) -> Result<()> {
+        (self.observe)(tensor, &value)?;
+        self.values.insert(tensor.id(), value);
+        Ok(())
+    }
 }
 
 pub(crate) fn evaluate_node(node: &Node, inputs: &[tch::Tensor], sizes: &Sizes) -> Result<Vec<tch::Tensor>> {
@@ -171,6 +192,9 @@ fn layer(layer: &Layer, inputs: &[tch::Tensor], sizes: &Sizes) -> Outcome<Vec<tc
         }
         (Layer::GridSample { mode, align_corners, outside }, [x, grid]) => {
             spatial::grid_sample(x, grid, *mode, *align_corners, *outside)?
+        }
+        (Layer::Attention { causal }, [query, key, value, mask @ ..]) => {
+            attention::attention(query, key, value, mask.first(), *causal)?
         }
         (Layer::Reshape(shape), [x]) => x.f_reshape(sizes.of_all(shape))?,
         (Layer::Transpose(order), [x]) => x.f_permute(axes(order))?,

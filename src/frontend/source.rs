@@ -42,7 +42,7 @@ impl Source {
 
     fn new(file: &str, line: usize) -> Option<Self> {
         let mut parts = file.rsplit(['/', '\\']);
-        let name = parts.next().filter(|name| !name.is_empty())?;
+        let name = parts.next().filter(|name| !name.is_empty() && !name.starts_with("<eval"))?;
         let in_torch = parts.take_while(|part| !part.ends_with("-packages")).any(|part| part == "torch");
         Some(Self { line: format!("{name}:{line}"), in_torch })
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tch::{Device, IValue, Tensor};
 use tch2trt_tensorrt::manifest::{Argument, Key, Structure, TensorSpec};
-use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_inputs};
+use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_inputs, choose_profile};
 
 use crate::frontend::bridge;
 use crate::{Engine, Error, LoadOptions, Result, Samples, inputs, tensors};
@@ -41,7 +41,8 @@ impl Runner {
     /// Checks `inputs` against an engine's manifest as [`Runner::run`] would, with no GPU.
     pub fn check(engine: &Engine, inputs: impl Into<Samples>) -> Result<()> {
         let inputs = inputs::order(&engine.manifest().arguments, inputs.into())?;
-        Ok(check_inputs(&engine.manifest().inputs, &describe(&inputs)?).map(drop)?)
+        Ok(choose_profile(&engine.manifest().profiles, &engine.manifest().inputs, &describe(&inputs)?)
+            .map(drop)?)
     }
 
     /// The loaded engine. Its [`Runtime::context`] makes a runner for another thread.

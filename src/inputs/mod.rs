@@ -3,6 +3,7 @@
 mod feed;
 mod generate;
 mod nesting;
+mod ranges;
 mod samples;
 mod shape;
 
@@ -13,7 +14,7 @@ use samples::Given;
 pub use samples::{Sample, Samples};
 pub use shape::{Axis, Shape};
 use tch::{Device, Kind, Tensor};
-use tch2trt_network::{DType, Dim, Origin, Point, Relation, Requirement, Symbol, TensorType};
+use tch2trt_network::{DType, Origin, TensorType};
 use tch2trt_tensorrt::manifest::{Argument, Structure};
 
 use crate::frontend::{Data, Module};
@@ -34,6 +35,8 @@ pub(crate) struct Input {
     pub(crate) path: String,
     pub(crate) ty: TensorType,
     pub(crate) sample: Rc<Tensor>,
+    /// The range of each axis in each profile, if there are several.
+    profiles: Vec<Vec<[i64; 3]>>,
 }
 
 impl Inputs {
@@ -57,21 +60,10 @@ impl Inputs {
         let names = options.input_names_for(inputs.tensors.len())?;
         inputs.tensors.iter_mut().zip(names).for_each(|(input, name)| input.name.clone_from(name));
 
-        let (mut next, mut shaped) = (0.., Vec::new());
-        for shape in &options.shapes {
-            let index = match &shape.name {
-                Some(name) => inputs.find(name),
-                None => next.next().filter(|index| *index < inputs.tensors.len()),
-            };
-            let index = index.ok_or_else(|| {
-                no_such_input(&format!("the shape `{shape}`"), inputs.tensors.iter().map(|input| &input.name))
-            })?;
-            if shaped.contains(&index) {
-                return Err(Error::Inputs(format!("`{}` is given two shapes", inputs.tensors[index].name)));
-            }
-            shaped.push(index);
+        for (index, shape) in inputs.assign(&options.shapes)? {
             inputs.tensors[index].widen(shape)?;
         }
+        inputs.add_profiles(&options.profiles)?;
         for (input, stored) in inputs.tensors.iter().zip(&module.stored) {
             if let Some(dtype) = stored.dtype.filter(|dtype| *dtype != input.ty.dtype) {
                 return Err(Error::Inputs(format!(
@@ -83,39 +75,8 @@ impl Inputs {
         Ok(inputs)
     }
 
-    /// These inputs with the ranges that an exported program records, the more generous first.
-    pub(crate) fn with_stored_ranges(&self, module: &Module) -> Vec<Self> {
-        let widened = |choice: usize| {
-            let mut inputs = self.clone();
-            let mut pairs = inputs.tensors.iter_mut().zip(&module.stored);
-            pairs
-                .try_for_each(|(input, stored)| input.widen(&Shape::new(stored.ranges[choice].clone())))
-                .ok()?;
-            Some(inputs)
-        };
-        let choices =
-            if module.stored.iter().all(|input| input.ranges[0] == input.ranges[1]) { 0..1 } else { 0..2 };
-        choices.filter(|_| !module.stored.is_empty()).filter_map(widened).collect()
-    }
-
     pub(crate) fn samples(&self) -> Vec<Tensor> {
         self.tensors.iter().map(|input| input.sample.shallow_clone()).collect()
-    }
-
-    /// These inputs with the samples cropped to the smallest shapes, unless they have those already.
-    pub(crate) fn smallest(&self) -> Result<Option<Self>> {
-        let mut cropped = self.clone();
-        for input in &mut cropped.tensors {
-            for (axis, dim) in (0..).zip(&mut input.ty.shape) {
-                if let Some(mut symbol) = dim.symbol().cloned() {
-                    input.sample = input.sample.f_narrow(axis, 0, symbol.min)?.f_contiguous()?.into();
-                    symbol.sample = symbol.min;
-                    *dim = symbol.into();
-                }
-            }
-        }
-        let changed = self.tensors.iter().zip(&cropped.tensors).any(|(before, after)| before.ty != after.ty);
-        Ok(changed.then_some(cropped))
     }
 
     /// The arguments of `forward`, with `values` in place of the samples.
@@ -133,27 +94,21 @@ impl Inputs {
         self.arguments.iter().map(argument).collect()
     }
 
-    /// Gives sizes that `requirements` equate one symbol, over what their ranges share. Says whether any were.
-    pub(crate) fn merge_equated_sizes(&mut self, requirements: &[Requirement]) -> bool {
-        let equations = requirements.iter().filter(|requirement| requirement.relation == Relation::Equal);
-        let mut merged = false;
-        for (a, b) in equations.filter_map(|equation| equation.left.equated_symbols(&equation.right)) {
-            let dims = self.tensors.iter_mut().flat_map(|input| &mut input.ty.shape);
-            let mut dims: Vec<_> = dims
-                .filter(|dim| dim.symbol().is_some_and(|s| s.name == a.name || s.name == b.name))
-                .collect();
-            let Some(first) = dims.first().and_then(|dim| dim.symbol()).cloned() else { continue };
-            let min = dims.iter().map(|dim| dim.at(Point::Min)).fold(first.min, i64::max);
-            let max = dims.iter().map(|dim| dim.at(Point::Max)).fold(first.max, i64::min);
-            if (a.min, a.max) != (b.min, b.max) {
-                log::warn!("{} and {} must be equal, so both are limited to {min}..{max}", a.name, b.name);
+    /// The input that each shape is for.
+    fn assign<'a>(&self, shapes: &'a [Shape]) -> Result<Vec<(usize, &'a Shape)>> {
+        let (mut next, mut assigned) = (0..self.tensors.len(), Vec::<(usize, _)>::new());
+        for shape in shapes {
+            shape.validate()?;
+            let index = shape.name.as_ref().map_or_else(|| next.next(), |name| self.find(name));
+            let index = index.ok_or_else(|| {
+                no_such_input(&format!("the shape `{shape}`"), self.tensors.iter().map(|input| &input.name))
+            })?;
+            if assigned.iter().any(|(earlier, _)| *earlier == index) {
+                return Err(Error::Inputs(format!("`{}` is given two shapes", self.tensors[index].name)));
             }
-            let shared =
-                Dim::from(Symbol::new(&first.name, [min, first.opt.min(max).max(min), max], first.sample));
-            merged |= dims.iter().any(|dim| **dim != shared);
-            dims.iter_mut().for_each(|dim| dim.clone_from(&shared));
+            assigned.push((index, shape));
         }
-        merged
+        Ok(assigned)
     }
 
     fn push(&mut self, path: &str, sample: &Tensor) -> Result<usize> {
@@ -167,7 +122,13 @@ impl Inputs {
             (sample.numel() as u64).saturating_mul(ty.dtype.size() as u64),
         )?;
         let sample = sample.f_detach()?.f_to_device(Device::Cpu)?.f_contiguous()?.into();
-        self.tensors.push(Input { name: path.to_owned(), path: path.to_owned(), ty, sample });
+        self.tensors.push(Input {
+            name: path.to_owned(),
+            path: path.to_owned(),
+            ty,
+            sample,
+            profiles: Vec::new(),
+        });
         Ok(self.tensors.len() - 1)
     }
 
@@ -178,35 +139,6 @@ impl Inputs {
             self.tensors.iter().position(|input| field(input) == wanted)
         };
         by(|input| &input.name, name).or_else(|| by(|input| &input.path, &path))
-    }
-}
-
-impl Input {
-    /// Lets the input take all that `shape` allows.
-    fn widen(&mut self, shape: &Shape) -> Result<()> {
-        let sizes = self.sample.size();
-        let within = shape.axes.iter().zip(&sizes).all(|(axis, size)| (axis.min..=axis.max).contains(size));
-        if !within
-            || sizes.len() != shape.axes.len()
-            || shape.dtype.is_some_and(|dtype| {
-                dtype != self.ty.dtype && (dtype, self.ty.dtype) != (DType::F64, DType::F32)
-            })
-        {
-            return Err(Error::Inputs(format!(
-                "the sample of `{}` is {}, which is not within `{shape}`",
-                self.name, self.ty
-            )));
-        }
-        let dim = |(index, (axis, size)): (usize, (&Axis, i64))| {
-            Symbol::new(
-                format!("{}.size({index})", self.name),
-                [axis.min, axis.opt.unwrap_or(size), axis.max],
-                size,
-            )
-            .into()
-        };
-        self.ty.shape = shape.axes.iter().zip(sizes).enumerate().map(dim).collect();
-        Ok(())
     }
 }
 

@@ -2,17 +2,18 @@
 //!
 //! Convolutions, matrix products and lookups in large tables always move. Pointwise work follows its
 //! inputs, so what is computed from fp32 inputs or from positions stays fp32 until it meets one of those.
-//! Statistics, and whatever the samples show not to fit, stay fp32.
+//! Statistics, loops' states, what the user pins and whatever the samples show not to fit stay fp32.
 
 use std::collections::{HashMap, HashSet};
 
 use tch2trt_network::layer::{Binary, Unary};
-use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
+use tch2trt_network::{DType, Layer, Network, Node, Origin, Tensor, TensorId};
 
 use super::rewrite::{Built, cast, rewrite};
 use super::simplify::prune;
 use crate::Result;
-use crate::eval::evaluate;
+use crate::eval::{evaluate, scores};
+use crate::verify::largest_finite;
 
 const F16_MAX: f64 = 65504.0;
 /// How much larger than on the samples an activation may get before it overflows.
@@ -31,34 +32,80 @@ enum Policy {
     Full,
 }
 
+/// An operator that stays in fp32 because, on the samples, a tensor of its own is too large for fp16 or near that.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Overflow {
+    /// The operator.
+    pub origin: Origin,
+    /// The largest finite magnitude that it reads or makes.
+    pub peak: f64,
+}
+
+pub(crate) struct Reduced {
+    pub(crate) network: Network,
+    pub(crate) overflows: Vec<Overflow>,
+}
+
+/// `pinned` are patterns for the modules and operators that must stay in fp32.
 pub(crate) fn reduce_precision(
     network: &Network,
     reduced: DType,
     samples: &[tch::Tensor],
-) -> Result<Network> {
-    let mut peaks = HashMap::new();
-    if reduced == DType::F16 {
-        evaluate(network, samples, &mut |tensor, value| {
-            if tensor.dtype() == DType::F32 && value.numel() > 0 {
-                peaks.insert(tensor.id(), crate::verify::largest_finite(value)?);
-            }
-            Ok(())
-        })?;
-    }
-    let mut pass = Pass { reduced, peaks, undecided: HashSet::new(), casts: HashMap::new() };
-    prune(&rewrite(network, |new, node, inputs| pass.node(new, node, inputs))?)
+    pinned: &[String],
+) -> Result<Reduced> {
+    let peaks = if reduced == DType::F16 { peaks(network, samples)? } else { HashMap::new() };
+    let (undecided, casts, overflows) = Default::default();
+    let mut pass = Pass { reduced, peaks, pinned, undecided, casts, overflows };
+    let network = prune(&rewrite(network, |new, node, inputs| pass.node(new, node, inputs))?)?;
+    Ok(Reduced { network, overflows: pass.overflows })
 }
 
-struct Pass {
+/// Whether `pattern` names the operator, with or without its namespace, or its module or one around that.
+pub(crate) fn is_pinned_by(pattern: &str, origin: &Origin) -> bool {
+    let modules =
+        origin.module.match_indices('.').map(|(end, _)| &origin.module[..end]).chain([&*origin.module]);
+    let pattern = wildmatch::WildMatch::new(pattern);
+    modules.chain([&*origin.op]).chain(origin.op.rsplit(':').next()).any(|name| pattern.matches(name))
+}
+
+/// The scores inside an attention layer count as its result's.
+fn peaks(network: &Network, samples: &[tch::Tensor]) -> Result<HashMap<TensorId, f64>> {
+    let attentions = network.nodes().iter().filter(|node| matches!(node.layer, Layer::Attention { .. }));
+    let operands: HashMap<_, _> =
+        attentions.map(|node| (node.outputs[0].id(), [node.inputs[0].id(), node.inputs[1].id()])).collect();
+    let mut kept: HashMap<_, Option<tch::Tensor>> =
+        operands.values().flatten().map(|id| (*id, None)).collect();
+    let mut peaks = HashMap::<_, f64>::new();
+    evaluate(network, samples, &mut |tensor, value| {
+        if tensor.dtype() != DType::F32 {
+            return Ok(());
+        }
+        let peak = peaks.entry(tensor.id()).or_default();
+        *peak = peak.max(largest_finite(value)?);
+        if let Some([Some(query), Some(key)]) =
+            operands.get(&tensor.id()).map(|ids| ids.map(|id| kept[&id].as_ref()))
+        {
+            *peak = peak.max(largest_finite(&scores(query, key)?)?);
+        }
+        kept.entry(tensor.id()).and_modify(|kept| *kept = Some(value.shallow_clone()));
+        Ok(())
+    })?;
+    Ok(peaks)
+}
+
+struct Pass<'a> {
     reduced: DType,
     /// The largest finite magnitude of each of the old network's tensors, if the range is a concern.
     peaks: HashMap<TensorId, f64>,
+    pinned: &'a [String],
+    overflows: Vec<Overflow>,
     /// The old network's constants and rearrangements of them, which take the type of what they meet.
     undecided: HashSet<TensorId>,
     casts: HashMap<(TensorId, DType), Tensor>,
 }
 
-impl Pass {
+impl Pass<'_> {
     fn node(&mut self, new: &mut Network, node: &Node, inputs: &[Tensor]) -> Built<Vec<Tensor>> {
         let floats = || node.inputs.iter().zip(inputs).filter(|(old, _)| old.dtype() == DType::F32);
         let decided: Vec<_> =
@@ -68,6 +115,7 @@ impl Pass {
             self.undecided.extend(node.outputs.iter().map(Tensor::id));
         }
         let (inside, after) = match policy(node, self.reduced) {
+            _ if self.pinned.iter().any(|pattern| is_pinned_by(pattern, &node.origin)) => (false, false),
             _ if !self.fits(node) => (false, false),
             Policy::Reduced => (true, true),
             Policy::Follow => (arrives_reduced, arrives_reduced),
@@ -98,23 +146,38 @@ impl Pass {
         Ok(self.casts[&(x.id(), dtype)].clone())
     }
 
-    fn fits(&self, node: &Node) -> bool {
+    /// Notes an overflow, too.
+    fn fits(&mut self, node: &Node) -> bool {
+        let peaks = || {
+            node.inputs
+                .iter()
+                .chain(&node.outputs)
+                .map(|x| (x, self.peaks.get(&x.id()).copied().unwrap_or(0.0)))
+        };
         let is_bias = |x: &Tensor| {
             matches!(node.layer, Layer::Convolution { .. } | Layer::Deconvolution { .. })
                 && node.inputs.get(2) == Some(x)
         };
-        node.inputs.iter().chain(&node.outputs).all(|x| {
-            let peak = self.peaks.get(&x.id()).copied().unwrap_or(0.0);
-            let limit = if x.weights().is_some() { F16_MAX } else { F16_MAX / HEADROOM };
-            peak <= limit && (peak == 0.0 || peak >= F16_SMALLEST_NORMAL || is_bias(x))
-        })
+        let too_large = peaks()
+            .filter(|(x, peak)| *peak > if x.weights().is_some() { F16_MAX } else { F16_MAX / HEADROOM });
+        let Some(peak) = too_large.map(|(_, peak)| peak).reduce(f64::max) else {
+            return peaks().all(|(x, peak)| peak == 0.0 || peak >= F16_SMALLEST_NORMAL || is_bias(x));
+        };
+        match self.overflows.last_mut().filter(|last| last.origin == *node.origin) {
+            Some(last) => last.peak = last.peak.max(peak),
+            None => self.overflows.push(Overflow { origin: Origin::clone(&node.origin), peak }),
+        }
+        false
     }
 }
 
 fn policy(node: &Node, reduced: DType) -> Policy {
     match &node.layer {
         Layer::Plugin(call) if call.takes_f16 && reduced == DType::F16 => Policy::Follow,
-        Layer::Convolution { .. } | Layer::Deconvolution { .. } | Layer::MatMul { .. } => Policy::Reduced,
+        Layer::Convolution { .. }
+        | Layer::Deconvolution { .. }
+        | Layer::MatMul { .. }
+        | Layer::Attention { .. } => Policy::Reduced,
         _ if is_table_lookup(node) => Policy::Reduced,
         Layer::Normalization { .. } => Policy::Island,
         // A square is the start of a variance or a norm.

@@ -22,8 +22,9 @@ class InputError(ValueError):
     """The inputs do not suit the engine. This is the caller's mistake, and not the server's."""
 
 
-def check_inputs(specs: list[dict[str, Any]], inputs: Mapping[str, Array]) -> None:
-    """Check arrays against the `inputs` of a manifest."""
+def choose_profile(manifest: dict[str, Any], inputs: Mapping[str, Array]) -> int:
+    """Check arrays against a manifest, and return the index of the first profile that takes them."""
+    specs = manifest["inputs"]
     names = [spec["name"] for spec in specs]
     if sorted(inputs) != sorted(names):
         raise InputError(f"the inputs are {sorted(inputs)}, and must be {sorted(names)}")
@@ -40,6 +41,10 @@ def check_inputs(specs: list[dict[str, Any]], inputs: Mapping[str, Array]) -> No
         for axis, (dim, size) in enumerate(zip(spec["shape"], array.shape)):
             if isinstance(dim, dict) and symbols.setdefault(dim["expr"], size) != size:
                 raise InputError(f"{name}.size({axis}) is {size}, and must equal {dim['expr']}")
+    for index, profile in enumerate(manifest["profiles"] or [{}]):
+        if all(low <= symbols[size] <= high for size, (low, _, high) in profile.items()):
+            return index
+    raise InputError(f"none of the engine's profiles takes the sizes {symbols}")
 
 
 def _import(name: str, package: str) -> Any:
@@ -88,9 +93,12 @@ class Runner:
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The engine's outputs, by name."""
-        check_inputs(self.manifest["inputs"], inputs)
+        profile = choose_profile(self.manifest, inputs)
         context: Any = self._context
         self._call("cuCtxSetCurrent", self._cuda_context)
+        if profile != context.active_optimization_profile:
+            if not context.set_optimization_profile_async(profile, int(self._stream)):
+                raise RuntimeError("TensorRT cannot change profiles; its log says why")
         for name, array in inputs.items():
             dense = np.ascontiguousarray(array)
             if not context.set_input_shape(name, array.shape or (1,)):

@@ -173,6 +173,17 @@ ILayer* t2t_activation(Net n, ITensor* x, ActivationType type, float alpha, floa
 
 ILayer* t2t_assertion(Net n, ITensor* condition, char const* message) { return n->addAssertion(*condition, message); }
 
+#if T2T_STANDARD_BEFORE(10, 14)
+ITensor* t2t_attention(Net, ITensor*, ITensor*, ITensor*, ITensor*, bool, char const*) { return nullptr; }
+#else
+// Unless it may be decomposed, the build fails for every type and size that has no fused kernel.
+ITensor* t2t_attention(Net n, ITensor* query, ITensor* key, ITensor* value, ITensor* mask, bool causal, char const* name) {
+    IAttention* attention = n->addAttention(*query, *key, *value, AttentionNormalizationOp::kSOFTMAX, causal);
+    bool ok = attention && attention->setDecomposable(true) && attention->setName(name) && (!mask || attention->setMask(*mask));
+    return ok ? attention->getOutput(0) : nullptr;
+}
+#endif
+
 ILayer* t2t_cast(Net n, ITensor* x, DataType type) { return n->addCast(*x, type); }
 
 ILayer* t2t_concatenation(Net n, ITensor* const* inputs, int32_t count, int32_t axis) {
@@ -292,3 +303,14 @@ ILayer* t2t_transpose(Net n, ITensor* x, Permutation order) {
 }
 
 ILayer* t2t_unary(Net n, ITensor* x, UnaryOperation op) { return n->addUnary(*x, op); }
+
+ILoop* t2t_loop(Net n, ITensor* trips) {
+    ILoop* loop = n->addLoop();
+    return loop && loop->addTripLimit(*trips, TripLimit::kCOUNT) ? loop : nullptr;
+}
+
+ILayer* t2t_loop_iterator(ILoop* loop, ITensor* x, int32_t axis, bool reverse) { return loop->addIterator(*x, axis, reverse); }
+
+ILayer* t2t_loop_recurrence(ILoop* loop, ITensor* initial) { return loop->addRecurrence(*initial); }
+
+ILayer* t2t_loop_output(ILoop* loop, ITensor* x, LoopOutput kind, int32_t axis) { return loop->addLoopOutput(*x, kind, axis); }

@@ -79,6 +79,10 @@ IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit*) { return en
 
 void t2t_context_destroy(IExecutionContext* context) { delete context; }
 
+bool t2t_context_set_profile(IExecutionContext* context, int32_t profile, void* stream) {
+    return context->setOptimizationProfileAsync(profile, static_cast<cudaStream_t>(stream));
+}
+
 bool t2t_context_set_shape(IExecutionContext* context, char const* input, Dims shape) {
     return context->setInputShape(input, shape);
 }

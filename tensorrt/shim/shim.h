@@ -20,6 +20,7 @@ constexpr bool T2T_IS_RTX = false;
 #endif
 
 constexpr int32_t T2T_VERSION = NV_TENSORRT_VERSION;
+constexpr bool T2T_HAS_ATTENTION = !T2T_STANDARD_BEFORE(10, 14);
 constexpr bool T2T_HAS_CUMULATIVE = !T2T_STANDARD_BEFORE(10, 8);
 constexpr bool T2T_HAS_SAME_CAPABILITY = !T2T_STANDARD_BEFORE(10, 9);
 
@@ -67,6 +68,7 @@ struct t2t_window {
 using Net = INetworkDefinition*;
 ILayer* t2t_activation(Net n, ITensor* x, ActivationType type, float alpha, float beta);
 ILayer* t2t_assertion(Net n, ITensor* condition, char const* message);
+ITensor* t2t_attention(Net n, ITensor* query, ITensor* key, ITensor* value, ITensor* mask, bool causal, char const* name);
 ILayer* t2t_cast(Net n, ITensor* x, DataType type);
 ILayer* t2t_concatenation(Net n, ITensor* const* inputs, int32_t count, int32_t axis);
 ILayer* t2t_constant(Net n, Dims shape, Weights weights);
@@ -96,6 +98,11 @@ ILayer* t2t_top_k(Net n, ITensor* x, TopKOperation op, int32_t k, uint32_t axes)
 ILayer* t2t_transpose(Net n, ITensor* x, Permutation order);
 ILayer* t2t_unary(Net n, ITensor* x, UnaryOperation op);
 
+ILoop* t2t_loop(Net n, ITensor* trips);
+ILayer* t2t_loop_iterator(ILoop* loop, ITensor* x, int32_t axis, bool reverse);
+ILayer* t2t_loop_recurrence(ILoop* loop, ITensor* initial);
+ILayer* t2t_loop_output(ILoop* loop, ITensor* x, LoopOutput kind, int32_t axis);
+
 // The runtime.
 
 struct t2t_tensor {
@@ -120,6 +127,7 @@ bool t2t_jit_load_cache(t2t_jit* jit, void const* data, size_t size);
 IHostMemory* t2t_jit_save_cache(t2t_jit* jit);
 IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit* jit);
 void t2t_context_destroy(IExecutionContext* context);
+bool t2t_context_set_profile(IExecutionContext* context, int32_t profile, void* stream);
 bool t2t_context_set_shape(IExecutionContext* context, char const* input, Dims shape);
 Dims t2t_context_shape(IExecutionContext const* context, char const* tensor);
 bool t2t_context_set_address(IExecutionContext* context, char const* tensor, uint64_t address);

@@ -1,9 +1,10 @@
 //! Building an engine from a network.
 
 use std::collections::HashSet;
+use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
-use tch2trt_network::{Network, Node, Tensor};
+use tch2trt_network::{Layer, Network, Node, Tensor};
 
 use crate::api::{Definition, cuda, registry};
 use crate::files::{check_writable, failed, write_atomically};
@@ -53,8 +54,7 @@ pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
         registry::provide(&options.plugin_libraries, &plugins)?;
     }
 
-    let outputs: Vec<_> = network.outputs().iter().map(|port| (&*port.name, &port.tensor)).collect();
-    let definition = define(network, network.nodes(), &outputs, &options)?;
+    let definition = define(network, network.nodes(), &named_outputs(network), &options)?;
     let started = Instant::now();
     let built = definition.build().map_err(|error| match culprit(network, &options) {
         Some(node) => error.at(&node.origin),
@@ -69,6 +69,22 @@ pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
     }
     let manifest = Manifest::new(network, &built.plan, crate::version()?, &options);
     Ok(Engine { plan: built.plan, manifest, stats: Some(stats) })
+}
+
+/// Lends `inspect` the `INetworkDefinition` that `network` lowers to, or else an empty one, and the `ILogger`.
+pub fn with_definition<T>(
+    network: Option<&Network>,
+    inspect: impl FnOnce(*mut c_void, *mut c_void) -> T,
+) -> Result<T> {
+    let lowered = |network: &Network| {
+        define(network, network.nodes(), &named_outputs(network), &BuildOptions::default())
+    };
+    let definition = network.map_or_else(Definition::new, lowered)?;
+    Ok(inspect(definition.as_ptr(), crate::api::logger()))
+}
+
+fn named_outputs(network: &Network) -> Vec<(&str, &Tensor)> {
+    network.outputs().iter().map(|port| (&*port.name, &port.tensor)).collect()
 }
 
 fn define(
@@ -88,7 +104,7 @@ fn define(
         }
         other => other,
     })?;
-    lower(&definition, network, nodes, outputs)?;
+    lower(&definition, network, nodes, outputs, &options.profiles)?;
     Ok(definition)
 }
 
@@ -109,6 +125,12 @@ fn culprit<'a>(network: &'a Network, options: &BuildOptions) -> Option<&'a Node>
         define(network, nodes, &outputs, options).and_then(Definition::build).is_ok()
     };
     log::debug!("the build failed; looking for the node at fault");
-    let counts: Vec<_> = (1..=network.nodes().len()).collect();
-    builds(&0).then(|| network.nodes().get(counts.partition_point(builds))).flatten()
+    // Half a loop cannot be built.
+    let (mut counts, mut open) = (Vec::new(), 0);
+    for (count, node) in (1..).zip(network.nodes()) {
+        open += i32::from(matches!(node.layer, Layer::Loop { .. }))
+            - i32::from(matches!(node.layer, Layer::LoopEnd { .. }));
+        counts.extend((open == 0).then_some(count));
+    }
+    builds(&0).then(|| network.nodes().get(counts.get(counts.partition_point(builds))? - 1)).flatten()
 }

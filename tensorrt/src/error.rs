@@ -39,7 +39,7 @@ pub enum Error {
     #[error("{0}")]
     Serving(String),
     /// A file could not be read or written.
-    #[error("cannot {action} {}: {cause}", path.display())]
+    #[error("cannot {action} {}: {cause}{}", path.display(), advice(action, cause))]
     #[non_exhaustive]
     File {
         /// `read` or `write`.
@@ -49,6 +49,19 @@ pub enum Error {
         /// The reason.
         cause: std::io::Error,
     },
+}
+
+fn advice(action: &str, cause: &std::io::Error) -> &'static str {
+    use std::io::ErrorKind::*;
+    match cause.kind() {
+        StorageFull | QuotaExceeded | FileTooLarge if action == "write" => {
+            "; free some space, or write to another disk"
+        }
+        PermissionDenied | ReadOnlyFilesystem if action == "write" => {
+            "; choose a folder that you can write to"
+        }
+        _ => "",
+    }
 }
 
 impl Error {

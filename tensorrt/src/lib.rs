@@ -28,6 +28,9 @@ pub const FLAVOR: Flavor = if api::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavor
 /// Whether that TensorRT can build [`Layer::CumulativeSum`](tch2trt_network::Layer::CumulativeSum).
 pub const HAS_CUMULATIVE_SUM: bool = api::sys::T2T_HAS_CUMULATIVE;
 
+/// Whether it can build [`Layer::Attention`](tch2trt_network::Layer::Attention).
+pub const HAS_ATTENTION: bool = api::sys::T2T_HAS_ATTENTION;
+
 /// Loads TensorRT, if it is not loaded yet, and says which one it is.
 pub fn version() -> Result<manifest::TensorRt> {
     api::Library::get().map(|library| library.version())
@@ -38,10 +41,11 @@ pub fn gpu_count() -> Result<usize> {
     api::cuda::gpu_count()
 }
 
-/// What this crate's macros expand to. Not part of the API.
+/// What this crate's macros expand to, and what our own tests look through. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use inventory::submit;
 
     pub use crate::api::registry::{Exports, set_logger_finder};
+    pub use crate::build::with_definition;
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::api::sys;
-use crate::manifest::{Flavor, HardwareCompatibility};
+use crate::manifest::{Flavor, HardwareCompatibility, Profile};
 use crate::{Error, FLAVOR, Result};
 
 /// A kind of GPU that TensorRT-RTX can build for.
@@ -66,6 +66,8 @@ pub struct BuildOptions {
     pub workspace_bytes: Option<usize>,
     /// From 0, the quickest build, to 5, the quickest engine.
     pub optimization_level: Option<u8>,
+    /// The optimization profiles. Empty means one, of the inputs' whole ranges.
+    pub profiles: Vec<Profile>,
     /// TensorRT-RTX only: the GPUs that the engine must run on. Empty means SM 80 and later.
     pub gpus: Vec<Gpu>,
     /// Standard TensorRT only: a file of kernel timings that speeds up later builds. It is read if it is

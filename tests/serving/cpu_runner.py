@@ -17,7 +17,7 @@ class Runner:
         self.command = json.loads(Path(plan).with_name("eval.json").read_bytes())
 
     def run(self, inputs):
-        check_inputs(self.manifest["inputs"], inputs)  # noqa: F821
+        choose_profile(self.manifest, inputs)  # noqa: F821
         with tempfile.TemporaryDirectory() as folder:
             save_file({name: array.copy() for name, array in inputs.items()}, f"{folder}/in")
             subprocess.run([*self.command, "--feed", f"{folder}/in", "--save", f"{folder}/out"], check=True)

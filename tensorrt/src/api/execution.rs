@@ -113,6 +113,14 @@ impl Execution {
         Ok(Self { context: checked("make an execution context", create)?, _engine: engine.clone() })
     }
 
+    pub(crate) fn set_profile(&mut self, profile: usize, stream: &CudaStream) -> Result<()> {
+        // SAFETY: the context and the stream are alive, and TensorRT checks the index.
+        let set = || unsafe {
+            sys::t2t_context_set_profile(self.context.get(), profile as i32, stream.cu_stream().cast())
+        };
+        checked("change profiles", || set().then_some(()))
+    }
+
     pub(crate) fn set_shape(&mut self, input: &CStr, shape: &[i64]) -> Result<()> {
         // SAFETY: the context is alive, and TensorRT checks the name and the shape.
         checked("take this shape", || {

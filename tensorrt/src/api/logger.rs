@@ -65,7 +65,7 @@ pub(super) fn checked<T>(action: &str, call: impl FnOnce() -> Option<T>) -> Resu
     }
 }
 
-pub(super) fn get() -> *mut c_void {
+pub(crate) fn get() -> *mut c_void {
     // SAFETY: `receive` may be called from any thread, for ever.
     unsafe { sys::t2t_logger(Some(receive)) }
 }

@@ -10,9 +10,10 @@ mod library;
 mod logger;
 pub(crate) mod registry;
 
-pub(crate) use definition::{Definition, Layer, Tensor};
+pub(crate) use definition::{Definition, Layer, Loop, Tensor};
 pub(crate) use execution::{Execution, LoadedEngine};
 pub(crate) use library::Library;
+pub(crate) use logger::get as logger;
 
 use std::ffi::CString;
 

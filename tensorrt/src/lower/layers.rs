@@ -93,6 +93,19 @@ impl<'a> Lowering<'a> {
                 trt.scatter_elements(data, at, updates, *axis as i32)?
             }
             (Layer::TopK { largest, k, axis }, &[x]) => return self.top_k(x, *largest, k, *axis),
+            (Layer::Attention { .. }, _) if !crate::HAS_ATTENTION => {
+                return Err(crate::Error::build("it has no attention layer before version 10.14"));
+            }
+            (Layer::Attention { causal }, &[query, key, value, ref mask @ ..]) => {
+                return Ok(vec![trt.attention(
+                    [query, key, value],
+                    mask.first().copied(),
+                    *causal,
+                    &self.next_name(),
+                )?]);
+            }
+            (Layer::Loop { trips, scans }, _) => return self.open_loop(trips, scans, &inputs),
+            (Layer::LoopEnd { stacks }, [_, rest @ ..]) => return self.close_loop(stacks, rest),
             (Layer::Plugin(call), _) => {
                 let sizes = (!call.sizes.is_empty()).then(|| self.shape_tensor(&call.sizes)).transpose()?;
                 let layer = trt.plugin(call, &inputs, sizes)?;

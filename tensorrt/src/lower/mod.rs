@@ -2,13 +2,15 @@
 
 mod enums;
 mod layers;
+mod loops;
 mod sizes;
 
 use std::collections::{HashMap, HashSet};
 
-use tch2trt_network::{DType, Dim, Layer, Network, Node, Origin, Point, Tensor, TensorId, Weights};
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Origin, Point, Port, Tensor, TensorId, Weights};
 
 use crate::api::{self, Definition};
+use crate::manifest::Profile;
 use crate::{Error, Result};
 
 /// Defines `nodes`, which are the first of `network`'s, with `outputs` as the outputs.
@@ -17,6 +19,7 @@ pub(crate) fn lower(
     network: &Network,
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
+    profiles: &[Profile],
 ) -> Result<()> {
     let mut lowering = Lowering {
         trt: definition,
@@ -24,10 +27,12 @@ pub(crate) fn lower(
         sizes: HashMap::new(),
         shapes: HashMap::new(),
         axes: HashMap::new(),
+        loops: Vec::new(),
         scope: "input".into(),
         layer_count: 0,
     };
     lowering.inputs(network)?;
+    add_profiles(definition, network, profiles)?;
     for requirement in network.requirements() {
         lowering.enter(&requirement.origin);
         lowering.assert(requirement).map_err(|error| error.at(&requirement.origin))?;
@@ -41,6 +46,28 @@ pub(crate) fn lower(
     lowering.outputs(network, outputs)
 }
 
+/// With none given, there is one profile, of the inputs' whole ranges.
+fn add_profiles(definition: &Definition, network: &Network, profiles: &[Profile]) -> Result<()> {
+    let dynamic: Vec<_> =
+        network.inputs().iter().filter(|port| Dim::constants(port.tensor.shape()).is_none()).collect();
+    let whole = [Profile::default()];
+    for profile in if profiles.is_empty() { &whole } else { profiles }.iter().filter(|_| !dynamic.is_empty())
+    {
+        if let Some(unmet) =
+            network.requirements().iter().find(|requirement| profile.range_of(&requirement.holds()) != [1; 3])
+        {
+            return Err(Error::build(format!("{unmet}, and one of the profiles does not meet that"))
+                .at(&unmet.origin));
+        }
+        let shapes = |port: &Port| {
+            [0, 1, 2].map(|at| port.tensor.shape().iter().map(|dim| profile.range_of(dim)[at]).collect())
+        };
+        definition
+            .add_profile(&dynamic.iter().map(|port| (&*port.name, shapes(port))).collect::<Vec<_>>())?;
+    }
+    Ok(())
+}
+
 struct Lowering<'a> {
     trt: &'a Definition,
     tensors: HashMap<TensorId, api::Tensor<'a>>,
@@ -49,6 +76,7 @@ struct Lowering<'a> {
     shapes: HashMap<Vec<Dim>, api::Tensor<'a>>,
     /// An input and an axis where each symbol can be read.
     axes: HashMap<String, (api::Tensor<'a>, i64)>,
+    loops: Vec<loops::OpenLoop<'a>>,
     /// What the layers being added are named after.
     scope: String,
     layer_count: usize,
@@ -60,7 +88,6 @@ impl<'a> Lowering<'a> {
     }
 
     fn inputs(&mut self, network: &Network) -> Result<()> {
-        let mut ranges = Vec::new();
         for port in network.inputs() {
             let shape = port.tensor.shape();
             let mut sizes: Vec<_> = shape.iter().map(|dim| dim.constant().unwrap_or(-1)).collect();
@@ -74,12 +101,8 @@ impl<'a> Lowering<'a> {
                     self.axes.entry(name.to_owned()).or_insert((tensor, axis));
                 }
             }
-            if sizes.contains(&-1) {
-                let at = |point| shape.iter().map(|dim| dim.at(point)).collect();
-                ranges.push((&*port.name, [Point::Min, Point::Opt, Point::Max].map(at)));
-            }
         }
-        if ranges.is_empty() { Ok(()) } else { self.trt.add_profile(&ranges) }
+        Ok(())
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
@@ -166,8 +189,12 @@ impl<'a> Lowering<'a> {
     }
 
     fn name(&mut self, layer: api::Layer<'a>) -> Result<()> {
+        self.trt.set_name(layer, &self.next_name())
+    }
+
+    fn next_name(&mut self) -> String {
         self.layer_count += 1;
-        self.trt.set_name(layer, &format!("{}#{}", self.scope, self.layer_count))
+        format!("{}#{}", self.scope, self.layer_count)
     }
 }
 

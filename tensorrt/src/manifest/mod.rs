@@ -1,12 +1,14 @@
 //! The manifest: what a bare plan does not say about itself. `docs/manifest.md` gives its JSON form.
 
 mod platform;
+mod profile;
 mod structure;
 
 use std::str::FromStr;
 use std::{fmt, io};
 
 pub use platform::{Flavor, HardwareCompatibility, PluginId, TensorRt};
+pub use profile::Profile;
 use serde::{Deserialize, Serialize};
 pub use structure::{Key, Structure};
 use tch2trt_network::{DType, Dim, Network, Point, Port};
@@ -46,6 +48,8 @@ pub struct Manifest {
     pub inputs: Vec<TensorSpec>,
     /// The engine's output tensors.
     pub outputs: Vec<TensorSpec>,
+    /// The optimization profiles, if there are several. The inputs' ranges then span them all.
+    pub profiles: Vec<Profile>,
     /// The model's arguments, in order, with the names of input tensors as leaves.
     pub arguments: Vec<Argument>,
     /// The model's result, with the names of output tensors as leaves.
@@ -71,12 +75,10 @@ impl Manifest {
             version_compatible: options.version_compatible,
             plugins: PluginId::all_in(network),
             plugins_embedded: options.embed_plugins,
-            batching: network.batch().map(|batch| Batching {
-                max_size: batch.max,
-                obstacle: network.first_to_mix(batch).map(|node| node.origin.to_string()),
-            }),
+            batching: Batching::new(network, &options.profiles),
             inputs: network.inputs().iter().map(TensorSpec::from).collect(),
             outputs: network.outputs().iter().map(TensorSpec::from).collect(),
+            profiles: options.profiles.clone(),
             arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),
             result: Structure::Tuple(network.outputs().iter().map(leaf).collect()),
             requirements: network.requirements().iter().map(ToString::to_string).collect(),
@@ -113,6 +115,17 @@ pub struct Batching {
     pub max_size: i64,
     /// The first operator that may let one row influence another. `None` means that none can.
     pub obstacle: Option<String>,
+}
+
+impl Batching {
+    /// Whatever a request's other sizes are, the profile that takes them must take a batch of any size too.
+    fn new(network: &Network, profiles: &[Profile]) -> Option<Self> {
+        let batch = network.batch()?;
+        let ranges = || profiles.iter().filter_map(|profile| profile.get(&batch.name));
+        let max_size = ranges().map(|[.., max]| max).min().unwrap_or(batch.max);
+        let obstacle = network.first_to_mix(batch).map(|node| node.origin.to_string());
+        ranges().all(|[min, ..]| min <= 1).then_some(Self { max_size, obstacle })
+    }
 }
 
 /// Enough to notice that a plan is damaged, or is not the one that a manifest was written for.

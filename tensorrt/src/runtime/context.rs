@@ -11,7 +11,7 @@ use cudarc::driver::sys::{
 use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
 
 use super::replay::{Action, Replay};
-use super::{Buffer, Description, Runtime, Weights, check_inputs};
+use super::{Buffer, Description, Runtime, Weights, check_inputs, choose_profile};
 use crate::api::{Execution, c_string};
 use crate::manifest::{Flavor, TensorSpec};
 use crate::{Error, FLAVOR, Result};
@@ -30,6 +30,7 @@ pub struct Context {
     names: Vec<CString>,
     /// The inputs and the outputs, if TensorRT has accepted their shapes.
     shapes: Option<[Vec<Description>; 2]>,
+    profile: usize,
     stream: Arc<CudaStream>,
     runtime: Runtime,
 }
@@ -55,6 +56,7 @@ impl Context {
                 .map(|tensor| c_string(&tensor.name))
                 .collect(),
             shapes: None,
+            profile: 0,
             stream,
             runtime,
         })
@@ -119,6 +121,8 @@ impl Context {
 
     /// Sets the inputs' shapes for [`Context::enqueue`], and returns what the outputs will then be.
     pub fn set_shapes(&mut self, inputs: &[(&str, Description)]) -> Result<Vec<Description>> {
+        let profiles = self.runtime.manifest().map_or(&[][..], |manifest| &manifest.profiles);
+        let profile = choose_profile(profiles, self.runtime.inputs(), inputs)?;
         let inputs: Vec<_> =
             check_inputs(self.runtime.inputs(), inputs)?.into_iter().map(|at| inputs[at].1.clone()).collect();
         self.runtime.cuda().bind_to_thread()?;
@@ -127,6 +131,10 @@ impl Context {
         }
         self.shapes = None;
         self.replay.forget();
+        if profile != self.profile {
+            self.execution.set_profile(profile, &self.stream)?;
+            self.profile = profile;
+        }
         for (name, input) in self.names.iter().zip(&inputs) {
             // A plan with a manifest is ours, and has `[1]` for rank 0.
             let lifted = input.shape.is_empty() && self.runtime.manifest().is_some();

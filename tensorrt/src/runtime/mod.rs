@@ -23,7 +23,7 @@ pub(crate) use buffer::Buffer;
 pub use context::{ALIGNMENT, Context};
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream};
-pub use signature::check_inputs;
+pub use signature::{check_inputs, choose_profile};
 pub use tch2trt_network::{DType, Weights};
 
 use crate::api::{LoadedEngine, cuda, registry};

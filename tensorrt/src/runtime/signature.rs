@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Description;
-use crate::manifest::{Size, TensorRt, TensorSpec};
+use crate::manifest::{Profile, Size, TensorRt, TensorSpec};
 use crate::{Error, Manifest, Result};
 
 pub(super) fn check_plan(manifest: &Manifest, ours: &TensorRt, allow_host_code: bool) -> Result<()> {
@@ -62,4 +62,26 @@ pub fn check_inputs(inputs: &[TensorSpec], given: &[(&str, Description)]) -> Res
         Ok(position)
     };
     inputs.iter().map(position).collect()
+}
+
+/// The index of the first of `profiles` that takes these tensors, after the checks of [`check_inputs`].
+pub fn choose_profile(
+    profiles: &[Profile],
+    inputs: &[TensorSpec],
+    given: &[(&str, Description)],
+) -> Result<usize> {
+    let shapes: Vec<_> = check_inputs(inputs, given)?.into_iter().map(|at| &given[at].1.shape).collect();
+    let takes = |profile: &Profile| {
+        let mut sizes = inputs.iter().zip(&shapes).flat_map(|(input, shape)| input.shape.iter().zip(*shape));
+        sizes.all(|(wanted, size)| match wanted {
+            Size::Dynamic { expr, .. } => {
+                profile.get(expr).is_none_or(|[min, _, max]| (min..=max).contains(size))
+            }
+            Size::Fixed(_) => true,
+        })
+    };
+    let found = profiles.iter().position(takes).or(profiles.is_empty().then_some(0));
+    found.ok_or_else(|| {
+        Error::Inputs(format!("none of the engine's {} profiles takes the shapes {shapes:?}", profiles.len()))
+    })
 }

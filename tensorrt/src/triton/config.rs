@@ -17,6 +17,10 @@ pub(super) fn config(manifest: &Manifest, name: &str, max_batch_size: i64) -> Re
             let _ = writeln!(text, "{section} {{\n{}}}", block(tensor, max_batch_size > 0, python)?);
         }
     }
+    if !python && manifest.profiles.len() > 1 {
+        let all: Vec<_> = (0..manifest.profiles.len()).map(|index| format!("\"{index}\"")).collect();
+        let _ = writeln!(text, "instance_group {{\n  kind: KIND_GPU\n  profile: [{}]\n}}", all.join(", "));
+    }
     Ok(if max_batch_size > 0 { text + "dynamic_batching {}\n" } else { text })
 }
 

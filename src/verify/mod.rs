@@ -1,16 +1,16 @@
 //! Comparing a network's outputs with PyTorch's.
 
-use std::collections::HashMap;
+mod diagnosis;
 
+pub use diagnosis::{Deviation, Diagnosis, Loss};
+pub(crate) use diagnosis::{diagnose, first_difference};
 use tch::{Kind, TchError, Tensor};
-use tch2trt_network::{DType, Network, Origin};
+use tch2trt_network::{DType, Network};
 use tch2trt_tensorrt::manifest::Structure;
 
-use crate::eval::evaluate;
 use crate::frontend::{Data, Module};
 use crate::inputs::Inputs;
-use crate::walk::{Mode, walk};
-use crate::{Error, Options, Result, tensors};
+use crate::{Error, Result, tensors};
 
 /// An output that is smaller than this everywhere is measured against this.
 const SMALLEST_SCALE: f64 = 1e-2;
@@ -91,14 +91,20 @@ fn flatten(ours: &Structure, theirs: &Data, outputs: &mut Vec<Tensor>) -> Option
 
 /// The output of `network` that is furthest from `expected`.
 pub(crate) fn compare(network: &Network, got: &[Tensor], expected: &[Tensor]) -> Result<Difference> {
-    let mut worst = Difference::default();
-    for (port, (got, expected)) in network.outputs().iter().zip(got.iter().zip(expected)) {
-        let (error, detail) = difference(got, expected)?;
-        if error > worst.error {
-            worst = Difference { output: port.name.clone(), error, detail };
-        }
-    }
-    Ok(worst)
+    let worse = |worst: Difference, next: Difference| if next.error > worst.error { next } else { worst };
+    Ok(differences(network, got, expected)?.into_iter().fold(Difference::default(), worse))
+}
+
+pub(crate) fn differences(network: &Network, got: &[Tensor], expected: &[Tensor]) -> Result<Vec<Difference>> {
+    let each = network.outputs().iter().zip(got.iter().zip(expected));
+    each.map(|(port, (got, expected))| {
+        Ok(difference(got, expected).map(|(error, detail)| Difference {
+            output: port.name.clone(),
+            error,
+            detail,
+        })?)
+    })
+    .collect()
 }
 
 fn difference(got: &Tensor, expected: &Tensor) -> Result<(f64, String), TchError> {
@@ -108,24 +114,56 @@ fn difference(got: &Tensor, expected: &Tensor) -> Result<(f64, String), TchError
             format!("it is {}, and should be {}", tensors::describe(got), tensors::describe(expected)),
         ));
     }
-    let count = |mask: Tensor| mask.f_sum(Kind::Int64)?.f_int64_value(&[]);
+    let count = |mask: &Tensor| mask.f_sum(Kind::Int64)?.f_int64_value(&[]);
+    let with_worst = |summary: String, badness: &Tensor| {
+        Ok::<_, TchError>(summary + &worst_element(got, expected, badness)?)
+    };
     if !expected.is_floating_point() {
-        let (wrong, all) = (count(got.f_ne_tensor(expected)?)?, expected.numel());
-        return Ok((wrong as f64 / all.max(1) as f64, format!("{wrong} of its {all} elements differ")));
+        let (unequal, all) = (got.f_ne_tensor(expected)?, expected.numel());
+        let wrong = count(&unequal)?;
+        return Ok((
+            wrong as f64 / all.max(1) as f64,
+            with_worst(format!("{wrong} of its {all} elements differ"), &unequal)?,
+        ));
     }
     let (got, expected) = (got.f_to_kind(Kind::Float)?, expected.f_to_kind(Kind::Float)?);
     let same =
         got.f_eq_tensor(&expected)?.f_logical_or(&got.f_isnan()?.f_logical_and(&expected.f_isnan()?)?)?;
-    let gaps = got.f_sub(&expected)?.f_masked_fill(&same, 0.0)?;
-    match count(gaps.f_isfinite()?.f_logical_not()?)? {
+    let gaps = got.f_sub(&expected)?.f_masked_fill(&same, 0.0)?.f_abs()?;
+    let unbounded = gaps.f_isfinite()?.f_logical_not()?;
+    match count(&unbounded)? {
         0 => {
             let error = largest_finite(&gaps)? / largest_finite(&expected)?.max(SMALLEST_SCALE);
-            Ok((error, format!("the error is {error:.2e} of its largest value")))
+            Ok((error, with_worst(format!("the error is {error:.2e} of its largest value"), &gaps)?))
         }
-        wrong => {
-            Ok((f64::INFINITY, format!("{wrong} of its elements are infinite or NaN in just one of the two")))
-        }
+        wrong => Ok((
+            f64::INFINITY,
+            with_worst(
+                format!("{wrong} of its elements are infinite or NaN in just one of the two"),
+                &unbounded,
+            )?,
+        )),
     }
+}
+
+/// Both values where `badness` is largest.
+fn worst_element(got: &Tensor, expected: &Tensor, badness: &Tensor) -> Result<String, TchError> {
+    if badness.numel() == 0 {
+        return Ok(String::new());
+    }
+    let (mut flat, mut index) =
+        (badness.f_to_kind(Kind::Float)?.f_argmax(None, false)?.f_int64_value(&[])?, got.size());
+    for size in index.iter_mut().rev() {
+        (*size, flat) = (flat % *size, flat / *size);
+    }
+    let shown = |x: &Tensor| {
+        if x.is_floating_point() {
+            x.f_double_value(&index).map(|value| format!("{:?}", value as f32))
+        } else {
+            x.f_int64_value(&index).map(|value| value.to_string())
+        }
+    };
+    Ok(format!("; at {index:?} the network has {} and PyTorch has {}", shown(got)?, shown(expected)?))
 }
 
 /// The largest finite magnitude in `x`, or 0.
@@ -140,29 +178,4 @@ pub(crate) fn largest_finite(x: &Tensor) -> Result<f64, TchError> {
     } else {
         largest_finite(&x.f_nan_to_num(0.0, 0.0, 0.0)?)
     }
-}
-
-/// The first operator whose converter's result is not libtorch's, on the samples.
-pub(crate) fn first_difference(
-    module: &Module,
-    inputs: &Inputs,
-    options: &Options,
-    tolerance: f64,
-) -> Option<Origin> {
-    let walked = walk(module, &mut inputs.clone(), options, Mode::Probing).ok()?;
-    let mut probes = HashMap::<_, Vec<_>>::new();
-    for (order, probe) in walked.probes.iter().enumerate() {
-        probes.entry(probe.tensor.id()).or_default().push((order, probe));
-    }
-    let mut first = None::<usize>;
-    // A later layer may well fail on a wrong value, and by then the culprit has been seen.
-    let _ = evaluate(&walked.network, &inputs.samples(), &mut |tensor, value| {
-        for (order, probe) in probes.get(&tensor.id()).into_iter().flatten() {
-            if difference(value, &probe.expected)?.0 > tolerance {
-                first = Some(first.map_or(*order, |first| first.min(*order)));
-            }
-        }
-        Ok(())
-    });
-    first.map(|order| Origin::clone(&walked.probes[order].origin))
 }

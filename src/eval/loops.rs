@@ -1,0 +1,41 @@
+//! Loops.
+
+use tch2trt_network::layer::Along;
+use tch2trt_network::{Layer, Node, Step};
+
+use super::{Machine, unknown};
+use crate::Result;
+
+impl Machine<'_> {
+    /// The outputs of `end`.
+    pub(super) fn run_loop(&mut self, start: &Node, body: &[Step], end: &Node) -> Result<Vec<tch::Tensor>> {
+        let (Layer::Loop { trips, scans }, Layer::LoopEnd { stacks }) = (&start.layer, &end.layer) else {
+            return Err(unknown(&start.layer).into());
+        };
+        let (trips, mut scanned) = (self.sizes.of(trips), self.get(&start.inputs)?);
+        let mut states = scanned.split_off(scans.len());
+        let mut stacked: Vec<_> = stacks.iter().map(|_| Vec::new()).collect();
+        for trip in 0..trips {
+            let slice = |(x, Along { axis, reverse }): (&tch::Tensor, &Along)| {
+                x.f_select(*axis as i64, if *reverse { trips - 1 - trip } else { trip })
+            };
+            let slices = scanned.iter().zip(scans).map(slice).collect::<Result<Vec<_>, _>>()?;
+            start
+                .outputs
+                .iter()
+                .zip(slices.into_iter().chain(states))
+                .try_for_each(|(tensor, value)| self.set(tensor, value))?;
+            body.iter().try_for_each(|step| self.run(step))?;
+            states = self.get(&end.inputs[1..])?;
+            let results = states.split_off(states.len() - stacks.len());
+            stacked.iter_mut().zip(results).for_each(|(all, result)| all.push(result));
+        }
+        for (mut all, Along { axis, reverse }) in stacked.into_iter().zip(stacks) {
+            if *reverse {
+                all.reverse();
+            }
+            states.push(tch::Tensor::f_stack(&all, *axis as i64)?);
+        }
+        Ok(states)
+    }
+}
