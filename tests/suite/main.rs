@@ -1,6 +1,7 @@
 //! The integration tests, as one program so that they link once. All use the real libtorch and TensorRT.
 
 mod command;
+mod conformance;
 mod control_flow;
 mod converters;
 mod engines;

@@ -130,6 +130,7 @@ impl Case {
     pub fn check(&self) -> Result<(), String> {
         let conversion = self.prepare(Precision::Fp32).map_err(|error| error.to_string())?;
         self.compare(&conversion)?;
+        crate::conformance::round_trip(conversion.network())?;
         conversion.build().map_err(|error| error.to_string())?;
         self.prepare(Precision::Fp16)
             .and_then(|half| half.build())
