@@ -2,7 +2,9 @@
 
 use tch2trt_network::converter::*;
 
-use crate::math::log1p;
+use crate::arithmetic::scaled;
+use crate::formula::{float_formula, formula};
+use crate::logarithms::{log_softmax, softplus};
 
 #[tensorrt_converter("aten::relu")]
 fn relu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -47,6 +49,15 @@ fn leaky_relu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.activation(x, Activation::LeakyRelu { alpha })
 }
 
+#[tensorrt_converter("aten::rrelu")]
+fn rrelu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    if args.bool("training")? {
+        unsupported!("`training` is true; call `model.eval()` before tracing");
+    }
+    let alpha = args.float("lower")?.midpoint(args.float("upper")?);
+    ctx.activation(args.tensor("self")?, Activation::LeakyRelu { alpha })
+}
+
 #[tensorrt_converter("aten::prelu")]
 fn prelu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (x, weight) = (args.tensor("self")?, args.tensor("weight")?);
@@ -60,24 +71,34 @@ fn prelu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::elu")]
 fn elu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.activation(args.tensor("self")?, Activation::Elu { alpha: args.float("alpha")? })
+    exponential_unit(
+        ctx,
+        args.tensor("self")?,
+        args.float("alpha")?,
+        args.float("scale")?,
+        args.float("input_scale")?,
+    )
 }
 
 #[tensorrt_converter("aten::selu")]
 fn selu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let elu = ctx.activation(args.tensor("self")?, Activation::Elu { alpha: 1.673_263_242_354_377_2 })?;
-    ctx.mul(elu, 1.050_700_987_355_480_5)
+    exponential_unit(ctx, args.tensor("self")?, 1.673_263_242_354_377_2, 1.050_700_987_355_480_5, 1.0)
 }
 
 #[tensorrt_converter("aten::celu")]
 fn celu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let alpha = args.float("alpha")?;
-    if alpha <= 0.0 {
-        unsupported!("`alpha` = {alpha} is not positive");
+    exponential_unit(ctx, args.tensor("self")?, alpha, 1.0, 1.0 / alpha)
+}
+
+/// `scale * x` where positive, and `scale * alpha * expm1(rate * x)` elsewhere.
+fn exponential_unit(ctx: &mut Context, x: &Tensor, alpha: f64, scale: f64, rate: f64) -> Result<Tensor> {
+    if rate <= 0.0 {
+        return float_formula(ctx, [x], |[x]| x.gt(0).select(x, ((x * rate).exp() - 1) * alpha) * scale);
     }
-    let scaled = ctx.div(args.tensor("self")?, alpha)?;
-    let elu = ctx.activation(&scaled, Activation::Elu { alpha: 1.0 })?;
-    ctx.mul(elu, alpha)
+    let x = scaled(ctx, x, rate.into())?;
+    let elu = ctx.activation(&x, Activation::Elu { alpha: alpha * rate })?;
+    scaled(ctx, &elu, (scale / rate).into())
 }
 
 #[tensorrt_converter("aten::gelu")]
@@ -111,56 +132,40 @@ fn hardswish(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 #[tensorrt_converter("aten::softplus")]
-fn softplus(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+fn softplus_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (beta, threshold) = (args.float("beta")?, args.float("threshold")?);
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        let scaled = ctx.mul(x, beta)?;
-        let soft = log_one_plus_exp(ctx, &scaled)?;
-        let (soft, linear) = (ctx.div(soft, beta)?, ctx.greater(scaled, threshold)?);
-        ctx.select(&linear, x, soft)
+    float_formula(ctx, [args.tensor("self")?], |[x]| {
+        let scaled = x * beta;
+        scaled.gt(threshold).select(x, softplus(scaled) / beta)
     })
 }
 
 #[tensorrt_converter("aten::mish")]
 fn mish(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        let soft = log_one_plus_exp(ctx, x)?;
+        let soft = formula(ctx, [x], |[x]| softplus(x))?;
         let gate = ctx.activation(&soft, Activation::Tanh)?;
         ctx.mul(x, gate)
     })
 }
 
-#[tensorrt_converter("aten::log_sigmoid")]
+#[tensorrt_converter("aten::log_sigmoid", "aten::log_sigmoid_forward")]
 fn log_sigmoid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        let negated = ctx.unary(Unary::Neg, x)?;
-        let soft = log_one_plus_exp(ctx, &negated)?;
-        ctx.unary(Unary::Neg, &soft)
-    })
-}
-
-/// As `max(x, 0) + log1p(exp(-|x|))`, which cannot overflow.
-fn log_one_plus_exp(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
-    let tail =
-        [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x.clone(), |x, op| ctx.unary(op, &x))?;
-    let (positive, tail) = (ctx.activation(x, Activation::Relu)?, log1p(ctx, &tail)?);
-    ctx.add(positive, tail)
+    float_formula(ctx, [args.tensor("self")?], |[x]| -softplus(-x))
 }
 
 #[tensorrt_converter("aten::threshold")]
 fn threshold(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = args.tensor("self")?;
-    let (above, value) =
-        (ctx.greater(x, args.operand("threshold")?)?, ctx.cast(args.operand("value")?, x.dtype())?);
-    ctx.select(&above, x, value)
+    let (x, limit) = (args.tensor("self")?, args.operand("threshold")?);
+    let value = ctx.cast(args.operand("value")?, x.dtype())?;
+    formula(ctx, [x], |[x]| x.le(limit).select(value, x))
 }
 
 #[tensorrt_converter("aten::hardshrink")]
 fn hardshrink(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = args.tensor("self")?;
-    let size = ctx.unary(Unary::Abs, x)?;
-    let kept = ctx.greater(size, args.operand("lambd")?)?;
-    ctx.select(&kept, x, 0)
+    formula(ctx, [args.operand("self")?, args.operand("lambd")?], |[x, lambda]| {
+        x.abs().le(lambda).select(0, x)
+    })
 }
 
 #[tensorrt_converter("aten::softshrink")]
@@ -181,25 +186,25 @@ fn glu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.mul(value, gate)
 }
 
-#[tensorrt_converter("aten::softmax", "aten::_softmax")]
+#[tensorrt_converter("aten::softmax", "aten::special_softmax", "aten::_softmax")]
 fn softmax(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = logits(ctx, args)?;
     ctx.softmax(&x, args.axis("dim", &x)?)
 }
 
-/// Not the log of a softmax, which is -inf wherever the softmax underflows.
-#[tensorrt_converter("aten::log_softmax", "aten::_log_softmax")]
-fn log_softmax(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+/// A softmax in which a row that is all -inf gives zeros.
+#[tensorrt_converter("aten::_safe_softmax")]
+fn safe_softmax(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, shares) = (args.tensor("self")?, softmax(ctx, args)?);
+    let axes = [args.axis("dim", x)?];
+    formula(ctx, [x], |[x]| x.eq(f64::NEG_INFINITY).reduce(Reduce::Min, &axes).select(0, shares))
+}
+
+#[tensorrt_converter("aten::log_softmax", "aten::_log_softmax", "aten::special_log_softmax")]
+fn log_softmax_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = logits(ctx, args)?;
-    let axes = [args.axis("dim", &x)?];
-    ctx.in_f32(&x, |ctx, x| {
-        let peak = ctx.reduce(Reduce::Max, x, &axes)?;
-        let shifted = ctx.sub(x, peak)?;
-        let exponentials = ctx.unary(Unary::Exp, &shifted)?;
-        let total = ctx.reduce(Reduce::Sum, &exponentials, &axes)?;
-        let log_total = ctx.unary(Unary::Log, &total)?;
-        ctx.sub(shifted, log_total)
-    })
+    let axis = args.axis("dim", &x)?;
+    float_formula(ctx, [x], |[x]| log_softmax(x, axis))
 }
 
 fn logits(ctx: &mut Context, args: &Args) -> Result<Tensor> {

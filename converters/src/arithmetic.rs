@@ -4,6 +4,9 @@ use std::f64::consts::PI;
 
 use tch2trt_network::converter::*;
 
+use crate::arguments::operands;
+use crate::bitwise::value_bits;
+use crate::formula::{Term, float_formula, formula};
 use crate::math::trunc;
 
 #[tensorrt_converter("aten::add")]
@@ -11,7 +14,7 @@ fn add(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     combine(ctx, args, Binary::Add, args.operand("self")?, args.operand("other")?)
 }
 
-#[tensorrt_converter("aten::sub")]
+#[tensorrt_converter("aten::sub", "aten::subtract")]
 fn sub(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     combine(ctx, args, Binary::Sub, args.operand("self")?, args.operand("other")?)
 }
@@ -38,12 +41,12 @@ pub(crate) fn scaled(ctx: &mut Context, x: &Tensor, factor: Operand) -> Result<T
     if factor.is(1.0) { Ok(x.clone()) } else { ctx.mul(x, factor) }
 }
 
-#[tensorrt_converter("aten::mul")]
+#[tensorrt_converter("aten::mul", "aten::multiply")]
 fn mul(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.mul(args.operand("self")?, args.operand("other")?)
 }
 
-#[tensorrt_converter("aten::div")]
+#[tensorrt_converter("aten::div", "aten::divide", "aten::true_divide")]
 fn div(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (a, b) = (args.operand("self")?, args.operand("other")?);
     match args.optional("rounding_mode", Args::str)? {
@@ -71,9 +74,15 @@ fn remainder(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let working = if dtype.is_float() { DType::F32 } else { dtype };
     let (a, b) = (Operand::from(ctx.cast(a, working)?), Operand::from(ctx.cast(b, working)?));
     let quotient = if args.op() == "aten::fmod" { trunc_div(ctx, &a, &b)? } else { ctx.floor_div(&a, &b)? };
-    let whole = ctx.mul(quotient, b)?;
-    let rest = ctx.sub(a, whole)?;
-    ctx.cast(rest, dtype)
+    formula(ctx, [a, b], |[a, b]| {
+        let rest = a - b * quotient;
+        if !dtype.is_float() {
+            return rest;
+        }
+        // No multiple of an infinite divisor is taken away, but `remainder` must end with the divisor's sign.
+        let whole = if args.op() == "aten::fmod" { a } else { (a * b).lt(0).select(b, a) };
+        (b.infinite() & !a.infinite()).select(whole, rest).cast(dtype)
+    })
 }
 
 #[tensorrt_converter("aten::pow")]
@@ -86,7 +95,10 @@ fn pow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         Some(n @ 1.0..=64.0) if n.fract() == 0.0 && (n <= 4.0 || !dtype.is_float()) => {
             (1..n as i64).try_fold(x.clone(), |power, _| ctx.mul(power, &x))
         }
-        _ if !dtype.is_float() => unsupported!("on integers, `exponent` must be a constant from 0 to 64"),
+        _ if !dtype.is_float() => {
+            let exponent = ctx.cast(exponent, dtype)?;
+            formula(ctx, [x, exponent], |[x, exponent]| integer_power(x, exponent, value_bits(dtype)))
+        }
         Some(0.5) => ctx.unary(Unary::Sqrt, &x),
         Some(-1.0) => ctx.unary(Unary::Recip, &x),
         _ => {
@@ -94,6 +106,22 @@ fn pow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             ctx.binary(Binary::Pow, x, exponent)
         }
     }
+}
+
+/// By repeated squaring. A negative power rounds to zero, unless the base is 1 or -1.
+fn integer_power<'a>(base: Term<'a>, exponent: Term<'a>, bits: i64) -> Term<'a> {
+    let (mut power, mut factor, mut rest) = (base.term(1), base, exponent);
+    for _ in 0..bits {
+        let half = rest.floor_div(2);
+        (power, factor, rest) = (rest.eq(half * 2).select(power, power * factor), factor.square(), half);
+    }
+    (exponent.lt(0) & !base.abs().eq(1)).select(0, power)
+}
+
+#[tensorrt_converter("aten::fmax", "aten::fmin")]
+fn extreme_of_numbers(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let op = if args.op() == "aten::fmax" { Binary::Max } else { Binary::Min };
+    formula(ctx, operands(args)?, |[a, b]| a.nan().select(b, b.nan().select(a, a.binary(op, b))))
 }
 
 #[tensorrt_converter("aten::maximum", "aten::max.other")]
@@ -106,7 +134,7 @@ fn minimum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.min(args.operand("self")?, args.operand("other")?)
 }
 
-#[tensorrt_converter("aten::clamp", "aten::clamp_min", "aten::clamp_max")]
+#[tensorrt_converter("aten::clamp", "aten::clip", "aten::clamp_min", "aten::clamp_max")]
 fn clamp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let mut x = args.tensor("self")?.clone();
     for (name, op) in [("min", Binary::Max), ("max", Binary::Min)] {
@@ -141,20 +169,33 @@ pub(crate) fn lerp(
     ctx.add(start, step)
 }
 
-#[tensorrt_converter("aten::atan2")]
+#[tensorrt_converter("aten::atan2", "aten::arctan2")]
 fn atan2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (y, x) = (args.tensor("self")?, args.tensor("other")?);
-    let (slope, level) = (ctx.div(y, x)?, ctx.equal(y, 0)?);
-    let slope = ctx.select(&level, 0, slope)?;
-    let angle = ctx.unary(Unary::Atan, &slope)?;
-    // Only its reciprocal shows the sign of a zero.
-    let mut negative = |z: &Tensor| {
-        let inverse = ctx.unary(Unary::Recip, z)?;
-        let least = ctx.min(z, inverse)?;
-        ctx.less(least, 0)
-    };
-    let (left, below) = (negative(x)?, negative(y)?);
-    let (turned_down, turned_up) = (ctx.sub(&angle, PI)?, ctx.add(&angle, PI)?);
-    let turned = ctx.select(&below, turned_down, turned_up)?;
-    ctx.select(&left, turned, angle)
+    float_formula(ctx, operands(args)?, |[y, x]| {
+        let slope = (y.infinite() & x.infinite()).select(y.sign() * x.sign(), y / x);
+        let angle = (y.eq(0) & x.eq(0)).select(0, slope).unary(Unary::Atan);
+        x.negative().select(angle + y.negative().select(-PI, PI), angle)
+    })
+}
+
+/// Scaled by the longer side, so that no square overflows.
+#[tensorrt_converter("aten::hypot")]
+fn hypot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[a, b]| {
+        let (long, short) = (a.abs().max(b.abs()), a.abs().min(b.abs()));
+        let length = long * (long.eq(0).select(0, short / long).square() + 1).sqrt();
+        (a.infinite() | b.infinite()).select(f64::INFINITY, length)
+    })
+}
+
+#[tensorrt_converter("aten::copysign")]
+fn copysign(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[x, sign]| sign.negative().select(-x.abs(), x.abs()))
+}
+
+#[tensorrt_converter("aten::heaviside")]
+fn heaviside(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    formula(ctx, [args.tensor("self")?, args.tensor("values")?], |[x, at_zero]| {
+        x.eq(0).select(at_zero, x.gt(0))
+    })
 }

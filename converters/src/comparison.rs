@@ -2,28 +2,40 @@
 
 use tch2trt_network::converter::*;
 
-#[tensorrt_converter("aten::eq", "aten::ne", "aten::lt", "aten::le", "aten::gt", "aten::ge")]
-fn compare(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.operand("self")?, args.operand("other")?);
-    let op = match args.op() {
-        "aten::lt" | "aten::le" => Binary::Less,
-        "aten::gt" | "aten::ge" => Binary::Greater,
-        _ => Binary::Equal,
-    };
-    let strict = ctx.binary(op, &a, &b)?;
-    match args.op() {
-        "aten::ne" => ctx.unary(Unary::Not, &strict),
-        // Not the negation of the opposite, which would be true for a NaN.
-        "aten::le" | "aten::ge" => {
-            let equal = ctx.equal(a, b)?;
-            ctx.or(strict, equal)
+use crate::arguments::operands;
+use crate::formula::formula;
+
+macro_rules! comparisons {
+    ($($function:ident: $($op:literal),+ => $formula:expr;)*) => {$(
+        #[tensorrt_converter($($op),+)]
+        fn $function(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+            formula(ctx, operands(args)?, $formula)
         }
-        _ => Ok(strict),
-    }
+    )*};
+}
+
+comparisons! {
+    eq: "aten::eq" => |[a, b]| a.eq(b);
+    ne: "aten::ne", "aten::not_equal" => |[a, b]| !a.eq(b);
+    lt: "aten::lt", "aten::less" => |[a, b]| a.lt(b);
+    le: "aten::le", "aten::less_equal" => |[a, b]| a.le(b);
+    gt: "aten::gt", "aten::greater" => |[a, b]| a.gt(b);
+    ge: "aten::ge", "aten::greater_equal" => |[a, b]| a.ge(b);
+}
+
+#[tensorrt_converter("aten::isclose")]
+fn isclose(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (relative, absolute, equal_nan) = (args.float("rtol")?, args.float("atol")?, args.bool("equal_nan")?);
+    let dtype = args.tensor("self")?.dtype().or_float();
+    formula(ctx, operands(args)?, |[a, b]| {
+        let gap = (a.cast(dtype) - b.cast(dtype)).abs();
+        let close = a.eq(b) | (!gap.infinite() & gap.le((b * relative).abs() + absolute));
+        if equal_nan { close | (a.nan() & b.nan()) } else { close }
+    })
 }
 
 #[tensorrt_converter("aten::logical_and", "aten::logical_or", "aten::logical_xor")]
-fn logical(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+pub(crate) fn logical(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let op = match args.op() {
         name if name.contains("and") => Binary::And,
         name if name.contains("xor") => Binary::Xor,
@@ -32,30 +44,9 @@ fn logical(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.binary(op, args.operand("self")?, args.operand("other")?)
 }
 
-#[tensorrt_converter(
-    "aten::bitwise_and",
-    "aten::bitwise_or",
-    "aten::bitwise_xor",
-    "aten::__and__",
-    "aten::__or__",
-    "aten::__xor__"
-)]
-fn bitwise(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    match result_type(&[&args.operand("self")?, &args.operand("other")?]) {
-        DType::Bool => logical(ctx, args),
-        dtype => unsupported!("TensorRT has no bitwise operations on {dtype}, only on bool"),
-    }
-}
-
 #[tensorrt_converter("aten::logical_not")]
 fn logical_not(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.unary(Unary::Not, args.tensor("self")?)
-}
-
-#[tensorrt_converter("aten::bitwise_not")]
-fn bitwise_not(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = args.tensor("self")?;
-    if x.dtype() == DType::Bool { ctx.unary(Unary::Not, x) } else { ctx.sub(-1, x) }
 }
 
 #[tensorrt_converter("aten::isnan")]
@@ -66,6 +57,19 @@ fn isnan(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::isinf")]
 fn isinf(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.unary(Unary::IsInf, args.tensor("self")?)
+}
+
+#[tensorrt_converter("aten::isposinf", "aten::isneginf")]
+fn is_signed_infinity(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.equal(
+        args.tensor("self")?,
+        if args.op() == "aten::isposinf" { f64::INFINITY } else { f64::NEG_INFINITY },
+    )
+}
+
+#[tensorrt_converter("aten::isreal")]
+fn isreal(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.full(args.tensor("self")?.shape(), true, DType::Bool)
 }
 
 #[tensorrt_converter("aten::isfinite")]

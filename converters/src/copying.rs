@@ -9,7 +9,15 @@ use tch2trt_network::converter::*;
     "aten::alias",
     "aten::cpu",
     "aten::lift_fresh",
-    "aten::positive"
+    "aten::positive",
+    "aten::alias_copy",
+    "aten::detach_copy",
+    "aten::lift_fresh_copy",
+    "aten::real",
+    "aten::conj",
+    "aten::conj_physical",
+    "aten::resolve_conj",
+    "aten::resolve_neg"
 )]
 fn identity(_: &mut Context, args: &Args) -> Result<Tensor> {
     args.tensor("self").cloned()
@@ -22,11 +30,17 @@ fn identity(_: &mut Context, args: &Args) -> Result<Tensor> {
     "aten::feature_alpha_dropout"
 )]
 fn dropout(_: &mut Context, args: &Args) -> Result<Tensor> {
-    let (p, train) = (args.float("p")?, args.bool("train")?);
+    let (p, train) = (args.float("p")?, args.optional("train", Args::bool)?.unwrap_or(true));
     if train && p > 0.0 {
         unsupported!("`train` is true; call `model.eval()` before tracing");
     }
     args.tensor(if args.has("input") { "input" } else { "self" }).cloned()
+}
+
+#[tensorrt_converter("aten::native_dropout")]
+fn native_dropout(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
+    let x = dropout(ctx, args)?;
+    Ok((x.clone(), ctx.full(x.shape(), true, DType::Bool)?))
 }
 
 #[tensorrt_converter("aten::to", "aten::_to_copy", "aten::type_as")]

@@ -3,6 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::comparison::diagonal_offsets;
+use crate::formula::formula;
 
 #[tensorrt_converter(
     "aten::zeros",
@@ -11,6 +12,9 @@ use crate::comparison::diagonal_offsets;
     "aten::empty",
     "aten::empty_like",
     "aten::new_empty",
+    "aten::empty_strided",
+    "aten::new_empty_strided",
+    "aten::empty_permuted",
     "aten::ones",
     "aten::ones_like",
     "aten::new_ones",
@@ -19,6 +23,7 @@ use crate::comparison::diagonal_offsets;
     "aten::new_full"
 )]
 fn filled(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    args.ignore(&["stride", "physical_layout"]);
     let (like, given) = (args.optional("self", Args::tensor)?, args.optional("fill_value", Args::operand)?);
     let shape =
         args.optional("size", Args::dims)?.or(like.map(|like| like.shape().to_vec())).unwrap_or_default();
@@ -64,7 +69,7 @@ fn arange(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.cast(values, dtype)
 }
 
-#[tensorrt_converter("aten::linspace")]
+#[tensorrt_converter("aten::linspace", "aten::logspace")]
 fn linspace(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (steps, dtype) = (args.dim("steps")?, args.optional("dtype", Args::dtype)?.unwrap_or(DType::F32));
     if !dtype.is_float() {
@@ -72,10 +77,20 @@ fn linspace(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     }
     let (start, end) =
         (ctx.cast(args.operand("start")?, DType::F32)?, ctx.cast(args.operand("end")?, DType::F32)?);
-    let positions = ctx.iota(&steps)?;
-    let share = ctx.div(positions, (steps - 1).at_least(1))?;
-    let values = crate::arithmetic::lerp(ctx, &start, &end, share)?;
+    let mut values = evenly_spaced(ctx, &start, &end, &steps)?;
+    if let Some(base) = args.optional("base", Args::float)? {
+        values = ctx.binary(Binary::Pow, base, values)?;
+    }
     ctx.cast(values, dtype)
+}
+
+/// Each half is counted from its own end, as in PyTorch, so that both ends are exact.
+pub(crate) fn evenly_spaced(ctx: &mut Context, start: &Tensor, end: &Tensor, steps: &Dim) -> Result<Tensor> {
+    let positions = ctx.iota(steps)?;
+    formula(ctx, [start, end, &positions], |[start, end, at]| {
+        let step = (end - start) / (steps - 1).at_least(1);
+        at.lt(steps.floor_div(2).at_least(1)).select(start + step * at, end + step * (at - (steps - 1)))
+    })
 }
 
 #[tensorrt_converter("aten::eye")]

@@ -2,6 +2,10 @@
 
 use tch2trt_network::converter::*;
 
+use crate::axes::ending_in;
+use crate::diagonals::read_diagonal;
+use crate::linear::product;
+
 /// A letter, or one of the axes under `...`, counted from the right. Those sort first, and in order.
 type Label = i32;
 
@@ -15,16 +19,13 @@ fn einsum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (left, right) =
         equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     ensure!(left.split(',').count() == tensors.len(), "`equation` does not have {} operands", tensors.len());
-    let mut terms: Vec<Term> = Vec::new();
+    let (mut terms, mut all) = (Vec::<Term>::new(), Vec::<Label>::new());
     for (text, x) in left.split(',').zip(tensors) {
         let labels = labels(text, x.rank().saturating_sub(text.replace("...", "").len()));
         ensure!(labels.len() == x.rank(), "`{text}` does not fit {}", x.ty());
-        if (1..labels.len()).any(|index| labels[..index].contains(&labels[index])) {
-            unsupported!("`equation` repeats a letter within `{text}`");
-        }
-        terms.push((x.clone(), labels));
+        all.extend(&labels);
+        terms.push(without_repeats(ctx, (x.clone(), labels))?);
     }
-    let mut all: Vec<_> = terms.iter().flat_map(|term| term.1.clone()).collect();
     all.sort_unstable();
     let output = match right {
         Some(text) => labels(text, all.first().map_or(0, |first| (-first).max(0) as usize)),
@@ -53,6 +54,17 @@ fn labels(text: &str, unnamed: usize) -> Vec<Label> {
     }
 }
 
+/// A letter that labels two axes picks their diagonal.
+fn without_repeats(ctx: &mut Context, (x, labels): Term) -> Result<Term> {
+    let twin =
+        |later: usize| Some([labels[..later].iter().position(|label| *label == labels[later])?, later]);
+    let Some(pair) = (0..labels.len()).find_map(twin) else { return Ok((x, labels)) };
+    let order = ending_in(&pair, x.rank());
+    let matrices = ctx.permute(&x, &order)?;
+    let diagonal = read_diagonal(ctx, &matrices, &0.into())?;
+    without_repeats(ctx, (diagonal, order[..x.rank() - 1].iter().map(|&axis| labels[axis]).collect()))
+}
+
 /// Multiplies two terms, and sums over the labels that are not `needed` later.
 fn contract(ctx: &mut Context, a: Term, b: Term, needed: &[Label]) -> Result<Term> {
     // An axis that is broadcast is as good as absent.
@@ -64,7 +76,7 @@ fn contract(ctx: &mut Context, a: Term, b: Term, needed: &[Label]) -> Result<Ter
     let columns: Vec<_> = b.1.iter().copied().filter(|label| !a.1.contains(label)).collect();
     let (left, right) =
         (arranged(ctx, &a, &[&batch, &rows, &inner])?, arranged(ctx, &b, &[&batch, &inner, &columns])?);
-    let product = ctx.matmul(&left, &right)?;
+    let product = product(ctx, &left, &right)?;
     let shape = [sizes(&a, &batch), sizes(&a, &rows), sizes(&b, &columns)].concat();
     Ok((ctx.reshape(&product, &shape)?, [batch, rows, columns].concat()))
 }

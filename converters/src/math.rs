@@ -1,8 +1,10 @@
 //! Mathematical functions of one element.
 
-use std::f64::consts::{LN_2, LOG2_E, LOG10_E, PI};
+use std::f64::consts::PI;
 
 use tch2trt_network::converter::*;
+
+use crate::formula::{float_formula, formula};
 
 macro_rules! direct {
     ($($function:ident: $($op:literal),+ => $unary:ident;)*) => {$(
@@ -14,8 +16,8 @@ macro_rules! direct {
 }
 
 direct! {
-    abs: "aten::abs" => Abs;
-    neg: "aten::neg" => Neg;
+    abs: "aten::abs", "aten::absolute" => Abs;
+    neg: "aten::neg", "aten::negative" => Neg;
     sign: "aten::sign", "aten::sgn" => Sign;
     exp: "aten::exp" => Exp;
     log: "aten::log" => Log;
@@ -26,16 +28,15 @@ direct! {
     tan: "aten::tan" => Tan;
     sinh: "aten::sinh" => Sinh;
     cosh: "aten::cosh" => Cosh;
-    asin: "aten::asin" => Asin;
-    acos: "aten::acos" => Acos;
-    atan: "aten::atan" => Atan;
-    asinh: "aten::asinh" => Asinh;
-    acosh: "aten::acosh" => Acosh;
-    atanh: "aten::atanh" => Atanh;
-    erf: "aten::erf" => Erf;
+    asin: "aten::asin", "aten::arcsin" => Asin;
+    acos: "aten::acos", "aten::arccos" => Acos;
+    atan: "aten::atan", "aten::arctan" => Atan;
+    asinh: "aten::asinh", "aten::arcsinh" => Asinh;
+    acosh: "aten::acosh", "aten::arccosh" => Acosh;
+    atanh: "aten::atanh", "aten::arctanh" => Atanh;
+    erf: "aten::erf", "aten::special_erf" => Erf;
     floor: "aten::floor" => Floor;
     ceil: "aten::ceil" => Ceil;
-    round: "aten::round" => Round;
 }
 
 #[tensorrt_converter("aten::rsqrt")]
@@ -51,55 +52,7 @@ fn square(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.mul(&x, &x)
 }
 
-#[tensorrt_converter("aten::log2", "aten::log10")]
-fn log_in_base(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        let natural = ctx.unary(Unary::Log, x)?;
-        ctx.mul(natural, if args.op() == "aten::log2" { LOG2_E } else { LOG10_E })
-    })
-}
-
-#[tensorrt_converter("aten::exp2")]
-fn exp2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        let exponent = ctx.mul(x, LN_2)?;
-        ctx.unary(Unary::Exp, &exponent)
-    })
-}
-
-#[tensorrt_converter("aten::log1p")]
-fn log1p_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, log1p)
-}
-
-pub(crate) fn log1p(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
-    let sum = ctx.add(x, 1)?;
-    let direct = ctx.unary(Unary::Log, &sum)?;
-    series_near_zero(ctx, x, [-1.0 / 2.0, 1.0 / 3.0], direct)
-}
-
-#[tensorrt_converter("aten::expm1")]
-fn expm1(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        let exponential = ctx.unary(Unary::Exp, x)?;
-        let direct = ctx.sub(exponential, 1)?;
-        series_near_zero(ctx, x, [1.0 / 2.0, 1.0 / 6.0], direct)
-    })
-}
-
-/// `x + a x² + b x³` where `x` is so small that `direct` has lost its digits.
-fn series_near_zero(ctx: &mut Context, x: &Tensor, [a, b]: [f64; 2], direct: Tensor) -> Result<Tensor> {
-    let mut series = ctx.mul(x, b)?;
-    for coefficient in [a, 1.0] {
-        series = ctx.add(series, coefficient)?;
-        series = ctx.mul(series, x)?;
-    }
-    let size = ctx.unary(Unary::Abs, x)?;
-    let small = ctx.less(size, 0.02)?;
-    ctx.select(&small, series, direct)
-}
-
-#[tensorrt_converter("aten::trunc")]
+#[tensorrt_converter("aten::trunc", "aten::fix")]
 fn trunc_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     trunc(ctx, args.tensor("self")?)
 }
@@ -116,21 +69,29 @@ fn frac(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.sub(x, whole)
 }
 
-#[tensorrt_converter("aten::logit")]
-fn logit(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        let p = match args.optional("eps", Args::float)? {
-            Some(eps @ 0.0..=0.5) => ctx.activation(x, Activation::Clip { min: eps, max: 1.0 - eps })?,
-            Some(eps) => unsupported!("`eps` = {eps} is outside 0..0.5"),
-            None => x.clone(),
-        };
-        let complement = ctx.sub(1, &p)?;
-        let odds = ctx.div(p, complement)?;
-        ctx.unary(Unary::Log, &odds)
-    })
-}
-
 #[tensorrt_converter("aten::deg2rad", "aten::rad2deg")]
 fn angle_unit(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.mul(args.tensor("self")?, if args.op() == "aten::deg2rad" { PI / 180.0 } else { 180.0 / PI })
+}
+
+#[tensorrt_converter("aten::round", "aten::special_round")]
+fn round(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, decimals) = (args.tensor("self")?, args.optional("decimals", Args::int)?.unwrap_or(0));
+    let power = 10_f64.powf(decimals.abs() as f64);
+    match decimals {
+        0 => ctx.unary(Unary::Round, x),
+        1.. => float_formula(ctx, [x], |[x]| (x * power).round() / power),
+        _ => float_formula(ctx, [x], |[x]| (x / power).round() * power),
+    }
+}
+
+#[tensorrt_converter("aten::angle")]
+fn angle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, [args.tensor("self")?], |[x]| x.nan().select(x, x.lt(0).select(PI, 0)))
+}
+
+/// A NaN counts as positive: no layer can read its sign.
+#[tensorrt_converter("aten::signbit")]
+fn signbit(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    formula(ctx, [args.tensor("self")?], |[x]| x.negative())
 }

@@ -2,11 +2,14 @@
 
 use tch2trt_network::converter::*;
 
+use crate::arguments::{flag, name_among};
+use crate::formula::formula;
+
 #[tensorrt_converter("aten::batch_norm")]
 fn batch_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["momentum", "cudnn_enabled"]);
     let x = args.tensor("input")?;
-    if !args.bool("training")? {
+    if !flag(args, "training")? {
         return with_running_statistics(ctx, args, x);
     } else if args.has("running_mean") {
         unsupported!("`training` is true; call `model.eval()` before tracing");
@@ -20,6 +23,21 @@ fn batch_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     )?;
     let normal = ctx.transpose(&normal, 0, 1)?;
     per_channel_affine(ctx, args, normal)
+}
+
+#[tensorrt_converter(
+    "aten::native_batch_norm",
+    "aten::_native_batch_norm_legit.no_stats",
+    "aten::_native_batch_norm_legit_no_training"
+)]
+fn native_batch_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    let (x, normal) = (args.tensor("input")?, batch_norm(ctx, args)?);
+    if !flag(args, "training")? {
+        let none = ctx.full(&[0.into()], 0, statistics_type(args)?)?;
+        return Ok(vec![normal, none.clone(), none]);
+    }
+    let others: Vec<_> = (0..x.rank()).filter(|axis| *axis != 1).collect();
+    with_statistics(ctx, args, normal, x, &others, &[x.size(1)])
 }
 
 #[tensorrt_converter("aten::instance_norm")]
@@ -36,7 +54,16 @@ fn instance_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::group_norm")]
 fn group_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["cudnn_enabled"]);
-    by_groups(ctx, args, args.tensor("input")?, args.dim("num_groups")?)
+    by_groups(ctx, args, args.tensor("input")?, args.dim(name_among(args, &["num_groups", "group"]))?)
+}
+
+#[tensorrt_converter("aten::native_group_norm")]
+fn native_group_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    // These repeat the shape of `input`.
+    args.ignore(&["N", "C", "HxW"]);
+    let (x, groups, normal) = (args.tensor("input")?, args.dim("group")?, group_norm(ctx, args)?);
+    let rows = ctx.reshape(x, &grouped(x, groups))?;
+    with_statistics(ctx, args, normal, &rows, &[2], &rows.shape()[..2])
 }
 
 #[tensorrt_converter("aten::layer_norm")]
@@ -46,6 +73,36 @@ fn layer_norm_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         (args.tensor("input")?, args.optional("weight", Args::tensor)?, args.optional("bias", Args::tensor)?);
     let first_axis = first_normalized_axis(ctx, args, x)?;
     layer_norm(ctx, x, first_axis, weight, bias, args.float("eps")?)
+}
+
+#[tensorrt_converter("aten::native_layer_norm")]
+fn native_layer_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    let (x, normal) = (args.tensor("input")?, layer_norm_op(ctx, args)?);
+    let first = first_normalized_axis(ctx, args, x)?;
+    let shape = [&x.shape()[..first], &vec![1.into(); x.rank() - first]].concat();
+    with_statistics(ctx, args, normal, x, &(first..x.rank()).collect::<Vec<_>>(), &shape)
+}
+
+/// `normal`, then the mean and the reciprocal of the deviation of `x` over `axes`, each in `shape`.
+fn with_statistics(
+    ctx: &mut Context,
+    args: &Args,
+    normal: Tensor,
+    x: &Tensor,
+    axes: &[usize],
+    shape: &[Dim],
+) -> Result<Vec<Tensor>> {
+    let (x, epsilon) = (ctx.cast(x, DType::F32)?, args.float("eps")?);
+    let mean = ctx.reduce(Reduce::Mean, &x, axes)?;
+    let inverse =
+        formula(ctx, [&x], |[x]| 1.0 / ((x - &mean).square().reduce(Reduce::Mean, axes) + epsilon).sqrt())?;
+    let mut finished = |x| ctx.reshape(x, shape).and_then(|x| ctx.cast(x, statistics_type(args)?));
+    Ok(vec![normal, finished(&mean)?, finished(&inverse)?])
+}
+
+/// That of the parameters, which may be wider than the input's.
+fn statistics_type(args: &Args) -> Result<DType> {
+    Ok(args.tensor(name_among(args, &["weight", "bias", "running_mean", "input"]))?.dtype())
 }
 
 #[tensorrt_converter("aten::rms_norm")]
@@ -89,9 +146,14 @@ fn first_normalized_axis(ctx: &mut Context, args: &Args, x: &Tensor) -> Result<u
 }
 
 fn by_groups(ctx: &mut Context, args: &Args, x: &Tensor, groups: Dim) -> Result<Tensor> {
-    let each = x.shape().iter().skip(1).product::<Dim>().floor_div(&groups);
-    let normal = standardized(ctx, x, &[x.size(0), groups, each], args.float("eps")?)?;
+    let normal = standardized(ctx, x, &grouped(x, groups), args.float("eps")?)?;
     per_channel_affine(ctx, args, normal)
+}
+
+/// The shape that has one row for each group of each sample.
+fn grouped(x: &Tensor, groups: Dim) -> [Dim; 3] {
+    let each = x.shape().iter().skip(1).product::<Dim>().floor_div(&groups);
+    [x.size(0), groups, each]
 }
 
 /// `x` with mean 0 and variance 1 along the last axis of `rows`, which is another shape for it.

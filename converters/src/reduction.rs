@@ -1,9 +1,13 @@
-//! Sums, extremes, statistics and norms.
+//! Sums, products and extremes.
 
 use tch2trt_network::converter::*;
 
+use crate::arguments::flag;
+use crate::bitwise::value_bits;
+use crate::formula::{float_formula, formula};
+
 #[tensorrt_converter("aten::sum", "aten::prod", "aten::mean")]
-fn accumulate(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+pub(crate) fn accumulate(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let op = match args.op() {
         "aten::sum" => Reduce::Sum,
         "aten::prod" => Reduce::Prod,
@@ -13,20 +17,34 @@ fn accumulate(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     reducing(ctx, args, &x, |ctx, axes| ctx.reduce(op, &x, axes))
 }
 
-#[tensorrt_converter("aten::cumsum")]
-fn cumsum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = accumulated(ctx, args)?;
-    let axis = args.axis("dim", &x)?;
-    let sums = |ctx: &mut Context, x: &Tensor| ctx.layer(Layer::CumulativeSum { axis }, &[x]);
-    match x.dtype() {
-        _ if x.rank() == 0 => Ok(x),
-        float if float.is_float() => ctx.in_f32(&x, sums),
-        _ => sums(ctx, &x),
+#[tensorrt_converter("aten::nansum", "aten::nanmean")]
+fn accumulate_numbers(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let given = args.tensor("self")?;
+    let (x, missing) = (accumulated(ctx, args)?, ctx.unary(Unary::IsNan, given)?);
+    let dtype = x.dtype();
+    reducing(ctx, args, &x, |ctx, axes| {
+        formula(ctx, [&x, &missing], |[x, missing]| match args.op() {
+            "aten::nansum" => missing.select(false, x).sum(axes),
+            _ => (missing.select(0, x.cast(DType::F32)).sum(axes) / (!missing).count(axes)).cast(dtype),
+        })
+    })
+}
+
+#[tensorrt_converter("aten::sum_to_size")]
+fn sum_to_size(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, sizes) = (args.tensor("self")?, args.dims("size")?);
+    if x.shape() == sizes {
+        return Ok(x.clone());
     }
+    let leading = x.rank().saturating_sub(sizes.len());
+    let axes: Vec<_> = (0..x.rank()).filter(|&axis| axis < leading || sizes[axis - leading] == 1).collect();
+    let x = accumulated(ctx, args)?;
+    let sums = ctx.reduce(Reduce::Sum, &x, &axes)?;
+    ctx.reshape(&sums, &sizes)
 }
 
 /// `self` in the type asked for. Otherwise PyTorch accumulates integers and bools in `I64`.
-fn accumulated(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+pub(crate) fn accumulated(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     ctx.cast(x, args.optional("dtype", Args::dtype)?.unwrap_or(x.dtype().promote(DType::I64)))
 }
@@ -35,6 +53,13 @@ fn accumulated(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     reducing(ctx, args, x, |ctx, axes| ctx.reduce(direction(args), x, axes))
+}
+
+#[tensorrt_converter("aten::aminmax")]
+fn both_extremes(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    let x = args.tensor("self")?;
+    let extreme = |op| reducing(ctx, args, x, |ctx, axes| ctx.reduce(op, x, axes));
+    [Reduce::Min, Reduce::Max].into_iter().map(extreme).collect()
 }
 
 #[tensorrt_converter("aten::max", "aten::min")]
@@ -62,7 +87,7 @@ fn index_of_extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     })
 }
 
-fn direction(args: &Args) -> Reduce {
+pub(crate) fn direction(args: &Args) -> Reduce {
     if args.op().ends_with("max") { Reduce::Max } else { Reduce::Min }
 }
 
@@ -80,92 +105,37 @@ fn quantifier(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.cast(result, if x.dtype() == DType::U8 { DType::U8 } else { DType::Bool })
 }
 
-#[tensorrt_converter("aten::var", "aten::std")]
-fn spread(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let unbiased = args.optional("unbiased", Args::bool)?.map(f64::from);
-    let correction = args.optional("correction", Args::float)?.or(unbiased).unwrap_or(1.0);
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        reducing(ctx, args, x, |ctx, axes| {
-            let mean = ctx.reduce(Reduce::Mean, x, axes)?;
-            let deviations = ctx.sub(x, mean)?;
-            let squares = ctx.mul(&deviations, &deviations)?;
-            let freedom = ctx.sub(axes.iter().map(|&axis| x.size(axis)).product::<Dim>(), correction)?;
-            let (total, freedom) = (ctx.reduce(Reduce::Sum, &squares, axes)?, ctx.max(freedom, 0)?);
-            let variance = ctx.div(total, freedom)?;
-            if args.op().contains("std") { ctx.unary(Unary::Sqrt, &variance) } else { Ok(variance) }
-        })
-    })
-}
-
-#[tensorrt_converter("aten::var_mean", "aten::std_mean")]
-fn spread_and_mean(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    Ok((spread(ctx, args)?, accumulate(ctx, args)?))
-}
-
-#[tensorrt_converter("aten::logsumexp")]
+#[tensorrt_converter("aten::logsumexp", "aten::special_logsumexp")]
 fn logsumexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, |ctx, x| {
-        reducing(ctx, args, x, |ctx, axes| {
-            let peak = ctx.reduce(Reduce::Max, x, axes)?;
-            let infinite = ctx.unary(Unary::IsInf, &peak)?;
-            let peak = ctx.select(&infinite, 0, peak)?;
-            let shifted = ctx.sub(x, &peak)?;
-            let exponentials = ctx.unary(Unary::Exp, &shifted)?;
-            let total = ctx.reduce(Reduce::Sum, &exponentials, axes)?;
-            let log = ctx.unary(Unary::Log, &total)?;
-            ctx.add(log, peak)
+    let x = args.tensor("self")?;
+    reducing(ctx, args, x, |ctx, axes| {
+        let empty = x.count() == 0;
+        float_formula(ctx, [x], |[x]| {
+            let peak = if empty { x.term(0.0) } else { x.reduce(Reduce::Max, axes) };
+            let peak = peak.infinite().select(0, peak);
+            (x - peak).exp().sum(axes).log() + peak
         })
     })
 }
 
-#[tensorrt_converter("aten::linalg_vector_norm", "aten::linalg_norm", "aten::norm", "aten::frobenius_norm")]
-fn norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let order = args.optional("ord", Args::float)?.or(args.optional("p", Args::float)?);
-    let x = accumulated(ctx, args)?;
-    if args.op() == "aten::linalg_norm" && order.is_some() && args.axes("dim", &x)?.len() > 1 {
-        unsupported!("`ord` over two axes asks for a matrix norm");
-    }
-    ctx.in_f32(&x, |ctx, x| {
-        reducing(ctx, args, x, |ctx, axes| vector_norm(ctx, x, order.unwrap_or(2.0), axes))
-    })
-}
-
-#[tensorrt_converter("aten::cosine_similarity")]
-fn cosine_similarity(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b, epsilon) = (args.tensor("x1")?, args.tensor("x2")?, args.float("eps")?);
-    let shape = ctx.broadcast_shape(&[a, b])?;
-    let mut unit = |x: &Tensor| {
-        let x = ctx.full(&shape, x, DType::F32)?;
-        let length = vector_norm(ctx, &x, 2.0, &args.axes("dim", &x)?)?;
-        let length = ctx.max(length, epsilon)?;
-        ctx.div(x, length)
+/// What `op` does to two elements of type `dtype`, and the element that changes nothing.
+pub(crate) fn pairwise(op: Reduce, dtype: DType) -> (Binary, Scalar) {
+    let (lowest, highest): (Scalar, Scalar) = match dtype {
+        DType::Bool => (false.into(), true.into()),
+        DType::U8 => (0.into(), 255.into()),
+        _ if dtype.is_float() => (f64::NEG_INFINITY.into(), f64::INFINITY.into()),
+        _ => ((-1 << value_bits(dtype)).into(), (!(-1 << value_bits(dtype))).into()),
     };
-    let (left, right) = (unit(a)?, unit(b)?);
-    let products = ctx.mul(left, right)?;
-    let cosine = reducing(ctx, args, &products, |ctx, axes| ctx.reduce(Reduce::Sum, &products, axes))?;
-    ctx.cast(cosine, a.dtype().promote(b.dtype()).or_float())
-}
-
-fn vector_norm(ctx: &mut Context, x: &Tensor, order: f64, axes: &[usize]) -> Result<Tensor> {
-    let size = ctx.unary(Unary::Abs, x)?;
-    let terms = match order {
-        f64::INFINITY => return ctx.reduce(Reduce::Max, &size, axes),
-        f64::NEG_INFINITY => return ctx.reduce(Reduce::Min, &size, axes),
-        0.0 => ctx.unary(Unary::Sign, &size)?,
-        1.0 => size,
-        2.0 => ctx.mul(x, x)?,
-        _ => ctx.binary(Binary::Pow, size, order)?,
-    };
-    let total = ctx.reduce(Reduce::Sum, &terms, axes)?;
-    match order {
-        0.0 | 1.0 => Ok(total),
-        2.0 => ctx.unary(Unary::Sqrt, &total),
-        _ => ctx.binary(Binary::Pow, total, 1.0 / order),
+    match op {
+        Reduce::Max => (Binary::Max, lowest),
+        Reduce::Min => (Binary::Min, highest),
+        Reduce::Prod => (Binary::Mul, 1.into()),
+        _ => (Binary::Add, 0.into()),
     }
 }
 
 /// Reads `dim` and `keepdim` around `reduce`, which keeps the axes that it reduces.
-fn reducing(
+pub(crate) fn reducing(
     ctx: &mut Context,
     args: &Args,
     x: &Tensor,
@@ -173,5 +143,5 @@ fn reducing(
 ) -> Result<Tensor> {
     let axes = args.axes("dim", x)?;
     let kept = reduce(ctx, &axes)?;
-    if args.optional("keepdim", Args::bool)? == Some(true) { Ok(kept) } else { ctx.squeeze(&kept, &axes) }
+    if flag(args, "keepdim")? { Ok(kept) } else { ctx.squeeze(&kept, &axes) }
 }

@@ -2,7 +2,9 @@
 
 use tch2trt_network::converter::*;
 
-#[tensorrt_converter("aten::view", "aten::reshape", "aten::_unsafe_view")]
+use crate::arguments::{axis_among, dimensions, name_among};
+
+#[tensorrt_converter("aten::view", "aten::view_copy", "aten::reshape", "aten::_unsafe_view")]
 fn reshape(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if args.has("dtype") {
         unsupported!("`dtype` asks to reinterpret the bytes");
@@ -39,7 +41,7 @@ fn unflatten(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.reshape_axes(x, axis..axis + 1, &inferred(args.dims("sizes")?, &x.size(axis)))
 }
 
-#[tensorrt_converter("aten::squeeze")]
+#[tensorrt_converter("aten::squeeze", "aten::squeeze_copy")]
 fn squeeze(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (x, mut ones) = (args.tensor("self")?, Vec::new());
     let none = args.optional("dim", Args::ints)?.is_some_and(|dims| dims.is_empty());
@@ -56,44 +58,50 @@ fn squeeze(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.squeeze(x, &ones)
 }
 
-#[tensorrt_converter("aten::unsqueeze")]
+#[tensorrt_converter("aten::unsqueeze", "aten::unsqueeze_copy")]
 fn unsqueeze(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    ctx.unsqueeze(x, new_axis(args, x)?)
+    ctx.unsqueeze(x, axis_among(args, "dim", x.rank() + 1)?)
 }
 
-/// `dim` as the position of an axis that is added to `x`.
-pub(crate) fn new_axis(args: &Args, x: &Tensor) -> Result<usize> {
-    let (dim, rank) = (args.int("dim")?, x.rank() as i64 + 1);
-    ensure!((-rank..rank).contains(&dim), "dimension {dim} is out of range for {}", x.ty());
-    Ok(dim.rem_euclid(rank) as usize)
+#[tensorrt_converter("aten::atleast_1d", "aten::atleast_2d", "aten::atleast_3d")]
+fn at_least_op(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    let tensors = args.tensors(name_among(args, &["self", "tensors"]))?;
+    tensors.into_iter().map(|x| at_least(ctx, x, dimensions(args))).collect()
 }
 
-#[tensorrt_converter("aten::permute")]
+/// As `torch.atleast_3d` and its like: the first two axes are added in front, and the third behind.
+pub(crate) fn at_least(ctx: &mut Context, x: &Tensor, rank: usize) -> Result<Tensor> {
+    let x = ctx.with_rank(x, rank.min(2))?;
+    if x.rank() < rank { ctx.unsqueeze(&x, 2) } else { Ok(x) }
+}
+
+#[tensorrt_converter("aten::permute", "aten::permute_copy")]
 fn permute(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     ctx.permute(x, &args.axes("dims", x)?)
 }
 
-#[tensorrt_converter("aten::transpose")]
+#[tensorrt_converter("aten::transpose", "aten::swapaxes", "aten::swapdims", "aten::transpose_copy")]
 fn transpose(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    ctx.transpose(x, args.axis("dim0", x)?, args.axis("dim1", x)?)
+    let axis = |names: [&str; 2]| args.axis(name_among(args, &names), x);
+    ctx.transpose(x, axis(["dim0", "axis0"])?, axis(["dim1", "axis1"])?)
 }
 
-#[tensorrt_converter("aten::t", "aten::numpy_T")]
+#[tensorrt_converter("aten::t", "aten::t_copy", "aten::numpy_T", "aten::matrix_H")]
 fn reverse_axes(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     ctx.permute(x, &(0..x.rank()).rev().collect::<Vec<_>>())
 }
 
-#[tensorrt_converter("aten::mT")]
+#[tensorrt_converter("aten::mT", "aten::mH", "aten::adjoint")]
 fn transpose_matrices(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     ctx.transpose(x, x.rank().saturating_sub(2), x.rank().saturating_sub(1))
 }
 
-#[tensorrt_converter("aten::movedim")]
+#[tensorrt_converter("aten::movedim", "aten::moveaxis")]
 fn movedim(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let (sources, destinations) = (args.axes("source", x)?, args.axes("destination", x)?);
@@ -106,7 +114,7 @@ fn movedim(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     )
 }
 
-#[tensorrt_converter("aten::expand", "aten::broadcast_to")]
+#[tensorrt_converter("aten::expand", "aten::expand_copy", "aten::broadcast_to")]
 fn expand(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let sizes = args.dims("size")?;
     args.ignore(&["implicit"]);
@@ -129,9 +137,12 @@ fn broadcast_tensors(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 
 #[tensorrt_converter("aten::meshgrid")]
 fn meshgrid(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    let tensors = args.tensors("tensors")?;
-    let swapped = args.optional("indexing", Args::str)? == Some("xy") && tensors.len() > 1;
-    let axis = |index: usize| if swapped && index < 2 { 1 - index } else { index };
+    grids(ctx, &args.tensors("tensors")?, args.optional("indexing", Args::str)? == Some("xy"))
+}
+
+/// Each of `tensors` along an axis of its own, broadcast along the others'. `swapped` exchanges the first two.
+pub(crate) fn grids(ctx: &mut Context, tensors: &[&Tensor], swapped: bool) -> Result<Vec<Tensor>> {
+    let axis = |index: usize| if swapped && tensors.len() > 1 && index < 2 { 1 - index } else { index };
     let shape: Vec<_> = (0..tensors.len()).map(|index| tensors[axis(index)].count()).collect();
     let grid = |(index, x): (usize, &&Tensor)| {
         ctx.along(x, axis(index), shape.len()).and_then(|x| ctx.expand(&x, &shape))
@@ -181,7 +192,7 @@ fn rearranged(
     ctx.reshape_axes(&moved, first..first + 5, merged)
 }
 
-#[tensorrt_converter("aten::channel_shuffle")]
+#[tensorrt_converter("aten::channel_shuffle", "aten::native_channel_shuffle")]
 fn channel_shuffle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (x, groups) = (args.tensor("self")?, args.dim("groups")?);
     let grouped = ctx.reshape_axes(x, 1..2, &[groups.clone(), x.size(1).floor_div(groups)])?;

@@ -3,16 +3,18 @@
 use tch2trt_network::converter::*;
 
 use crate::arithmetic::lerp;
+use crate::axes::counting;
+use crate::formula::float_formula;
 
 /// How one axis is resized.
-struct Stretch {
-    axis: usize,
-    from: Dim,
-    to: Dim,
+pub(crate) struct Stretch {
+    pub(crate) axis: usize,
+    pub(crate) from: Dim,
+    pub(crate) to: Dim,
     /// The scale factor that was given.
     given: Option<f64>,
     /// That factor, where PyTorch uses it in place of `to / from` and that makes a difference.
-    factor: Option<f64>,
+    pub(crate) factor: Option<f64>,
 }
 
 #[tensorrt_converter(
@@ -65,7 +67,7 @@ fn upsample(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     }
 }
 
-fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<Stretch>> {
+pub(crate) fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<Stretch>> {
     ensure!((3..=5).contains(&x.rank()), "{} has no 1 to 3 spatial axes", x.ty());
     let names: &[&str] =
         if x.rank() == 3 { &["scales"] } else { &["scales_d", "scales_h", "scales_w"][5 - x.rank()..] };
@@ -113,6 +115,16 @@ impl Stretch {
                 || self.from.constant().zip(self.to.constant()).is_none_or(exact))
     }
 
+    /// The distance in the input between neighbouring outputs.
+    pub(crate) fn scale(&self, ctx: &mut Context, aligned: bool) -> Result<Tensor> {
+        let gaps = &self.to - 1;
+        match self.factor {
+            _ if aligned => ctx.div((&self.from - 1) * gaps.at_most(1), gaps.at_least(1)),
+            Some(factor) => ctx.cast(1.0 / factor, DType::F32),
+            None => ctx.div(&self.from, &self.to),
+        }
+    }
+
     /// Resizes one axis with gathers, by PyTorch's own formula.
     fn by_hand(
         &self,
@@ -124,11 +136,7 @@ impl Stretch {
         if self.from == self.to && (self.factor.is_none() || mode == Interpolation::Linear) {
             return Ok(x.clone());
         }
-        let scale = match (coordinates, self.factor) {
-            (Coordinates::AlignCorners, _) => ctx.div(&self.from - 1, (&self.to - 1).at_least(1))?,
-            (_, Some(factor)) => ctx.cast(1.0 / factor, DType::F32)?,
-            _ => ctx.div(&self.from, &self.to)?,
-        };
+        let scale = self.scale(ctx, coordinates == Coordinates::AlignCorners)?;
         let half = if coordinates == Coordinates::HalfPixel { 0.5 } else { 0.0 };
         let indices = ctx.iota(&self.to)?;
         let centres = ctx.add(indices, half)?;
@@ -187,4 +195,24 @@ fn grid_sampler(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     };
     let layer = Layer::GridSample { mode, align_corners: args.bool("align_corners")?, outside };
     ctx.layer(layer, &[args.tensor("input")?, args.tensor("grid")?])
+}
+
+/// Not a matrix product, which the precision pass would round to fewer digits than coordinates need.
+#[tensorrt_converter("aten::affine_grid_generator")]
+fn affine_grid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (theta, sizes, aligned) = (args.tensor("theta")?, args.dims("size")?, args.bool("align_corners")?);
+    ensure!(matches!(sizes.len(), 4 | 5), "`size` must have 4 or 5 sizes");
+    let (rank, axes) = (sizes.len(), sizes.len() - 2);
+    let column = |ctx: &mut Context, index: usize| {
+        let column = ctx.pick(theta, 2, index as i64)?;
+        ctx.reshape_axes(&column, 1..1, &vec![1.into(); axes])
+    };
+    // The first column is for the last axis, and the last is the translation.
+    (0..axes).try_fold(column(ctx, axes)?, |grid, index| {
+        let (size, column) = (&sizes[rank - 1 - index], column(ctx, index)?);
+        let positions = counting(ctx, size, axes - index, rank)?;
+        float_formula(ctx, [grid, column, positions], |[grid, column, at]| {
+            grid + column * ((at * 2 - (size - 1)) / (size - i64::from(aligned)).at_least(1))
+        })
+    })
 }

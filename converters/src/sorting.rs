@@ -2,26 +2,36 @@
 
 use tch2trt_network::converter::*;
 
+use crate::stable_sort::sorted;
+
 #[tensorrt_converter("aten::topk")]
 fn topk(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
     if !args.bool("sorted")? {
         unsupported!("with `sorted` false, the order of its result is PyTorch's own");
     }
-    let x = args.tensor("self")?;
-    ctx.top_k(x, args.dim("k")?, args.axis("dim", x)?, args.bool("largest")?)
+    let (x, k) = (args.tensor("self")?, args.dim("k")?);
+    let (axis, largest) = (args.axis("dim", x)?, args.bool("largest")?);
+    if k == 0 || x.count() == 0 {
+        let none = ctx.narrow(x, axis, 0, k)?;
+        return Ok((none.clone(), ctx.cast(none, DType::I64)?));
+    }
+    ctx.top_k(x, k, axis, largest)
 }
 
 #[tensorrt_converter("aten::sort")]
 fn sort(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    if args.optional("stable", Args::bool)? == Some(true) {
-        unsupported!("`stable` is true, and TensorRT promises no order among equal values");
-    }
+    // On the CPU, PyTorch's sort is stable whether asked to be or not.
+    args.ignore(&["stable"]);
     let x = args.tensor("self")?;
-    let axis = args.axis("dim", x)?;
-    ctx.top_k(x, x.size(axis), axis, args.bool("descending")?)
+    sorted(ctx, x, args.axis("dim", x)?, args.bool("descending")?)
 }
 
 #[tensorrt_converter("aten::argsort")]
 fn argsort(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     Ok(sort(ctx, args)?.1)
+}
+
+#[tensorrt_converter("aten::msort")]
+fn msort(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    Ok(sorted(ctx, args.tensor("self")?, 0, false)?.0)
 }

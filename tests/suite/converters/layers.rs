@@ -25,6 +25,9 @@ super::tables! {
         ("1x2x2..17 2x4x5x6", "torch.adaptive_avg_pool1d(a, [3]), torch.adaptive_avg_pool3d(b, [2, 3, 6])"),
         ("1x2x3..9x8", "torch.adaptive_max_pool2d(a, [1, 1])[0], torch.adaptive_max_pool2d(a, [2, 3])[0]"),
         ("2x3x8 1x2x4x4x4", "torch.adaptive_max_pool1d(a, [4])[0], torch.adaptive_max_pool3d(b, [2, 2, 2])[0]"),
+        ("1x2x3..9x8 2x7", "torch.adaptive_max_pool2d(a.round(), [2, 3]), torch.adaptive_max_pool2d((a + 1.8).log(), [5, 4]), torch.adaptive_max_pool1d(b, [1]), torch._adaptive_avg_pool2d(a, [2, 3]), torch._adaptive_avg_pool3d(a, [1, 2, 5])"),
+        ("1x2x5..9x6", "x = a.round()\nreturn torch.max_pool2d_with_indices(x, [3, 2], [2], [1], [2, 1], True), torch.max_pool1d_with_indices(x[0], [3], [1], [1]), torch.max_pool3d_with_indices(x, [2])"),
+        ("1..2x2x4..7x6", "x, i = torch.max_pool2d_with_indices(a, [3], [1])\ny, j = torch.max_pool3d_with_indices(a, [2])\nreturn torch.max_unpool2d(x, i, a.size()[2:]), torch.max_unpool3d(y, j, a.size()[1:], [2, 2, 2], [0, 0, 0])"),
     ]
     normalization: [
         ("1..3x4x5 2x4", "m, v = self.w([4]), self.w([4]).exp()\nreturn [torch.batch_norm(x, v, m, m, v, False, .1, .01, True) for x in [a, b]]"),
@@ -37,6 +40,8 @@ super::tables! {
         ("1..3x4x5 7", "torch.layer_norm(a, [5], self.w([5]), self.w([5])), torch.layer_norm(a, [4, 5], None, None, .1), torch.layer_norm(b, [7])"),
         ("2x3..9 2x3x4x5", "torch.layer_norm(a, [a.size(1)]), torch.layer_norm(b, [4, 5], self.w([4, 5]))"),
         ("1..3x4x5", "torch.rms_norm(a, [5], self.w([5])), torch.rms_norm(a, [4, 5], None, .1)"),
+        ("2..4x4x5", "m, v = self.w([4]), self.w([4]).exp()\nreturn torch.native_batch_norm(a, v, m, None, None, True, .1, .01), torch._native_batch_norm_legit(a, None, None, True, .1, .01), torch._native_batch_norm_legit_no_training(a, v, m, m, v, .1, .01)"),
+        ("1..3x4x5", "torch.native_layer_norm(a, [4, 5], self.w([4, 5]), None, .1), torch.native_group_norm(a, self.w([4]), None, len(a), 4, 5, 2, .1)"),
     ]
     linear: [
         ("1..3x2x4 4", "torch.linear(a, self.w([5, 4]), self.w([5])), torch.linear(b, self.w([5, 4])), torch.linear(a, b)"),
@@ -86,5 +91,8 @@ super::tables! {
         ("1x2x6x5", "torch.upsample_bicubic2d(a, [9, 4], False, None), torch.upsample_bicubic2d(a, [9, 4], True, None), torch.upsample_bicubic2d(a, None, False, [1.7, 1.1])"),
         ("1..2x2x5x6 1..2x3x4x2", "[torch.grid_sampler(a, b, mode, (mode + 1) % 3, mode == 1) for mode in range(3)], torch.grid_sampler_2d(a, b, 0, 0, True)"),
         ("1x2x3x4x5 1x2x2x3x3", "torch.grid_sampler_3d(a, b, 0, 1, False)"),
+        ("1x2x3..19x11", "[torch._upsample_bilinear2d_aa(a, size, size[1] == 4, None) for size in [[7, 4], [5, 17], [1, 3]]], torch._upsample_bilinear2d_aa(a, None, False, [.4, 1.05])"),
+        ("1x2x3..19x11", "[torch._upsample_bicubic2d_aa(a, size, size[1] == 4, None) for size in [[7, 4], [5, 17], [1, 4]]], torch._upsample_bicubic2d_aa(a, None, False, [1.1, .3])"),
+        ("1..3x2x3 1x3x4 1..5", "torch.affine_grid_generator(a, [len(a), 1, len(c), 3], False), torch.affine_grid_generator(b, [1, 1, 2, len(c), 4], True)"),
     ]
 }

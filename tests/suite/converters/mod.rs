@@ -1,6 +1,8 @@
 //! Each converter against libtorch, through TensorRT's builder. A row is the shapes of `a`, `b`, ... and the
 //! expression to convert.
 
+mod along_axes;
+mod formulas;
 mod layers;
 mod movement;
 mod pointwise;
@@ -25,7 +27,7 @@ use tables;
 
 #[test]
 fn every_converter_has_a_row() {
-    let rows = [layers::ALL, movement::ALL, pointwise::ALL].concat().concat();
+    let rows = [along_axes::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL].concat().concat();
     let tested = |op: &&str| {
         let name = op.trim_start_matches("aten::").split('.').next().unwrap();
         rows.iter()

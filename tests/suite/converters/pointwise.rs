@@ -61,6 +61,7 @@ super::tables! {
         ("1..9", "torch.linspace(-1, 2, len(a)), torch.eye(len(a)), torch.eye(2, len(a), dtype=4)"),
         ("1..9x2", "torch.tensor(a.size()), torch.tensor(len(a) / 2), torch.as_tensor(a, dtype=3), torch.scalar_tensor(len(a))"),
         ("1..4x2:i64", "torch.one_hot(a, 5)"),
+        ("1..9 ()", "n = len(a)\nreturn torch.logspace(b, 1, n, 2.), torch.empty_strided([n, 2], [1, n]).zero_(), a.new_empty_strided([n], [1]).zero_(), torch.empty_permuted([n, 2], [1, 0]).zero_()"),
     ]
     reduction: [
         ("1..4x3x5", "a.sum(), a.sum([0, -1]), a.sum([1], True), a.mean(), a.mean([0]), a.prod(1), a.prod()"),

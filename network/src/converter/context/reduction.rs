@@ -12,6 +12,16 @@ impl Context<'_> {
         if axes.is_empty() {
             return Ok(x.clone());
         }
+        let empty = match op {
+            Reduce::Sum => Some(0.0),
+            Reduce::Prod => Some(1.0),
+            Reduce::Mean => Some(f64::NAN),
+            _ => (x.dtype() == DType::Bool).then_some(f64::from(op == Reduce::Min)),
+        };
+        if let Some(value) = empty.filter(|_| x.count() == 0) {
+            let size = |axis| if axes.contains(&axis) { 1.into() } else { x.size(axis) };
+            return self.full(&(0..x.rank()).map(size).collect::<Vec<_>>(), value, x.dtype());
+        }
         let working = match x.dtype() {
             DType::Bool => DType::I32,
             DType::F16 | DType::BF16 if !matches!(op, Reduce::Max | Reduce::Min) => DType::F32,

@@ -1,0 +1,227 @@
+//! Formulas written with Rust's operators: `formula(ctx, [a, b], |[a, b]| (a * a + b * b).sqrt())`.
+//!
+//! A [`Term`] only records steps. They become layers afterwards, with [`Context`]'s promotion and
+//! broadcasting, so a formula needs no `?` and can use a value twice without cloning it.
+
+use std::cell::RefCell;
+use std::ops;
+
+use tch2trt_network::converter::*;
+
+/// The value of `write`, given a term for each of `inputs`.
+pub(crate) fn formula<const N: usize>(
+    ctx: &mut Context,
+    inputs: [impl Into<Operand>; N],
+    write: impl FnOnce([Term; N]) -> Term,
+) -> Result<Tensor> {
+    let tape = Tape::default();
+    let result = write(inputs.map(|input| input.on(&tape))).index;
+    let mut values: Vec<Operand> = Vec::new();
+    for step in tape.0.take() {
+        let tensor = |ctx: &mut Context, index: usize| ctx.cast(&values[index], values[index].dtype());
+        let value = match step {
+            Step::Given(operand) => operand,
+            Step::Cast(x, dtype) => ctx.cast(&values[x], dtype)?.into(),
+            Step::Unary(op, x) => tensor(ctx, x).and_then(|x| ctx.unary(op, &x))?.into(),
+            Step::Binary(op, a, b) => ctx.binary(op, &values[a], &values[b])?.into(),
+            Step::TrueDiv(a, b) => ctx.div(&values[a], &values[b])?.into(),
+            Step::Select(c, a, b) => {
+                tensor(ctx, c).and_then(|c| ctx.select(&c, &values[a], &values[b]))?.into()
+            }
+            Step::Reduce(op, x, axes) => tensor(ctx, x).and_then(|x| ctx.reduce(op, &x, &axes))?.into(),
+        };
+        values.push(value);
+    }
+    ctx.cast(&values[result], values[result].dtype())
+}
+
+/// As [`formula`], computed in `F32` and rounded once, to the inputs' common type if that is floating-point.
+pub(crate) fn float_formula<const N: usize>(
+    ctx: &mut Context,
+    inputs: [impl Into<Operand>; N],
+    write: impl FnOnce([Term; N]) -> Term,
+) -> Result<Tensor> {
+    let inputs = inputs.map(Into::<Operand>::into);
+    let dtype = result_type(&inputs.each_ref()).or_float();
+    formula(ctx, inputs, |terms| write(terms.map(|term| term.cast(DType::F32))).cast(dtype))
+}
+
+/// The steps so far. Each refers to earlier ones by position.
+#[derive(Default)]
+pub(crate) struct Tape(RefCell<Vec<Step>>);
+
+enum Step {
+    Given(Operand),
+    Cast(usize, DType),
+    Unary(Unary, usize),
+    Binary(Binary, usize, usize),
+    TrueDiv(usize, usize),
+    Select(usize, usize, usize),
+    Reduce(Reduce, usize, Vec<usize>),
+}
+
+impl Tape {
+    fn record(&self, step: Step) -> Term<'_> {
+        let mut steps = self.0.borrow_mut();
+        steps.push(step);
+        Term { tape: self, index: steps.len() - 1 }
+    }
+}
+
+/// A value within a formula. `/` is true division, and `&`, `|` and `!` are logical.
+#[derive(Clone, Copy)]
+pub(crate) struct Term<'a> {
+    tape: &'a Tape,
+    index: usize,
+}
+
+/// What a term can be combined with: another term, a tensor or a number.
+pub(crate) trait Value<'a> {
+    fn on(self, tape: &'a Tape) -> Term<'a>;
+}
+
+impl<'a> Value<'a> for Term<'a> {
+    fn on(self, _: &'a Tape) -> Self {
+        self
+    }
+}
+
+impl<'a, T: Into<Operand>> Value<'a> for T {
+    fn on(self, tape: &'a Tape) -> Term<'a> {
+        tape.record(Step::Given(self.into()))
+    }
+}
+
+macro_rules! methods {
+    (unary: $($unary:ident $unary_op:ident),*; binary: $($binary:ident $binary_op:ident),*) => {
+        $(pub(crate) fn $unary(self) -> Self {
+            self.unary(Unary::$unary_op)
+        })*
+        $(pub(crate) fn $binary(self, other: impl Value<'a>) -> Self {
+            self.binary(Binary::$binary_op, other)
+        })*
+    };
+}
+
+impl<'a> Term<'a> {
+    methods! {
+        unary: abs Abs, sign Sign, exp Exp, log Log, sqrt Sqrt, sin Sin, erf Erf, floor Floor,
+            round Round, nan IsNan, infinite IsInf;
+        binary: min Min, max Max, pow Pow, floor_div FloorDiv, eq Equal, lt Less, gt Greater
+    }
+
+    /// `value` as a term of the same formula.
+    pub(crate) fn term(self, value: impl Value<'a>) -> Self {
+        value.on(self.tape)
+    }
+
+    pub(crate) fn unary(self, op: Unary) -> Self {
+        self.tape.record(Step::Unary(op, self.index))
+    }
+
+    pub(crate) fn binary(self, op: Binary, other: impl Value<'a>) -> Self {
+        self.tape.record(Step::Binary(op, self.index, self.term(other).index))
+    }
+
+    pub(crate) fn cast(self, dtype: DType) -> Self {
+        self.tape.record(Step::Cast(self.index, dtype))
+    }
+
+    /// `then` where `self` holds, and `otherwise` elsewhere.
+    pub(crate) fn select(self, then: impl Value<'a>, otherwise: impl Value<'a>) -> Self {
+        self.tape.record(Step::Select(self.index, self.term(then).index, self.term(otherwise).index))
+    }
+
+    /// The reduced axes stay, with size 1.
+    pub(crate) fn reduce(self, op: Reduce, axes: &[usize]) -> Self {
+        self.tape.record(Step::Reduce(op, self.index, axes.to_vec()))
+    }
+
+    pub(crate) fn square(self) -> Self {
+        self * self
+    }
+
+    pub(crate) fn sum(self, axes: &[usize]) -> Self {
+        self.reduce(Reduce::Sum, axes)
+    }
+
+    /// How many elements along `axes` are nonzero, as `I64`.
+    pub(crate) fn count(self, axes: &[usize]) -> Self {
+        self.cast(DType::Bool).cast(DType::I64).sum(axes)
+    }
+
+    /// Not the negation of `gt`, which would be true for a NaN.
+    pub(crate) fn le(self, other: impl Value<'a>) -> Self {
+        let other = self.term(other);
+        self.lt(other) | self.eq(other)
+    }
+
+    pub(crate) fn ge(self, other: impl Value<'a>) -> Self {
+        self.term(other).le(self)
+    }
+
+    pub(crate) fn clamp(self, low: impl Value<'a>, high: impl Value<'a>) -> Self {
+        self.max(low).min(high)
+    }
+
+    /// Python's `%`.
+    pub(crate) fn modulo(self, divisor: impl Value<'a>) -> Self {
+        let divisor = self.term(divisor);
+        self - self.floor_div(divisor) * divisor
+    }
+
+    /// Whether the sign bit is set. Only its reciprocal shows the sign of a zero.
+    pub(crate) fn negative(self) -> Self {
+        self.lt(0) | self.unary(Unary::Recip).lt(0)
+    }
+
+    /// The polynomial with these coefficients, highest power first.
+    pub(crate) fn polynomial(self, coefficients: &[f64]) -> Self {
+        coefficients[1..].iter().fold(self.term(coefficients[0]), |sum, &next| sum * self + next)
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident: $step:expr;)*) => {$(
+        impl<'a, T: Value<'a>> ops::$trait<T> for Term<'a> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.tape.record($step(self.index, self.term(other).index))
+            }
+        }
+
+        impl<'a> ops::$trait<Term<'a>> for f64 {
+            type Output = Term<'a>;
+
+            fn $method(self, other: Term<'a>) -> Term<'a> {
+                other.term(self).$method(other)
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add: |a, b| Step::Binary(Binary::Add, a, b);
+    Sub sub: |a, b| Step::Binary(Binary::Sub, a, b);
+    Mul mul: |a, b| Step::Binary(Binary::Mul, a, b);
+    Div div: Step::TrueDiv;
+    BitAnd bitand: |a, b| Step::Binary(Binary::And, a, b);
+    BitOr bitor: |a, b| Step::Binary(Binary::Or, a, b);
+}
+
+impl ops::Neg for Term<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.unary(Unary::Neg)
+    }
+}
+
+impl ops::Not for Term<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.unary(Unary::Not)
+    }
+}

@@ -1,0 +1,128 @@
+//! Exponentials and logarithms beyond the plain ones, in forms that keep their digits.
+
+use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
+
+use tch2trt_network::converter::*;
+
+use crate::arguments::operands;
+use crate::formula::{Term, float_formula, formula};
+
+/// Below this, adding 1 loses more digits than three terms of a series do.
+const NEAR_ZERO: f64 = 0.02;
+
+#[tensorrt_converter("aten::log2", "aten::log10")]
+fn log_in_base(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let factor = if args.op() == "aten::log2" { LOG2_E } else { LOG10_E };
+    float_formula(ctx, [args.tensor("self")?], |[x]| x.log() * factor)
+}
+
+#[tensorrt_converter("aten::exp2", "aten::special_exp2")]
+fn exp2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, [args.tensor("self")?], |[x]| x.term(2.0).pow(x))
+}
+
+#[tensorrt_converter("aten::log1p", "aten::special_log1p")]
+fn log1p_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, [args.tensor("self")?], |[x]| log1p(x))
+}
+
+pub(crate) fn log1p(x: Term) -> Term {
+    x.abs().lt(NEAR_ZERO).select(x.polynomial(&[1.0 / 3.0, -1.0 / 2.0, 1.0]) * x, (x + 1).log())
+}
+
+#[tensorrt_converter("aten::expm1", "aten::special_expm1")]
+fn expm1(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, [args.tensor("self")?], |[x]| {
+        x.abs().lt(NEAR_ZERO).select(x.polynomial(&[1.0 / 6.0, 1.0 / 2.0, 1.0]) * x, x.exp() - 1)
+    })
+}
+
+/// `log(1 + exp(x))`, in a form that cannot overflow.
+pub(crate) fn softplus(x: Term) -> Term {
+    x.max(0) + log1p((-x.abs()).exp())
+}
+
+#[tensorrt_converter("aten::logaddexp")]
+fn logaddexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[a, b]| log_add_exp(a, b))
+}
+
+#[tensorrt_converter("aten::logaddexp2")]
+fn logaddexp2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[a, b]| log_add_exp(a * LN_2, b * LN_2) * LOG2_E)
+}
+
+pub(crate) fn log_add_exp<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+    // Equal infinities have no difference.
+    let gap = a.eq(b).select(0, (a - b).abs());
+    a.max(b) + log1p((-gap).exp())
+}
+
+/// Not the log of a softmax, which is -inf wherever the softmax underflows.
+pub(crate) fn log_softmax(x: Term, axis: usize) -> Term {
+    let shifted = x - x.reduce(Reduce::Max, &[axis]);
+    shifted - shifted.exp().sum(&[axis]).log()
+}
+
+#[tensorrt_converter("aten::logit", "aten::special_logit")]
+fn logit(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let eps = args.optional("eps", Args::float)?.filter(|eps| *eps >= 0.0);
+    float_formula(ctx, [args.tensor("self")?], |[x]| {
+        let p = eps.map_or(x, |eps| x.lt(eps).select(eps, x.min(1.0 - eps)));
+        (p / (1.0 - p)).log()
+    })
+}
+
+#[tensorrt_converter("aten::xlogy", "aten::special_xlogy")]
+fn xlogy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[x, y]| x_log_y(x, y))
+}
+
+pub(crate) fn x_log_y<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    (x.eq(0) & !y.nan()).select(0, x * y.log())
+}
+
+#[tensorrt_converter("aten::special_xlog1py")]
+fn xlog1py(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[x, y]| (x.eq(0) & !y.nan()).select(0, x * log1p(y)))
+}
+
+#[tensorrt_converter("aten::special_entr")]
+fn entropy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, [args.tensor("self")?], |[x]| x.lt(0).select(f64::NEG_INFINITY, -x_log_y(x, x)))
+}
+
+#[tensorrt_converter("aten::ldexp")]
+fn ldexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let whole = !args.operand("other")?.dtype().is_float();
+    float_formula(ctx, operands(args)?, |[x, power]| {
+        let two = x.term(2.0);
+        if !whole {
+            return x * two.pow(power);
+        }
+        // In thirds, since the factor may be out of range where the result is not.
+        let power = power.clamp(-300, 300);
+        let third = (power / 3).round();
+        x * two.pow(third) * two.pow(third) * two.pow(power - third * 2)
+    })
+}
+
+#[tensorrt_converter("aten::frexp")]
+fn frexp(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
+    let (x, lowest, highest) = (args.tensor("self")?, -149_i64, 127);
+    let ordinary = formula(ctx, [x], |[x]| x.abs().gt(0) & !x.infinite())?;
+    let size = formula(ctx, [x], |[x]| x.term(&ordinary).select(x.cast(DType::F32).abs(), 1))?;
+    // The logarithm may be one off, which dividing by an exact power of two then shows.
+    let guess =
+        formula(ctx, [&size], |[x]| (x.log() * LOG2_E).round().cast(DType::I32).clamp(lowest, highest))?;
+    let powers = (lowest..=highest).map(|power| (power as f64).exp2());
+    let (table, row) = (ctx.constant(DType::F32, &[highest - lowest + 1], powers)?, ctx.sub(&guess, lowest)?);
+    let power = ctx.gather(&table, 0, &row)?;
+    let (ratio, small) = (ctx.div(x, &power)?, ctx.less(size, &power)?);
+    let mantissa =
+        formula(ctx, [&small, &ratio], |[small, ratio]| small.select(ratio, ratio / 2).cast(x.dtype()))?;
+    let exponent = formula(ctx, [small, guess], |[small, guess]| {
+        (small | !guess.term(ordinary)).select(guess, guess + 1)
+    })?;
+    Ok((mantissa, exponent))
+}

@@ -1,0 +1,189 @@
+//! Writing and accumulating at positions that tensors give.
+//!
+//! Of plain writes to one element any may win, as PyTorch documents for its own. Accumulation counts them all.
+
+use tch2trt_network::converter::*;
+
+use crate::arguments::{flag, name_among};
+use crate::arithmetic::scaled;
+use crate::axes::{counting, flat, limit_pairs, resized, starting_at};
+use crate::copying::assigned;
+use crate::cumulative::running;
+use crate::formula::formula;
+use crate::indexing::{Selection, cropped, is_mask, wrapped};
+use crate::reduction::pairwise;
+
+/// What becomes of an element that updates arrive at.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Update {
+    Replace,
+    Combine { op: Reduce, include_self: bool },
+}
+
+impl Update {
+    pub(crate) const ADD: Self = Self::Combine { op: Reduce::Sum, include_self: true };
+
+    fn of(args: &Args) -> Result<Self> {
+        let op = match args.optional("reduce", Args::str)? {
+            None if args.op().ends_with("_add") || flag(args, "accumulate")? => Reduce::Sum,
+            None => return Ok(Self::Replace),
+            Some("sum" | "add") => Reduce::Sum,
+            Some("prod" | "multiply") => Reduce::Prod,
+            Some("mean") => Reduce::Mean,
+            Some("amax" | "max") => Reduce::Max,
+            Some("amin" | "min") => Reduce::Min,
+            Some(other) => unsupported!("`reduce` = {other:?} is not handled"),
+        };
+        Ok(Self::Combine { op, include_self: args.optional("include_self", Args::bool)?.unwrap_or(true) })
+    }
+
+    /// `x` with `updates` applied along `axis`. `index` has their rank, and broadcasts to them.
+    pub(crate) fn apply(
+        self,
+        ctx: &mut Context,
+        x: &Tensor,
+        axis: usize,
+        index: &Tensor,
+        updates: &Tensor,
+    ) -> Result<Tensor> {
+        if updates.count() == 0 {
+            return Ok(x.clone());
+        }
+        let Self::Combine { op, include_self } = self else {
+            let index = ctx.expand(index, updates.shape())?;
+            return ctx.scatter(x, axis, &index, updates);
+        };
+        // TensorRT's scatter cannot accumulate, so each element looks at every update along its axis.
+        limit_pairs(&(x.count() * updates.size(axis)))?;
+        let (dtype, arrivals) = (x.dtype(), [axis + 1]);
+        let targets = counting(ctx, x.size(axis), axis, x.rank() + 1)?;
+        let inputs =
+            [ctx.unsqueeze(x, axis + 1)?, ctx.unsqueeze(index, axis)?, ctx.unsqueeze(updates, axis)?];
+        let result = formula(ctx, inputs, |[old, index, updates]| {
+            let (hit, fold) = (index.eq(targets), if op == Reduce::Mean { Reduce::Sum } else { op });
+            let ((combine, neutral), hits) = (pairwise(fold, dtype), hit.count(&arrivals));
+            let mut new =
+                hit.select(updates.cast(dtype), old.term(neutral).cast(dtype)).reduce(fold, &arrivals);
+            if include_self {
+                new = old.binary(combine, new);
+            }
+            if op == Reduce::Mean {
+                let count = (hits + i64::from(include_self)).max(1);
+                new = if dtype.is_float() { new / count } else { new.floor_div(count).cast(dtype) };
+            }
+            if include_self { new } else { hits.gt(0).select(new, old) }
+        })?;
+        ctx.reshape(&result, x.shape())
+    }
+
+    /// As [`Update::apply`], where `index` lists whole slices of `x`, in any shape.
+    fn apply_to_slices(
+        self,
+        ctx: &mut Context,
+        x: &Tensor,
+        axis: usize,
+        index: &Tensor,
+        updates: &Tensor,
+    ) -> Result<Tensor> {
+        let data = ctx.with_rank(x, 1)?;
+        let updates = ctx.reshape(updates, &resized(data.shape(), axis, index.count()))?;
+        let index = ctx.along(index, axis, data.rank())?;
+        let result = self.apply(ctx, &data, axis, &index, &updates)?;
+        ctx.reshape(&result, x.shape())
+    }
+}
+
+#[tensorrt_converter("aten::scatter", "aten::scatter_add", "aten::scatter_reduce")]
+fn scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, update) = (args.tensor("self")?, Update::of(args)?);
+    let (data, mut index) = (ctx.with_rank(x, 1)?, ctx.with_rank(args.tensor("index")?, 1)?);
+    let (axis, source) = (args.axis("dim", x)?, args.operand(name_among(args, &["src", "value"]))?);
+    if index.count() == 0 {
+        return Ok(x.clone());
+    }
+    let mut updates = match source {
+        Operand::Tensor(source) if source.rank() > 0 => cropped(ctx, &source, &index, None)?,
+        value => ctx.full(index.shape(), value, x.dtype())?,
+    };
+    if update != Update::Replace {
+        // `index` may cover only a corner of `x`. Nothing arrives from position -1.
+        let missing = |other| if other == axis { 0.into() } else { data.size(other) - index.size(other) };
+        let amounts: Vec<_> = (0..data.rank()).map(|other| (0.into(), missing(other))).collect();
+        (index, updates) = (ctx.pad(&index, &amounts, -1)?, ctx.pad(&updates, &amounts, 0)?);
+    }
+    let result = update.apply(ctx, &data, axis, &index, &updates)?;
+    ctx.reshape(&result, x.shape())
+}
+
+#[tensorrt_converter("aten::index_add", "aten::index_copy", "aten::index_reduce")]
+fn index_update(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, alpha) = (args.tensor("self")?, args.optional("alpha", Args::operand)?);
+    let source = scaled(ctx, args.tensor("source")?, alpha.unwrap_or(1.into()))?;
+    Update::of(args)?.apply_to_slices(ctx, x, args.axis("dim", x)?, args.tensor("index")?, &source)
+}
+
+#[tensorrt_converter("aten::index_fill")]
+fn index_fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let axis = args.axis("dim", x)?;
+    let (named, value) = (named(ctx, args.tensor("index")?, &x.size(axis))?, args.operand("value")?);
+    let (named, value) = (starting_at(ctx, &named, axis, x.rank())?, ctx.cast(value, x.dtype())?);
+    let result = ctx.select(&named, value, x)?;
+    ctx.reshape(&result, x.shape())
+}
+
+/// For each of `size` positions, whether `index` names it.
+pub(crate) fn named(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<Tensor> {
+    let index = wrapped(ctx, index, size)?;
+    let none = ctx.full(std::slice::from_ref(size), false, DType::Bool)?;
+    let marks = ctx.full(index.shape(), true, DType::Bool)?;
+    Update::Replace.apply_to_slices(ctx, &none, 0, &index, &marks)
+}
+
+#[tensorrt_converter("aten::put")]
+fn put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let (data, index) = (flat(ctx, x)?, wrapped(ctx, args.tensor("index")?, &x.count())?);
+    let result = Update::of(args)?.apply_to_slices(ctx, &data, 0, &index, args.tensor("source")?)?;
+    ctx.reshape(&result, x.shape())
+}
+
+#[tensorrt_converter("aten::index_put", "aten::_unsafe_index_put")]
+fn index_put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, indices, values) =
+        (args.tensor("self")?, args.optional_tensors("indices")?, args.tensor("values")?);
+    let update = Update::of(args)?;
+    let mut given = indices.iter().enumerate().filter_map(|(axis, index)| Some((axis, (*index)?)));
+    // One value under one mask needs no list of positions, whose length would depend on the data.
+    if let (Some((axis, mask)), None) = (given.next(), given.next())
+        && is_mask(mask)
+        && values.count() == 1
+    {
+        let inputs = [starting_at(ctx, mask, axis, x.rank())?, ctx.reshape(values, &[])?];
+        return formula(ctx, inputs, |[mask, value]| {
+            let value = value.cast(x.dtype());
+            mask.select(if update == Update::Replace { value } else { value + x }, x)
+        });
+    }
+    let selection = Selection::new(ctx, x, &indices)?;
+    let old = selection.read(ctx)?;
+    let updates = assigned(ctx, values.into(), &old)?;
+    let merged =
+        update.apply_to_slices(ctx, &selection.merged, selection.axis, &selection.index, &updates)?;
+    selection.restored(ctx, &merged)
+}
+
+#[tensorrt_converter("aten::masked_scatter")]
+fn masked_scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, mask, source) = (args.tensor("self")?, args.tensor("mask")?, args.tensor("source")?);
+    let shape = ctx.broadcast_shape(&[x, mask])?;
+    let marks = ctx.full(&shape, mask, DType::I64)?;
+    let (marks, source, spare) =
+        (flat(ctx, &marks)?, flat(ctx, source)?, ctx.full(&[1.into()], 0, x.dtype())?);
+    // The spare element is what the positions before the first mark read, even if `source` is empty.
+    let (seen, padded) = (running(ctx, Reduce::Sum, &marks, 0)?, ctx.concat(&[&spare, &source], 0)?);
+    let index = ctx.min(seen, source.count())?;
+    let values = ctx.gather(&padded, 0, &index)?;
+    let values = ctx.reshape(&values, &shape)?;
+    ctx.select(mask, values, x)
+}

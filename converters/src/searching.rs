@@ -1,0 +1,63 @@
+//! Finding values in a sequence.
+
+use tch2trt_network::converter::*;
+
+use crate::arguments::{first_of, flag, name_among};
+use crate::axes::{limit_pairs, take_along};
+use crate::cumulative::doublings;
+use crate::formula::formula;
+
+#[tensorrt_converter("aten::searchsorted", "aten::bucketize")]
+fn searchsorted(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let mut sequence = first_of(args, &["sorted_sequence", "boundaries"])?.clone();
+    ensure!(sequence.rank() > 0, "there is no sequence to search in");
+    if let Some(sorter) = args.optional("sorter", Args::tensor)? {
+        sequence = take_along(ctx, &sequence, sequence.rank() - 1, sorter)?;
+    }
+    let right = flag(args, "right")? | (args.optional("side", Args::str)? == Some("right"));
+    let values = args.operand("self")?;
+    let dtype = result_type(&[&Operand::from(&sequence), &values]);
+    let (sequence, values) = (ctx.cast(sequence, dtype)?, ctx.cast(values, dtype)?);
+    let places = bisect(ctx, &sequence, &values, right)?;
+    ctx.cast(places, if args.bool("out_int32")? { DType::I32 } else { DType::I64 })
+}
+
+/// Where each of `values` belongs along the last axis of `sequence`: after its equals if `right`.
+pub(crate) fn bisect(ctx: &mut Context, sequence: &Tensor, values: &Tensor, right: bool) -> Result<Tensor> {
+    let axis = sequence.rank() - 1;
+    let length = sequence.size(axis);
+    ctx.require_at_least(&length, i64::from(length != 0))?;
+    let (mut low, mut high) = (ctx.full(values.shape(), 0, DType::I64)?, ctx.cast(&length, DType::I64)?);
+    for _ in doublings(&(&length + 1)) {
+        let middle = formula(ctx, [&low, &high], |[low, high]| (low + high).floor_div(2).min(&length - 1))?;
+        let found = if axis == 0 {
+            ctx.gather(sequence, 0, &middle)?
+        } else {
+            take_along(ctx, sequence, axis, &middle)?
+        };
+        let below =
+            formula(ctx, [&found], |[found]| if right { found.gt(values) } else { found.ge(values) })?;
+        low = formula(ctx, [&low, &middle, &below], |[low, middle, below]| {
+            (below | low.eq(&high)).select(low, middle + 1)
+        })?;
+        high = ctx.select(&below, middle, high)?;
+    }
+    Ok(low)
+}
+
+#[tensorrt_converter("aten::isin")]
+fn isin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    args.ignore(&["assume_unique"]);
+    let [x, tests] = [["elements", "element"], ["test_elements", "test_element"]]
+        .map(|names| args.operand(name_among(args, &names)));
+    let (x, tests, invert) = (x?, tests?, args.bool("invert")?);
+    let dtype = result_type(&[&x, &tests]);
+    let (x, tests) = (ctx.cast(x, dtype)?, ctx.cast(tests, dtype)?);
+    limit_pairs(&(x.count() * tests.count()))?;
+    let pair = [ctx.along(&x, 0, 2)?, ctx.along(&tests, 1, 2)?];
+    let found = formula(ctx, pair, |[x, tests]| {
+        let found = x.eq(tests).reduce(Reduce::Max, &[1]);
+        if invert { !found } else { found }
+    })?;
+    ctx.reshape(&found, x.shape())
+}
