@@ -1,8 +1,8 @@
 //! The built-in converters, one file per family of operators.
 //!
 //! They use only [`tch2trt_network::converter`], as a converter in any other crate would. Nothing here is
-//! called by name: linking this crate registers them. `arguments`, `axes`, `formula` and `stable_sort` hold no
-//! converters, only what the families share.
+//! called by name: linking this crate registers them. `arguments`, `axes`, `formula`, `grouping` and
+//! `stable_sort` hold no converters, only what the families share.
 
 mod activation;
 mod adaptive_pooling;
@@ -24,6 +24,7 @@ mod diagonals;
 mod einsum;
 mod embedding;
 mod formula;
+mod grouping;
 mod indexing;
 mod joining;
 mod linear;

@@ -6,10 +6,11 @@ use tch2trt_network::converter::*;
 
 use crate::arguments::{flag, name_among};
 use crate::arithmetic::scaled;
-use crate::axes::{counting, flat, limit_pairs, resized, starting_at};
+use crate::axes::{flat, resized, starting_at};
 use crate::copying::assigned;
 use crate::cumulative::running;
 use crate::formula::formula;
+use crate::grouping::Groups;
 use crate::indexing::{Selection, cropped, is_mask, wrapped};
 use crate::reduction::pairwise;
 
@@ -53,27 +54,16 @@ impl Update {
             let index = ctx.expand(index, updates.shape())?;
             return ctx.scatter(x, axis, &index, updates);
         };
-        // TensorRT's scatter cannot accumulate, so each element looks at every update along its axis.
-        limit_pairs(&(x.count() * updates.size(axis)))?;
-        let (dtype, arrivals) = (x.dtype(), [axis + 1]);
-        let targets = counting(ctx, x.size(axis), axis, x.rank() + 1)?;
-        let inputs =
-            [ctx.unsqueeze(x, axis + 1)?, ctx.unsqueeze(index, axis)?, ctx.unsqueeze(updates, axis)?];
-        let result = formula(ctx, inputs, |[old, index, updates]| {
-            let (hit, fold) = (index.eq(targets), if op == Reduce::Mean { Reduce::Sum } else { op });
-            let ((combine, neutral), hits) = (pairwise(fold, dtype), hit.count(&arrivals));
-            let mut new =
-                hit.select(updates.cast(dtype), old.term(neutral).cast(dtype)).reduce(fold, &arrivals);
-            if include_self {
-                new = old.binary(combine, new);
-            }
+        let (dtype, fold) = (x.dtype(), if op == Reduce::Mean { Reduce::Sum } else { op });
+        let (totals, hits) = Groups { keys: index, axis, count: x.size(axis) }.combine(ctx, fold, updates)?;
+        formula(ctx, [x, &totals, &hits], |[old, totals, hits]| {
+            let mut new = if include_self { old.binary(pairwise(fold, dtype).0, totals) } else { totals };
             if op == Reduce::Mean {
                 let count = (hits + i64::from(include_self)).max(1);
-                new = if dtype.is_float() { new / count } else { new.floor_div(count).cast(dtype) };
+                new = if dtype.is_float() { new / count } else { new.floor_div(count) };
             }
-            if include_self { new } else { hits.gt(0).select(new, old) }
-        })?;
-        ctx.reshape(&result, x.shape())
+            hits.gt(0).select(new, old).cast(dtype)
+        })
     }
 
     /// As [`Update::apply`], where `index` lists whole slices of `x`, in any shape.

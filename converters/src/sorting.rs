@@ -2,6 +2,8 @@
 
 use tch2trt_network::converter::*;
 
+use crate::axes::take_along;
+use crate::formula::formula;
 use crate::stable_sort::sorted;
 
 #[tensorrt_converter("aten::topk")]
@@ -15,7 +17,13 @@ fn topk(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
         let none = ctx.narrow(x, axis, 0, k)?;
         return Ok((none.clone(), ctx.cast(none, DType::I64)?));
     }
-    ctx.top_k(x, k, axis, largest)
+    if !x.dtype().is_float() || x.rank() == 0 {
+        return ctx.top_k(x, k, axis, largest);
+    }
+    // For PyTorch, NaN is the largest. TensorRT does not say.
+    let keys = formula(ctx, [x], |[x]| x.nan().select(f64::INFINITY, x))?;
+    let (_, indices) = ctx.top_k(&keys, k, axis, largest)?;
+    Ok((take_along(ctx, x, axis, &indices)?, indices))
 }
 
 #[tensorrt_converter("aten::sort")]

@@ -61,5 +61,6 @@ super::tables! {
         ("3..5x4 ():i64 ()", "a.index_copy(0, torch.stack([b, (b + 1) % 3]), -a[:2]), c.index_add(0, b * 0, c), c.index_fill(0, b * 0, 2), c.scatter_add(0, b * 0, c)"),
         ("3..5x4x3 6:i64 6", "a.index_put([b, b - 1], c[:3], True), torch._unsafe_index_put(a, [b], c[0], True), a.index_put([a > 0], c[0], True), a.put(b - 1, c, True), a.put(torch.tensor([1, -1]), c[:2])"),
         ("1..3x4 4:bool 12", "a.masked_scatter(b, c), a.masked_scatter(a > 0, c)"),
+        ("3000x3 2..2000:i64 2..2000x3:i32", "i = (b * 7 + torch.arange(len(b))) % 50 * 59\nreturn a.index_add(0, i, c.float()), a.t().int().scatter_reduce(1, (i + c.t().abs())[:2], c.t(), 'amin', include_self=False)"),
     ]
 }

@@ -77,7 +77,7 @@ super::tables! {
         ("1..4x5 5", "torch.cosine_similarity(a, b), torch.cosine_similarity(a, b * 0, 0)"),
     ]
     sorting: [
-        ("1..4x3..9 6", "a.topk(3), a.topk(1, 0, False), b.topk(2)"),
+        ("1..4x3..9 6", "a.topk(3), a.topk(1, 0, False), b.topk(2), b.log().topk(5)[0]"),
         ("2..9x3 6", "a.sort(0), b.sort(-1, True), a.argsort(1)"),
     ]
 }
