@@ -61,6 +61,7 @@ super::tables! {
         ("1..9", "torch.linspace(-1, 2, len(a)), torch.eye(len(a)), torch.eye(2, len(a), dtype=4)"),
         ("1..9x2", "torch.tensor(a.size()), torch.tensor(len(a) / 2), torch.as_tensor(a, dtype=3), torch.scalar_tensor(len(a))"),
         ("1..4x2:i64", "torch.one_hot(a, 5)"),
+        ("1..9 ()", "n = len(a)\nreturn torch.logspace(b, 1, n, 2.), torch.empty_strided([n, 2], [1, n]).zero_(), a.new_empty_strided([n], [1]).zero_(), torch.empty_permuted([n, 2], [1, 0]).zero_()"),
     ]
     reduction: [
         ("1..4x3x5", "a.sum(), a.sum([0, -1]), a.sum([1], True), a.mean(), a.mean([0]), a.prod(1), a.prod()"),
@@ -76,7 +77,7 @@ super::tables! {
         ("1..4x5 5", "torch.cosine_similarity(a, b), torch.cosine_similarity(a, b * 0, 0)"),
     ]
     sorting: [
-        ("1..4x3..9 6", "a.topk(3), a.topk(1, 0, False), b.topk(2)"),
+        ("1..4x3..9 6", "a.topk(3), a.topk(1, 0, False), b.topk(2), b.log().topk(5)[0]"),
         ("2..9x3 6", "a.sort(0), b.sort(-1, True), a.argsort(1)"),
     ]
 }
