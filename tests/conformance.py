@@ -88,9 +88,15 @@ def model_of(op, inputs, attributes):
     node = helper.make_node(op, [f"x{i}" if f"x{i}" in named else "" for i in range(len(inputs))], ["y"], **attributes)
     graph = helper.make_graph([node], op, [port_for(*item) for item in named.items()], [helper.make_empty_tensor_value_info("y")])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)])
-    (y,) = ReferenceEvaluator(model).run(None, named)
+    (y,) = ReferenceEvaluator(model).run(None, named) if attributes.get("group", 1) == 1 else [by_groups(op, inputs, attributes)]
     model.graph.output[0].CopyFrom(port_for("y", y))
     return model, [*named.values()], [y]
+
+
+def by_groups(op, inputs, attributes):
+    """The reference implementation fails on a grouped deconvolution, so each group is computed apart."""
+    parts = zip(*(np.split(x, attributes["group"], axis) for x, axis in zip(inputs, [1, 0, 0])))
+    return np.concatenate([model_of(op, part, {**attributes, "group": 1})[2][0] for part in parts], 1)
 
 
 def main(folder):

@@ -21,6 +21,18 @@ fn built() -> (Case, Engine) {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn every_converters_engine_matches_libtorch() {
+    let failure = |(shapes, body): (&str, &str)| {
+        let case = Case::new(shapes, body);
+        let engine = case.prepare(Precision::Fp32).unwrap().build().unwrap();
+        let mut runner = Runner::new(&engine, &LoadOptions::default()).unwrap();
+        case.compare_with(|inputs| runner.run_named(inputs)).err().map(|why| format!("{body}: {why}"))
+    };
+    assert_eq!(crate::converters::rows().into_iter().filter_map(failure).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_plugins_kernels_match_their_host_versions() {
     let values = |weights: &Weights| {
         Tensor::from_slice(&weights.values().map(|value| value.to_f64()).collect::<Vec<_>>())

@@ -44,7 +44,7 @@ pub fn canonical(network: &Network) -> Vec<String> {
         indices.extend(matches!(node.layer, Layer::TopK { .. }).then(|| names[&node.outputs[1].id()]));
         lines.push(line);
     }
-    let port = |x: &Tensor| format!("{} {:?}", x.dtype(), if x.rank() == 0 { &[1.into()] } else { x.shape() }.iter().map(|dim| dim.bounds()).collect::<Vec<_>>());
+    let port = |x: &Tensor| format!("{} {:?}", x.dtype(), (0..x.rank().max(1)).map(|axis| x.size(axis).bounds()).collect::<Vec<_>>());
     lines.extend(network.inputs().iter().map(|input| format!("input {} {}", input.name, port(&input.tensor))));
     lines.extend(network.outputs().iter().map(|output| format!("output {} {} {:x}", output.name, port(&output.tensor), names[&output.tensor.id()])));
     lines.extend(network.requirements().iter().map(ToString::to_string));

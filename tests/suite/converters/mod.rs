@@ -25,9 +25,13 @@ macro_rules! tables {
 }
 use tables;
 
+pub fn rows() -> Vec<(&'static str, &'static str)> {
+    [along_axes::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL].concat().concat()
+}
+
 #[test]
 fn every_converter_has_a_row() {
-    let rows = [along_axes::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL].concat().concat();
+    let rows = rows();
     let tested = |op: &&str| {
         let name = op.trim_start_matches("aten::").split('.').next().unwrap();
         rows.iter()
