@@ -26,7 +26,9 @@ def write(folder, name, model, inputs, outputs):
     if not all(isinstance(x, np.ndarray | np.generic) and x.dtype.name in TYPES for x in arrays):
         return
     graph, arrays = model.graph, [np.array(x, order="C") for x in arrays]
-    graph.initializer.extend(numpy_helper.from_array(x, port.name) for port, x in zip(graph.input[1:], arrays[1:]))
+    graph.initializer.extend(
+        numpy_helper.from_array(x, port.name) for port, x in zip(graph.input[1:], arrays[1:])
+    )
     del graph.input[1:]
     tensors = {f"output.{port.name}": x for port, x in zip(graph.output, arrays[len(inputs) :])}
     if inputs:
@@ -47,8 +49,14 @@ def normal(*shape):
 def gaps():
     """Each is an operator, its inputs and its attributes."""
     image, volume = normal(2, 4, 7, 6), normal(1, 4, 5, 4, 6)
-    pairs = [("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil"), ("align_corners", "round_prefer_ceil")]
-    for mode, (coordinates, rounding), size in itertools.product(["nearest", "linear", "cubic"], pairs, [[16, 9], [4, 3]]):
+    pairs = [
+        ("asymmetric", "floor"),
+        ("half_pixel", "round_prefer_ceil"),
+        ("align_corners", "round_prefer_ceil"),
+    ]
+    for mode, (coordinates, rounding), size in itertools.product(
+        ["nearest", "linear", "cubic"], pairs, [[16, 9], [4, 3]]
+    ):
         attributes = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
         yield "Resize", [image, None, None, np.array([2, 4, *size])], attributes
     yield "Resize", [volume, None, None, np.array([1, 4, 7, 9, 4])], {"mode": "linear"}
@@ -60,7 +68,12 @@ def gaps():
             yield "AveragePool", [x], window
             yield "AveragePool", [x], {**window, "count_include_pad": 1}
         for group, dilation, pads in itertools.product([1, 2, 4], [1, 2], [[1] * 2 * n, [0] * n + [1] * n]):
-            window = {"group": group, "dilations": [dilation] * n, "strides": [3 - dilation] * n, "pads": pads}
+            window = {
+                "group": group,
+                "dilations": [dilation] * n,
+                "strides": [3 - dilation] * n,
+                "pads": pads,
+            }
             yield "Conv", [x, normal(8, 4 // group, *[2] * n), normal(8)], window
             yield "ConvTranspose", [x, normal(4, 3, *[3] * n), normal(3 * group)], window
         modes = ["linear", "nearest", "cubic"][: 5 - n]
@@ -68,12 +81,18 @@ def gaps():
             attributes = {"mode": mode, "padding_mode": outside, "align_corners": align}
             yield "GridSample", [x, normal(len(x), *[3] * n, n)], attributes
     for axis in range(4):
-        yield "LayerNormalization", [image, normal(*image.shape[axis:]), normal(*image.shape[axis:])], {"axis": axis, "epsilon": 0.1}
+        yield (
+            "LayerNormalization",
+            [image, normal(*image.shape[axis:]), normal(*image.shape[axis:])],
+            {"axis": axis, "epsilon": 0.1},
+        )
         order = np.argsort(normal(*image.shape), axis)[:2, :3, :4, :5]
         yield "ScatterElements", [image, order, normal(*order.shape)], {"axis": axis}
     for mode in ["constant", "reflect", "edge", "wrap"]:
         yield "Pad", [image, np.array([0, 0, 2, 0, 0, 1, 3, 5])], {"mode": mode}
-    for direction, (op, gates) in itertools.product(["forward", "reverse"], [("RNN", 1), ("GRU", 3), ("LSTM", 4)]):
+    for direction, (op, gates) in itertools.product(
+        ["forward", "reverse"], [("RNN", 1), ("GRU", 3), ("LSTM", 4)]
+    ):
         weights = [normal(1, gates * 3, 4), normal(1, gates * 3, 3), normal(1, gates * 6)]
         yield op, [normal(5, 2, 4), *weights], {"hidden_size": 3, "direction": direction}
     numbers = np.array([-7.5, -2, -0.5, 0, 0.4, 1, 7.9], np.float32)
@@ -85,10 +104,18 @@ def gaps():
 
 def model_of(op, inputs, attributes):
     named = {f"x{index}": x for index, x in enumerate(inputs) if x is not None}
-    node = helper.make_node(op, [f"x{i}" if f"x{i}" in named else "" for i in range(len(inputs))], ["y"], **attributes)
-    graph = helper.make_graph([node], op, [port_for(*item) for item in named.items()], [helper.make_empty_tensor_value_info("y")])
+    node = helper.make_node(
+        op, [f"x{i}" if f"x{i}" in named else "" for i in range(len(inputs))], ["y"], **attributes
+    )
+    graph = helper.make_graph(
+        [node], op, [port_for(*item) for item in named.items()], [helper.make_empty_tensor_value_info("y")]
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)])
-    (y,) = ReferenceEvaluator(model).run(None, named) if attributes.get("group", 1) == 1 else [by_groups(op, inputs, attributes)]
+    (y,) = (
+        ReferenceEvaluator(model).run(None, named)
+        if attributes.get("group", 1) == 1
+        else [by_groups(op, inputs, attributes)]
+    )
     model.graph.output[0].CopyFrom(port_for("y", y))
     return model, [*named.values()], [y]
 

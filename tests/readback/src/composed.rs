@@ -15,28 +15,38 @@ impl Reader<'_> {
             "Activation" => activation(&mut self.ctx(), layer, x),
             "Gather" | "Scatter" => by_coordinates(&mut self.ctx(), layer, &inputs),
             "Padding" => {
-                let amounts = layer.ints("before").into_iter().zip(layer.ints("after")).map(|(before, after)| (before.into(), after.into()));
+                let amounts = layer
+                    .ints("before")
+                    .into_iter()
+                    .zip(layer.ints("after"))
+                    .map(|(before, after)| (before.into(), after.into()));
                 self.ctx().pad(x, &amounts.collect::<Vec<_>>(), 0)
             }
             "Squeeze" => {
-                let axes = self.ints(layer, 1)?.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
+                let axes =
+                    self.ints(layer, 1)?.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
                 self.ctx().squeeze(x, &axes)
             }
             "Unsqueeze" => {
                 let mut axes = self.ints(layer, 1)?;
                 let rank = (x.rank() + axes.len()) as i64;
                 axes.sort_by_key(|axis| axis.rem_euclid(rank));
-                axes.into_iter().try_fold(x.clone(), |x, axis| self.ctx().unsqueeze(&x, axis.rem_euclid(rank) as usize))
+                axes.into_iter()
+                    .try_fold(x.clone(), |x, axis| self.ctx().unsqueeze(&x, axis.rem_euclid(rank) as usize))
             }
-            _ => [("scale", Binary::Mul), ("shift", Binary::Add), ("power", Binary::Pow)].into_iter().try_fold(x.clone(), |x, (key, op)| {
-                let (weights, mut ctx) = (layer.weights(key, None)?, self.ctx());
-                if weights.count() == 0 {
-                    return Ok(x);
-                }
-                let axis = layer.choose("mode", &[("UNIFORM", 0), ("CHANNEL", layer.axis())])?;
-                let values = ctx.layer(Layer::Constant(weights), &[]).and_then(|values| ctx.along(&values, axis, x.rank()))?;
-                ctx.binary(op, x, values)
-            }),
+            _ => [("scale", Binary::Mul), ("shift", Binary::Add), ("power", Binary::Pow)]
+                .into_iter()
+                .try_fold(x.clone(), |x, (key, op)| {
+                    let (weights, mut ctx) = (layer.weights(key, None)?, self.ctx());
+                    if weights.count() == 0 {
+                        return Ok(x);
+                    }
+                    let axis = layer.choose("mode", &[("UNIFORM", 0), ("CHANNEL", layer.axis())])?;
+                    let values = ctx
+                        .layer(Layer::Constant(weights), &[])
+                        .and_then(|values| ctx.along(&values, axis, x.rank()))?;
+                    ctx.binary(op, x, values)
+                }),
         }
     }
 }
@@ -46,7 +56,9 @@ fn activation(ctx: &mut Context, layer: &Raw, x: &Tensor) -> Result<Tensor> {
     match layer.text("op") {
         "SELU" => ctx.activation(x, Activation::Elu { alpha }).and_then(|elu| ctx.mul(elu, beta)),
         "THRESHOLDED_RELU" => ctx.greater(x, alpha).and_then(|above| ctx.select(&above, x, 0)),
-        "SOFTSIGN" => ctx.unary(Unary::Abs, x).and_then(|size| ctx.add(size, 1)).and_then(|below| ctx.div(x, below)),
+        "SOFTSIGN" => {
+            ctx.unary(Unary::Abs, x).and_then(|size| ctx.add(size, 1)).and_then(|below| ctx.div(x, below))
+        }
         "SOFTPLUS" => {
             let sum = ctx.mul(x, beta).and_then(|x| ctx.unary(Unary::Exp, &x)).and_then(|x| ctx.add(x, 1))?;
             ctx.unary(Unary::Log, &sum).and_then(|log| ctx.mul(log, alpha))
@@ -58,7 +70,9 @@ fn activation(ctx: &mut Context, layer: &Raw, x: &Tensor) -> Result<Tensor> {
 /// A gather or a scatter whose indices hold coordinates along their last axis.
 fn by_coordinates(ctx: &mut Context, layer: &Raw, inputs: &[Tensor]) -> Result<Tensor> {
     let (x, indices, last) = (&inputs[0], &inputs[1], inputs[1].rank() - 1);
-    let Some(depth) = indices.size(last).constant().filter(|_| layer.kind == "Scatter" || layer.int("batch") == 0) else {
+    let Some(depth) =
+        indices.size(last).constant().filter(|_| layer.kind == "Scatter" || layer.int("batch") == 0)
+    else {
         unsupported!("Gather with elementwise axes");
     };
     let rows = (0..depth).try_fold(ctx.cast(0, DType::I64)?, |rows, axis| {
@@ -68,6 +82,9 @@ fn by_coordinates(ctx: &mut Context, layer: &Raw, inputs: &[Tensor]) -> Result<T
     let table = ctx.flatten(x, 0..depth as usize)?;
     let Some(updates) = inputs.get(2) else { return ctx.gather(&table, 0, &rows) };
     let shape: Vec<Dim> = [&[rows.count()], &table.shape()[1..]].concat();
-    let (rows, updates) = (ctx.along(&rows, 0, shape.len()).and_then(|rows| ctx.expand(&rows, &shape))?, ctx.reshape(updates, &shape)?);
+    let (rows, updates) = (
+        ctx.along(&rows, 0, shape.len()).and_then(|rows| ctx.expand(&rows, &shape))?,
+        ctx.reshape(updates, &shape)?,
+    );
     ctx.scatter(&table, 0, &rows, &updates).and_then(|table| ctx.reshape(&table, x.shape()))
 }

@@ -9,27 +9,37 @@ use crate::reader::Reader;
 impl<'a> Reader<'a> {
     /// Reads the loop that `wanted` is an output of.
     pub(crate) fn whole_loop(&mut self, wanted: &Raw) -> Result<Vec<Tensor>> {
-        let [limits, iterators, recurrences, outputs] = ["TripLimit", "Iterator", "Recurrence", "LoopOutput"].map(|kind| self.parts(wanted, kind));
+        let [limits, iterators, recurrences, outputs] =
+            ["TripLimit", "Iterator", "Recurrence", "LoopOutput"].map(|kind| self.parts(wanted, kind));
         let trips = match limits[..] {
             [limit] if limit.text("mode") == "COUNT" => self.dims(limit, 0)?.remove(0),
             _ => unsupported!("a while loop"),
         };
-        let scans = iterators.iter().map(|layer| Along { axis: layer.axis(), reverse: layer.flag("reverse") }).collect();
+        let scans = iterators
+            .iter()
+            .map(|layer| Along { axis: layer.axis(), reverse: layer.flag("reverse") })
+            .collect();
         let entries = [&iterators[..], &recurrences].concat();
         let initial = entries.iter().map(|layer| self.input(layer, 0)).collect::<Result<Vec<_>>>()?;
         let current = self.direct_all(Layer::Loop { trips, scans }, &initial)?;
         self.tensors.extend(entries.iter().map(|layer| layer.outputs[0]).zip(current.iter().cloned()));
 
-        let (lasts, stacked): (Vec<_>, Vec<_>) = outputs.into_iter().partition(|layer| layer.text("mode") == "LAST_VALUE");
+        let (lasts, stacked): (Vec<_>, Vec<_>) =
+            outputs.into_iter().partition(|layer| layer.text("mode") == "LAST_VALUE");
         let ends = recurrences.iter().map(|layer| (layer, 1)).chain(stacked.iter().map(|layer| (layer, 0)));
         let ends = ends.map(|(layer, index)| self.input(layer, index)).collect::<Result<Vec<_>>>()?;
-        let stacks = stacked.iter().map(|layer| Along { axis: layer.axis(), reverse: layer.text("mode") == "REVERSE" }).collect();
+        let stacks = stacked
+            .iter()
+            .map(|layer| Along { axis: layer.axis(), reverse: layer.text("mode") == "REVERSE" })
+            .collect();
         let results = self.direct_all(Layer::LoopEnd { stacks }, &[&current[..1], &ends].concat())?;
         for (recurrence, result) in recurrences.iter().zip(&results) {
             let own = lasts.iter().filter(|last| last.inputs[0] == recurrence.outputs[0]);
             self.tensors.extend(own.map(|last| (last.outputs[0], result.clone())));
         }
-        self.tensors.extend(stacked.iter().map(|layer| layer.outputs[0]).zip(results[recurrences.len()..].iter().cloned()));
+        self.tensors.extend(
+            stacked.iter().map(|layer| layer.outputs[0]).zip(results[recurrences.len()..].iter().cloned()),
+        );
         Ok(Vec::new())
     }
 
@@ -48,12 +58,22 @@ impl<'a> Reader<'a> {
         }
         if layer.flag("mask") {
             let mask = self.tensor(layer.int("mask") as u64)?;
-            inputs.push(self.ctx().expand(&mask, &[mask.size(0), mask.size(1), inputs[0].size(2), inputs[1].size(2)])?);
+            inputs.push(
+                self.ctx()
+                    .expand(&mask, &[mask.size(0), mask.size(1), inputs[0].size(2), inputs[1].size(2)])?,
+            );
         }
-        self.direct(Layer::Attention { causal: layer.choose("causal", &[("NONE", false), ("UPPER_LEFT", true)])? }, &inputs)
+        self.direct(
+            Layer::Attention { causal: layer.choose("causal", &[("NONE", false), ("UPPER_LEFT", true)])? },
+            &inputs,
+        )
     }
 
     fn parts(&self, of: &Raw, kind: &str) -> Vec<&'a Raw> {
-        self.definition.layers.iter().filter(|layer| layer.kind == kind && layer.group() == of.group()).collect()
+        self.definition
+            .layers
+            .iter()
+            .filter(|layer| layer.kind == kind && layer.group() == of.group())
+            .collect()
     }
 }

@@ -41,7 +41,15 @@ pub(crate) struct Raw {
 type Receive = unsafe extern "C" fn(*mut c_void, *const c_char);
 
 unsafe extern "C" {
-    fn describe(network: *mut c_void, logger: *mut c_void, parser: *const c_char, onnx: *const u8, size: usize, state: *mut c_void, receive: Receive);
+    fn describe(
+        network: *mut c_void,
+        logger: *mut c_void,
+        parser: *const c_char,
+        onnx: *const u8,
+        size: usize,
+        state: *mut c_void,
+        receive: Receive,
+    );
 }
 
 impl Definition {
@@ -50,8 +58,10 @@ impl Definition {
     /// # Safety
     /// `network` must be a live `INetworkDefinition`, and `logger` a live `ILogger`.
     pub unsafe fn copy(network: *mut c_void, logger: *mut c_void, onnx: Option<&[u8]>) -> Option<Self> {
-        let parser = CString::new(concat!(env!("TENSORRT_LIB_DIR"), "/libtensorrt_onnxparser_rtx.so.1")).ok()?;
-        let ((onnx, size), mut copy) = (onnx.map_or((std::ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len())), None::<Self>);
+        let parser =
+            CString::new(concat!(env!("TENSORRT_LIB_DIR"), "/libtensorrt_onnxparser_rtx.so.1")).ok()?;
+        let ((onnx, size), mut copy) =
+            (onnx.map_or((std::ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len())), None::<Self>);
         // SAFETY: the caller's promise, and `receive` gets the `Option<Self>` that it expects.
         unsafe { describe(network, logger, parser.as_ptr(), onnx, size, (&raw mut copy).cast(), receive) };
         copy
@@ -61,12 +71,18 @@ impl Definition {
 unsafe extern "C" fn receive(copy: *mut c_void, json: *const c_char) {
     // SAFETY: the text, and the weights that it gives the addresses of, are alive during this call.
     unsafe {
-        let mut definition: Definition = serde_json::from_slice(CStr::from_ptr(json).to_bytes()).expect("describe.cpp writes JSON");
+        let mut definition: Definition =
+            serde_json::from_slice(CStr::from_ptr(json).to_bytes()).expect("describe.cpp writes JSON");
         for Raw { parameters, bytes, .. } in &mut definition.layers {
-            for (key, weights) in parameters.iter().filter(|(_, weights)| weights["count"].as_u64() > Some(0)) {
+            for (key, weights) in parameters.iter().filter(|(_, weights)| weights["count"].as_u64() > Some(0))
+            {
                 let width = dtype(weights["type"].as_str().unwrap_or_default()).map_or(0, DType::size);
-                let [address, count] = ["address", "count"].map(|field| weights[field].as_u64().unwrap_or(0) as usize);
-                bytes.insert(key.clone(), std::slice::from_raw_parts(address as *const u8, count * width).to_vec());
+                let [address, count] =
+                    ["address", "count"].map(|field| weights[field].as_u64().unwrap_or(0) as usize);
+                bytes.insert(
+                    key.clone(),
+                    std::slice::from_raw_parts(address as *const u8, count * width).to_vec(),
+                );
             }
         }
         *copy.cast() = Some(definition);
@@ -100,7 +116,11 @@ impl Raw {
     }
 
     pub(crate) fn floats(&self, key: &str) -> Vec<f64> {
-        Vec::<String>::deserialize(&self.parameters[key]).unwrap().iter().map(|text| text.parse().unwrap()).collect()
+        Vec::<String>::deserialize(&self.parameters[key])
+            .unwrap()
+            .iter()
+            .map(|text| text.parse().unwrap())
+            .collect()
     }
 
     /// The axes in the bit mask `axes`.

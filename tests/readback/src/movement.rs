@@ -12,7 +12,9 @@ impl Reader<'_> {
         let mut x = self.transposed(x, &layer.ints("first"))?;
         if layer.flag("reshapes") || layer.has_input(1) {
             let mut shape = self.dims_or(layer, 1, "shape")?;
-            for (axis, size) in shape.iter_mut().enumerate().filter(|(_, size)| **size == 0 && layer.flag("zero_copies")) {
+            for (axis, size) in
+                shape.iter_mut().enumerate().filter(|(_, size)| **size == 0 && layer.flag("zero_copies"))
+            {
                 *size = x.size(axis);
             }
             if let Some(open) = shape.iter().position(|size| *size == -1) {
@@ -30,19 +32,33 @@ impl Reader<'_> {
 
     pub(crate) fn slice(&mut self, layer: &Raw) -> Result<Tensor> {
         let x = self.input(layer, 0)?;
-        let given = [self.dims_or(layer, 1, "start")?, self.dims_or(layer, 2, "size")?, self.dims_or(layer, 3, "stride")?];
-        let axes = Dim::constants(&self.dims_or(layer, 5, "axes")?).filter(|axes| !axes.is_empty()).unwrap_or((0..x.rank() as i64).collect());
-        let (mut start, mut size, mut stride) = (vec![Dim::from(0); x.rank()], x.shape().to_vec(), vec![1; x.rank()]);
+        let given = [
+            self.dims_or(layer, 1, "start")?,
+            self.dims_or(layer, 2, "size")?,
+            self.dims_or(layer, 3, "stride")?,
+        ];
+        let axes = Dim::constants(&self.dims_or(layer, 5, "axes")?)
+            .filter(|axes| !axes.is_empty())
+            .unwrap_or((0..x.rank() as i64).collect());
+        let (mut start, mut size, mut stride) =
+            (vec![Dim::from(0); x.rank()], x.shape().to_vec(), vec![1; x.rank()]);
         for (index, axis) in axes.into_iter().enumerate() {
-            let (axis, Some(step)) = (x.axis(axis)?, given[2][index].constant()) else { unsupported!("Slice with a dynamic stride") };
-            (start[axis], size[axis], stride[axis]) = (given[0][index].clone(), given[1][index].clone(), step);
+            let (axis, Some(step)) = (x.axis(axis)?, given[2][index].constant()) else {
+                unsupported!("Slice with a dynamic stride")
+            };
+            (start[axis], size[axis], stride[axis]) =
+                (given[0][index].clone(), given[1][index].clone(), step);
         }
         if x.rank() == 0 {
             return Ok(x);
         }
         let (outside, mut inputs) = (layer.choose("mode", &crate::spatial::OUTSIDE).ok(), vec![x]);
         if outside == Some(Outside::Fill) {
-            let value = if layer.has_input(4) { self.input(layer, 4)? } else { self.ctx().cast(0, inputs[0].dtype())? };
+            let value = if layer.has_input(4) {
+                self.input(layer, 4)?
+            } else {
+                self.ctx().cast(0, inputs[0].dtype())?
+            };
             inputs.push(self.ctx().reshape(&value, &[])?);
         }
         self.direct(Layer::Slice { start, size, stride, outside }, &inputs)
@@ -55,7 +71,12 @@ impl Reader<'_> {
             _ if layer.text("mode") == "ND" => return self.composed(layer),
             "Scatter" => Layer::ScatterElements { axis },
             _ if layer.int("batch") != 0 => unsupported!("Gather with elementwise axes"),
-            _ => layer.choose("mode", &[("DEFAULT", &Layer::Gather { axis }), ("ELEMENT", &Layer::GatherElements { axis })])?.clone(),
+            _ => layer
+                .choose(
+                    "mode",
+                    &[("DEFAULT", &Layer::Gather { axis }), ("ELEMENT", &Layer::GatherElements { axis })],
+                )?
+                .clone(),
         };
         self.direct(ours, &inputs)
     }
@@ -64,8 +85,17 @@ impl Reader<'_> {
     pub(crate) fn fill(&mut self, layer: &Raw) -> Result<Tensor> {
         layer.choose("op", &[("LINSPACE", ())])?;
         let (shape, to) = (self.dims_or(layer, 0, "shape")?, dtype(layer.text("to"))?);
-        let counts = shape.iter().map(|length| self.direct(Layer::Iota { length: length.clone() }, &[])).collect::<Result<Vec<_>>>()?;
-        let mut operand = |index, key| if layer.has_input(index) { self.input(layer, index) } else { self.ctx().cast(layer.float(key), to) };
+        let counts = shape
+            .iter()
+            .map(|length| self.direct(Layer::Iota { length: length.clone() }, &[]))
+            .collect::<Result<Vec<_>>>()?;
+        let mut operand = |index, key| {
+            if layer.has_input(index) {
+                self.input(layer, index)
+            } else {
+                self.ctx().cast(layer.float(key), to)
+            }
+        };
         let (start, steps) = (operand(1, "alpha")?, operand(2, "beta")?);
         let is = |x: &Tensor, wanted| x.scalar().is_some_and(|value| value.to_f64() == wanted);
         if let ([only], DType::I64, true) = (&counts[..], to, is(&start, 0.0) && is(&steps, 1.0)) {

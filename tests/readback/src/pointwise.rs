@@ -20,16 +20,26 @@ const BINARY: [(&str, Binary); 14] = [
     ("DIV", Binary::Div), ("POW", Binary::Pow), ("FLOOR_DIV", Binary::FloorDiv), ("AND", Binary::And), ("OR", Binary::Or),
     ("XOR", Binary::Xor), ("EQUAL", Binary::Equal), ("GREATER", Binary::Greater), ("LESS", Binary::Less),
 ];
-const REDUCE: [(&str, Reduce); 5] = [("SUM", Reduce::Sum), ("PROD", Reduce::Prod), ("MAX", Reduce::Max), ("MIN", Reduce::Min), ("AVG", Reduce::Mean)];
+const REDUCE: [(&str, Reduce); 5] = [
+    ("SUM", Reduce::Sum),
+    ("PROD", Reduce::Prod),
+    ("MAX", Reduce::Max),
+    ("MIN", Reduce::Min),
+    ("AVG", Reduce::Mean),
+];
 
 impl Reader<'_> {
     pub(crate) fn pointwise(&mut self, layer: &Raw) -> Result<Tensor> {
         let inputs = self.inputs(layer)?;
         let ours = match &*layer.kind {
             "Cast" => Layer::Cast(dtype(layer.text("to"))?),
-            "Unary" if layer.text("op") == "NEG" && inputs[0].dtype().is_integer() => return self.ctx().unary(Unary::Neg, &inputs[0]),
+            "Unary" if layer.text("op") == "NEG" && inputs[0].dtype().is_integer() => {
+                return self.ctx().unary(Unary::Neg, &inputs[0]);
+            }
             "Unary" => Layer::Unary(layer.choose("op", &UNARY)?),
-            "ElementWise" if inputs[0].dtype() == DType::Bool && layer.text("op") == "EQUAL" => return self.ctx().equal(&inputs[0], &inputs[1]),
+            "ElementWise" if inputs[0].dtype() == DType::Bool && layer.text("op") == "EQUAL" => {
+                return self.ctx().equal(&inputs[0], &inputs[1]);
+            }
             "ElementWise" => Layer::Binary(layer.choose("op", &BINARY)?),
             "Select" => Layer::Select,
             "ParametricReLU" => Layer::ParametricRelu,
@@ -57,7 +67,10 @@ impl Reader<'_> {
         let x = inputs[0].clone();
         match &*layer.kind {
             "Reduce" => {
-                let kept = self.direct(Layer::Reduce { op: layer.choose("op", &REDUCE)?, axes: layer.axes() }, &inputs)?;
+                let kept = self.direct(
+                    Layer::Reduce { op: layer.choose("op", &REDUCE)?, axes: layer.axes() },
+                    &inputs,
+                )?;
                 self.ctx().squeeze(&kept, &if layer.flag("keep") { Vec::new() } else { layer.axes() })
             }
             "SoftMax" if x.rank() < 2 => self.ctx().softmax(&x, 0),
@@ -65,7 +78,11 @@ impl Reader<'_> {
             "Cumulative" => {
                 let axis = x.axis(self.ints(layer, 1)?[0])?;
                 let turn = |reader: &mut Self, x: &Tensor| {
-                    if layer.flag("reverse") { reader.ctx().slice(x, axis, x.size(axis) - 1, x.size(axis), -1) } else { Ok(x.clone()) }
+                    if layer.flag("reverse") {
+                        reader.ctx().slice(x, axis, x.size(axis) - 1, x.size(axis), -1)
+                    } else {
+                        Ok(x.clone())
+                    }
                 };
                 let sums = turn(self, &x).and_then(|x| self.direct(Layer::CumulativeSum { axis }, &[x]))?;
                 let sums = turn(self, &sums)?;
@@ -80,7 +97,11 @@ impl Reader<'_> {
                 self.direct(Layer::Normalization { first_axis, epsilon: layer.float("epsilon") }, &inputs)
             }
             _ => match (layer.text("left"), layer.text("right")) {
-                ("VECTOR", "NONE" | "VECTOR") | ("NONE", "VECTOR") if inputs.iter().any(|x| x.rank() == 1) => self.ctx().matmul(&x, &inputs[1]),
+                ("VECTOR", "NONE" | "VECTOR") | ("NONE", "VECTOR")
+                    if inputs.iter().any(|x| x.rank() == 1) =>
+                {
+                    self.ctx().matmul(&x, &inputs[1])
+                }
                 ("VECTOR", _) | (_, "VECTOR") => unsupported!("MatrixMultiply of several vectors"),
                 (left, right) => {
                     if left == "TRANSPOSE" {

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{DType, Dim, Error, Layer, Network, Origin, Relation, Result, Symbol, Tensor, TensorType, unsupported};
+use tch2trt_network::{
+    DType, Dim, Error, Layer, Network, Origin, Relation, Result, Symbol, Tensor, TensorType, unsupported,
+};
 
 use crate::definition::{Definition, Raw, dtype};
 
@@ -12,24 +14,40 @@ pub type Oracle<'a> = &'a dyn Fn(&Network, &Tensor) -> Result<Vec<i64>>;
 
 /// [`Error::Unsupported`] names a layer or a mode that no network has. `symbols` are the inputs' dynamic sizes.
 pub fn read(definition: &Definition, symbols: &[Symbol], oracle: Oracle) -> Result<Network> {
-    let makers = definition.layers.iter().flat_map(|layer| layer.outputs.iter().map(move |id| (*id, layer))).collect();
-    let mut reader = Reader { definition, makers, oracle, network: Network::default(), tensors: HashMap::new(), sizes: HashMap::new() };
+    let makers =
+        definition.layers.iter().flat_map(|layer| layer.outputs.iter().map(move |id| (*id, layer))).collect();
+    let mut reader = Reader {
+        definition,
+        makers,
+        oracle,
+        network: Network::default(),
+        tensors: HashMap::new(),
+        sizes: HashMap::new(),
+    };
     for port in &definition.inputs {
-        let size = |(size, name): (&i64, &Option<String>)| match symbols.iter().find(|symbol| Some(&symbol.name) == name.as_ref()) {
+        let size = |(size, name): (&i64, &Option<String>)| match symbols
+            .iter()
+            .find(|symbol| Some(&symbol.name) == name.as_ref())
+        {
             Some(symbol) => Dim::from(symbol.clone()),
             None => Dim::from(*size),
         };
-        let ty = TensorType { dtype: dtype(&port.dtype)?, shape: port.shape.iter().zip(&port.names).map(size).collect() };
+        let ty = TensorType {
+            dtype: dtype(&port.dtype)?,
+            shape: port.shape.iter().zip(&port.names).map(size).collect(),
+        };
         reader.tensors.insert(port.id, reader.network.add_input(&port.name, ty)?);
     }
     for port in &definition.outputs {
         let tensor = reader.tensor(port.id)?;
         reader.network.add_output(&port.name, &tensor)?;
     }
-    for assertion in definition.layers.iter().filter(|layer| layer.kind == "Assertion" && !symbols.is_empty()) {
+    for assertion in definition.layers.iter().filter(|layer| layer.kind == "Assertion" && !symbols.is_empty())
+    {
         let test = reader.makers[&assertion.inputs[0]];
         let (left, right) = (reader.dims(test, 0)?.remove(0), reader.dims(test, 1)?.remove(0));
-        let (relation, excess) = test.choose("op", &[("EQUAL", (Relation::Equal, 0)), ("GREATER", (Relation::AtLeast, 1))])?;
+        let (relation, excess) =
+            test.choose("op", &[("EQUAL", (Relation::Equal, 0)), ("GREATER", (Relation::AtLeast, 1))])?;
         reader.network.require(&left, relation, &(right + excess))?;
     }
     Ok(reader.network)
@@ -48,7 +66,8 @@ pub(crate) struct Reader<'a> {
 impl Reader<'_> {
     pub(crate) fn tensor(&mut self, id: u64) -> Result<Tensor> {
         if !self.tensors.contains_key(&id) {
-            let layer = *self.makers.get(&id).ok_or_else(|| Error::Invalid("a layer lacks an input".into()))?;
+            let layer =
+                *self.makers.get(&id).ok_or_else(|| Error::Invalid("a layer lacks an input".into()))?;
             let outputs = self.layer(layer)?;
             self.tensors.extend(layer.outputs.iter().copied().zip(outputs));
         }
@@ -74,11 +93,16 @@ impl Reader<'_> {
 
     /// The input if it is set, and otherwise the parameter that it would replace.
     pub(crate) fn dims_or(&mut self, layer: &Raw, index: usize, key: &str) -> Result<Vec<Dim>> {
-        if layer.has_input(index) { self.dims(layer, index) } else { Ok(layer.ints(key).into_iter().map(Dim::from).collect()) }
+        if layer.has_input(index) {
+            self.dims(layer, index)
+        } else {
+            Ok(layer.ints(key).into_iter().map(Dim::from).collect())
+        }
     }
 
     pub(crate) fn ints(&mut self, layer: &Raw, index: usize) -> Result<Vec<i64>> {
-        Dim::constants(&self.dims(layer, index)?).ok_or_else(|| Error::Unsupported("a dynamic parameter".into()))
+        Dim::constants(&self.dims(layer, index)?)
+            .ok_or_else(|| Error::Unsupported("a dynamic parameter".into()))
     }
 
     /// Adds a layer that is TensorRT's own, parameter for parameter.
@@ -103,14 +127,18 @@ impl Reader<'_> {
             "IfConditionalOutput" => self.conditional(layer)?,
             "AttentionOutput" => self.attention(layer)?,
             "TopK" => return self.top_k(layer),
-            "Constant" => self.direct(Layer::Constant(layer.weights("weights", Some(&layer.ints("shape")))?), &[])?,
+            "Constant" => {
+                self.direct(Layer::Constant(layer.weights("weights", Some(&layer.ints("shape")))?), &[])?
+            }
             "Shape" => {
                 let shape = self.input(layer, 0)?.shape().to_vec();
                 self.shape_tensor(layer, shape, 1)?
             }
             _ if let Some((dims, rank)) = self.symbolic(layer)? => self.shape_tensor(layer, dims, rank)?,
             "Identity" | "IfConditionalInput" => self.input(layer, 0)?,
-            "Activation" | "Cast" | "ElementWise" | "Unary" | "Select" | "ParametricReLU" => self.pointwise(layer)?,
+            "Activation" | "Cast" | "ElementWise" | "Unary" | "Select" | "ParametricReLU" => {
+                self.pointwise(layer)?
+            }
             "Reduce" | "SoftMax" | "Cumulative" | "Normalization" | "MatrixMultiply" => self.across(layer)?,
             "Convolution" | "Deconvolution" => self.convolution(layer)?,
             "Pooling" => self.pooling(layer)?,
@@ -127,14 +155,20 @@ impl Reader<'_> {
 
     fn known(&self, id: u64) -> Option<Vec<Dim>> {
         let weights = self.tensors.get(&id)?.weights().filter(|weights| weights.dtype().is_integer());
-        self.sizes.get(&id).cloned().or_else(|| Some(weights?.values().map(|value| value.to_i64().into()).collect()))
+        self.sizes
+            .get(&id)
+            .cloned()
+            .or_else(|| Some(weights?.values().map(|value| value.to_i64().into()).collect()))
     }
 
     /// The value and the rank of arithmetic on dynamic sizes. An identity layer ends that, and makes a size data.
     fn symbolic(&mut self, layer: &Raw) -> Result<Option<(Vec<Dim>, usize)>> {
         self.inputs(layer)?;
         let operands: Option<Vec<_>> = layer.inputs.iter().map(|id| self.known(*id)).collect();
-        let Some(operands) = operands.filter(|_| layer.inputs.iter().any(|id| self.sizes.contains_key(id))) else { return Ok(None) };
+        let Some(operands) = operands.filter(|_| layer.inputs.iter().any(|id| self.sizes.contains_key(id)))
+        else {
+            return Ok(None);
+        };
         Ok(Some(match (&*layer.kind, &operands[..]) {
             ("Concatenation", _) => (operands.concat(), 1),
             ("Slice", [shape]) => (vec![shape[layer.ints("start")[0] as usize].clone()], 1),
@@ -153,7 +187,8 @@ impl Reader<'_> {
     }
 
     fn shape_tensor(&mut self, layer: &Raw, dims: Vec<Dim>, rank: usize) -> Result<Tensor> {
-        let sizes = dims.iter().map(|dim| self.direct(Layer::Size(dim.clone()), &[])).collect::<Result<Vec<_>>>()?;
+        let sizes =
+            dims.iter().map(|dim| self.direct(Layer::Size(dim.clone()), &[])).collect::<Result<Vec<_>>>()?;
         if Dim::constants(&dims).is_none() {
             self.sizes.insert(layer.outputs[0], dims);
         }
