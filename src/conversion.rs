@@ -4,9 +4,9 @@ use std::fmt;
 
 use tch::Tensor;
 use tch2trt_network::{DType, Layer, Network, Origin};
-use tch2trt_tensorrt::manifest::{Structure, TensorSpec};
+use tch2trt_tensorrt::manifest::{Padding, Structure, TensorSpec};
 
-use crate::eval::evaluate;
+use crate::eval;
 use crate::gpu::bench;
 use crate::inputs::{self, Inputs};
 use crate::passes::Reduced;
@@ -26,6 +26,7 @@ pub struct Conversion {
     options: Options,
     inputs: Inputs,
     result: Structure,
+    padding: Padding,
     /// In the model's own types.
     exact: Network,
     /// At the precision asked for, if that is fp16 or bf16.
@@ -61,7 +62,7 @@ impl Conversion {
             }
             other => other,
         })?;
-        let exact = passes::prepare(&walked.network)?;
+        let (exact, padding) = passes::prepare(&walked.network)?;
         let is_idle = |pattern: &&String| {
             !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
         };
@@ -73,7 +74,15 @@ impl Conversion {
         options.build.profiles = inputs.profiles()?;
         let reduce = |dtype| passes::reduce_precision(&exact, dtype, &inputs.samples(), &options.pinned);
         let reduced = reduced_type(options.precision).map(reduce).transpose()?;
-        Ok(Self { model, options, inputs, result: walked.result, exact, reduced })
+        Ok(Self {
+            model,
+            options,
+            inputs,
+            result: walked.result,
+            padding,
+            exact: passes::finish(exact)?,
+            reduced,
+        })
     }
 
     /// The engine's input tensors.
@@ -81,7 +90,7 @@ impl Conversion {
         self.network().inputs().iter().map(TensorSpec::from).collect()
     }
 
-    /// The engine's output tensors.
+    /// The engine's output tensors, with any counts and status.
     pub fn outputs(&self) -> Vec<TensorSpec> {
         self.network().outputs().iter().map(TensorSpec::from).collect()
     }
@@ -100,7 +109,7 @@ impl Conversion {
     pub fn output_errors(&self) -> Result<Vec<Deviation>> {
         let samples = self.inputs.samples();
         let expected = self.reference(&samples)?;
-        let errors = |network| verify::differences(network, &run(network, &samples)?, &expected);
+        let errors = |network| verify::differences(network, &self.run(network, &samples)?, &expected);
         let reduced = self.reduced.as_ref().map(|reduced| errors(&reduced.network)).transpose()?;
         let deviation = |(index, Difference { output, error, .. }): (usize, _)| Deviation {
             name: output,
@@ -116,10 +125,11 @@ impl Conversion {
         verify::diagnose(&self.model.0, &self.inputs, &self.options, reduced_type(self.options.precision))
     }
 
-    /// Computes the engine's outputs on the CPU, by name. The model itself takes no part.
+    /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
     pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
         let feed = inputs::order(&self.inputs.manifest_arguments(), feed.into())?;
-        let outputs = run(self.network(), &feed.into_iter().map(|(_, tensor)| tensor).collect::<Vec<_>>())?;
+        let outputs =
+            self.run(self.network(), &feed.into_iter().map(|(_, tensor)| tensor).collect::<Vec<_>>())?;
         // Copied, because an output can share memory with the weights or the feed.
         Ok(self
             .network()
@@ -219,13 +229,14 @@ impl Conversion {
         manifest.precision = self.options.precision;
         manifest.arguments = self.inputs.manifest_arguments();
         manifest.result = self.result.clone();
+        manifest.padding = self.padding.clone();
         manifest.verification = verification;
         Ok(engine)
     }
 
     /// The error in the model's own types, unless it is too large.
     fn judge(&self, inputs: &Inputs, expected: &[Tensor], tolerance: f64, place: &str) -> Result<f64> {
-        let difference = measure(&self.exact, &inputs.samples(), expected)?;
+        let difference = self.measure(&self.exact, &inputs.samples(), expected)?;
         if difference.error <= tolerance {
             return Ok(difference.error);
         }
@@ -237,13 +248,44 @@ impl Conversion {
         ))
     }
 
+    fn run(&self, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        eval::run(network, &self.padding, inputs)
+    }
+
+    fn measure(&self, network: &Network, inputs: &[Tensor], expected: &[Tensor]) -> Result<Difference> {
+        verify::compare(network, &self.run(network, inputs)?, expected)
+    }
+
+    /// Rounding can move a score across a threshold, so a reduced precision is measured on the rows that both have.
+    fn common_parts(&self, got: &[Tensor], expected: &[Tensor]) -> Result<[Vec<Tensor>; 2]> {
+        let mut both = [got, expected].map(|all| all.iter().map(Tensor::shallow_clone).collect::<Vec<_>>());
+        for count in &self.padding.counts {
+            let Some(at) = self.exact.outputs().iter().position(|port| port.name == count.output) else {
+                continue;
+            };
+            let [ours, theirs] = both.each_ref().map(|all| all[at].size()[count.axis]);
+            if ours != theirs {
+                log::warn!(
+                    "in {}, `{}` is {ours}, and in PyTorch {theirs}",
+                    self.options.precision,
+                    count.count
+                );
+            }
+            for all in &mut both {
+                all[at] = all[at].f_narrow(count.axis as i64, 0, ours.min(theirs))?;
+            }
+        }
+        Ok(both)
+    }
+
     fn reference(&self, values: &[Tensor]) -> Result<Vec<Tensor>> {
         verify::reference(&self.model.0, &self.inputs, values, &self.result)
     }
 
     fn reduced_error(&self, network: &Network, samples: &[Tensor], expected: &[Tensor]) -> Result<f64> {
-        let (Difference { output, error, detail }, precision) =
-            (measure(network, samples, expected)?, self.options.precision);
+        let (got, precision) = (self.run(network, samples)?, self.options.precision);
+        let [got, expected] = self.common_parts(&got, expected)?;
+        let Difference { output, error, detail } = verify::compare(network, &got, &expected)?;
         if error.is_infinite() {
             return Err(Error::NonFinite { output, precision });
         }
@@ -269,14 +311,6 @@ fn reduced_type(precision: Precision) -> Option<DType> {
         Precision::Bf16 => Some(DType::BF16),
         _ => None,
     }
-}
-
-fn run(network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    evaluate(network, inputs, &mut |_, _| Ok(()))
-}
-
-fn measure(network: &Network, inputs: &[Tensor], expected: &[Tensor]) -> Result<Difference> {
-    verify::compare(network, &run(network, inputs)?, expected)
 }
 
 fn mismatch(difference: Difference, tolerance: f64, place: &str, first: Option<(Origin, String)>) -> Error {

@@ -10,6 +10,8 @@ pub(crate) const NESTING: usize = 32;
 pub(crate) const NODES: usize = 1_000_000;
 /// The layers that those nodes become.
 pub(crate) const LAYERS: usize = 250_000;
+/// The iterations of one `while` loop in the evaluator.
+pub(crate) const ITERATIONS: usize = 1_000_000;
 /// The elements of one list, or the bytes of one string, that the model computes.
 pub(crate) const LIST_LENGTH: usize = 1_000_000;
 /// How much larger than four times its inputs one folded constant may be, and then all of them together.

@@ -50,6 +50,7 @@ pub struct Options {
     pub(crate) tolerance: Option<f64>,
     pub(crate) skip_verification: bool,
     pub(crate) plugins: bool,
+    pub(crate) capacity: Option<i64>,
     progress: Option<Arc<dyn Fn(Stage) + Send + Sync>>,
 }
 
@@ -82,6 +83,13 @@ impl Options {
     /// out is as in the first. A run uses the first profile that takes its shapes.
     pub fn profile(mut self, shapes: impl IntoIterator<Item = Shape>) -> Self {
         self.profiles.push(shapes.into_iter().collect());
+        self
+    }
+
+    /// The most that a size which depends on the data may be, where the model's own shapes give no bound or a
+    /// larger one. A run that exceeds it fails, and says so.
+    pub fn capacity(mut self, elements: u32) -> Self {
+        self.capacity = Some(elements.into());
         self
     }
 

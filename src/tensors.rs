@@ -3,6 +3,8 @@
 use tch::{Kind, TchError};
 use tch2trt_network::{DType, Error, TensorType, Weights};
 
+use tch2trt_tensorrt::manifest::Padding;
+
 use crate::frontend::bridge::{self, TensorBytes};
 
 const KINDS: [(DType, Kind); 9] = [
@@ -61,6 +63,18 @@ pub(crate) fn to_weights(tensor: &tch::Tensor) -> Result<Weights, Error> {
 pub(crate) fn from_weights(weights: &Weights) -> Result<tch::Tensor, TchError> {
     let copied = || tch::Tensor::f_from_data_size(weights.bytes(), weights.shape(), kind(weights.dtype()));
     bridge::borrow(weights).map_or_else(copied, Ok)
+}
+
+/// The model's outputs, from all of an engine's.
+pub(crate) fn trim(
+    padding: &Padding,
+    outputs: Vec<(String, tch::Tensor)>,
+) -> crate::Result<Vec<(String, tch::Tensor)>> {
+    padding.trim(
+        outputs,
+        |x| Ok(x.f_int64_value(&[])?),
+        |x, axis, length| Ok(x.f_narrow(axis as i64, 0, length)?),
+    )
 }
 
 /// The error without libtorch's C++ backtrace.

@@ -100,11 +100,11 @@ fn nan_to_num(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 #[tensorrt_converter("aten::where")]
-fn select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+fn select(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     if !args.has("other") {
-        unsupported!("with only a condition, the size of its result depends on the data");
+        return crate::masks::coordinates(ctx, args.tensor("condition")?);
     }
-    ctx.select(args.tensor("condition")?, args.operand("self")?, args.operand("other")?)
+    Ok(vec![ctx.select(args.tensor("condition")?, args.operand("self")?, args.operand("other")?)?])
 }
 
 #[tensorrt_converter("aten::masked_fill")]

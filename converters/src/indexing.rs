@@ -3,6 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::axes::{flat, take_along, unpermute};
+use crate::masks::true_positions;
 
 #[tensorrt_converter("aten::index_select")]
 fn index_select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -77,8 +78,12 @@ impl Selection {
             let Some(index) = index else { continue };
             ensure!(next <= x.rank(), "there are too many indices for {}", x.ty());
             let size: Dim = x.shape()[covered.clone()].iter().product();
-            let index =
-                if is_mask(index) { true_positions(ctx, index, &size)? } else { wrapped(ctx, index, &size)? };
+            let index = if is_mask(index) {
+                ctx.require_equal(&size, index.count())?;
+                true_positions(ctx, index)?
+            } else {
+                wrapped(ctx, index, &size)?
+            };
             let outer = linear.map(|outer| ctx.mul(outer, size)).transpose()?;
             linear = Some(outer.map_or(Ok(index.clone()), |outer| ctx.add(outer, &index))?);
             axes.extend(covered);
@@ -108,18 +113,6 @@ impl Selection {
 
 pub(crate) fn is_mask(index: &Tensor) -> bool {
     matches!(index.dtype(), DType::Bool | DType::U8)
-}
-
-fn true_positions(ctx: &mut Context, mask: &Tensor, size: &Dim) -> Result<Tensor> {
-    let Some(weights) = mask.weights() else {
-        unsupported!(
-            "`indices` holds a mask that is not constant, so the size of its result depends on the data"
-        );
-    };
-    ctx.require_equal(size, mask.count())?;
-    let positions: Vec<i64> =
-        (0..).zip(weights.values()).filter(|(_, set)| set.to_i64() != 0).map(|(at, _)| at).collect();
-    ctx.constant(DType::I64, &[positions.len() as i64], positions)
 }
 
 /// Indices in which a negative value counts from the end, as ones that are not negative.

@@ -3,6 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::arithmetic::lerp;
+use crate::packing;
 
 /// The weights of one layer in one direction.
 struct Cell<'a> {
@@ -14,14 +15,11 @@ struct Cell<'a> {
 
 #[tensorrt_converter("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")]
 fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    if args.has("batch_sizes") {
-        unsupported!("`data` is a packed sequence");
-    }
     let (dropout, train) = (args.float("dropout")?, args.bool("train")?);
     if train && dropout > 0.0 {
         unsupported!("`train` is true; call `model.eval()` before tracing");
     }
-    let (mut x, time) = (args.tensor("input")?.clone(), usize::from(args.bool("batch_first")?));
+
     let (layers, directions) =
         (args.int("num_layers")? as usize, 1 + usize::from(args.bool("bidirectional")?));
     let (initial, parameters, biased) =
@@ -29,6 +27,13 @@ fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let (each, needed) = (parameters.len() / (layers * directions).max(1), if biased { 4 } else { 2 });
     ensure!(each >= needed, "`params` is too short");
 
+    let (mut x, time, live) = match args.optional("batch_sizes", Args::tensor)? {
+        Some(sizes) => {
+            let live = packing::live(ctx, sizes, &sizes.count().bounds().1.into(), &initial[0].size(1))?;
+            (packing::unpacked(ctx, args.tensor("data")?, &live, 0.into())?, 0, Some(live))
+        }
+        None => (args.tensor("input")?.clone(), usize::from(args.bool("batch_first")?), None),
+    };
     let mut finals = vec![Vec::new(); initial.len()];
     for layer in 0..layers {
         let mut outputs = Vec::new();
@@ -42,15 +47,14 @@ fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
                 initial.iter().map(|all| ctx.pick(all, 0, index as i64)).collect::<Result<Vec<_>>>()?;
             let (from_input, along) =
                 (ctx.linear(&x, cell.input.0, cell.input.1)?, Along { axis: time, reverse: direction == 1 });
-            let (state, hidden) = ctx.scan(&from_input, along, &state, |ctx, now, state| {
-                cell.step(ctx, now, state).map(|next| (next.clone(), next[0].clone()))
-            })?;
+            let (state, hidden) = cell.run(ctx, &from_input, along, &state, live.as_ref())?;
             outputs.push(hidden);
             finals.iter_mut().zip(state).for_each(|(all, last)| all.push(last));
         }
         x = ctx.concat(&outputs, 2)?;
     }
-    std::iter::once(Ok(x)).chain(finals.iter().map(|all| ctx.stack(all, 0))).collect()
+    let x = live.map_or(Ok(x.clone()), |live| packing::packed(ctx, &x, &live));
+    std::iter::once(x).chain(finals.iter().map(|all| ctx.stack(all, 0))).collect()
 }
 
 #[tensorrt_converter("aten::lstm_cell", "aten::gru_cell", "aten::rnn_tanh_cell", "aten::rnn_relu_cell")]
@@ -63,6 +67,31 @@ fn one_step(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 }
 
 impl Cell<'_> {
+    /// The last state, and the hidden state at each step. A sequence keeps its state where it is not `live`.
+    fn run(
+        &self,
+        ctx: &mut Context,
+        from_input: &Tensor,
+        along: Along,
+        state: &[Tensor],
+        live: Option<&Tensor>,
+    ) -> Result<(Vec<Tensor>, Tensor)> {
+        let (width, marks) = (from_input.size(2), live.map(|live| ctx.unsqueeze(live, 2)).transpose()?);
+        let scanned = ctx.concat(&[from_input].into_iter().chain(&marks).collect::<Vec<_>>(), 2)?;
+        ctx.scan(&scanned, along, state, |ctx, now, state| {
+            let mut next = ctx.narrow(now, 1, 0, &width).and_then(|now| self.step(ctx, &now, state))?;
+            if live.is_some() {
+                let live = ctx.narrow(now, 1, &width, 1)?;
+                next = next
+                    .iter()
+                    .zip(state)
+                    .map(|(new, old)| ctx.select(&live, new, old))
+                    .collect::<Result<_>>()?;
+            }
+            Ok((next.clone(), next[0].clone()))
+        })
+    }
+
     /// The next state, given the input's share of the gates.
     fn step(&self, ctx: &mut Context, from_input: &Tensor, state: &[Tensor]) -> Result<Vec<Tensor>> {
         ensure!(state.len() == 1 + usize::from(self.op.contains("lstm")), "`hx` has {} tensors", state.len());

@@ -11,6 +11,9 @@ use syn::{ItemFn, LitStr, Token, parse_macro_input};
 /// The function takes `(&mut Context, &Args)` and returns `Result<T>`, where `T` is a tensor, a pair of
 /// them or a `Vec` of them. `"aten::max"` names every overload, and `"aten::max.dim"` just one.
 ///
+/// A qualified Python name, such as `"torchvision.ops.boxes.batched_nms"`, stands for a whole function or method of
+/// a TorchScript model, and a class's name for its `forward`.
+///
 /// Registering an operator that already has a converter is an error, unless the list ends in
 /// `override`: `#[tensorrt_converter("aten::relu", override)]`.
 #[proc_macro_attribute]
@@ -54,9 +57,13 @@ impl Parse for Registration {
 
 fn operator(input: ParseStream) -> syn::Result<LitStr> {
     let literal: LitStr = input.parse()?;
-    match literal.value().split_once("::") {
+    let name = literal.value();
+    match name.split_once("::").or_else(|| name.split_once('.')) {
         Some((namespace, name)) if !namespace.is_empty() && !name.is_empty() => Ok(literal),
-        _ => Err(syn::Error::new(literal.span(), "an operator needs its namespace, as in \"aten::relu\"")),
+        _ => Err(syn::Error::new(
+            literal.span(),
+            "write an operator as \"aten::relu\", and a function or class as \"package.module.Name\"",
+        )),
     }
 }
 

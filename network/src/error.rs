@@ -7,6 +7,9 @@ pub enum Error {
     /// PyTorch can do it and we cannot. The text names the argument, mode or type in the way.
     #[error("{0}")]
     Unsupported(String),
+    /// The converter of a function or a module leaves this call to be converted operator by operator.
+    #[error("{0}")]
+    Declined(String),
     /// The operands do not fit together, or the converter is at fault.
     #[error("{0}")]
     Invalid(String),
@@ -20,6 +23,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 macro_rules! unsupported {
     ($($reason:tt)+) => {
         return ::core::result::Result::Err($crate::Error::Unsupported(::std::format!($($reason)+)))
+    };
+}
+
+/// Returns [`Error::Declined`] with a formatted reason, which is logged.
+#[macro_export]
+macro_rules! decline {
+    ($($reason:tt)+) => {
+        return ::core::result::Result::Err($crate::Error::Declined(::std::format!($($reason)+)))
     };
 }
 

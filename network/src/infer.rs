@@ -1,7 +1,7 @@
 //! TensorRT's rules for each layer's inputs, and the types of its outputs.
 
 use crate::layer::{Binary, Interpolation, MAX_TOP_K, Outside, Pooling, Reduce, Unary, Window};
-use crate::{DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType, loops};
+use crate::{DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType, control};
 use crate::{ensure, unsupported};
 
 pub(crate) fn output_types(
@@ -11,8 +11,12 @@ pub(crate) fn output_types(
 ) -> Result<Vec<TensorType>> {
     let mut types = match layer {
         Layer::Plugin(call) => call.outputs.clone(),
-        Layer::Loop { trips, scans } => loops::open(network, trips, scans, inputs)?,
-        Layer::LoopEnd { stacks } => loops::close(network, stacks, inputs)?,
+        Layer::Loop { trips, scans } => control::open(network, trips, scans, inputs)?,
+        Layer::While => control::open_while(inputs)?,
+        Layer::LoopEnd { stacks } => control::close(network, stacks, inputs)?,
+        Layer::Conditional => control::choose(network, inputs)?,
+        Layer::Count(_) => vec![control::scalar(inputs, DType::I64)?],
+        Layer::Check(_) => vec![control::scalar(inputs, DType::Bool)?],
         _ => vec![TensorType {
             dtype: output_dtype(layer, inputs)?,
             shape: output_shape(network, layer, inputs)?,

@@ -1,7 +1,7 @@
-//! The layers of a network. Each is one of TensorRT's, and means what NVIDIA documents.
+//! The layers of a network. All but `Count` and `Check` are TensorRT's, and mean what NVIDIA documents.
 
 use crate::plugin::PluginCall;
-use crate::{DType, Dim, Weights};
+use crate::{DType, Dim, Symbol, Weights};
 
 /// What a node computes. Each variant says which inputs it takes.
 ///
@@ -75,11 +75,29 @@ pub enum Layer {
     /// `[scanned..., initial...]`: opens a loop. It gives one slice of each scanned tensor, and then the current
     /// value of each state. What is computed from those is the loop's body, and is read only within it.
     Loop { trips: Dim, scans: Vec<Along> },
+    /// `[condition, initial...]`: opens a loop that runs while its first state, a `Bool` of rank 0, is true. It
+    /// gives the current value of each state.
+    While,
     /// `[first, next..., stacked...]`: closes the innermost loop, whose first output is `first`. It gives the
     /// last value of each state, and then each stacked tensor's values along a new axis.
     LoopEnd { stacks: Vec<Along> },
+    /// `[condition, then..., otherwise...]`: one half or the other, by a `Bool` of rank 0. What only one half
+    /// depends on is computed only if that half is chosen.
+    Conditional,
+    /// `[value]`, an `I64` of rank 0: gives the symbol that value, and returns it. Padding replaces this layer.
+    Count(Symbol),
+    /// `[holds]`, a `Bool` of rank 0: the run fails with this message unless it is true. Padding replaces this
+    /// layer.
+    Check(String),
     /// Whatever the plugin takes. TensorRT-RTX has no such layer.
     Plugin(Box<PluginCall>),
+}
+
+impl Layer {
+    /// Whether a [`Layer::LoopEnd`] must follow.
+    pub fn opens_loop(&self) -> bool {
+        matches!(self, Self::Loop { .. } | Self::While)
+    }
 }
 
 /// How a loop's iterations lie in a tensor.

@@ -7,10 +7,13 @@
 //!   expression over the inputs' sizes. A size is never taken from the samples.
 //! - Layers are strongly typed and never promote or align ranks; [`Network::add`] rejects what TensorRT
 //!   would. [`Context`](converter::Context) adds PyTorch's promotion and broadcasting on top.
+//! - A size may also involve a count that depends on the data. TensorRT cannot build that: a pass first pads
+//!   such tensors to a capacity.
 //! - Nothing is mutated, and no two tensors alias.
 //! - What the layers assume about sizes and cannot prove is a [`Requirement`], which the engine checks.
 
 mod batching;
+mod control;
 pub mod converter;
 mod dim;
 mod dtype;
@@ -18,9 +21,9 @@ mod dump;
 mod error;
 mod infer;
 pub mod layer;
-mod loops;
 mod network;
 pub mod plugin;
+mod steps;
 mod tensor;
 mod weights;
 
@@ -28,8 +31,8 @@ pub use dim::{Dim, Expr, Operator, Point, Real, Symbol};
 pub use dtype::{DType, Scalar};
 pub use error::{Error, Result};
 pub use layer::Layer;
-pub use loops::Step;
 pub use network::{Network, Node, Origin, Port, Relation, Requirement};
+pub use steps::Step;
 pub use tensor::{MAX_RANK, Tensor, TensorId, TensorType};
 pub use weights::Weights;
 

@@ -1,9 +1,13 @@
 //! The network itself: inputs, nodes in order, outputs, and what it requires of the inputs' sizes.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Dim, Layer, MAX_RANK, Point, Result, Tensor, TensorId, TensorType, ensure, infer, unsupported};
+use crate::layer::Binary;
+use crate::{
+    DType, Dim, Layer, MAX_RANK, Point, Result, Tensor, TensorId, TensorType, ensure, infer, unsupported,
+};
 
 /// Where in the model something came from.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -102,6 +106,11 @@ pub struct Network {
     requirements: Vec<Requirement>,
     tensors: Vec<Tensor>,
     origin: Arc<Origin>,
+    /// The positions of the nodes that opened the loops that are not closed yet.
+    open_loops: Vec<usize>,
+    excuse: Option<Tensor>,
+    /// What is checked already, each with the excuse that it was checked under.
+    checked: HashSet<(Dim, Option<TensorId>)>,
 }
 
 impl Network {
@@ -130,6 +139,22 @@ impl Network {
         self.origin = origin;
     }
 
+    /// Waives the checks that are added from now on whenever `excuse` is true, as it is when the branch that they
+    /// are in is not taken. Returns the excuse so far.
+    pub fn set_excuse(&mut self, excuse: Option<Tensor>) -> Option<Tensor> {
+        std::mem::replace(&mut self.excuse, excuse)
+    }
+
+    /// The node that makes `tensor`, unless it is an input.
+    pub fn maker(&self, tensor: &Tensor) -> Option<&Node> {
+        let after = self.nodes.partition_point(|node| node.outputs[0].id() <= tensor.id());
+        self.nodes[..after].last().filter(|node| node.outputs.contains(tensor))
+    }
+
+    pub(crate) fn innermost_loop(&self) -> Option<&Node> {
+        self.open_loops.last().map(|at| &self.nodes[*at])
+    }
+
     /// Adds an input, each of whose sizes is a number or a bare symbol.
     pub fn add_input(&mut self, name: &str, ty: TensorType) -> Result<Tensor> {
         self.check_port(name, &ty)?;
@@ -155,6 +180,11 @@ impl Network {
         let weights = if let Layer::Constant(weights) = &layer { Some(weights) } else { None };
         let outputs: Vec<_> = types.into_iter().map(|ty| self.new_tensor(ty, weights.cloned())).collect();
         let inputs = inputs.iter().copied().cloned().collect();
+        if layer.opens_loop() {
+            self.open_loops.push(self.nodes.len());
+        } else if let Layer::LoopEnd { .. } = layer {
+            self.open_loops.pop();
+        }
         self.nodes.push(Node { layer, inputs, outputs: outputs.clone(), origin: self.origin.clone() });
         Ok(outputs)
     }
@@ -180,6 +210,14 @@ impl Network {
             return Ok(());
         }
         let holds = requirement.holds();
+        if holds.depends_on_data() {
+            if self.checked.insert((holds.clone(), self.excuse.as_ref().map(Tensor::id))) {
+                let holds = self.add_one(Layer::Size(holds), &[])?;
+                let holds = self.add_one(Layer::Cast(DType::Bool), &[&holds])?;
+                self.check(&holds, &format!("sizes do not fit: {requirement}"))?;
+            }
+            return Ok(());
+        }
         ensure!(holds.at(Point::Sample) == 1, "sizes do not fit: {requirement}");
         // Two inputs' sizes that must be equal become one symbol, whose range is what both allow.
         if relation != Relation::Equal || left.equated_symbols(right).is_none() {
@@ -198,6 +236,14 @@ impl Network {
         Ok(())
     }
 
+    pub(crate) fn check(&mut self, holds: &Tensor, failure: &str) -> Result<()> {
+        let holds = match self.excuse.clone() {
+            Some(excuse) => self.add_one(Layer::Binary(Binary::Or), &[holds, &excuse])?,
+            None => holds.clone(),
+        };
+        self.add(Layer::Check(format!("{}: {failure}", self.origin)), &[&holds]).map(drop)
+    }
+
     /// The size that two axes broadcast to. Only a size that is always 1 stretches.
     pub fn broadcast(&mut self, a: &Dim, b: &Dim) -> Result<Dim> {
         if *a == 1 || *b == 1 {
@@ -210,6 +256,7 @@ impl Network {
     pub fn unify(&mut self, a: &Dim, b: &Dim) -> Result<Dim> {
         self.require(a, Relation::Equal, b)?;
         let simpler = b.constant().is_some() || (b.symbol().is_some() && a.constant().is_none() && b < a);
+        let simpler = if a.depends_on_data() == b.depends_on_data() { simpler } else { a.depends_on_data() };
         Ok(if simpler { b } else { a }.clone())
     }
 
@@ -228,7 +275,7 @@ impl Network {
         ensure!(!name.is_empty() && !name.contains('\0'), "{name:?} cannot name an input or output");
         let taken = self.inputs.iter().chain(&self.outputs).any(|port| port.name == name);
         ensure!(!taken, "two inputs or outputs are named `{name}`; rename one");
-        if ty.dtype == crate::DType::F64 || ty.shape.len() > MAX_RANK {
+        if ty.dtype == DType::F64 || ty.shape.len() > MAX_RANK {
             unsupported!("`{name}` is {ty}, and TensorRT has no f64 and no rank above {MAX_RANK}");
         }
         Ok(())

@@ -82,6 +82,21 @@ impl Weights {
         })
     }
 
+    /// A copy of the first `length` elements along `axis`.
+    pub fn cropped(&self, axis: usize, length: i64) -> Result<Self> {
+        let fits = self.shape.get(axis).is_some_and(|size| (0..=*size).contains(&length));
+        ensure!(fits, "cannot take {length} elements along axis {axis} of {self:?}");
+        let (mut shape, slice) =
+            (self.shape.clone(), byte_count(self.dtype, &self.shape[axis + 1..]).unwrap_or(0));
+        let rows = self.bytes().chunks_exact((slice * shape[axis] as usize).max(1));
+        shape[axis] = length;
+        Self::new(
+            self.dtype,
+            &shape,
+            rows.flat_map(|row| &row[..slice * length as usize]).copied().collect::<Vec<_>>(),
+        )
+    }
+
     /// The same bytes under another shape.
     pub fn reshaped(&self, shape: &[i64]) -> Result<Self> {
         let fits = Some(self.bytes().len()) == byte_count(self.dtype, shape);

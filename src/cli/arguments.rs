@@ -217,6 +217,9 @@ pub struct Source {
     /// A further optimization profile, as shapes joined by semicolons; --shape gives the first
     #[arg(long = "profile", value_name = "SHAPES", value_parser = profile, help_heading = "Inputs")]
     pub profiles: Vec<Profile>,
+    /// The most that a size which depends on the data may be; a run that exceeds it fails [default: from the shapes]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Inputs")]
+    pub capacity: Option<u32>,
     /// Write the network as text, or for Graphviz if FILE ends in .dot or .gv
     #[arg(long, value_name = "FILE")]
     pub dump_network: Option<PathBuf>,
@@ -248,6 +251,7 @@ impl Source {
         let options =
             options.input_names(&self.input_names).output_names(&self.output_names).plugins(self.plugins);
         let options = self.shapes.iter().cloned().fold(options, Options::shape);
+        let options = self.capacity.into_iter().fold(options, Options::capacity);
         let options = self.profiles.iter().cloned().fold(options, Options::profile);
         let conversion = options.prepare(&self.model, Samples::named(read_tensors(&self.samples)?))?;
         if let Some(path) = &self.dump_network {

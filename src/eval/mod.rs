@@ -4,7 +4,7 @@
 //! kernels are used for speed only. An fp16 or bf16 layer computes in fp32 and rounds its result.
 
 mod attention;
-mod loops;
+mod control;
 mod movement;
 mod plugin;
 mod pointwise;
@@ -15,6 +15,8 @@ use std::collections::HashMap;
 use tch::{Device, Kind, TchError};
 use tch2trt_network::layer::Reduce;
 use tch2trt_network::{DType, Dim, Layer, Network, Node, Step, Tensor, TensorId};
+
+use tch2trt_tensorrt::manifest::Padding;
 
 pub(crate) use attention::scores;
 
@@ -96,6 +98,13 @@ pub(crate) fn evaluate(
     machine.get(&outputs)
 }
 
+/// What the model would return: the outputs, trimmed.
+pub(crate) fn run(network: &Network, padding: &Padding, inputs: &[tch::Tensor]) -> Result<Vec<tch::Tensor>> {
+    let names = network.outputs().iter().map(|port| port.name.clone());
+    let outputs = names.zip(evaluate(network, inputs, &mut |_, _| Ok(()))?).collect();
+    Ok(tensors::trim(padding, outputs)?.into_iter().map(|(_, x)| x).collect())
+}
+
 struct Machine<'a> {
     sizes: Sizes,
     values: HashMap<TensorId, tch::Tensor>,
@@ -104,10 +113,21 @@ struct Machine<'a> {
 
 impl Machine<'_> {
     fn run(&mut self, step: &Step) -> Result<()> {
-        let (node, results) = match step {
-            Step::Node(node) => (node, evaluate_node(node, &self.get(&node.inputs)?, &self.sizes)?),
-            Step::Loop(start, body, end) => (end, self.run_loop(start, body, end)?),
-            other => return Err(unknown(other).into()),
+        let node = step.last();
+        let results = match (step, &node.layer) {
+            (Step::Loop(start @ Node { layer: Layer::While, .. }, body, end), _) => {
+                self.run_while(start, body, end)?
+            }
+            (Step::Loop(start, body, end), _) => self.run_loop(start, body, end)?,
+            (Step::Conditional(node, branches), _) => self.run_conditional(node, branches)?,
+            // Only a diagnosis runs a network before it is padded.
+            (_, Layer::Count(symbol)) => {
+                let value = self.get(&node.inputs)?;
+                self.sizes.0.insert(symbol.name.clone(), value[0].f_int64_value(&[])?);
+                value
+            }
+            (_, Layer::Check(_)) => self.get(&node.inputs)?,
+            _ => evaluate_node(node, &self.get(&node.inputs)?, &self.sizes)?,
         };
         node.outputs.iter().zip(results).try_for_each(|(tensor, value)| self.set(tensor, value))
     }

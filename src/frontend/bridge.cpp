@@ -13,12 +13,13 @@
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/runtime/operator.h>
 #include <torch/csrc/jit/serialization/import.h>
+#include <torch/jit.h>
 
 namespace jit = torch::jit;
 using c10::IValue;
 
 // Tag, Item and Sink are repeated in bridge.rs.
-enum class Tag : int32_t { None, Bool, Int, Float, Str, Tensor, Device, List, Tuple, Dict, Object, Other };
+enum class Tag : int32_t { None, Bool, Int, Float, Str, Tensor, Device, List, Tuple, Dict, Object, Other, Part };
 
 struct Item {
     Tag tag;
@@ -157,7 +158,7 @@ struct Writer {
 };
 
 // Lists and dicts carry their element types in libtorch, so a value is read as the type that is wanted.
-IValue read(Item const*& next, c10::TypePtr wanted) {
+IValue read(Item const*& next, c10::TypePtr wanted, jit::Module const* model = nullptr) {
     Item const& item = *next++;
     if (auto optional = wanted->cast<c10::OptionalType>()) wanted = optional->getElementType();
     auto contained = [&](size_t i, c10::TypeKind kind) -> c10::TypePtr {
@@ -200,15 +201,32 @@ IValue read(Item const*& next, c10::TypePtr wanted) {
         }
         return dict;
     }
-    default: throw std::invalid_argument("an object cannot be passed to an operator");
+    case Tag::Object: {
+        auto type = wanted->expect<c10::ClassType>();
+        auto object = c10::ivalue::Object::create({type->compilation_unit(), type}, type->numAttributes());
+        for (int64_t i = 0; i < item.integer; ++i) {
+            std::string name = read(next, c10::AnyType::get()).toStringRef();
+            object->setAttr(name, read(next, type->getAttribute(name)));
+        }
+        return object;
+    }
+    case Tag::Part: {
+        TORCH_CHECK(model, "a module cannot be passed to an operator");
+        IValue part = model->_ivalue();
+        std::istringstream path(std::string(static_cast<char const*>(item.pointer), item.integer));
+        for (std::string name; std::getline(path, name, '.');) part = part.toObject()->getAttr(name);
+        return part;
+    }
+    default: throw std::invalid_argument("this value cannot be passed to libtorch");
     }
 }
 
 // `items` is a list, of the arguments that follow those already on the stack.
-void read_arguments(jit::Stack& stack, Item const* items, c10::FunctionSchema const& schema) {
+void read_arguments(jit::Stack& stack, Item const* items, c10::FunctionSchema const& schema,
+                    jit::Module const* model = nullptr) {
     for (int64_t left = items++->integer; left > 0; --left) {
         bool declared = stack.size() < schema.arguments().size();
-        stack.push_back(read(items, declared ? schema.arguments()[stack.size()].type() : c10::AnyType::get()));
+        stack.push_back(read(items, declared ? schema.arguments()[stack.size()].type() : c10::AnyType::get(), model));
     }
     bool enough = stack.size() >= schema.arguments().size();
     TORCH_CHECK(enough && (schema.is_vararg() || stack.size() == schema.arguments().size()), "wrong number of arguments");
@@ -227,6 +245,10 @@ void keep_on_cpu(jit::Block* block) {
             it->output()->replaceAllUsesWith(block->owningGraph()->insertConstant(c10::Device(c10::kCPU)));
         }
     }
+}
+
+jit::Function& function_of(jit::Module const* module, char const* name) {
+    return module->_ivalue()->compilation_unit()->get_function(c10::QualifiedName(name));
 }
 
 // Passes every request on to libtorch's own allocator, unless it is over this thread's limit.
@@ -291,19 +313,22 @@ void t2t_module_destroy(jit::Module* module) noexcept { delete module; }
 // Sends the body of a function or method, as a block.
 bool t2t_module_function(jit::Module const* module, char const* name, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) {
-        auto& function = module->_ivalue()->compilation_unit()->get_function(c10::QualifiedName(name));
-        out.block(jit::toGraphFunction(function).graph()->block());
+        out.block(jit::toGraphFunction(function_of(module, name)).graph()->block());
     });
 }
 
-// Runs `forward` in libtorch's own interpreter, with no fusion, and sends its result.
-bool t2t_module_forward(jit::Module const* module, Item const* arguments, Sink sink) noexcept {
+bool t2t_module_signature(jit::Module const* module, char const* name, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) { out.schema(function_of(module, name).getSchema(), false); });
+}
+
+// Runs a function or method in libtorch's own interpreter, with no fusion, and sends its result.
+bool t2t_module_call(jit::Module const* module, char const* name, Item const* arguments, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) {
         jit::GraphOptimizerEnabledGuard as_written(false);
-        auto& forward = module->get_method("forward").function();
-        jit::Stack stack{module->_ivalue()};
-        read_arguments(stack, arguments, forward.getSchema());
-        forward.run(stack);
+        auto& function = function_of(module, name);
+        jit::Stack stack;
+        read_arguments(stack, arguments, function.getSchema(), module);
+        function.run(stack);
         out.value(stack.at(0));
     });
 }
@@ -316,15 +341,23 @@ bool t2t_operator_find(char const* name, char const* overload, Sink sink) noexce
     });
 }
 
-// Lets models that use an operator load, though nothing can run it.
-bool t2t_operator_declare(char const* schema, Sink sink) noexcept {
+// Lets models that use an operator load. It can run only if `source` is TorchScript with a function of its name.
+bool t2t_operator_declare(char const* schema, char const* source, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) {
         auto parsed = jit::parseSchema(schema);
         auto name = parsed.name();
         TORCH_CHECK(name.find("::") != std::string::npos, "an operator needs a namespace");
         TORCH_CHECK(!jit::findOperatorFor(parsed.operator_name()), "libtorch already has ", name);
-        jit::Operation missing([name](jit::Stack&) { TORCH_CHECK(false, "the library of ", name, " is not loaded"); });
-        jit::registerOperator(jit::Operator(schema, std::move(missing), c10::AliasAnalysisKind::CONSERVATIVE));
+        auto code = *source ? jit::compile(source) : nullptr;
+        jit::Operation run([name, code](jit::Stack& stack) {
+            TORCH_CHECK(code, "the library of ", name, " is not loaded");
+            jit::GraphOptimizerEnabledGuard as_written(false);
+            auto& function = code->get_function(name.substr(name.find("::") + 2));
+            jit::Stack own = jit::pop(stack, function.num_inputs());
+            function.run(own);
+            stack.push_back(own.at(0));
+        });
+        jit::registerOperator(jit::Operator(schema, std::move(run), c10::AliasAnalysisKind::CONSERVATIVE));
         out.value(IValue());
     });
 }

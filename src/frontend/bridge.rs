@@ -16,7 +16,6 @@ pub(crate) type Result<T> = std::result::Result<T, String>;
 
 #[derive(Clone, Copy)]
 #[repr(i32)]
-#[allow(dead_code, reason = "only C++ sends objects")]
 enum Tag {
     None,
     Bool,
@@ -30,6 +29,7 @@ enum Tag {
     Dict,
     Object,
     Other,
+    Part,
 }
 
 #[repr(C)]
@@ -51,9 +51,15 @@ unsafe extern "C" {
     fn t2t_module_load(path: *const c_char, loaded: *mut *mut c_void, sink: Sink) -> bool;
     fn t2t_module_destroy(module: *mut c_void);
     fn t2t_module_function(module: *const c_void, name: *const c_char, sink: Sink) -> bool;
-    fn t2t_module_forward(module: *const c_void, arguments: *const Item, sink: Sink) -> bool;
+    fn t2t_module_signature(module: *const c_void, name: *const c_char, sink: Sink) -> bool;
+    fn t2t_module_call(
+        module: *const c_void,
+        name: *const c_char,
+        arguments: *const Item,
+        sink: Sink,
+    ) -> bool;
     fn t2t_operator_find(name: *const c_char, overload: *const c_char, sink: Sink) -> bool;
-    fn t2t_operator_declare(schema: *const c_char, sink: Sink) -> bool;
+    fn t2t_operator_declare(schema: *const c_char, source: *const c_char, sink: Sink) -> bool;
     fn t2t_operator_retract(schema: *const c_char, sink: Sink) -> bool;
     fn t2t_current_stream(device: i8, sink: Sink) -> bool;
     fn t2t_operator_schema(op: *const c_void, sink: Sink) -> bool;
@@ -89,10 +95,16 @@ impl ModuleHandle {
         exchange(|sink| unsafe { t2t_module_function(self.0, name.as_ptr(), sink) })
     }
 
-    pub(super) fn forward(&self, arguments: &[Data]) -> Result<Data> {
-        let items = encode_all(arguments);
+    pub(super) fn signature(&self, name: &str) -> Result<Data> {
+        let name = c_string(name.as_bytes())?;
+        // SAFETY: the module is alive, and the name outlives the call.
+        exchange(|sink| unsafe { t2t_module_signature(self.0, name.as_ptr(), sink) })
+    }
+
+    pub(super) fn call(&self, name: &str, arguments: &[Data]) -> Result<Data> {
+        let (name, items) = (c_string(name.as_bytes())?, encode_all(arguments));
         // SAFETY: the module is alive, and `items` is one whole list that borrows from `arguments`.
-        exchange(|sink| unsafe { t2t_module_forward(self.0, items.as_ptr(), sink) })
+        exchange(|sink| unsafe { t2t_module_call(self.0, name.as_ptr(), items.as_ptr(), sink) })
     }
 }
 
@@ -134,10 +146,10 @@ impl OperatorHandle {
     }
 }
 
-pub(super) fn declare_operator(schema: &str) -> Result<()> {
-    let schema = c_string(schema.as_bytes())?;
-    // SAFETY: the string outlives the call.
-    exchange(|sink| unsafe { t2t_operator_declare(schema.as_ptr(), sink) }).map(drop)
+pub(super) fn declare_operator(schema: &str, source: &str) -> Result<()> {
+    let (schema, source) = (c_string(schema.as_bytes())?, c_string(source.as_bytes())?);
+    // SAFETY: the strings outlive the call.
+    exchange(|sink| unsafe { t2t_operator_declare(schema.as_ptr(), source.as_ptr(), sink) }).map(drop)
 }
 
 pub(super) fn retract_operator(schema: &str) -> Result<()> {
@@ -260,7 +272,7 @@ unsafe extern "C" fn receive(tokens: *mut Vec<Token>, item: *const Item) {
             Tag::Str => Token::Whole(Data::Str(text())),
             Tag::Tensor => Token::Whole(Data::Tensor(Tensor::clone_from_ptr(pointer.cast_mut().cast()))),
             Tag::Device => Token::Whole(Data::Device),
-            Tag::Other => Token::Whole(Data::Other(text())),
+            Tag::Other | Tag::Part => Token::Whole(Data::Other(text())),
             Tag::List | Tag::Tuple | Tag::Dict | Tag::Object => Token::Open(tag, integer as usize),
         });
     }
@@ -295,21 +307,33 @@ fn encode(data: &Data, items: &mut Vec<Item>) {
         Data::Bool(value) => item(Tag::Bool, (*value).into()),
         Data::Int(value) => item(Tag::Int, *value),
         Data::Float(real) => Item { real: *real, ..item(Tag::Float, 0) },
-        Data::Str(text) => Item { pointer: text.as_ptr().cast(), ..item(Tag::Str, text.len() as i64) },
+        Data::Str(value) => text(Tag::Str, value),
         Data::Tensor(tensor) => Item { pointer: tensor.as_ptr().cast(), ..item(Tag::Tensor, 0) },
         Data::Device => item(Tag::Device, 0),
         Data::List(values) => item(Tag::List, values.len() as i64),
         Data::Tuple(values) => item(Tag::Tuple, values.len() as i64),
         Data::Dict(entries) => item(Tag::Dict, entries.len() as i64),
-        Data::Object(..) | Data::Other(_) => item(Tag::Other, 0),
+        Data::Object(_, attributes) => item(Tag::Object, attributes.len() as i64),
+        Data::Part(path) => text(Tag::Part, path),
+        Data::Other(_) => item(Tag::Other, 0),
     });
     match data {
         Data::List(values) | Data::Tuple(values) => values.iter().for_each(|value| encode(value, items)),
         Data::Dict(entries) => {
             entries.iter().flat_map(|(key, value)| [key, value]).for_each(|d| encode(d, items))
         }
+        Data::Object(_, attributes) => {
+            for (name, value) in attributes {
+                items.push(text(Tag::Str, name));
+                encode(value, items);
+            }
+        }
         _ => {}
     }
+}
+
+fn text(tag: Tag, text: &str) -> Item {
+    Item { pointer: text.as_ptr().cast(), ..item(tag, text.len() as i64) }
 }
 
 fn item(tag: Tag, integer: i64) -> Item {

@@ -22,6 +22,8 @@ pub(crate) enum Data {
     Dict(Vec<(Data, Data)>),
     /// The class's qualified name, and the attributes.
     Object(String, Vec<(String, Data)>),
+    /// The part of the model at this path, as an argument for one of its own functions.
+    Part(String),
     /// A description of something that we cannot look into.
     Other(String),
 }
@@ -96,7 +98,7 @@ impl Data {
             Self::Dict(entries) => Structure::Dict(entries.iter().map(entry).collect::<Result<_, _>>()?),
             Self::Device => return Err("a device".into()),
             Self::Object(class, _) => return Err(format!("an object of class {class}")),
-            Self::Other(what) => return Err(what.clone()),
+            Self::Part(what) | Self::Other(what) => return Err(what.clone()),
         })
     }
 }
@@ -116,6 +118,7 @@ impl Clone for Data {
             Self::Tuple(items) => Self::Tuple(items.clone()),
             Self::Dict(entries) => Self::Dict(entries.clone()),
             Self::Object(class, attributes) => Self::Object(class.clone(), attributes.clone()),
+            Self::Part(path) => Self::Part(path.clone()),
             Self::Other(what) => Self::Other(what.clone()),
         }
     }

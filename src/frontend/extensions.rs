@@ -1,4 +1,4 @@
-//! Operators that libtorch does not come with: loaded from a library, or only declared.
+//! Operators that libtorch does not come with: loaded from a library, supplied by us, or only declared.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,6 +10,16 @@ use crate::{Error, Result};
 /// The operators that have a declaration and no code, each with its schema. `None` is for a stand-in that
 /// takes any arguments.
 static DECLARED: Mutex<BTreeMap<String, Option<String>>> = Mutex::new(BTreeMap::new());
+
+/// torchvision's operators, which run as our own TorchScript unless its library is loaded.
+const TORCHVISION: [&str; 3] = [
+    "torchvision::nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor",
+    "torchvision::roi_align(Tensor input, Tensor rois, float spatial_scale, int pooled_height, int pooled_width, \
+     int sampling_ratio, bool aligned) -> Tensor",
+    "torchvision::deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, int stride_h, \
+     int stride_w, int pad_h, int pad_w, int dilation_h, int dilation_w, int groups, int offset_groups, \
+     bool use_mask) -> Tensor",
+];
 
 /// Loads a library of custom operators, as `torch.ops.load_library` does. Do this before loading a model that
 /// uses them. The library stays loaded, and its code runs in this process.
@@ -28,7 +38,7 @@ pub fn load_operator_library(path: impl AsRef<Path>) -> Result<()> {
         .map_err(failed)?;
     let loaded = bridge::load_library(&file);
     for (name, schema) in earlier {
-        if bridge::declare_operator(&schema_of(&name, &schema)).is_ok() {
+        if declare(&schema_of(&name, &schema)).is_ok() {
             declared.insert(name, schema);
         }
     }
@@ -51,7 +61,7 @@ pub fn declare_operator(schema: &str) -> Result<()> {
         }
         _ => {}
     }
-    bridge::declare_operator(schema).map_err(failed)?;
+    declare(schema).map_err(failed)?;
     declared.insert(name.to_owned(), Some(schema.to_owned()));
     Ok(())
 }
@@ -60,10 +70,23 @@ pub fn declare_operator(schema: &str) -> Result<()> {
 pub(super) fn stand_in_for(name: &str) -> bridge::Result<()> {
     let mut declared = declared();
     if !declared.contains_key(name) {
-        bridge::declare_operator(&schema_of(name, &None))?;
-        declared.insert(name.to_owned(), None);
+        let schema = supplied(name).map(str::to_owned);
+        declare(&schema_of(name, &schema))?;
+        declared.insert(name.to_owned(), schema);
     }
     Ok(())
+}
+
+/// The schema of an operator that we can run ourselves.
+pub(super) fn supplied(name: &str) -> Option<&'static str> {
+    TORCHVISION.into_iter().find(|schema| schema.split('(').next() == Some(name))
+}
+
+fn declare(schema: &str) -> bridge::Result<()> {
+    bridge::declare_operator(
+        schema,
+        if TORCHVISION.contains(&schema) { include_str!("torchvision.torchscript") } else { "" },
+    )
 }
 
 pub(super) fn is_only_declared(name: &str, overload: &str) -> bool {

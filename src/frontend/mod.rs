@@ -63,18 +63,39 @@ impl Module {
         if let Some(block) = self.functions.borrow().get(name) {
             return Ok(block.clone());
         }
-        let (handle, _) = self.script.as_ref().ok_or_else(|| format!("there is no function {name}"))?;
-        let block = Rc::new(Block::read(handle.function(name)?).ok_or("the bridge sent a malformed graph")?);
+
+        let block = Rc::new(
+            Block::read(self.handle(name)?.function(name)?).ok_or("the bridge sent a malformed graph")?,
+        );
         self.functions.borrow_mut().insert(name.to_owned(), block.clone());
         Ok(block)
     }
 
     /// What libtorch computes, with no part taken by the walk or the converters.
     pub(crate) fn forward(&self, arguments: &[Data]) -> bridge::Result<Data> {
-        match &self.script {
-            Some((handle, _)) => torchscript::forward(handle, arguments),
-            None => export::forward(&*self.function(export::FORWARD)?, &self.root, arguments),
+        match (&self.script, &self.root) {
+            (Some(_), Data::Object(class, _)) => {
+                self.call(&format!("{class}.forward"), &[&[Data::Part(String::new())], arguments].concat())
+            }
+            _ => export::forward(&*self.function(export::FORWARD)?, &self.root, arguments),
         }
+    }
+
+    /// Runs one of a TorchScript model's functions or methods in libtorch.
+    pub(crate) fn call(&self, function: &str, arguments: &[Data]) -> bridge::Result<Data> {
+        torchscript::call(self.handle(function)?, function, arguments)
+    }
+
+    pub(crate) fn signature(&self, function: &str) -> bridge::Result<Schema> {
+        Ok(Schema::read(self.handle(function)?.signature(function)?)
+            .ok_or("the bridge sent a malformed schema")?)
+    }
+
+    fn handle(&self, function: &str) -> bridge::Result<&ModuleHandle> {
+        self.script
+            .as_ref()
+            .map(|(handle, _)| handle)
+            .ok_or_else(|| format!("there is no function {function}"))
     }
 
     /// The type of the module's largest floating-point tensor, or of its code's if it is frozen or traced from Rust.

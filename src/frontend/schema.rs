@@ -175,6 +175,9 @@ impl Operator {
     }
 
     pub(crate) fn find(name: &str, overload: &str) -> Result<Rc<Self>> {
+        if super::extensions::supplied(name).is_some() && OperatorHandle::find(name, overload)?.is_none() {
+            super::extensions::stand_in_for(name)?;
+        }
         Self::get(
             OperatorHandle::find(name, overload)?
                 .ok_or_else(|| format!("libtorch has no {name}.{overload}"))?,

@@ -13,6 +13,7 @@ use crate::{Error, Obstacle, Report, Result};
 
 pub(super) fn load(path: &Path) -> Result<Module> {
     let mut declared: Vec<Origin> = Vec::new();
+    let is_missing = |origin: &Origin| extensions::supplied(&origin.op).is_none();
     let (handle, description) = loop {
         let message = match ModuleHandle::load(path) {
             Ok(loaded) => break loaded,
@@ -25,8 +26,10 @@ pub(super) fn load(path: &Path) -> Result<Module> {
                 extensions::stand_in_for(&origin.op).map_err(Error::Model)?;
                 declared.push(origin);
             }
-            _ if !declared.is_empty() => {
-                return Err(Report::new(declared.into_iter().map(Obstacle::not_loaded)).into());
+            _ if declared.iter().any(is_missing) => {
+                return Err(
+                    Report::new(declared.into_iter().filter(is_missing).map(Obstacle::not_loaded)).into()
+                );
             }
             _ if message.contains("maximum supported version") => {
                 return Err(Error::Model(identify::NEWER.into()));
@@ -49,8 +52,8 @@ pub(super) fn load(path: &Path) -> Result<Module> {
 }
 
 /// The error is the last line of the traceback.
-pub(super) fn forward(handle: &ModuleHandle, arguments: &[Data]) -> bridge::Result<Data> {
-    handle.forward(arguments).map_err(|traceback| {
+pub(super) fn call(handle: &ModuleHandle, function: &str, arguments: &[Data]) -> bridge::Result<Data> {
+    handle.call(function, arguments).map_err(|traceback| {
         log::debug!("{traceback}");
         let start = traceback.rfind("Error: ").map_or(0, |at| at + "Error: ".len());
         traceback[start..].trim().to_owned()

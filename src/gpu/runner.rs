@@ -56,15 +56,18 @@ impl Runner {
         Ok(nest(&self.result.try_map("", &mut |_, name| output(&outputs, name))?))
     }
 
-    /// The engine's outputs, by name.
+    /// The model's outputs, by name. Trimming padded ones waits for the run.
     pub fn run_named(&mut self, inputs: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
         let inputs = inputs::order(&self.arguments, inputs.into())?;
-        let outputs = if inputs.iter().any(|(_, x)| x.device().is_cuda()) {
-            self.on_gpu(&inputs)?
-        } else {
-            self.on_cpu(&inputs)?
-        };
-        Ok(self.runtime().outputs().iter().map(|spec| spec.name.clone()).zip(outputs).collect())
+        let names: Vec<_> = self.runtime().outputs().iter().map(|spec| spec.name.clone()).collect();
+        if !inputs.iter().any(|(_, x)| x.device().is_cuda()) {
+            return Ok(names.into_iter().zip(self.on_cpu(&inputs)?).collect());
+        }
+        let outputs = names.into_iter().zip(self.on_gpu(&inputs)?).collect();
+        match self.runtime().manifest() {
+            Some(manifest) => tensors::trim(&manifest.padding, outputs),
+            None => Ok(outputs),
+        }
     }
 
     pub(super) fn arguments(&self) -> &[Argument] {

@@ -2,7 +2,8 @@
 //!
 //! Convolutions, matrix products and lookups in large tables always move. Pointwise work follows its
 //! inputs, so what is computed from fp32 inputs or from positions stays fp32 until it meets one of those.
-//! Statistics, loops' states, what the user pins and whatever the samples show not to fit stay fp32.
+//! Statistics, loops' states, what a `while` or an `if` decides by, what the user pins and whatever the samples
+//! show not to fit stay fp32.
 
 use std::collections::{HashMap, HashSet};
 
@@ -56,9 +57,10 @@ pub(crate) fn reduce_precision(
 ) -> Result<Reduced> {
     let peaks = if reduced == DType::F16 { peaks(network, samples)? } else { HashMap::new() };
     let (undecided, casts, overflows) = Default::default();
-    let mut pass = Pass { reduced, peaks, pinned, undecided, casts, overflows };
+    let mut pass =
+        Pass { reduced, peaks, decisive: decisive(network, reduced), pinned, undecided, casts, overflows };
     let network = prune(&rewrite(network, |new, node, inputs| pass.node(new, node, inputs))?)?;
-    Ok(Reduced { network, overflows: pass.overflows })
+    Ok(Reduced { network: super::finish(network)?, overflows: pass.overflows })
 }
 
 /// Whether `pattern` names the operator, with or without its namespace, or its module or one around that.
@@ -67,6 +69,28 @@ pub(crate) fn is_pinned_by(pattern: &str, origin: &Origin) -> bool {
         origin.module.match_indices('.').map(|(end, _)| &origin.module[..end]).chain([&*origin.module]);
     let pattern = wildmatch::WildMatch::new(pattern);
     modules.chain([&*origin.op]).chain(origin.op.rsplit(':').next()).any(|name| pattern.matches(name))
+}
+
+/// The tensors between the last convolutions or products and a decision. Rounding a box's corner or a score
+/// there would change which boxes are kept.
+fn decisive(network: &Network, reduced: DType) -> HashSet<TensorId> {
+    let mut decisive = HashSet::new();
+    for node in network.nodes().iter().rev() {
+        let ends_while =
+            || network.maker(&node.inputs[0]).is_some_and(|start| matches!(start.layer, Layer::While));
+        let inputs = match node.layer {
+            Layer::While | Layer::Conditional => &node.inputs[..1],
+            Layer::LoopEnd { .. } if ends_while() => &node.inputs[..2],
+            _ => &[],
+        };
+        decisive.extend(inputs.iter().map(Tensor::id));
+        if node.outputs.iter().any(|x| decisive.contains(&x.id()))
+            && !matches!(policy(node, reduced), Policy::Reduced)
+        {
+            decisive.extend(node.inputs.iter().map(Tensor::id));
+        }
+    }
+    decisive
 }
 
 /// The scores inside an attention layer count as its result's.
@@ -98,6 +122,7 @@ struct Pass<'a> {
     reduced: DType,
     /// The largest finite magnitude of each of the old network's tensors, if the range is a concern.
     peaks: HashMap<TensorId, f64>,
+    decisive: HashSet<TensorId>,
     pinned: &'a [String],
     overflows: Vec<Overflow>,
     /// The old network's constants and rearrangements of them, which take the type of what they meet.
@@ -118,6 +143,7 @@ impl Pass<'_> {
             _ if self.pinned.iter().any(|pattern| is_pinned_by(pattern, &node.origin)) => (false, false),
             _ if !self.fits(node) => (false, false),
             Policy::Reduced => (true, true),
+            _ if self.decisive.contains(&node.outputs[0].id()) => (false, false),
             Policy::Follow => (arrives_reduced, arrives_reduced),
             Policy::Island => (false, arrives_reduced),
             Policy::Full => (false, false),

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use tch2trt_network::{Layer, Network, Node, Tensor, TensorId};
+use tch2trt_network::{Layer, Network, Node, Origin, Tensor, TensorId};
 
-use crate::{Error, Result, tensors};
+use crate::{Error, Obstacle, Report, Result, tensors};
 
 pub(super) type Built<T> = tch2trt_network::Result<T>;
 
@@ -14,9 +14,21 @@ pub(super) type Built<T> = tch2trt_network::Result<T>;
 /// outputs, or nothing to drop it. A counterpart may have another element type; outputs are cast back.
 pub(super) fn rewrite(
     old: &Network,
-    mut replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
+    replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
 ) -> Result<Network> {
-    let whole = |error: tch2trt_network::Error| Error::Model(error.to_string());
+    let (mut new, outputs) = rewrite_nodes(old, replace)?;
+    for (port, x) in old.outputs().iter().zip(outputs) {
+        let x = cast(&mut new, &x, port.tensor.dtype()).map_err(whole)?;
+        new.add_output(&port.name, &x).map_err(whole)?;
+    }
+    Ok(new)
+}
+
+/// As [`rewrite`], but the outputs' counterparts are left for the caller to add.
+pub(super) fn rewrite_nodes(
+    old: &Network,
+    mut replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
+) -> Result<(Network, Vec<Tensor>)> {
     let (mut new, mut counterparts) = (Network::default(), HashMap::<TensorId, Tensor>::new());
     for port in old.inputs() {
         counterparts
@@ -30,14 +42,20 @@ pub(super) fn rewrite(
         new.set_origin(node.origin.clone());
         let inputs: Vec<_> =
             node.inputs.iter().filter_map(|input| counterparts.get(&input.id()).cloned()).collect();
-        let outputs = replace(&mut new, node, &inputs).map_err(|error| Error::at(&node.origin, error))?;
+        let outputs = replace(&mut new, node, &inputs).map_err(|error| match error {
+            tch2trt_network::Error::Unsupported(reason) => {
+                let types = node.inputs.iter().map(|x| x.ty().to_string()).collect();
+                Report::new([Obstacle::new(Origin::clone(&node.origin), Some(reason), types)]).into()
+            }
+            other => Error::at(&node.origin, other),
+        })?;
         counterparts.extend(node.outputs.iter().map(Tensor::id).zip(outputs));
     }
-    for port in old.outputs() {
-        let tensor = cast(&mut new, &counterparts[&port.tensor.id()], port.tensor.dtype()).map_err(whole)?;
-        new.add_output(&port.name, &tensor).map_err(whole)?;
-    }
-    Ok(new)
+    Ok((new, old.outputs().iter().map(|port| counterparts[&port.tensor.id()].clone()).collect()))
+}
+
+pub(super) fn whole(error: tch2trt_network::Error) -> Error {
+    Error::Model(error.to_string())
 }
 
 pub(super) fn copy(new: &mut Network, node: &Node, inputs: &[Tensor]) -> Built<Vec<Tensor>> {

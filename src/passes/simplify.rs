@@ -37,7 +37,7 @@ pub(super) fn fold_constants(network: &Network) -> Result<Network> {
             .is_some_and(|sizes| sizes.iter().product::<i64>() <= stored.max(SMALL_CONSTANT));
         let fixed = match &node.layer {
             Layer::Slice { start, .. } => start.iter().all(|dim| dim.constant().is_some()),
-            Layer::Plugin(_) | Layer::Loop { .. } => false,
+            Layer::Plugin(_) | Layer::Loop { .. } | Layer::While | Layer::Conditional => false,
             _ => !inputs.is_empty(),
         };
         let Some(weights) =

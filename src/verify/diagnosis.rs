@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tch2trt_network::{DType, Network, Origin};
 
 use super::difference;
-use crate::eval::evaluate;
+use crate::eval::{evaluate, run};
 use crate::frontend::Module;
 use crate::inputs::Inputs;
 use crate::walk::{Mode, Walked, walk};
@@ -57,15 +57,16 @@ pub(crate) fn diagnose(
             .add_output(&format!("#{index}"), &probe.tensor)
             .map_err(|error| Error::at(&probe.origin, error))?;
     }
+    let (exact, padding) = passes::prepare(&walked.network)?;
     let errors = |network: &Network| -> Result<Vec<f64>> {
-        let values = evaluate(network, &samples, &mut |_, _| Ok(()))?;
+        let values = run(network, &padding, &samples)?;
         values[first..]
             .iter()
             .zip(&walked.probes)
             .map(|(got, probe)| Ok(difference(got, &probe.expected)?.0))
             .collect()
     };
-    let exact = passes::prepare(&walked.network)?;
+
     let reduced = reduced
         .map(|dtype| errors(&passes::reduce_precision(&exact, dtype, &samples, &options.pinned)?.network))
         .transpose()?;

@@ -94,7 +94,13 @@ impl Walk<'_> {
 
     /// Brings a view up to date with the writes to its base.
     pub(super) fn refresh(&mut self, slot: &Rc<Slot>) -> Step<()> {
-        let version = slot.clone().base().version.get();
+        let base = slot.clone().base();
+        if base.is_lost.get() {
+            return Err(Stop::unsupported(
+                "it reads a tensor that an earlier write may or may not have changed, depending on the data",
+            ));
+        }
+        let version = base.version.get();
         let Some(view) = slot.view.as_ref().filter(|_| slot.version.get() != version) else { return Ok(()) };
         if self.mode == Mode::Quick {
             return Err(Stop::NeedsSamples);
@@ -113,10 +119,23 @@ impl Walk<'_> {
             self.write(&view.parent, parent)?;
             slot.version.set(slot.clone().base().version.get());
         } else {
+            self.note_write(slot);
             slot.version.update(|version| version + 1);
         }
         slot.content.replace(content);
         Ok(())
+    }
+
+    /// Strides count in a tensor's storage, and a converter sees only its elements.
+    pub(super) fn check_is_dense(&self, x: &TensorRef) -> Step<()> {
+        let slot = x.slot();
+        match slot.sample.as_ref().zip(slot.clone().base().sample.as_ref()) {
+            _ if self.mode == Mode::Quick => Err(Stop::NeedsSamples),
+            Some((own, base)) if own.is_contiguous() && own.data_ptr() == base.data_ptr() => Ok(()),
+            _ => Err(Stop::unsupported(
+                "`self` is not contiguous from the start of its storage; pass it a contiguous copy",
+            )),
+        }
     }
 
     fn lost(&mut self, stop: Stop) -> Step<Content> {
@@ -157,7 +176,9 @@ impl Walk<'_> {
                 return self.view_of(view, content.clone());
             }
             "slice" => self.aten("slice_scatter", "", &[&[old, new], rest].concat())?,
-            "select" => self.aten("select_scatter", "", &[&[old, new], rest].concat())?,
+            "select" if !rest.iter().any(|index| matches!(index, Value::Number(..))) => {
+                self.aten("select_scatter", "", &[&[old, new], rest].concat())?
+            }
             "permute" => {
                 self.aten("movedim", "intlist", &[new, counting(own.shape.len()), rest[0].clone()])?
             }
@@ -178,7 +199,7 @@ impl Walk<'_> {
     }
 
     /// Computes an operator of our own choosing. Arguments that are left off take their defaults.
-    fn aten(&mut self, name: &str, overload: &str, inputs: &[Value]) -> Step<Value> {
+    pub(super) fn aten(&mut self, name: &str, overload: &str, inputs: &[Value]) -> Step<Value> {
         let operator = Operator::find(&format!("aten::{name}"), overload).map_err(Stop::Invalid)?;
         let defaults = operator.schema.arguments.iter().skip(inputs.len());
         let defaults = defaults

@@ -29,7 +29,7 @@ impl Walk<'_> {
         Ok(args)
     }
 
-    fn arg(&mut self, value: &Value) -> Step<Arg> {
+    pub(super) fn arg(&mut self, value: &Value) -> Step<Arg> {
         Ok(match (value, value.known()) {
             (Value::None, _) => Arg::None,
             (_, Some(Data::Bool(truth))) => Arg::Bool(truth),
@@ -79,7 +79,7 @@ impl Walk<'_> {
     }
 }
 
-fn is_default(value: &Value, default: &Data) -> bool {
+pub(super) fn is_default(value: &Value, default: &Data) -> bool {
     match (value, default) {
         (Value::List(list), Data::List(defaults)) => {
             list.len() == defaults.len() && list.items().iter().zip(defaults).all(|(v, d)| is_default(v, d))

@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use tch2trt_network::converter::Context;
+use tch2trt_network::converter::{Args, Converter};
+use tch2trt_network::{Error, Tensor};
 
 use super::value::{Content, TensorRef, Value, stateful};
 use super::{Mode, Probe, Step, Stop, Walk, containers};
@@ -23,6 +24,11 @@ const RESHAPE_IN_PLACE: [&str; 6] = [
 impl Walk<'_> {
     pub(super) fn operator(&mut self, operator: &Rc<Operator>, inputs: &[Value]) -> Step<Vec<Value>> {
         let schema = &operator.schema;
+        match (inputs.first(), schema.arguments.first().is_some_and(|first| first.is_written)) {
+            (Some(Value::List(list)), true) => self.check_is_local(list.born, "changes a list")?,
+            (Some(Value::Dict(dict)), true) => self.check_is_local(dict.born, "changes a dict")?,
+            _ => {}
+        }
         if let Some(results) = containers::apply(&schema.name, inputs)? {
             return Ok(results);
         }
@@ -50,11 +56,18 @@ impl Walk<'_> {
             }
         }
 
+        if let [Value::Tensor(x), ..] = inputs
+            && schema.name.starts_with("aten::as_strided")
+            && x.content().constant().is_none()
+        {
+            self.check_is_dense(x).or_else(|stop| self.survive(stop, inputs))?;
+        }
         let target = written_tensor(schema, inputs)?;
         if let Some(target) = target {
             if target.slot().base().is_state {
                 return Err(stateful());
             } else if RESHAPE_IN_PLACE.contains(&&*schema.name) {
+                self.check_is_local(target.slot().born, "reshapes a tensor in place")?;
                 return self.reshape_in_place(schema, target, inputs);
             } else if target.slot().view.is_some() && self.mode == Mode::Quick {
                 return Err(Stop::NeedsSamples);
@@ -93,7 +106,14 @@ impl Walk<'_> {
         }
         let known = inputs.iter().map(Value::known).collect::<Option<Vec<_>>>();
         let Some(known) = known.filter(|_| operator.can_be_folded()) else {
-            return self.convert(operator, inputs);
+            return match self.convert(operator, inputs) {
+                Err(Stop::Unsupported(Some(_)))
+                    if let Some(counted) = self.with_counts(schema, inputs)? =>
+                {
+                    self.convert(operator, &counted)
+                }
+                outcome => outcome,
+            };
         };
         // What is much larger than its inputs is a fill or a broadcast, which the engine is better off making.
         match self.fold_if_small(operator, &known)? {
@@ -126,14 +146,11 @@ impl Walk<'_> {
         }
 
         let args = self.arguments(schema, inputs)?;
-        let mut ctx = Context::new(&mut self.network).preferring_plugins(self.options.plugins);
-        let mut outputs = catch_unwind(AssertUnwindSafe(|| converter.convert(&mut ctx, &args)))
-            .map_err(|_| Stop::Invalid(format!("its converter, in `{}`, panicked", converter.module())))??
-            .into_vec();
+        let mut outputs = self.run_converter(converter, &args)?;
         if let (Some(target), [Some(result)]) = (written_tensor(schema, inputs)?, &mut outputs[..])
             && let Some(ty) = target.content().ty()
         {
-            *result = ctx.cast(&*result, ty.dtype)?;
+            *result = self.context().cast(&*result, ty.dtype)?;
         }
         let value = |output: Option<_>| {
             output.map_or(Ok(Value::None), |t| Content::of_tensor(t).map(Value::of_content))
@@ -155,6 +172,18 @@ impl Walk<'_> {
         }
     }
 
+    pub(super) fn run_converter(
+        &mut self,
+        converter: &Converter,
+        args: &Args,
+    ) -> Result<Vec<Option<Tensor>>, Error> {
+        let mut ctx = self.context();
+        let panicked = |_| Error::Invalid(format!("its converter, in `{}`, panicked", converter.module()));
+        Ok(catch_unwind(AssertUnwindSafe(|| converter.convert(&mut ctx, args)))
+            .map_err(panicked)??
+            .into_vec())
+    }
+
     fn reshape_in_place(
         &mut self,
         schema: &Schema,
@@ -170,7 +199,8 @@ impl Walk<'_> {
     }
 
     fn run_on_samples(&self, operator: &Operator, inputs: &[Value]) -> Option<Vec<Data>> {
-        let samples = inputs.iter().map(|input| input.sample().filter(|_| self.mode > Mode::Quick));
+        let samples =
+            inputs.iter().map(|input| input.sample(&self.counts).filter(|_| self.mode > Mode::Quick));
         let samples = samples
             .collect::<Option<Vec<_>>>()
             .filter(|_| self.mode > Mode::Quick && !operator.has_side_effects())?;
@@ -187,7 +217,9 @@ impl Walk<'_> {
         })
     }
 
-    fn probe(&mut self, results: &[Value]) {
+    /// Takes note of new results that have their samples.
+    pub(super) fn probe(&mut self, results: &[Value]) {
+        self.learn_counts(results);
         for result in results.iter().filter(|_| self.mode == Mode::Probing).flat_map(Value::tensors) {
             if let (Content::Network(tensor), Some(sample)) = (result.content(), &result.slot().sample) {
                 self.probes.push(Probe { origin: self.origin.clone(), tensor, expected: sample.copy() });

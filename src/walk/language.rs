@@ -16,6 +16,7 @@ impl Walk<'_> {
             ("prim::CreateObject", _) => one(Object::value(node.name(), None, HashMap::new())),
             ("prim::GetAttr", [Value::Object(object)]) => one(get_attribute(object, node.name())?),
             ("prim::SetAttr", [Value::Object(object), value]) => {
+                self.check_is_local(object.born, "sets an attribute")?;
                 set_attribute(object, node.name(), value)?;
                 Vec::new()
             }
@@ -107,11 +108,20 @@ fn set_attribute(object: &Object, name: &str, value: &Value) -> Step<()> {
         return Ok(());
     }
     let harmless = match (old.and_then(|old| old.known()), value.known()) {
+        (Some(Data::None | Data::Bool(false)), _) => is_constant(value),
         (_, None) => false,
-        (Some(Data::None | Data::Bool(false)), _) => true,
         (old, Some(new)) => old.is_some_and(|old| same(&old, &new)),
     };
     if harmless { Ok(()) } else { Err(stateful()) }
+}
+
+fn is_constant(value: &Value) -> bool {
+    match value {
+        Value::Object(object) => {
+            object.attributes.borrow().values().all(|attribute| attribute.known().is_some())
+        }
+        other => other.known().is_some(),
+    }
 }
 
 fn same(a: &Data, b: &Data) -> bool {

@@ -1,7 +1,8 @@
 //! The walk: partial evaluation of a model, which leaves a network behind.
 //!
 //! Everything that is known in advance is computed now: control flow, containers, arithmetic on sizes,
-//! and any operator whose inputs are constants. Each remaining operator goes to its converter.
+//! and any operator whose inputs are constants. Each remaining operator goes to its converter, and each remaining
+//! branch or loop becomes one of TensorRT's.
 //!
 //! A walk is first tried without running the model. It starts again, with libtorch computing every node on
 //! the samples beside it, if it needs what only that can tell: the result of an unsupported operator, or
@@ -9,17 +10,22 @@
 
 mod aliases;
 mod arguments;
+mod branches;
+mod calls;
 mod containers;
 mod control;
+mod counts;
 mod dispatch;
 mod folding;
 mod language;
+mod loops;
 mod numbers;
 mod queries;
+mod regions;
 mod size_tensors;
 mod value;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -119,7 +125,9 @@ impl Stop {
 impl From<tch2trt_network::Error> for Stop {
     fn from(error: tch2trt_network::Error) -> Self {
         match error {
-            tch2trt_network::Error::Unsupported(reason) => Self::unsupported(reason),
+            tch2trt_network::Error::Unsupported(reason) | tch2trt_network::Error::Declined(reason) => {
+                Self::unsupported(reason)
+            }
             other => Self::Invalid(other.to_string()),
         }
     }
@@ -152,6 +160,10 @@ struct Walk<'a> {
     obstacles: Vec<Obstacle>,
     warnings: BTreeSet<String>,
     probes: Vec<Probe>,
+    /// The innermost branch or loop body that the data decides on.
+    region: Option<regions::Region>,
+    /// The value of each count on the samples.
+    counts: HashMap<String, i64>,
     /// The nodes walked, and the bytes by which folding has outgrown its inputs.
     steps: usize,
     folded_bytes: usize,
@@ -170,6 +182,8 @@ impl<'a> Walk<'a> {
             obstacles: Vec::new(),
             warnings: BTreeSet::new(),
             probes: Vec::new(),
+            region: None,
+            counts: HashMap::new(),
             steps: 0,
             folded_bytes: 0,
         }
@@ -253,6 +267,12 @@ impl<'a> Walk<'a> {
             Value::Unknown => return Err(Stop::Invalid("a value is unknown".into())),
             other => return Err(Stop::unsupported(format!("it needs {} as a tensor", other.describe()))),
         })
+    }
+
+    fn context(&mut self) -> Context<'_> {
+        Context::new(&mut self.network)
+            .preferring_plugins(self.options.plugins)
+            .with_capacity(self.options.capacity)
     }
 
     fn enter(&mut self, origin: Origin) {

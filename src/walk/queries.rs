@@ -55,7 +55,7 @@ impl Walk<'_> {
                 constant(operator.call(&[Data::Tensor(like)]))?
             }
             ("aten::is_contiguous", _) => {
-                match inputs.iter().map(Value::sample).collect::<Option<Vec<_>>>() {
+                match inputs.iter().map(|input| input.sample(&self.counts)).collect::<Option<Vec<_>>>() {
                     Some(samples) => constant(operator.call(&samples))?,
                     None if self.mode == Mode::Quick => return Err(Stop::NeedsSamples),
                     None => Value::Unknown,
@@ -90,6 +90,9 @@ impl Walk<'_> {
         });
         let tensor = self.tensor(&tensor.content())?;
         let mut ctx = Context::new(&mut self.network);
+        if let Some(size) = ctx.size_in(&tensor, 0).filter(|_| dtype.is_integer() && tensor.count() == 1) {
+            return Ok(Value::Int(size));
+        }
         let number = ctx.reshape(&tensor, &[])?;
         Ok(Value::Number(ctx.cast(number, dtype)?, sample))
     }

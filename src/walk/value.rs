@@ -2,12 +2,13 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
-use tch2trt_network::{DType, Dim, Point, Real, Scalar, Tensor, TensorType};
+use tch2trt_network::{DType, Dim, Real, Scalar, Symbol, Tensor, TensorType};
 use tch2trt_tensorrt::manifest::{Key, Structure};
 
 use super::aliases::View;
+use super::regions::Moment;
 use super::{Step, Stop};
 use crate::frontend::{Data, bridge};
 use crate::tensors;
@@ -39,9 +40,11 @@ pub(super) struct Container<T> {
     items: RefCell<Vec<T>>,
     /// It belongs to a module, and so outlives the call.
     is_state: bool,
+    pub(super) born: Moment,
 }
 
 pub(super) struct Object {
+    pub(super) born: Moment,
     pub(super) class: String,
     /// Its path, if it is part of the model.
     pub(super) path: Option<Rc<str>>,
@@ -64,6 +67,10 @@ pub(super) struct Slot {
     pub(super) is_state: bool,
     /// libtorch's own tensor on the samples, which aliases and changes as PyTorch's would.
     pub(super) sample: Option<tch::Tensor>,
+    pub(super) born: Moment,
+    /// The bases that are this very memory or not, depending on the data, and whether one has been written to.
+    pub(super) twins: RefCell<Vec<Weak<Slot>>>,
+    pub(super) is_lost: Cell<bool>,
 }
 
 /// What a tensor holds at one moment. It never changes: a write replaces it.
@@ -114,7 +121,7 @@ impl Value {
                 None,
                 attributes.iter().map(|(name, v)| (name.clone(), Self::of(v, tensor))).collect(),
             ),
-            Data::Other(what) => Self::Other(what.as_str().into()),
+            Data::Part(what) | Data::Other(what) => Self::Other(what.as_str().into()),
         }
     }
 
@@ -163,22 +170,32 @@ impl Value {
 
     /// Its value, if it is the same for all inputs.
     pub(super) fn known(&self) -> Option<Data> {
-        self.data(false)
+        self.data(None)
     }
 
-    /// Its value on the samples, if that has been computed.
-    pub(super) fn sample(&self) -> Option<Data> {
-        self.data(true)
+    /// Its value on the samples, if that has been computed. `counts` are the counts' values there.
+    pub(super) fn sample(&self, counts: &HashMap<String, i64>) -> Option<Data> {
+        self.data(Some(counts))
     }
 
-    fn data(&self, on_samples: bool) -> Option<Data> {
-        let int = |dim: &Dim| if on_samples { Some(dim.at(Point::Sample)) } else { dim.constant() };
-        let each = |items: &[Value]| items.iter().map(|item| item.data(on_samples)).collect::<Option<_>>();
-        Some(match self {
+    fn data(&self, counts: Option<&HashMap<String, i64>>) -> Option<Data> {
+        let (on_samples, is_missing) = (counts.is_some(), Cell::new(false));
+        let value_of = |symbol: &Symbol| {
+            let value = if symbol.is_count {
+                counts.and_then(|all| all.get(&symbol.name).copied())
+            } else {
+                Some(symbol.sample)
+            };
+            is_missing.update(|earlier| earlier || value.is_none());
+            value.unwrap_or(0)
+        };
+        let int = |dim: &Dim| if on_samples { Some(dim.evaluate(&value_of)) } else { dim.constant() };
+        let each = |items: &[Value]| items.iter().map(|item| item.data(counts)).collect::<Option<_>>();
+        let data = match self {
             Self::None => Data::None,
             Self::Bool(truth) => Data::Bool(int(truth)? != 0),
             Self::Int(dim) => Data::Int(int(dim)?),
-            Self::Float(real) if on_samples => Data::Float(real.evaluate(&|symbol| symbol.sample)),
+            Self::Float(real) if on_samples => Data::Float(real.evaluate(&value_of)),
             Self::Float(real) => Data::Float(real.constant()?),
             Self::Number(_, sample) => match sample.filter(|_| on_samples)? {
                 Scalar::Bool(truth) => Data::Bool(truth),
@@ -194,11 +211,12 @@ impl Value {
             Self::List(list) => Data::List(each(&list.items.borrow())?),
             Self::Tuple(items) => Data::Tuple(each(items)?),
             Self::Dict(dict) => {
-                let entry = |(key, item): &(Value, Value)| key.data(on_samples).zip(item.data(on_samples));
+                let entry = |(key, item): &(Value, Value)| key.data(counts).zip(item.data(counts));
                 Data::Dict(dict.items.borrow().iter().map(entry).collect::<Option<_>>()?)
             }
             Self::Object(_) | Self::Other(_) | Self::Missing(_) | Self::Unknown => return None,
-        })
+        };
+        (!is_missing.get()).then_some(data)
     }
 
     pub(super) fn int(&self) -> Option<i64> {
@@ -253,6 +271,9 @@ impl Value {
             Self::Other(what) => what.to_string(),
             Self::Device => "a device".into(),
             Self::Dict(_) => "a dict".into(),
+            Self::List(list) => format!("a list of {}", list.len()),
+            Self::Tensor(tensor) => tensor.describe(),
+            Self::None => "None".into(),
             _ => "a value".into(),
         }
     }
@@ -260,7 +281,7 @@ impl Value {
 
 impl<T: Clone> Container<T> {
     fn new(items: Vec<T>, is_state: bool) -> Rc<Self> {
-        Rc::new(Self { items: items.into(), is_state })
+        Rc::new(Self { items: items.into(), is_state, born: Moment::now() })
     }
 
     pub(super) fn items(&self) -> Vec<T> {
@@ -288,7 +309,15 @@ impl Object {
     pub(super) fn value(class: &str, path: Option<Rc<str>>, attributes: HashMap<String, Value>) -> Value {
         let (read, written) = Default::default();
         Value::Object(
-            Self { class: class.to_owned(), path, attributes: attributes.into(), read, written }.into(),
+            Self {
+                class: class.to_owned(),
+                path,
+                attributes: attributes.into(),
+                read,
+                written,
+                born: Moment::now(),
+            }
+            .into(),
         )
     }
 }
@@ -329,7 +358,17 @@ impl From<Rc<Slot>> for TensorRef {
 
 impl Slot {
     pub(super) fn new(content: Content, sample: Option<tch::Tensor>) -> Self {
-        Self { content: content.into(), version: 0.into(), view: None, is_state: false, sample }
+        let (version, view, twins, is_lost) = Default::default();
+        Self {
+            content: content.into(),
+            version,
+            view,
+            is_state: false,
+            sample,
+            born: Moment::now(),
+            twins,
+            is_lost,
+        }
     }
 }
 

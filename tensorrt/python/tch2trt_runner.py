@@ -47,6 +47,17 @@ def choose_profile(manifest: dict[str, Any], inputs: Mapping[str, Array]) -> int
     raise InputError(f"none of the engine's profiles takes the sizes {symbols}")
 
 
+def trim(manifest: dict[str, Any], outputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The model's outputs, from all of an engine's: without padding, counts and status."""
+    padding, outputs = manifest["padding"], dict(outputs)
+    if padding["status"] is not None and (status := outputs.pop(padding["status"]).item()):
+        raise InputError(padding["failures"][status - 1])
+    for count in padding["counts"]:
+        real = np.arange(outputs.pop(count["count"]).item())
+        outputs[count["output"]] = outputs[count["output"]].take(real, count["axis"])
+    return outputs
+
+
 def _import(name: str, package: str) -> Any:
     try:
         return importlib.import_module(name)
@@ -92,7 +103,7 @@ class Runner:
             raise RuntimeError(f"TensorRT cannot load {plan}; its log says why")
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The engine's outputs, by name."""
+        """All the engine's outputs, by name. `trim` removes any padding."""
         profile = choose_profile(self.manifest, inputs)
         context: Any = self._context
         self._call("cuCtxSetCurrent", self._cuda_context)

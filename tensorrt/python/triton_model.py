@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
-from tch2trt_runner import Array, InputError, Runner
+from tch2trt_runner import Array, InputError, Runner, trim
 
 
 class TritonPythonModel:
@@ -41,7 +41,10 @@ class TritonPythonModel:
     def run_alone(self, feed: dict[str, Array]) -> dict[str, Array]:
         """Triton has no tensors of rank 0, so they travel with the shape [1]."""
         feed = {name: array.reshape(()) if name in self.scalars else array for name, array in feed.items()}
-        return {name: np.atleast_1d(array) for name, array in self.runner.run(feed).items()}
+        outputs = self.runner.run(feed)
+        # Padded outputs are served as the TensorRT back end serves them, but a failed check is an error.
+        trim(self.runner.manifest, outputs)
+        return {name: np.atleast_1d(array) for name, array in outputs.items()}
 
     def run_together(self, feeds: list[dict[str, Array]]) -> list[dict[str, Array]]:
         outputs = self.runner.run({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})

@@ -304,10 +304,20 @@ ILayer* t2t_transpose(Net n, ITensor* x, Permutation order) {
 
 ILayer* t2t_unary(Net n, ITensor* x, UnaryOperation op) { return n->addUnary(*x, op); }
 
-ILoop* t2t_loop(Net n, ITensor* trips) {
-    ILoop* loop = n->addLoop();
-    return loop && loop->addTripLimit(*trips, TripLimit::kCOUNT) ? loop : nullptr;
+IIfConditional* t2t_conditional(Net n, ITensor* condition) {
+    IIfConditional* conditional = n->addIfConditional();
+    return conditional && conditional->setCondition(*condition) ? conditional : nullptr;
 }
+
+ILayer* t2t_conditional_input(IIfConditional* conditional, ITensor* x) { return conditional->addInput(*x); }
+
+ILayer* t2t_conditional_output(IIfConditional* conditional, ITensor* then, ITensor* otherwise) {
+    return conditional->addOutput(*then, *otherwise);
+}
+
+ILoop* t2t_loop(Net n) { return n->addLoop(); }
+
+ILayer* t2t_loop_limit(ILoop* loop, ITensor* limit, TripLimit kind) { return loop->addTripLimit(*limit, kind); }
 
 ILayer* t2t_loop_iterator(ILoop* loop, ITensor* x, int32_t axis, bool reverse) { return loop->addIterator(*x, axis, reverse); }
 

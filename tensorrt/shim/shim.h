@@ -98,7 +98,12 @@ ILayer* t2t_top_k(Net n, ITensor* x, TopKOperation op, int32_t k, uint32_t axes)
 ILayer* t2t_transpose(Net n, ITensor* x, Permutation order);
 ILayer* t2t_unary(Net n, ITensor* x, UnaryOperation op);
 
-ILoop* t2t_loop(Net n, ITensor* trips);
+IIfConditional* t2t_conditional(Net n, ITensor* condition);
+ILayer* t2t_conditional_input(IIfConditional* conditional, ITensor* x);
+ILayer* t2t_conditional_output(IIfConditional* conditional, ITensor* then, ITensor* otherwise);
+
+ILoop* t2t_loop(Net n);
+ILayer* t2t_loop_limit(ILoop* loop, ITensor* limit, TripLimit kind);
 ILayer* t2t_loop_iterator(ILoop* loop, ITensor* x, int32_t axis, bool reverse);
 ILayer* t2t_loop_recurrence(ILoop* loop, ITensor* initial);
 ILayer* t2t_loop_output(ILoop* loop, ITensor* x, LoopOutput kind, int32_t axis);

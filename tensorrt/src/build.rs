@@ -128,8 +128,7 @@ fn culprit<'a>(network: &'a Network, options: &BuildOptions) -> Option<&'a Node>
     // Half a loop cannot be built.
     let (mut counts, mut open) = (Vec::new(), 0);
     for (count, node) in (1..).zip(network.nodes()) {
-        open += i32::from(matches!(node.layer, Layer::Loop { .. }))
-            - i32::from(matches!(node.layer, Layer::LoopEnd { .. }));
+        open += i32::from(node.layer.opens_loop()) - i32::from(matches!(node.layer, Layer::LoopEnd { .. }));
         counts.extend((open == 0).then_some(count));
     }
     builds(&0).then(|| network.nodes().get(counts.get(counts.partition_point(builds))? - 1)).flatten()

@@ -32,6 +32,9 @@ pub enum Error {
     /// The tensors given do not suit the engine.
     #[error("{0}")]
     Inputs(String),
+    /// The engine ran, and reported that the data exceeded a capacity or failed one of the model's checks.
+    #[error("{0}")]
+    Check(String),
     /// The plan cannot be loaded here, or TensorRT or CUDA failed while running it.
     #[error("{0}")]
     Runtime(String),

@@ -55,7 +55,8 @@ struct Entry {
     accounted_for: Cell<bool>,
 }
 
-/// The arguments of one call.
+/// The arguments of one call, by name or by position (`"0"`). A function or a method also has the attributes of its
+/// objects and the items of its dicts, as `self.eps` or `features.pool`.
 ///
 /// An argument that differs from its default and that the converter never reads makes the operator
 /// unsupported, so a mode cannot be dropped silently. So does reading a run-time value as a constant.
@@ -85,7 +86,7 @@ impl Args {
 
     /// Whether this overload has the argument, and it is not `None`. This does not count as reading it.
     pub fn has(&self, name: &str) -> bool {
-        self.entries.iter().any(|entry| entry.name == name && entry.value != Arg::None)
+        self.entry(name).is_some_and(|entry| entry.value != Arg::None)
     }
 
     /// Declares that these arguments, if present, cannot change the result.
@@ -98,7 +99,7 @@ impl Args {
 
     /// The argument as it is.
     pub fn get(&self, name: &str) -> Result<&Arg> {
-        let Some(entry) = self.entries.iter().find(|entry| entry.name == name) else {
+        let Some(entry) = self.entry(name) else {
             let names: Vec<_> = self.entries.iter().map(|entry| &*entry.name).collect();
             unsupported!("its converter wants `{name}`, and this overload takes ({})", names.join(", "));
         };
@@ -203,6 +204,13 @@ impl Args {
             }
             _ => Ok((0..x.rank()).collect()),
         }
+    }
+
+    fn entry(&self, name: &str) -> Option<&Entry> {
+        self.entries
+            .iter()
+            .find(|entry| entry.name == name)
+            .or_else(|| self.entries.get(name.parse::<usize>().ok()?))
     }
 
     pub(super) fn check_all_read(&self) -> Result<()> {

@@ -18,4 +18,6 @@ pub use tch2trt_macros::tensorrt_converter;
 pub use crate::layer::{Activation, Along, Binary, Coordinates, Interpolation, Layer, Outside, Pooling};
 pub use crate::layer::{Reduce, Unary, Window};
 pub use crate::plugin::{Field, PluginCall};
-pub use crate::{DType, Dim, Error, Real, Result, Scalar, Tensor, TensorType, Weights, ensure, unsupported};
+pub use crate::{
+    DType, Dim, Error, Real, Result, Scalar, Tensor, TensorType, Weights, decline, ensure, unsupported,
+};

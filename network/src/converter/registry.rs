@@ -61,7 +61,7 @@ pub const fn converter(
 }
 
 impl Converter {
-    /// The operator, with an overload if it is registered for just one.
+    /// The operator, with an overload if it is registered for just one, or the function or class.
     pub fn op(&self) -> &'static str {
         self.op
     }
@@ -84,7 +84,13 @@ impl Converter {
     }
 
     fn name(&self) -> &'static str {
-        self.op.split_once('.').map_or(self.op, |(name, _)| name)
+        self.parts().0
+    }
+
+    /// The name and the overload. The dots in a Python name are no overload's.
+    fn parts(&self) -> (&'static str, Option<&'static str>) {
+        let split = self.op.split_once('.').filter(|_| self.op.contains("::"));
+        split.map_or((self.op, None), |(name, overload)| (name, Some(overload)))
     }
 
     /// One crate may register an operator and, apart, some of its overloads.
@@ -127,15 +133,14 @@ impl Registry {
 
     /// The converter for one overload of an operator. The default overload's name is empty.
     pub fn find(&self, name: &str, overload: &str) -> Option<&'static Converter> {
-        let fits =
-            |converter: &&Converter| converter.op.split_once('.').is_none_or(|(_, own)| own == overload);
+        let fits = |converter: &&Converter| converter.parts().1.is_none_or(|own| own == overload);
         self.converters.get(name)?.iter().copied().find(fits)
     }
 
     /// The converters in effect, by name. Those that are overridden are left out.
     pub fn iter(&self) -> impl Iterator<Item = &'static Converter> + '_ {
         self.converters.values().flatten().copied().filter(|converter| {
-            let overload = converter.op.split_once('.').map_or("", |(_, overload)| overload);
+            let overload = converter.parts().1.unwrap_or_default();
             self.find(converter.name(), overload).is_some_and(|found| std::ptr::eq(found, *converter))
         })
     }

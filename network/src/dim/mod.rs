@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use evaluate::Point;
 pub use real::Real;
 
-/// An input size that is known only when the engine runs.
+/// A size that is known only when the engine runs: an input's, or a count that depends on the data.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Symbol {
@@ -30,12 +30,14 @@ pub struct Symbol {
     pub max: i64,
     /// The size in the samples.
     pub sample: i64,
+    /// Whether a [`Layer::Count`](crate::Layer::Count) gives it. Then only `min` and `max` mean anything.
+    pub is_count: bool,
 }
 
 impl Symbol {
     /// A symbol over `[min, opt, max]`.
     pub fn new(name: impl Into<String>, [min, opt, max]: [i64; 3], sample: i64) -> Self {
-        Self { name: name.into(), min, opt, max, sample }
+        Self { name: name.into(), min, opt, max, sample, is_count: false }
     }
 }
 
@@ -92,6 +94,14 @@ impl Dim {
     /// The values of `dims`, if they are all constant.
     pub fn constants(dims: &[Dim]) -> Option<Vec<i64>> {
         dims.iter().map(Dim::constant).collect()
+    }
+
+    /// Whether it involves a count, and so cannot be worked out from the inputs' shapes.
+    pub fn depends_on_data(&self) -> bool {
+        self.terms.iter().flat_map(|(monomial, _)| &monomial.0).any(|atom| match atom {
+            Atom::Symbol(symbol) => symbol.is_count,
+            Atom::Apply(_, pair) => pair.0.depends_on_data() || pair.1.depends_on_data(),
+        })
     }
 
     /// The symbol, if that is all it is.

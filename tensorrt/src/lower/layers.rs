@@ -104,7 +104,8 @@ impl<'a> Lowering<'a> {
                     &self.next_name(),
                 )?]);
             }
-            (Layer::Loop { trips, scans }, _) => return self.open_loop(trips, scans, &inputs),
+            (Layer::Loop { trips, scans }, _) => return self.open_loop(Some(trips), scans, &inputs),
+            (Layer::While, _) => return self.open_loop(None, &[], &inputs),
             (Layer::LoopEnd { stacks }, [_, rest @ ..]) => return self.close_loop(stacks, rest),
             (Layer::Plugin(call), _) => {
                 let sizes = (!call.sizes.is_empty()).then(|| self.shape_tensor(&call.sizes)).transpose()?;

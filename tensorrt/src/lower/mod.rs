@@ -1,13 +1,15 @@
 //! Lowering: a network's nodes as TensorRT's layers, each checked against what TensorRT infers.
 
+mod control;
 mod enums;
 mod layers;
-mod loops;
 mod sizes;
 
 use std::collections::{HashMap, HashSet};
 
-use tch2trt_network::{DType, Dim, Layer, Network, Node, Origin, Point, Port, Tensor, TensorId, Weights};
+use tch2trt_network::{
+    DType, Dim, Layer, Network, Node, Origin, Point, Port, Step, Tensor, TensorId, Weights,
+};
 
 use crate::api::{self, Definition};
 use crate::manifest::Profile;
@@ -37,11 +39,8 @@ pub(crate) fn lower(
         lowering.enter(&requirement.origin);
         lowering.assert(requirement).map_err(|error| error.at(&requirement.origin))?;
     }
-    // A constant waits until a layer wants it as a tensor: convolutions take theirs as weights.
-    for node in nodes.iter().filter(|node| !matches!(node.layer, Layer::Constant(_))) {
-        lowering.enter(&node.origin);
-        lowering.node(node).map_err(|error| error.at(&node.origin))?;
-    }
+    lowering
+        .steps(&Step::all_in(nodes, &outputs.iter().map(|(_, x)| Tensor::clone(x)).collect::<Vec<_>>()))?;
     lowering.scope = "output".into();
     lowering.outputs(network, outputs)
 }
@@ -76,7 +75,7 @@ struct Lowering<'a> {
     shapes: HashMap<Vec<Dim>, api::Tensor<'a>>,
     /// An input and an axis where each symbol can be read.
     axes: HashMap<String, (api::Tensor<'a>, i64)>,
-    loops: Vec<loops::OpenLoop<'a>>,
+    loops: Vec<control::OpenLoop<'a>>,
     /// What the layers being added are named after.
     scope: String,
     layer_count: usize,
@@ -105,6 +104,30 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
+    fn steps(&mut self, steps: &[Step]) -> Result<()> {
+        steps.iter().try_for_each(|step| {
+            self.enter(&step.last().origin);
+            self.step(step).map_err(|error| error.at(&step.last().origin))
+        })
+    }
+
+    fn step(&mut self, step: &Step) -> Result<()> {
+        match step {
+            // A constant waits until a layer wants it as a tensor: convolutions take theirs as weights.
+            Step::Node(Node { layer: Layer::Constant(_), .. }) => Ok(()),
+            Step::Loop(start, body, end) => {
+                self.node(start)?;
+                self.steps(body)?;
+                self.enter(&end.origin);
+                self.node(end)
+            }
+            Step::Conditional(node, branches) => {
+                self.conditional(node, branches).and_then(|outputs| self.record(node, outputs))
+            }
+            other => self.node(other.last()),
+        }
+    }
+
     fn node(&mut self, node: &Node) -> Result<()> {
         if let (Layer::Cast(_), [x], [y]) = (&node.layer, &node.inputs[..], &node.outputs[..])
             && is_scalar_byte(y)
@@ -114,7 +137,11 @@ impl<'a> Lowering<'a> {
             self.tensors.insert(y.id(), float);
             return Ok(());
         }
-        for (ours, theirs) in node.outputs.iter().zip(self.layer(node)?) {
+        self.layer(node).and_then(|outputs| self.record(node, outputs))
+    }
+
+    fn record(&mut self, node: &Node, outputs: Vec<api::Tensor<'a>>) -> Result<()> {
+        for (ours, theirs) in node.outputs.iter().zip(outputs) {
             let (dtype, shape) = self.trt.inferred(theirs)?;
             let agrees = |(dim, &size): (&Dim, &i64)| size == -1 || dim.at(Point::Opt) == size;
             if dtype != ours.dtype()

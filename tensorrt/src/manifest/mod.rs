@@ -1,5 +1,6 @@
 //! The manifest: what a bare plan does not say about itself. `docs/manifest.md` gives its JSON form.
 
+mod padding;
 mod platform;
 mod profile;
 mod structure;
@@ -7,6 +8,7 @@ mod structure;
 use std::str::FromStr;
 use std::{fmt, io};
 
+pub use padding::{Count, Padding};
 pub use platform::{Flavor, HardwareCompatibility, PluginId, TensorRt};
 pub use profile::Profile;
 use serde::{Deserialize, Serialize};
@@ -48,6 +50,9 @@ pub struct Manifest {
     pub inputs: Vec<TensorSpec>,
     /// The engine's output tensors.
     pub outputs: Vec<TensorSpec>,
+    /// Which of them are padded, and which hold the counts.
+    #[serde(default)]
+    pub padding: Padding,
     /// The optimization profiles, if there are several. The inputs' ranges then span them all.
     pub profiles: Vec<Profile>,
     /// The model's arguments, in order, with the names of input tensors as leaves.
@@ -78,6 +83,7 @@ impl Manifest {
             batching: Batching::new(network, &options.profiles),
             inputs: network.inputs().iter().map(TensorSpec::from).collect(),
             outputs: network.outputs().iter().map(TensorSpec::from).collect(),
+            padding: Padding::default(),
             profiles: options.profiles.clone(),
             arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),
             result: Structure::Tuple(network.outputs().iter().map(leaf).collect()),

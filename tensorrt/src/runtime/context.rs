@@ -73,7 +73,19 @@ impl Context {
     }
 
     /// Runs on tensors in the CPU's memory, and waits. The results are in the order of [`Runtime::outputs`].
+    /// Padded ones are trimmed, and their counts and the status, which come last, are left off.
     pub fn run(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
+        let outputs = self.run_padded(inputs)?;
+        let Some(manifest) = self.runtime.manifest() else { return Ok(outputs) };
+        let named = self.runtime.outputs().iter().map(|spec| spec.name.clone()).zip(outputs).collect();
+        let read = |x: &Weights| Ok(x.values().next().map_or(-1, |value| value.to_i64()));
+        let crop = |x: &Weights, axis, length| {
+            x.cropped(axis, length).map_err(|error| Error::Runtime(error.to_string()))
+        };
+        Ok(manifest.padding.trim(named, read, crop)?.into_iter().map(|(_, x)| x).collect())
+    }
+
+    fn run_padded(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
         let described: Vec<_> = inputs.iter().map(|(name, tensor)| (*name, tensor.into())).collect();
         let (order, outputs) =
             (check_inputs(self.runtime.inputs(), &described)?, self.set_shapes(&described)?);
@@ -95,7 +107,7 @@ impl Context {
     /// Enqueues a run on tensors in the GPU's memory, and returns without waiting or copying.
     ///
     /// The results are in the order of [`Runtime::outputs`], and in this context's own buffers. Use them on
-    /// [`Context::stream`], or after synchronizing with it.
+    /// [`Context::stream`], or after synchronizing with it. Nothing is trimmed: see [`Padding`](crate::manifest::Padding).
     pub fn run_on_device(
         &mut self,
         inputs: &[(&str, Description, CudaView<'_, u8>)],

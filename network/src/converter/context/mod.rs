@@ -1,12 +1,13 @@
 //! PyTorch's conventions on top of TensorRT's layers, so that a converter reads like its formula.
 
 mod arithmetic;
+mod control;
+mod counts;
 mod movement;
 mod reduction;
 
 use super::Operand;
 use crate::dim::real::Form;
-use crate::layer::Along;
 use crate::plugin::PluginCall;
 use crate::{DType, Dim, Layer, Network, Real, Relation, Result, Scalar, Tensor, Weights};
 
@@ -20,12 +21,13 @@ const LARGEST_STORED_FILL: i64 = 1 << 20;
 pub struct Context<'a> {
     network: &'a mut Network,
     prefers_plugins: bool,
+    capacity: Option<i64>,
 }
 
 impl<'a> Context<'a> {
     /// A context that adds to `network`.
     pub fn new(network: &'a mut Network) -> Self {
-        Self { network, prefers_plugins: false }
+        Self { network, prefers_plugins: false, capacity: None }
     }
 
     /// Sets what [`Context::prefers_plugins`] answers.
@@ -47,24 +49,6 @@ impl<'a> Context<'a> {
     /// Adds one layer, under TensorRT's rules, and returns its first output.
     pub fn layer(&mut self, layer: Layer, inputs: &[&Tensor]) -> Result<Tensor> {
         self.network.add_one(layer, inputs)
-    }
-
-    /// A loop over the slices of `x`, with states that start as `initial`. Given a slice and the states, `body`
-    /// returns the next states and one result. This returns the last states, and the results stacked as `x` was.
-    pub fn scan(
-        &mut self,
-        x: &Tensor,
-        along: Along,
-        initial: &[Tensor],
-        body: impl FnOnce(&mut Self, &Tensor, &[Tensor]) -> Result<(Vec<Tensor>, Tensor)>,
-    ) -> Result<(Vec<Tensor>, Tensor)> {
-        let start = Layer::Loop { trips: x.size(along.axis), scans: vec![along] };
-        let current = self.network.add(start, &std::iter::once(x).chain(initial).collect::<Vec<_>>())?;
-        let (next, result) = body(self, &current[0], &current[1..])?;
-        let inputs: Vec<_> = current[..1].iter().chain(&next).chain([&result]).collect();
-        let mut last = self.network.add(Layer::LoopEnd { stacks: vec![along] }, &inputs)?;
-        let stacked = last.remove(initial.len());
-        Ok((last, stacked))
     }
 
     /// Requires two sizes to be equal, and returns the simpler. The engine checks what cannot be proved.

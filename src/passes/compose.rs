@@ -1,15 +1,15 @@
-//! Layers that older versions of TensorRT lack, composed from others.
+//! Layers composed from others, for the versions and types in which TensorRT lacks them.
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{DType, Dim, Layer, Network, Tensor};
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Tensor};
 
 use super::rewrite::{Built, copy, rewrite};
 use crate::Result;
 
 /// Replaces each layer that `is_missing` picks.
-pub(super) fn compose(network: &Network, is_missing: fn(&Layer) -> bool) -> Result<Network> {
+pub(super) fn compose(network: &Network, is_missing: fn(&Node) -> bool) -> Result<Network> {
     rewrite(network, |new, node, inputs| match (&node.layer, inputs) {
-        (layer, _) if !is_missing(layer) => copy(new, node, inputs),
+        _ if !is_missing(node) => copy(new, node, inputs),
         (Layer::CumulativeSum { axis }, [x]) => Ok(vec![running_sums(&mut Context::new(new), x, *axis)?]),
         (Layer::Attention { causal }, [query, key, value, mask @ ..]) => {
             Ok(vec![attention(&mut Context::new(new), [query, key, value], mask.first(), *causal)?])
@@ -94,10 +94,10 @@ mod tests {
             network.add_output(&index.to_string(), &output).unwrap();
         }
         let is_missing =
-            |layer: &Layer| matches!(layer, Layer::CumulativeSum { .. } | Layer::Attention { .. });
+            |node: &Node| matches!(node.layer, Layer::CumulativeSum { .. } | Layer::Attention { .. });
         let composed = compose(&network, is_missing).unwrap();
 
-        assert!(!composed.nodes().iter().any(|node| is_missing(&node.layer)));
+        assert!(!composed.nodes().iter().any(is_missing));
         tch2trt_tensorrt::build(&composed, &Default::default()).unwrap();
         for length in 1..=9 {
             let inputs = [4, 2].map(|heads| tch::Tensor::randn([2, heads, length, 8], FLOAT_CPU));

@@ -1,12 +1,38 @@
-//! Loops.
+//! Loops and conditionals.
 
 use tch2trt_network::layer::Along;
 use tch2trt_network::{Layer, Node, Step};
 
 use super::{Machine, unknown};
-use crate::Result;
+use crate::{Result, limits};
 
 impl Machine<'_> {
+    pub(super) fn run_conditional(
+        &mut self,
+        node: &Node,
+        branches: &[Vec<Step>; 2],
+    ) -> Result<Vec<tch::Tensor>> {
+        let side = usize::from(!self.get(&node.inputs[..1])?[0].f_is_nonzero()?);
+        branches[side].iter().try_for_each(|step| self.run(step))?;
+        self.get(node.halves()[side])
+    }
+
+    pub(super) fn run_while(&mut self, start: &Node, body: &[Step], end: &Node) -> Result<Vec<tch::Tensor>> {
+        let mut states = self.get(&start.inputs)?;
+        for _ in 0..=limits::ITERATIONS {
+            if !states[0].f_is_nonzero()? {
+                return Ok(states);
+            }
+            start.outputs.iter().zip(states).try_for_each(|(tensor, value)| self.set(tensor, value))?;
+            body.iter().try_for_each(|step| self.run(step))?;
+            states = self.get(&end.inputs[1..])?;
+        }
+        Err(limits::exceeded(
+            format!("{} is still going", start.origin),
+            format!("{} iterations", limits::ITERATIONS),
+        ))
+    }
+
     /// The outputs of `end`.
     pub(super) fn run_loop(&mut self, start: &Node, body: &[Step], end: &Node) -> Result<Vec<tch::Tensor>> {
         let (Layer::Loop { trips, scans }, Layer::LoopEnd { stacks }) = (&start.layer, &end.layer) else {

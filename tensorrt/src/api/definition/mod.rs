@@ -1,9 +1,12 @@
 //! A TensorRT network under construction, with the builder that will make its plan.
 
+mod control;
+
+pub(crate) use control::Loop;
+
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
-use tch2trt_network::layer::Along;
 use tch2trt_network::plugin::PluginCall;
 use tch2trt_network::{DType, Weights};
 
@@ -33,9 +36,6 @@ pub(crate) struct Tensor<'a>(*mut sys::ITensor, PhantomData<&'a Definition>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layer<'a>(*mut sys::ILayer, PhantomData<&'a Definition>);
-
-#[derive(Clone, Copy)]
-pub(crate) struct Loop<'a>(*mut sys::ILoop, PhantomData<&'a Definition>);
 
 pub(crate) struct Built {
     pub(crate) plan: Vec<u8>,
@@ -157,33 +157,6 @@ impl Definition {
         self.tensor(unsafe {
             sys::t2t_attention(self.network.get(), query.0, key.0, value.0, mask, causal, name.as_ptr())
         })
-    }
-
-    pub(crate) fn open_loop(&self, trips: Tensor) -> Result<Loop<'_>> {
-        // SAFETY: the tensor is this network's, which owns the loop.
-        let opened = unsafe { sys::t2t_loop(self.network.get(), trips.0) };
-        self.listener.check((!opened.is_null()).then_some(Loop(opened, PhantomData)))
-    }
-
-    pub(crate) fn iterator(&self, within: Loop, x: Tensor, along: Along) -> Result<Layer<'_>> {
-        // SAFETY: the loop and the tensor are this network's, and TensorRT checks the axis.
-        self.layer(unsafe { sys::t2t_loop_iterator(within.0, x.0, along.axis as i32, along.reverse) })
-    }
-
-    pub(crate) fn recurrence(&self, within: Loop, initial: Tensor) -> Result<Layer<'_>> {
-        // SAFETY: the loop and the tensor are this network's.
-        self.layer(unsafe { sys::t2t_loop_recurrence(within.0, initial.0) })
-    }
-
-    /// The values of `x` stacked, or without `along` the last value of a recurrence.
-    pub(crate) fn loop_output(&self, within: Loop, x: Tensor, along: Option<Along>) -> Result<Layer<'_>> {
-        let (kind, axis) = match along {
-            Some(Along { axis, reverse: true }) => (sys::LoopOutput::kREVERSE, axis),
-            Some(Along { axis, .. }) => (sys::LoopOutput::kCONCATENATE, axis),
-            None => (sys::LoopOutput::kLAST_VALUE, 0),
-        };
-        // SAFETY: the loop and the tensor are this network's, and TensorRT checks the axis.
-        self.layer(unsafe { sys::t2t_loop_output(within.0, x.0, kind, axis as i32) })
     }
 
     /// The `INetworkDefinition`, for as long as this lives.

@@ -1,0 +1,52 @@
+//! Deformable convolution: a grid sample at every tap, and then a 1x1 convolution over all the taps.
+
+use tch2trt_network::converter::*;
+
+use crate::axes::counting;
+use crate::formula::formula;
+
+#[tensorrt_converter("torchvision::deform_conv2d")]
+fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, kernel, offset) = (args.tensor("input")?, args.tensor("weight")?, args.tensor("offset")?);
+    let (sets, taps) = (x.size(0) * args.int("offset_groups")?, kernel.size(2) * kernel.size(3));
+    let (rows, columns) = (offset.size(2), offset.size(3));
+    let offset = ctx.reshape(
+        offset,
+        &[sets.clone(), kernel.size(2), kernel.size(3), 2.into(), rows.clone(), columns.clone()],
+    )?;
+    let mut grid = Vec::new();
+    for (axis, name) in [(1, "w"), (0, "h")] {
+        let [stride, padding, dilation] =
+            ["stride", "pad", "dilation"].map(|setting| args.int(&format!("{setting}_{name}")));
+        let (stride, padding, dilation) = (stride?, padding?, dilation?);
+        let (tap, position) = (
+            counting(ctx, kernel.size(axis + 2), axis + 1, 5)?,
+            counting(ctx, offset.size(axis + 4), axis + 3, 5)?,
+        );
+        let inputs = [ctx.pick(&offset, 3, axis as i64)?, tap, position];
+        grid.push(formula(ctx, inputs, |[shift, tap, position]| {
+            let at = shift.cast(DType::F32) + (position * stride - padding + tap * dilation);
+            (2.0 * at + 1) / x.size(axis + 2) - 1
+        })?);
+    }
+    let grid = ctx
+        .stack(&grid, 5)
+        .and_then(|grid| ctx.reshape(&grid, &[sets.clone(), &taps * &rows, columns.clone(), 2.into()]))?;
+    let maps = ctx.reshape_axes(x, 0..2, &[sets.clone(), x.size(1).floor_div(args.int("offset_groups")?)])?;
+    let layer =
+        Layer::GridSample { mode: Interpolation::Linear, align_corners: false, outside: Outside::Fill };
+    let (mut samples, mask) =
+        (ctx.in_f32(&maps, |ctx, maps| ctx.layer(layer, &[maps, &grid]))?, args.tensor("mask")?);
+    if args.bool("use_mask")? {
+        samples = ctx
+            .reshape(mask, &[sets, 1.into(), &taps * &rows, columns.clone()])
+            .and_then(|mask| ctx.mul(samples, mask))?;
+    }
+    let samples = ctx.reshape(&samples, &[x.size(0), x.size(1) * &taps, rows, columns])?;
+    let kernel = ctx.reshape_axes(kernel, 1..4, &[kernel.size(1) * taps, 1.into(), 1.into()])?;
+    let window = Window { stride: vec![1; 2], dilation: vec![1; 2], before: vec![0; 2], after: vec![0; 2] };
+    ctx.layer(
+        Layer::Convolution { window, groups: args.int("groups")? },
+        &[&samples, &kernel, args.tensor("bias")?],
+    )
+}
