@@ -2,14 +2,20 @@
 PYTHON := .deps/venv/bin/python
 TCH2TRT := target/release/tch2trt
 CASES := target/cases
-TORCHSCRIPT := :(trace|script):
 # `make corpus SUITES=core` narrows the run.
-SUITES := core patterns zoo detection opinfo
-# The part of the corpus that `make test` runs, beside all of `patterns`.
+SUITES := core patterns zoo detection vision opinfo
+# The part of the corpus that `make test` runs, beside all of `patterns` and `vision`.
 QUICK_CORE := ^(digits|leaky_up|dilated|sliced|grid_head|list_in|squeezenet1_1|resnet18_dyn)
 QUICK_ZOO := ^(bert|llama)$$
+QUICK_DETECTION := ^(tagger|halving|confident_boxes)$$
+BENCH_CORE := ^(resnet50|densenet121|efficientnet_b0|vit_b_16)$$
+BENCH_ZOO := ^(convnext_tiny|minilm_pretrained|swin_t)$$
+# Tests run side by side, and OpenMP's idle threads would otherwise spin on each other's cores.
+test-rust test-corpus corpus: export OMP_WAIT_POLICY := passive
 
 .PHONY: build setup python-tools check-tools demo test lint test-rust test-examples test-serving test-corpus corpus test-gpu
+.PHONY: bench bench-cases bench-scaling bench-stages
+.DEFAULT_GOAL := build
 .NOTPARALLEL:
 
 build: setup
@@ -58,20 +64,38 @@ test-serving: check-tools build
 
 test-corpus: python-tools build
 	$(PYTHON) tests/corpus/make.py patterns $(CASES)/quick
+	$(PYTHON) tests/corpus/make.py vision $(CASES)/quick
+	$(PYTHON) tests/corpus/make.py detection $(CASES)/quick --only '$(QUICK_DETECTION)'
 	$(PYTHON) tests/corpus/make.py core $(CASES)/quick --only '$(QUICK_CORE)'
 	$(PYTHON) tests/corpus/make.py zoo $(CASES)/quick --only '$(QUICK_ZOO)'
-	$(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/quick --only '$(TORCHSCRIPT)'
+	$(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/quick
 
-# A wrong result or a crash fails any suite. Only `detection` and `opinfo` may have refusals.
+# A wrong result or a crash fails any suite. Only `opinfo` may have refusals.
 corpus: python-tools build
 	@for suite in $(SUITES); do \
-	    case $$suite in detection|opinfo) share=0;; *) share=1;; esac; \
+	    case $$suite in opinfo) share=0.9;; *) share=1;; esac; \
 	    echo "== $$suite"; \
 	    $(PYTHON) tests/corpus/make.py $$suite $(CASES) > /dev/null && \
-	    $(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/$$suite --only '$(TORCHSCRIPT)' --at-least $$share $(SCORE) \
+	    $(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/$$suite --at-least $$share $(SCORE) \
 	        || failed=1; \
 	done; test -z "$$failed"
 
 test-gpu: python-tools build
 	cargo test --release --locked --test suite -- --ignored
 	$(MAKE) corpus SCORE=--gpu
+
+bench: bench-cases
+	$(PYTHON) benches/compare.py $(TCH2TRT) $(CASES)
+
+bench-scaling: build
+	@python3 scripts/setup.py --bench
+	$(PYTHON) benches/scaling.py $(TCH2TRT) target/scaling
+
+bench-stages: bench-cases
+	cargo bench --locked --bench stages
+
+bench-cases: build
+	@python3 scripts/setup.py --bench
+	@test -f $(CASES)/zoo/minilm_pretrained/case.json -a -f $(CASES)/core/resnet50/case.json || { \
+	    $(PYTHON) tests/corpus/make.py core $(CASES) --only '$(BENCH_CORE)' && \
+	    $(PYTHON) tests/corpus/make.py zoo $(CASES) --only '$(BENCH_ZOO)'; }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 const TORCH_VERSION: &str = "2.15.0";
-const SET_UP: &str = "Run `make setup` in tch2trt's checkout, or point LIBTORCH at libtorch 2.15.0, or \
+const SET_UP: &str = "Run `eval \"$(python3 scripts/setup.py --env)\"` in tch2trt's checkout, or point LIBTORCH at libtorch 2.15.0, or \
                       set LIBTORCH_USE_PYTORCH=1 with torch 2.15.0 installed.";
 
 fn main() -> ExitCode {
@@ -49,6 +49,7 @@ fn build() -> Result<(), String> {
         .map_err(|error| format!("cannot compile the TorchScript bridge: {error}"))?;
 
     println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
+    println!("cargo::rustc-env=TCH2TRT_TORCH_VERSION={TORCH_VERSION}");
     println!("cargo::metadata=rpath={}", lib.display());
     Ok(())
 }

@@ -30,11 +30,14 @@ HEADER_FOLDERS = {"TRT-RTX-1.7": "include", "TRT-Enterprise-11.4": "include-11.4
 #: For the serving tests. Triton's Python back end needs an older NumPy than torch does.
 TRITON = "nvidia-pytriton==0.7.0", "numpy<2", "safetensors==0.8.0"
 TORCHSERVE = "torchserve==0.12.0"
-LIBCLANG_PACKAGES = {
-    "apt-get": [["apt-get", "update"], ["apt-get", "install", "-y", "libclang-dev"]],
-    "dnf": [["dnf", "install", "-y", "clang-devel"]],
-    "zypper": [["zypper", "--non-interactive", "install", "clang-devel"]],
-    "pacman": [["pacman", "-S", "--noconfirm", "clang"]],
+#: For the ONNX route that the benchmark compares with.
+ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-bindings")
+#: For each package manager: how to install, and its packages for libclang, Java and GNU time.
+SYSTEM_PACKAGES = {
+    "apt-get": ("install -y", {"libclang": "libclang-dev", "java": "default-jre-headless", "time": "time"}),
+    "dnf": ("install -y", {"libclang": "clang-devel", "java": "java-latest-openjdk-headless", "time": "time"}),
+    "zypper": ("--non-interactive install", {"libclang": "clang-devel", "java": "java-headless", "time": "time"}),
+    "pacman": ("-S --noconfirm", {"libclang": "clang", "java": "jre-openjdk-headless", "time": "time"}),
 }
 
 
@@ -108,16 +111,23 @@ def ensure_libclang() -> None:
         if Path(chosen).is_file():
             return
         raise Problem(f"LIBCLANG_PATH is {chosen}, which holds no libclang. Correct it or unset it.")
-    commands = next((steps for tool, steps in LIBCLANG_PACKAGES.items() if shutil.which(tool)), None)
-    if commands is None:
-        raise Problem("libclang is missing. Install it with your package manager, or set LIBCLANG_PATH.")
+    install_from_system("libclang")
+
+
+def install_from_system(name: str) -> None:
+    manager = next(filter(shutil.which, SYSTEM_PACKAGES), None)
+    if manager is None:
+        raise Problem(f"{name} is missing. Install it with your package manager.")
+    action, packages = SYSTEM_PACKAGES[manager]
+    commands = [["apt-get", "update"]] if manager == "apt-get" else []
+    commands.append([manager, *action.split(), packages[name]])
     sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
     if sudo and not (
         shutil.which("sudo") and subprocess.run([*sudo, "true"], capture_output=True).returncode == 0
     ):
         typed = " && ".join(f"sudo {shlex.join(command)}" for command in commands)
-        raise Problem(f"libclang is missing. Type this, then try again:\n    {typed}")
-    say("installing libclang")
+        raise Problem(f"{name} is missing. Type this, then try again:\n    {typed}")
+    say(f"installing {name}")
     for command in commands:
         run(*sudo, *command)
 
@@ -210,10 +220,25 @@ def ensure_linters() -> None:
             run("rustup", "component", "add", component)
 
 
+def print_environment() -> None:
+    """As commands for a shell. Inside the checkout, `.cargo/config.toml` sets the same."""
+    folders = {
+        "LIBTORCH": "libtorch",
+        "TENSORRT_INCLUDE_DIR": "tensorrt/include",
+        "TENSORRT_LIB_DIR": "tensorrt/lib",
+        "NVRTC_LIB_DIR": "nvrtc",
+    }
+    for variable, folder in folders.items():
+        if variable not in os.environ and (DEPS / folder).exists():
+            print(f"export {variable}={shlex.quote(str(DEPS / folder))}")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python-tools", action="store_true", help="also what the demo and the corpus need")
     parser.add_argument("--checks", action="store_true", help="also what `make test` needs")
+    parser.add_argument("--bench", action="store_true", help="also what `make bench` needs")
+    parser.add_argument("--env", action="store_true", help="then print the variables that builds elsewhere need")
     args = parser.parse_args()
     DEPS.mkdir(exist_ok=True)
     with (DEPS / "lock").open("w") as lock:
@@ -224,14 +249,22 @@ def main() -> int:
             venv = Environment("venv")
             ensure_libtorch(venv)
             ensure_tensorrt(venv)
-            if args.python_tools or args.checks:
+            if args.python_tools or args.checks or args.bench:
                 ensure_python_tools(venv)
             link_nvrtc(venv)
             if args.checks:
                 ensure_linters()
                 ensure_headers()
                 venv.install(TORCHSERVE)
+                if not shutil.which("java"):
+                    install_from_system("java")
                 Environment("triton").install("--no-deps", *TRITON)
+            if args.bench:
+                venv.install(*ONNX_ROUTE)
+                if not shutil.which("time"):
+                    install_from_system("time")
+            if args.env:
+                print_environment()
         except Problem as problem:
             say(f"error: {problem}")
             return 1

@@ -62,7 +62,7 @@ impl Conversion {
             }
             other => other,
         })?;
-        let (exact, padding) = passes::prepare(&walked.network)?;
+        let (exact, padding) = passes::prepare(&walked.network, &options.pinned)?;
         let is_idle = |pattern: &&String| {
             !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
         };

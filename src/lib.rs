@@ -70,10 +70,19 @@ pub fn convert(model: impl ToModel, samples: impl Into<Samples>) -> Result<Engin
 pub mod __private {
     pub use tch2trt_network::__private::*;
 
-    pub fn evaluate(
-        network: &crate::network::Network,
-        inputs: &[tch::Tensor],
-    ) -> crate::Result<Vec<tch::Tensor>> {
+    use crate::network::Network;
+    use crate::{Model, Options, Result, Samples};
+
+    pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Network> {
+        let mut inputs = crate::inputs::Inputs::resolve(&model.0, samples, options)?;
+        Ok(crate::walk::walk(&model.0, &mut inputs, options, crate::walk::Mode::Quick)?.network)
+    }
+
+    pub fn passes(network: &Network) -> Result<Network> {
+        crate::passes::finish(crate::passes::prepare(network, &[])?.0)
+    }
+
+    pub fn evaluate(network: &Network, inputs: &[tch::Tensor]) -> Result<Vec<tch::Tensor>> {
         crate::eval::evaluate(network, inputs, &mut |_, _| Ok(()))
     }
 }

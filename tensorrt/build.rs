@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-const SET_UP: &str = "Run `make setup` in tch2trt's checkout, or set TENSORRT_INCLUDE_DIR to the folder \
+const SET_UP: &str = "Run `eval \"$(python3 scripts/setup.py --env)\"` in tch2trt's checkout, or set TENSORRT_INCLUDE_DIR to the folder \
                       that holds your SDK's NvInfer.h.";
 const SYSTEM_FOLDERS: [&str; 3] =
     ["/usr/include/x86_64-linux-gnu", "/usr/include/aarch64-linux-gnu", "/usr/include"];

@@ -140,9 +140,14 @@ impl Network {
     }
 
     /// Waives the checks that are added from now on whenever `excuse` is true, as it is when the branch that they
-    /// are in is not taken. Returns the excuse so far.
-    pub fn set_excuse(&mut self, excuse: Option<Tensor>) -> Option<Tensor> {
-        std::mem::replace(&mut self.excuse, excuse)
+    /// are in is not taken.
+    pub fn set_excuse(&mut self, excuse: Option<Tensor>) {
+        self.excuse = excuse;
+    }
+
+    /// What [`Network::set_excuse`] last set.
+    pub fn excuse(&self) -> Option<&Tensor> {
+        self.excuse.as_ref()
     }
 
     /// The node that makes `tensor`, unless it is an input.

@@ -91,6 +91,8 @@ pub enum Command {
     },
     /// Add an engine to a model repository of the Triton Inference Server
     Triton(Triton),
+    /// Say which libtorch, TensorRT, driver and GPUs are found, and what to do about any that is missing
+    Doctor,
     /// List the operators that have converters
     Ops {
         /// Print the list as JSON

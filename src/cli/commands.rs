@@ -72,6 +72,11 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
             interrupt::finish_first();
             tensor_files::save(&files.save, &outputs)?;
         }
+        Command::Doctor => {
+            let (report, verdict) = crate::doctor::examine();
+            out.results = report;
+            verdict?;
+        }
         Command::Ops { json } => {
             let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
             out.results = if *json { json!(ops).to_string() } else { ops.join("\n") } + "\n";

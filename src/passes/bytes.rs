@@ -1,5 +1,7 @@
 //! 8-bit integers, which TensorRT has only as inputs and outputs, and only to cast to and from floats.
 
+use std::collections::HashSet;
+
 use tch2trt_network::converter::Context;
 use tch2trt_network::layer::{Binary, Unary};
 use tch2trt_network::{DType, Layer, Network, Tensor};
@@ -9,6 +11,16 @@ use crate::Result;
 
 /// Computes every `U8` and `I8` tensor as `I32`, wrapped around wherever PyTorch's would overflow.
 pub(super) fn widen(network: &Network) -> Result<Network> {
+    // Sums and products may wrap around once, at their end. A long chain of wraps takes the builder minutes.
+    let exacting = network
+        .nodes()
+        .iter()
+        .filter(|node| !matches!(node.layer, Layer::Binary(Binary::Add | Binary::Sub | Binary::Mul)));
+    let exact: HashSet<_> = exacting
+        .flat_map(|node| &node.inputs)
+        .chain(network.outputs().iter().map(|port| &port.tensor))
+        .map(Tensor::id)
+        .collect();
     rewrite(network, |new, node, inputs| {
         if let (Layer::Cast(to), [x]) = (&node.layer, inputs)
             && is_byte(x.dtype())
@@ -30,7 +42,7 @@ pub(super) fn widen(network: &Network) -> Result<Network> {
             Layer::Cast(to) => vec![cast(new, &inputs[0], if is_byte(*to) { DType::I32 } else { *to })?],
             _ => copy(new, node, &inputs)?,
         };
-        if is_byte(dtype) && may_overflow(&node.layer) {
+        if is_byte(dtype) && may_overflow(&node.layer) && exact.contains(&node.outputs[0].id()) {
             let (mut ctx, lowest) = (Context::new(new), if dtype == DType::I8 { -128 } else { 0 });
             let above_lowest = ctx.sub(&outputs[0], lowest)?;
             let turns = ctx.floor_div(above_lowest, 256)?;
@@ -38,8 +50,10 @@ pub(super) fn widen(network: &Network) -> Result<Network> {
             outputs[0] = ctx.sub(&outputs[0], excess)?;
         }
         // `rewrite` casts outputs back to their own types, which has to be from a float.
-        if is_byte(dtype) && network.outputs().iter().any(|port| port.tensor == node.outputs[0]) {
-            outputs[0] = narrowed(new, &outputs[0], dtype)?;
+        for (old, x) in node.outputs.iter().zip(&mut outputs) {
+            if is_byte(old.dtype()) && network.outputs().iter().any(|port| port.tensor == *old) {
+                *x = narrowed(new, x, old.dtype())?;
+            }
         }
         Ok(outputs)
     })

@@ -6,6 +6,9 @@ use tch2trt_network::{DType, Dim, Layer, Network, Node, Tensor};
 use super::rewrite::{Built, copy, rewrite};
 use crate::Result;
 
+/// TensorRT wants the sizes of an fp32 product to be multiples of this.
+const ALIGNMENT: i64 = 4;
+
 /// Replaces each layer that `is_missing` picks.
 pub(super) fn compose(network: &Network, is_missing: fn(&Node) -> bool) -> Result<Network> {
     rewrite(network, |new, node, inputs| match (&node.layer, inputs) {
@@ -36,25 +39,36 @@ fn attention(
     mask: Option<&Tensor>,
     causal: bool,
 ) -> Built<Tensor> {
+    // For its products, TensorRT would pad the keys and the values, and copy all the scores twice to crop and pad
+    // them. Keys that come padded, and are masked, cost none of that.
+    let spare = key.size(2).constant().map_or(0, |length| -length & (ALIGNMENT - 1));
+    let (length, amounts) = (key.size(2), [(0.into(), spare.into()), (0.into(), 0.into())]);
+    let (key, value) = (ctx.pad(key, &amounts, 0)?, ctx.pad(value, &amounts, 0)?);
     let rows = query.size(1).floor_div(key.size(1)) * query.size(2);
     let stacked = |ctx: &mut Context, x: &Tensor| ctx.reshape_axes(x, 1..3, &[key.size(1), rows.clone()]);
-    let scores = stacked(ctx, query).and_then(|query| ctx.linear(&query, key, None))?;
-    let mut scores = ctx.reshape_axes(&scores, 1..3, &query.shape()[1..3])?;
+    let scores = stacked(ctx, query).and_then(|query| ctx.linear(&query, &key, None))?;
+    let (mut scores, keys) = (ctx.reshape_axes(&scores, 1..3, &query.shape()[1..3])?, ctx.iota(key.size(2))?);
     if causal {
-        let (queries, keys) =
-            (ctx.iota(query.size(2)).and_then(|all| ctx.along(&all, 0, 2))?, ctx.iota(key.size(2))?);
+        let queries = ctx.iota(query.size(2)).and_then(|all| ctx.along(&all, 0, 2))?;
         scores =
-            ctx.greater(keys, queries).and_then(|later| ctx.select(&later, f64::NEG_INFINITY, scores))?;
+            ctx.greater(&keys, queries).and_then(|later| ctx.select(&later, f64::NEG_INFINITY, scores))?;
     }
-    if let Some(mask) = mask {
-        scores = if mask.dtype() == DType::Bool {
-            ctx.select(mask, scores, f64::NEG_INFINITY)?
-        } else {
-            ctx.add(scores, mask)?
-        };
+    match mask {
+        Some(mask) if mask.dtype() == DType::Bool => {
+            scores = ctx
+                .pad(mask, &amounts[..1], false)
+                .and_then(|mask| ctx.select(&mask, scores, f64::NEG_INFINITY))?
+        }
+        Some(mask) => {
+            scores = ctx.pad(mask, &amounts[..1], f64::NEG_INFINITY).and_then(|mask| ctx.add(scores, mask))?
+        }
+        None if spare > 0 => {
+            scores = ctx.less(keys, length).and_then(|real| ctx.select(&real, scores, f64::NEG_INFINITY))?
+        }
+        None => {}
     }
     let weights = ctx.softmax(&scores, 3).and_then(|weights| stacked(ctx, &weights))?;
-    let mixed = ctx.matmul(&weights, value)?;
+    let mixed = ctx.matmul(&weights, &value)?;
     ctx.reshape(&mixed, query.shape())
 }
 

@@ -1,11 +1,18 @@
-//! Passes: each reads a network and writes a new one with the same inputs and outputs.
+//! Passes: each reads a network and writes a new one that computes the same.
 
+mod attention;
 mod bytes;
 mod compose;
+mod convolutions;
 mod padding;
 mod precision;
+mod projections;
 mod rewrite;
+mod shuffles;
 mod simplify;
+mod view;
+
+use std::collections::HashSet;
 
 pub use precision::Overflow;
 pub(crate) use precision::{Reduced, is_pinned_by, reduce_precision};
@@ -15,24 +22,51 @@ use tch2trt_tensorrt::{HAS_ATTENTION, HAS_CUMULATIVE_SUM};
 
 use crate::Result;
 
-/// Turns what the converters made into what TensorRT is given, in the model's own types.
-pub(crate) fn prepare(network: &Network) -> Result<(Network, Padding)> {
-    let (network, padding) = padding::pad(network)?;
-    let mut network = bytes::widen(&simplify::prune(&network)?)?;
-    if !(HAS_ATTENTION && HAS_CUMULATIVE_SUM) {
-        network = compose::compose(&network, |node| match node.layer {
-            Layer::Attention { .. } => !HAS_ATTENTION,
-            _ => !HAS_CUMULATIVE_SUM,
-        })?;
+/// Turns what the converters made into a lean network of fixed capacities, in the model's own types. `pinned` are
+/// the patterns for what must stay in fp32.
+pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, Padding)> {
+    let (mut network, padding) = padding::pad(network)?;
+    for pass in
+        [simplify::prune, bytes::widen, simplify::fold_constants, simplify::merge_repeats, simplify::prune]
+    {
+        network = pass(&network)?;
     }
-    let network = simplify::prune(&simplify::fold_constants(&network)?)?;
-    Ok((simplify::prune(&simplify::fold_into_convolutions(&network)?)?, padding))
+    let pins = |network: &Network| -> HashSet<String> {
+        let origins = network
+            .nodes()
+            .iter()
+            .filter(|node| {
+                !matches!(node.layer, Layer::Constant(_) | Layer::Reshape(_) | Layer::Transpose(_))
+            })
+            .map(|node| &node.origin);
+        origins
+            .filter(|origin| pinned.iter().any(|pattern| is_pinned_by(pattern, origin)))
+            .map(ToString::to_string)
+            .collect()
+    };
+    for fuse in
+        [convolutions::fold_into_convolutions, attention::recognise, projections::merge, shuffles::cancel]
+    {
+        // An operator that is fused into another can no longer be pinned.
+        let fused = simplify::prune(&fuse(&network)?)?;
+        if pins(&fused) == pins(&network) {
+            network = fused;
+        }
+    }
+    Ok((network, padding))
 }
 
-/// What the builder is given, once the types are settled. TensorRT's attention layer has kernels of its own only
-/// for half precision. In fp32, TensorRT-RTX takes it apart, and crashes if anything else reads the scaled query.
+/// What the builder is given, once the types are settled.
 pub(crate) fn finish(network: Network) -> Result<Network> {
-    let is_wide =
-        |node: &Node| matches!(node.layer, Layer::Attention { .. }) && node.outputs[0].dtype() == DType::F32;
-    if network.nodes().iter().any(is_wide) { compose::compose(&network, is_wide) } else { Ok(network) }
+    let is_missing = |node: &Node| match node.layer {
+        // There are fused kernels only for half precision. In fp32, TensorRT-RTX takes the layer apart, and
+        // crashes if anything else reads the scaled query.
+        Layer::Attention { .. } => !HAS_ATTENTION || node.outputs[0].dtype() == DType::F32,
+        Layer::CumulativeSum { .. } => !HAS_CUMULATIVE_SUM,
+        _ => false,
+    };
+    if !network.nodes().iter().any(is_missing) {
+        return Ok(network);
+    }
+    simplify::prune(&simplify::fold_constants(&compose::compose(&network, is_missing)?)?)
 }

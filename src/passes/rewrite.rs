@@ -77,3 +77,17 @@ pub(super) fn constant(new: &mut Network, value: Result<tch::Tensor, tch::TchErr
     let value = value.map_err(|error| tch2trt_network::Error::Invalid(tensors::message(&error)))?;
     new.add_one(Layer::Constant(tensors::to_weights(&value)?), &[])
 }
+
+/// How many nodes and outputs read each tensor that any reads.
+pub(super) fn readers(network: &Network) -> HashMap<TensorId, usize> {
+    let (mut readers, outputs) = (HashMap::new(), network.outputs().iter().map(|port| &port.tensor));
+    for tensor in network.nodes().iter().flat_map(|node| &node.inputs).chain(outputs) {
+        *readers.entry(tensor.id()).or_default() += 1;
+    }
+    readers
+}
+
+/// The layer that makes `x`, and its inputs.
+pub(super) fn made_by(network: &Network, x: &Tensor) -> Option<(Layer, Vec<Tensor>)> {
+    network.maker(x).map(|node| (node.layer.clone(), node.inputs.clone()))
+}

@@ -57,7 +57,7 @@ pub(crate) fn diagnose(
             .add_output(&format!("#{index}"), &probe.tensor)
             .map_err(|error| Error::at(&probe.origin, error))?;
     }
-    let (exact, padding) = passes::prepare(&walked.network)?;
+    let (exact, padding) = passes::prepare(&walked.network, &options.pinned)?;
     let errors = |network: &Network| -> Result<Vec<f64>> {
         let values = run(network, &padding, &samples)?;
         values[first..]

@@ -62,7 +62,7 @@ impl Walk<'_> {
     }
 
     fn one_branch(&mut self, block: &Block, not_taken: &Tensor, frame: &mut Frame) -> Step<Outcome> {
-        let outer = self.network.set_excuse(None);
+        let outer = self.network.excuse().cloned();
         let excuse =
             outer.as_ref().map_or(Ok(not_taken.clone()), |outer| self.context().or(outer, not_taken))?;
         self.network.set_excuse(Some(excuse));

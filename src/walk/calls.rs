@@ -29,15 +29,18 @@ impl Walk<'_> {
     }
 
     pub(super) fn call(&mut self, function: &str, arguments: Vec<Value>) -> Step<Vec<Value>> {
+        let body = self.module.function(function).map_err(Stop::unsupported)?;
         if let Some(converter) =
             self.converter_of(function).filter(|_| !arguments.iter().any(Value::has_unknown_part))
         {
-            self.enter(Origin::new(converter.op(), &*self.scope.module, self.origin.source.clone()));
+            let source =
+                body.nodes.iter().find_map(|node| node.source.as_ref()).map(|source| source.line.clone());
+            self.enter(Origin::new(converter.op(), &*self.scope.module, source));
             if let Some(result) = self.convert_call(converter, function, &arguments)? {
                 return Ok(vec![result]);
             }
         }
-        let body = self.module.function(function).map_err(Stop::unsupported)?;
+
         self.block(&body, arguments, &mut Frame::new())
     }
 

@@ -1,6 +1,6 @@
 //! Numbers that depend on the data, where an operator wants a size.
 
-use tch2trt_network::Dim;
+use tch2trt_network::{Dim, Tensor};
 
 use super::value::Value;
 use super::{Step, Walk, containers};
@@ -22,9 +22,12 @@ impl Walk<'_> {
             let is_bound =
                 matches!(&*parameter.name, "start" | "end") && schema.name.starts_with("aten::slice");
             let most = along.as_ref().filter(|_| is_bound || matches!(&*parameter.name, "k" | "length"));
-            let mut count = |value: &Value| {
-                any |= matches!(value, Value::Number(..));
-                self.count(value, most, is_bound)
+            let mut count = |value: &Value| match value {
+                Value::Number(number, _) if number.dtype().is_integer() => {
+                    any = true;
+                    self.count(number.clone(), most, is_bound)
+                }
+                other => Ok(other.clone()),
             };
             *input = match &*input {
                 Value::List(list) => Value::list(list.items().iter().map(count).collect::<Step<_>>()?),
@@ -35,9 +38,8 @@ impl Walk<'_> {
     }
 
     /// A slice's bound counts from the end if negative, and stops at `most`. Anything else must be within it.
-    fn count(&mut self, value: &Value, most: Option<&Dim>, is_bound: bool) -> Step<Value> {
-        let (Value::Number(number, _), mut ctx) = (value, self.context()) else { return Ok(value.clone()) };
-        let mut number = number.clone();
+    fn count(&mut self, mut number: Tensor, most: Option<&Dim>, is_bound: bool) -> Step<Value> {
+        let mut ctx = self.context();
         match most {
             Some(size) if is_bound => {
                 let (negative, from_end) = (ctx.less(&number, 0)?, ctx.add(&number, size)?);
@@ -72,5 +74,5 @@ impl Walk<'_> {
 }
 
 fn takes_ints(ty: &Type) -> bool {
-    ty.kind == TypeKind::Int || ty.contained.iter().any(takes_ints)
+    ty.kind == TypeKind::Int || ty.text == "number" || ty.contained.iter().any(takes_ints)
 }

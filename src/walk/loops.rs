@@ -72,8 +72,12 @@ impl Walk<'_> {
         body: &Block,
         frame: &mut Frame,
     ) -> Step<Vec<Value>> {
-        let (trips, condition, mut states) =
+        let (trips, mut condition, mut states) =
             (self.number(trips)?, self.number(condition)?, States::default());
+        // TensorRT may compute a branch that is not taken, and on such data the loop might never end.
+        if let Some(not_taken) = self.network.excuse().cloned() {
+            condition = self.context().select(&not_taken, false, condition)?;
+        }
         loop {
             let counter = self.context().cast(first, DType::I64)?;
             let mut initial = vec![self.goes_on(&condition, &counter, &trips)?, counter];

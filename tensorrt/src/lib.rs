@@ -41,6 +41,16 @@ pub fn gpu_count() -> Result<usize> {
     api::cuda::gpu_count()
 }
 
+/// The name of each GPU, or why there is none.
+pub fn gpu_names() -> Result<Vec<String>> {
+    api::cuda::gpu_names()
+}
+
+/// The major and the minor version of the newest CUDA that NVIDIA's driver supports, if there is a driver.
+pub fn driver_version() -> Option<(u32, u32)> {
+    api::cuda::driver_version()
+}
+
 /// What this crate's macros expand to, and what our own tests look through. Not part of the API.
 #[doc(hidden)]
 pub mod __private {

@@ -68,5 +68,41 @@ fn an_endless_loop_is_an_error() {
     let error = Case::new("3", "n = 0\nwhile n >= 0:\n  n += a.dim()\nreturn a * n")
         .prepare(Precision::Fp32)
         .unwrap_err();
-    assert!(error.to_string().contains("still running"), "{error}");
+    assert!(error.to_string().contains("still going"), "{error}");
+}
+
+#[test]
+fn only_the_branch_that_is_taken_is_computed_or_checked() {
+    let case = Case::new(
+        "4 ():i64",
+        "return a.index_select(0, b + 3) if b < 1 else a[a > 9][:1] + 1 if b < 5 else a[a > 9][0:1] * a[a > 9][0]",
+    );
+    let conversion = case.prepare(Precision::Fp32).unwrap();
+    let run = |index: i64| {
+        conversion.evaluate(&[tch::Tensor::from_slice(&[1.0_f32, 2.0, 3.0, 4.0]), tch::Tensor::from(index)])
+    };
+    assert_eq!(run(0).unwrap()[0].1.double_value(&[0]), 4.0);
+    assert_eq!(run(3).unwrap()[0].1.size(), [0]);
+    assert!(run(7).unwrap_err().to_string().contains("sizes do not fit"));
+}
+
+#[test]
+fn what_no_conditional_or_loop_can_do_is_refused_by_name() {
+    let cases = [
+        (
+            "xs = [a]\nwhile a.sum() < 9:\n  a = a + 1\n  xs.append(a)\nreturn xs",
+            "it changes a list in a branch or a loop",
+        ),
+        ("while a.abs().sum() < 99:\n  a = torch.cat([a, a])\nreturn a", "one turns f32[4] into f32[8]"),
+        ("return a if a[0] > 0 else a[None]", "depending on the data, it gives f32[4] or f32[1, 4]"),
+        (
+            "while a.sum() < 9:\n  a = a + a[a > 0].sum() + 1\nreturn a",
+            "a size depends on the data inside a loop",
+        ),
+        ("b = a if a[0] > 0 else -a\nb += 1\nreturn a * b", "may or may not have changed"),
+    ];
+    for (body, reason) in cases {
+        let report = Case::new("4", body).refusal().to_string();
+        assert!(report.contains(reason), "{report}");
+    }
 }

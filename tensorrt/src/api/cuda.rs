@@ -12,11 +12,23 @@ use super::{c_string, library};
 use crate::plugin::Launch;
 use crate::{Error, Result};
 
+// SAFETY: this loads NVIDIA's driver library, if there is one.
+static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { driver::is_culib_present() });
+
+pub(crate) fn driver_version() -> Option<(u32, u32)> {
+    let mut version = 0;
+    // SAFETY: the driver is there, and this call needs no initialisation.
+    let found = *HAS_DRIVER && unsafe { driver::cuDriverGetVersion(&mut version) }.result().is_ok();
+    found.then_some((version as u32 / 1000, version as u32 % 1000 / 10))
+}
+
+pub(crate) fn gpu_names() -> Result<Vec<String>> {
+    (0..gpu_count()? as i32).map(|index| Ok(result::device::get_name(result::device::get(index)?)?)).collect()
+}
+
 /// The number of GPUs, which is at least 1. Call this before anything else that needs one: cudarc panics
 /// without a driver, and TensorRT returns junk.
 pub(crate) fn gpu_count() -> Result<usize> {
-    // SAFETY: this loads NVIDIA's driver library, if there is one.
-    static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { driver::is_culib_present() });
     if !*HAS_DRIVER {
         return Err(Error::NoGpu("there is no NVIDIA driver (libcuda.so.1)".into()));
     }

@@ -30,6 +30,7 @@ pub(crate) fn lower(
         shapes: HashMap::new(),
         axes: HashMap::new(),
         loops: Vec::new(),
+        is_in_branch: false,
         scope: "input".into(),
         layer_count: 0,
     };
@@ -76,6 +77,7 @@ struct Lowering<'a> {
     /// An input and an axis where each symbol can be read.
     axes: HashMap<String, (api::Tensor<'a>, i64)>,
     loops: Vec<control::OpenLoop<'a>>,
+    is_in_branch: bool,
     /// What the layers being added are named after.
     scope: String,
     layer_count: usize,

@@ -51,7 +51,6 @@ pub struct Manifest {
     /// The engine's output tensors.
     pub outputs: Vec<TensorSpec>,
     /// Which of them are padded, and which hold the counts.
-    #[serde(default)]
     pub padding: Padding,
     /// The optimization profiles, if there are several. The inputs' ranges then span them all.
     pub profiles: Vec<Profile>,

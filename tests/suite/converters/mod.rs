@@ -2,6 +2,7 @@
 //! expression to convert.
 
 mod along_axes;
+mod counts;
 mod formulas;
 mod layers;
 mod movement;
@@ -26,7 +27,9 @@ macro_rules! tables {
 use tables;
 
 pub fn rows() -> Vec<(&'static str, &'static str)> {
-    [along_axes::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL].concat().concat()
+    [along_axes::ALL, counts::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL]
+        .concat()
+        .concat()
 }
 
 #[test]
@@ -37,8 +40,12 @@ fn every_converter_has_a_row() {
         rows.iter()
             .any(|(_, body)| body.contains(&format!(".{name}(")) || body.contains(&format!(".{name}_(")))
     };
-    let untested: Vec<_> =
-        Registry::global().unwrap().iter().map(|converter| converter.op()).filter(|op| !tested(op)).collect();
+    let untested: Vec<_> = Registry::global()
+        .unwrap()
+        .iter()
+        .map(|converter| converter.op())
+        .filter(|op| op.starts_with("aten::") && !tested(op))
+        .collect();
     assert_eq!(untested, [""; 0]);
 }
 

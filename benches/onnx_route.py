@@ -1,0 +1,57 @@
+#!/usr/bin/env python3
+"""The usual way to an engine: onnx_route.py MODEL SAMPLES ENGINE NAME...
+
+It loads the saved model, exports it to ONNX with the inputs so named, and gives that to NVIDIA's parser and the
+builder that tch2trt uses, with the same settings. It prints what `tch2trt convert --stats` does.
+"""
+
+import json
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import tensorrt_rtx_bindings as trt
+import torch
+from safetensors.torch import load_file
+
+
+class Counter(trt.ILogger):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels, self.activation_bytes = 0, 0
+
+    def log(self, severity: object, message: str) -> None:
+        self.kernels += sum(line.startswith("Name: ") and "LayerType: " in line for line in message.splitlines())
+        if message.startswith("Total Activation Memory: "):
+            self.activation_bytes = int(message.split()[3])
+        elif severity == trt.ILogger.ERROR:
+            print(message, file=sys.stderr)
+
+
+def main(model: str, samples: str, engine: str, *names: str) -> None:
+    warnings.simplefilter("ignore")
+    inputs = tuple(tensor for _, tensor in sorted(load_file(samples).items()))
+    counter = Counter()
+    builder = trt.Builder(counter)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, counter)
+    with tempfile.TemporaryDirectory() as folder:
+        file, exported = f"{folder}/model.onnx", model.endswith(".pt2")
+        loaded = torch.export.load(model).module() if exported else torch.jit.load(model)
+        torch.onnx.export(loaded, inputs, file, input_names=names, dynamo=exported, verbose=False)
+        if not parser.parse_from_file(file):
+            sys.exit(str(parser.get_error(0)))
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    started = time.perf_counter()
+    plan = builder.build_serialized_network(network, config)
+    seconds = time.perf_counter() - started
+    Path(engine).write_bytes(plan)
+    print(json.dumps({"build_seconds": seconds, "kernels": counter.kernels, "activation_bytes": counter.activation_bytes}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

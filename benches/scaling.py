@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""How our own time and memory grow with ten times the nodes, and the weights: scaling.py BINARY FOLDER.
+
+Our own time is the process's, without TensorRT's builder. Our own memory is the peak of `check`, which builds nothing.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torchvision
+from compare import measure, run
+
+
+def chain(nodes: int) -> tuple[torch.nn.Module, list[int]]:
+    """Two nodes to a layer."""
+    layers = [part for _ in range(nodes // 2) for part in (torch.nn.Linear(8, 8), torch.nn.Tanh())]
+    return torch.nn.Sequential(*layers), [1, 8]
+
+
+def slabs(count: int) -> tuple[torch.nn.Module, list[int]]:
+    """67 MB to a layer."""
+    return torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(count))), [1, 4096]
+
+
+MODELS: dict[str, Callable[[], tuple[torch.nn.Module, list[int]]]] = {
+    "5,000 nodes": lambda: chain(5_000),
+    "50,000 nodes": lambda: chain(50_000),
+    "0.47 GB": lambda: slabs(7),
+    "ViT-L/16, 1.2 GB": lambda: (torchvision.models.vit_l_16(), [1, 3, 224, 224]),
+    "4.7 GB": lambda: slabs(70),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path)
+    parser.add_argument("folder", type=Path)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    args.folder.mkdir(parents=True, exist_ok=True)
+    file, engine = args.folder / "model.pt", args.folder / "model.engine"
+    print("| Model | Our seconds | Builder's seconds | Our peak MB | Peak MB with the builder |\n" + "|---" * 5 + "|")
+    for name, make in MODELS.items():
+        model, shape = make()
+        with torch.no_grad():
+            torch.jit.trace(model.eval(), torch.zeros(shape), check_trace=False).save(file)
+        del model
+        source = [file, "--shape", "x".join(map(str, shape))]
+        _, own_mb, _ = run(args.binary, "check", *source)
+        whole = measure(args.binary, "convert", *source, "-o", engine, "--no-verify", "--stats")
+        own_seconds = whole.seconds - whole.build_seconds
+        print(f"| {name} | {own_seconds:.1f} | {whole.build_seconds:.1f} | {own_mb:,.0f} | {whole.peak_mb:,.0f} |", flush=True)
+        file.unlink()
+        engine.unlink()
+
+
+if __name__ == "__main__":
+    main()

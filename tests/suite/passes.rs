@@ -1,0 +1,144 @@
+//! Each rewrite: that it happens, that it holds back where it must, and that the result matches libtorch.
+
+use tch2trt::network::{DType, Layer, Network};
+use tch2trt::{Conversion, Precision};
+
+use crate::support::Case;
+
+fn converted(shapes: &str, body: &str, precision: Precision) -> Conversion {
+    let case = Case::new(shapes, body);
+    case.check().unwrap_or_else(|why| panic!("{body}: {why}"));
+    case.prepare(precision).unwrap()
+}
+
+/// The layers whose names start so.
+fn count(network: &Network, kind: &str) -> usize {
+    network.nodes().iter().filter(|node| format!("{:?}", node.layer).starts_with(kind)).count()
+}
+
+#[test]
+fn shuffles_cancel_only_where_the_order_comes_back() {
+    let cases = [
+        ("a.permute(2, 0, 1).reshape(4, -1).t().view(-1, 3, 4).exp()", 0),
+        ("a.transpose(0, 1).transpose(1, 2).exp()", 1),
+        ("a.transpose(1, 2).reshape(-1, 3, 4).transpose(1, 2).exp()", 2),
+        ("a.transpose(0, 1)[1:].transpose(0, 1).exp()", 2),
+    ];
+    for (body, transposes) in cases {
+        assert_eq!(
+            count(converted("1..5x3x4", body, Precision::Fp32).network(), "Transpose"),
+            transposes,
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn a_repeat_is_computed_once() {
+    let conversion = converted(
+        "4",
+        "(a * 2).exp() + (a * 2).exp(), (a * 3).exp(), (a * 0.0).exp(), (a * -0.0).exp()",
+        Precision::Fp32,
+    );
+    assert_eq!(count(conversion.network(), "Unary(Exp)"), 4);
+}
+
+#[test]
+fn a_scale_folds_into_a_convolution_that_nothing_else_reads() {
+    let start =
+        "x = torch.conv2d(a, self.w([3, 2, 1, 1]))\ny = x * self.w([3, 1, 1]) + self.w([3, 1, 1])\nreturn";
+    for (results, left) in [("y", 0), ("y, x", 2)] {
+        assert_eq!(
+            count(converted("1x2x3x3", &format!("{start} {results}"), Precision::Fp32).network(), "Binary"),
+            left
+        );
+    }
+}
+
+#[test]
+fn attention_that_is_spelled_out_is_recognised() {
+    let scores = "s = a @ b.transpose(-1, -2)";
+    let cases = [
+        ("(s / 4.0).softmax(-1) @ c", 1),
+        ("(self.w([5, 7]) + 0.3 * s).masked_fill(self.w([7]) > 0.5, -float('inf')).softmax(-1) @ c", 1),
+        ("((s.view(-1, 2, 3, 5, 7) + self.w([2, 1, 5, 7])).view(-1, 3, 5, 7)).softmax(-1) @ c", 1),
+        ("torch.bmm(torch.bmm(a[0], b[0].transpose(1, 2)).softmax(2), c[0])", 1),
+        ("s.softmax(-2) @ c", 0),
+        ("((s + self.w([7])) * 0.5).softmax(-1) @ c", 0),
+        ("s.masked_fill(self.w([7]) > 0.5, -2.0).softmax(-1) @ c", 0),
+        ("[w @ c + w.sum() for w in [s.softmax(-1)]]", 0),
+    ];
+    for (body, layers) in cases {
+        let conversion =
+            converted("4x3x5x8 4x3x7x8 4x3x7x8", &format!("{scores}\nreturn {body}"), Precision::Fp16);
+        assert_eq!(count(conversion.network(), "Attention"), layers, "{body}");
+    }
+}
+
+#[test]
+fn projections_of_one_tensor_become_one_product() {
+    let apart = |inputs: &str| {
+        format!(
+            "q, k, v = [torch.linear(x, self.w([8, 8]).roll(i) / 4, self.w([8]) * i).view(len(a), -1, 2, 4).transpose(1, 2) for i, x in enumerate([{inputs}])]"
+        )
+    };
+    let packed = "p = a @ (self.w([8, 24]) / 4) + self.w([24])\nq, k, v = ";
+    let cases = [
+        (apart("a, a, a"), 1),
+        (apart("a, a.cos(), a"), 3),
+        (format!("{packed}p.view(len(a), -1, 3, 2, 4).permute(2, 0, 3, 1, 4).unbind(0)"), 1),
+        (
+            format!(
+                "{packed}[x.reshape(len(a), -1, 4).transpose(0, 1).reshape(-1, 2, len(a), 4) for x in p.chunk(3, -1)]"
+            ),
+            1,
+        ),
+        (format!("{packed}[x.view(len(a), -1, 2, 4).transpose(1, 2) for x in p.chunk(3, -1)[::-1]]"), 1),
+    ];
+    for (start, transposes) in cases {
+        let body = format!("{start}\nreturn torch.scaled_dot_product_attention(q * 0.5, k, v)");
+        assert_eq!(
+            count(converted("1..3x2..7x8", &body, Precision::Fp16).network(), "Transpose"),
+            transposes,
+            "{start}"
+        );
+    }
+}
+
+const BLOCK: &str = "q, k, v = torch.linear(a, self.w([192, 64]) / 9, self.w([192])).view(2, -1, 3, 2, 32).permute(2, 0, 3, 1, 4).unbind(0)\n\
+    x = (((q * 0.2) @ k.transpose(-1, -2)).softmax(-1) @ v).transpose(1, 2).flatten(2)\n\
+    return torch.linear(torch.gelu(torch.linear(x, self.w([64, 64]) / 9)), self.w([64, 64]) / 9)";
+
+#[test]
+fn an_odd_length_costs_no_kernels_and_half_precision_fuses_attention() {
+    let kernels = |shape, precision| {
+        Case::new(shape, BLOCK).prepare(precision).unwrap().build().unwrap().stats().unwrap().kernels
+    };
+    assert!(kernels("2x49x64", Precision::Fp32) <= kernels("2x48x64", Precision::Fp32));
+    assert!(kernels("2x49x64", Precision::Fp16) < kernels("2x49x64", Precision::Fp32));
+}
+
+#[test]
+fn half_precision_casts_only_at_the_ends() {
+    let conversion = Case::new("2x49x64", BLOCK).prepare(Precision::Fp16).unwrap();
+    let casts = conversion
+        .network()
+        .nodes()
+        .iter()
+        .filter_map(|node| if let Layer::Cast(to) = node.layer { Some(to) } else { None });
+    assert_eq!(casts.collect::<Vec<_>>(), [DType::F16, DType::F32]);
+}
+
+#[test]
+fn a_pinned_operator_is_not_fused_away() {
+    let case = Case::new("2x49x64", BLOCK);
+    let conversion = case
+        .options()
+        .precision(Precision::Fp16)
+        .keep_fp32("softmax")
+        .prepare(case.file.path(), &case.inputs(0.4))
+        .unwrap();
+    let softmaxes =
+        conversion.network().nodes().iter().filter(|node| matches!(node.layer, Layer::Softmax { .. }));
+    assert_eq!(softmaxes.map(|node| node.outputs[0].dtype()).collect::<Vec<_>>(), [DType::F32]);
+}
