@@ -2,12 +2,15 @@
 
 import enum
 import io
+import re
 import sys
 import warnings
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import onnx
 import torch
 import torchvision
 from safetensors.torch import save_file
@@ -41,7 +44,7 @@ class Spectral(nn.Module):
 
 class Suppressing(nn.Module):
     def forward(self, x):
-        return x[0][torchvision.ops.nms(x[0, :, :4], x[0, :, 4], 0.5)].lgamma()
+        return torch.special.airy_ai(x[0][torchvision.ops.nms(x[0, :, :4], x[0, :, 4], 0.5)])
 
 
 class CountingBuffer(nn.Module):
@@ -123,20 +126,107 @@ class NoForward(nn.Module):
         return x
 
 
+class Gain(nn.Module):
+    def forward(self, x):
+        return x * 1e6
+
+
+class Wave(nn.Module):
+    def forward(self, x):
+        return (x / 1e3).sin()
+
+
+class Touchy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8))
+        self.gain, self.wave, self.head = Gain(), Wave(), nn.Linear(8, 2)
+
+    def forward(self, x):
+        x = self.stem(x)
+        return self.wave(self.gain(x)), self.head(x)
+
+
+@torch.library.custom_op("mine::twice", mutates_args=())
+def twice(x: Tensor) -> Tensor:
+    return x * 2
+
+
+twice.register_fake(torch.empty_like)
+
+
+class Foreign(nn.Module):
+    def forward(self, x):
+        return torch.ops.mine.twice(x)
+
+
+def rewritten(source, path, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+
+
+def write_mistakes(folder):
+    x, linear = torch.randn(2, 4), nn.Linear(4, 4)
+    torch.save({"epoch": 3, "model": linear.state_dict()}, folder / "checkpoint.pt")
+    torch.save(linear.state_dict(), folder / "legacy.pt", _use_new_zipfile_serialization=False)
+    torch.save(linear, folder / "pickled.pt")
+    relu = '<ir_version: 10, opset_import: ["": 22]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(relu), folder / "relu.onnx")
+    torch.jit.script(linear.double()).save(folder / "double.pt")
+    unready = {"dropout.training": nn.Dropout(), "norm.training": nn.BatchNorm1d(4), "foreign": Foreign()}
+    for name, model in unready.items():
+        torch.jit.trace(model, x, check_trace=False).save(folder / f"{name}.pt")
+        torch.export.save(torch.export.export(model, (x,)), folder / f"{name}.pt2")
+    rewritten(
+        folder / "frozen.pt",
+        folder / "newer.pt",
+        lambda name, data: b"99" if name.endswith("/version") else data,
+    )
+    rewritten(
+        folder / "exported.pt2",
+        folder / "newer.pt2",
+        lambda _, data: re.sub(rb'"major": \d+', b'"major": 99', data),
+    )
+
+
+def write_arrays(folder):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    arrays = {
+        "c": x,
+        "fortran": np.asfortranarray(x),
+        "big_endian": x.astype(">f4"),
+        "double": x.astype(float) * 10,
+        "complex": x.astype(np.complex64),
+        "objects": {"x": x},
+    }
+    for name, array in arrays.items():
+        np.save(folder / name, array)
+    with open(folder / "version_2.npy", "wb") as file:
+        np.lib.format.write_array(file, x, (2, 0))
+    (folder / "short.npy").write_bytes((folder / "c.npy").read_bytes()[:-1])
+    np.savez(folder / "unnamed", x)
+    np.savez_compressed(folder / "compressed", x)
+    np.savez(folder / "named", b=x * 10, a=x)
+    np.savez(
+        folder / "types", *[x.astype(code) for code in ["f2", "f8", "i8", "i4", "i1", "u1", "?"]], 5, x[:0]
+    )
+
+
 def as_if_from_gpu(module, path):
     """Save with every storage and device constant on cuda:0, as a machine with a GPU would have."""
     saved = io.BytesIO()
     torch.jit.save(module, saved)
-    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as target:
-        for name in source.namelist():
-            data = source.read(name)
-            if name.endswith(".pkl"):
-                data = data.replace(b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0")
-            elif name.endswith(".py"):
-                data = data.replace(b'"cpu"', b'"cuda:0"').replace(
-                    b"offset = self.offset", b"offset = self.offset.cuda()"
-                )
-            target.writestr(name, data)
+
+    def moved(name, data):
+        if name.endswith(".pkl"):
+            return data.replace(b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0")
+        if name.endswith(".py"):
+            data = data.replace(b'"cpu"', b'"cuda:0"')
+            return data.replace(b"offset = self.offset", b"offset = self.offset.cuda()")
+        return data
+
+    rewritten(saved, path, moved)
 
 
 def main(folder):
@@ -151,6 +241,7 @@ def main(folder):
         "counting_attribute": CountingAttribute(),
         "idioms": Idioms(),
         "no_forward": NoForward(),
+        "touchy": Touchy(),
     }
     for name, model in scripted.items():
         torch.jit.script(model.eval()).save(folder / f"{name}.pt")
@@ -159,13 +250,15 @@ def main(folder):
     torch.jit.script(model).save(folder / "training.pt")
     torch.jit.freeze(torch.jit.script(model.eval())).save(folder / "frozen.pt")
     torch.save(model.state_dict(), folder / "weights.pt")
-    torch.export.save(torch.export.export(nn.ReLU(), (x,)), folder / "exported.pt2")
+    torch.export.save(torch.export.export(nn.ReLU(), (torch.randn(2, 3),)), folder / "exported.pt2")
     (folder / "truncated.pt").write_bytes((folder / "frozen.pt").read_bytes()[:900])
     for name, expected, dtype in [("cuda", "float", torch.float32), ("cuda_half", "half", torch.float16)]:
         model, x = model.to(dtype), x.to(dtype)
         save_file({"input": x, "output": model(x).detach()}, folder / f"{expected}.safetensors")
         as_if_from_gpu(torch.jit.trace(model, x[:2]), folder / f"{name}.trace.pt")
         as_if_from_gpu(torch.jit.script(model), folder / f"{name}.script.pt")
+    write_mistakes(folder)
+    write_arrays(folder)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,13 @@ pub(super) fn slice(
 
 /// An index that is out of range is an error here, as in PyTorch. TensorRT would read zeros.
 pub(super) fn gather(data: &Tensor, axis: usize, indices: &Tensor) -> Outcome {
+    let length = data.size()[axis];
+    if indices.numel() > 0 {
+        let ends = [indices.f_min()?.f_int64_value(&[])?, indices.f_max()?.f_int64_value(&[])?];
+        if let Some(at) = ends.iter().find(|at| !(0..length).contains(at)) {
+            return Err(TchError::Torch(format!("index {at} is out of range for {length} elements")));
+        }
+    }
     let shape = [&data.size()[..axis], &indices.size(), &data.size()[axis + 1..]].concat();
     data.f_index_select(axis as i64, &long(indices)?.f_reshape([-1])?)?.f_reshape(shape)
 }

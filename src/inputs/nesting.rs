@@ -133,7 +133,7 @@ fn nest(ty: &Type, path: &str, given: &[Named]) -> Result<Structure<Tensor>, Str
             Structure::Tensor(x.shallow_clone())
         }
         (TypeKind::Int | TypeKind::Float | TypeKind::Bool, _, [(name, x)], _)
-            if *name == path && x.dim() == 0 =>
+            if *name == path && x.dim() == 0 && (ty.kind == TypeKind::Float || !x.is_floating_point()) =>
         {
             match ty.kind {
                 TypeKind::Int => Structure::Int(x.f_int64_value(&[]).map_err(failed)?),

@@ -151,10 +151,7 @@ impl Inputs {
                     shape[axis as usize] = to;
                     Tensor::f_zeros(shape, (input.sample.f_kind()?, Device::Cpu))?
                 } else {
-                    input.sample.f_index_select(
-                        axis,
-                        &Tensor::f_arange(to, (Kind::Int64, Device::Cpu))?.f_remainder(from)?,
-                    )?
+                    repeated(&input.sample, axis, to)?
                 }
                 .into();
                 symbol.sample = to;
@@ -163,6 +160,19 @@ impl Inputs {
         }
         Ok(resized)
     }
+}
+
+/// Floats shrink a little with each repeat: PyTorch leaves the order of equal values open, as in a top-k.
+fn repeated(x: &Tensor, axis: i64, length: i64) -> Result<Tensor> {
+    let (from, positions) = (x.size()[axis as usize], Tensor::f_arange(length, (Kind::Int64, Device::Cpu))?);
+    let repeated = x.f_index_select(axis, &positions.f_remainder(from)?)?;
+    if !x.is_floating_point() {
+        return Ok(repeated);
+    }
+    let mut along = vec![1; x.dim()];
+    along[axis as usize] = length;
+    let divisors = positions.f_floor_divide_scalar(from)?.f_mul_scalar(0.0137)?.f_add_scalar(1)?;
+    Ok(repeated.f_div(&divisors.f_reshape(along)?)?.f_to_kind(x.f_kind()?)?)
 }
 
 impl Input {

@@ -38,7 +38,8 @@ impl From<RangeInclusive<i64>> for Axis {
 /// The shapes that one input may have.
 ///
 /// Its text form is `[NAME=]DIMS[:DTYPE]`, as in `1x3x224x224`, `0=1..8x2..128:i64` or
-/// `images.0=3x256..512..800x640`. Commas and brackets work too, and empty `DIMS` mean rank 0. Shapes without a name go to the inputs in order.
+/// `images.0=3x256..512..800x640`. Commas, spaces and brackets work too, and empty `DIMS` mean rank 0.
+/// Shapes without a name go to the inputs in order.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Shape {
@@ -89,9 +90,19 @@ impl FromStr for Shape {
             text.rsplit_once('=').map_or((None, text), |(name, rest)| (Some(name.trim()), rest));
         let (dims, dtype) =
             rest.split_once(':').map_or((rest, None), |(dims, dtype)| (dims, Some(dtype.trim())));
+        let is_word = |text: &str| text.starts_with(|c: char| c.is_alphabetic() || c == '_');
+        // As `trtexec` takes one.
+        if let (None, Some(shape)) =
+            (name, dtype.filter(|shape| shape.starts_with(|c: char| c.is_ascii_digit())))
+            && is_word(dims)
+        {
+            return Err(Error::Inputs(format!(
+                "a name takes `=`, and `:` is for the type; write `{dims}={shape}`"
+            )));
+        }
         let axis = |axis: &str| match axis
             .split("..")
-            .map(|size| size.trim().parse().ok())
+            .map(|size| size.trim().parse().ok().filter(|size| *size >= 0))
             .collect::<Option<Vec<i64>>>()
             .as_deref()
         {
@@ -108,9 +119,11 @@ impl FromStr for Shape {
             .trim_start_matches("torch.Size")
             .trim_matches(['[', ']', '(', ')', ' '])
             .trim_end_matches(',');
+        let marks = ['x', 'X', '×', '*', ','];
+        let only_spaces = !dims.contains(marks) && !dims.contains(" ..") && !dims.contains(".. ");
         let axes = dims
-            .split(['x', 'X', '×', '*', ','])
-            .filter(|_| !dims.is_empty())
+            .split(|c: char| marks.contains(&c) || (only_spaces && c.is_whitespace()))
+            .filter(|axis| !(only_spaces && axis.is_empty()))
             .map(axis)
             .collect::<Result<_>>()?;
         let dtype = dtype

@@ -58,6 +58,11 @@ pub(super) fn read_array(bytes: &[u8]) -> Result<Tensor> {
     };
     let (code, sizes) =
         (field("descr:", ',')?, field("shape:(", ')')?.split(',').filter(|size| !size.is_empty()));
+    if code == "|O" {
+        return Err(Error::Inputs(
+            "it holds an array of Python objects; save several arrays with `numpy.savez`".into(),
+        ));
+    }
     let Some((_, kind)) = KINDS.iter().find(|(known, _)| code.get(1..) == Some(known)) else {
         return Err(Error::Inputs(format!("it holds an array of the type `{code}`, which TensorRT lacks")));
     };

@@ -112,7 +112,7 @@ fn the_shape_syntax_round_trips_and_rejects_nonsense() {
     for text in ["1x3x224x224", "0=1..8x2..128:i64", "images.0=3x256..512..800x640", "scale=:f16"] {
         assert_eq!(text.parse::<Shape>().unwrap().to_string(), text);
     }
-    for text in ["1x", "8..1", "1..9..4", "-1x3", "1,3", "1..2..3..4", "3:float", "99999999999"] {
+    for text in ["1x", "8..1", "1..9..4", "-1x3", "1,,3", "1..2..3..4", "3:real", "99999999999"] {
         assert!(text.parse::<Shape>().is_err(), "{text}");
     }
 }

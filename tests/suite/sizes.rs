@@ -67,6 +67,11 @@ fn a_range_that_the_model_cannot_take_names_the_node() {
 }
 
 #[test]
+fn a_sample_that_is_made_longer_for_verification_gets_no_ties() {
+    prepared("1..40", "a.topk(len(a))").verify().unwrap();
+}
+
+#[test]
 fn constants_need_no_converter() {
     let conversion = prepared(
         "3x3",
