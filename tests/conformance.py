@@ -21,7 +21,20 @@ TYPES = {"float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "b
 RANDOM = np.random.default_rng(0)
 
 
+def needs_plugin(node):
+    """NVIDIA's parser maps these to plugins, and aborts the process because TensorRT-RTX has none."""
+    reduces = any(each.name == "reduction" and each.s != b"none" for each in node.attribute)
+    within = [inner for each in node.attribute for inner in each.g.node]
+    return (
+        node.op_type in ("RoiAlign", "DeformConv")
+        or (node.op_type.startswith("Scatter") and reduces)
+        or any(map(needs_plugin, within))
+    )
+
+
 def write(folder, name, model, inputs, outputs):
+    if any(map(needs_plugin, model.graph.node)):
+        return
     arrays = [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in [*inputs, *outputs]]
     if not all(isinstance(x, np.ndarray | np.generic) and x.dtype.name in TYPES for x in arrays):
         return
@@ -47,7 +60,7 @@ def normal(*shape):
 
 
 def gaps():
-    """Each is an operator, its inputs and its attributes."""
+    """Each is an operator, its inputs, its attributes, and perhaps an ending for its name."""
     image, volume = normal(2, 4, 7, 6), normal(1, 4, 5, 4, 6)
     pairs = [
         ("asymmetric", "floor"),
@@ -79,7 +92,11 @@ def gaps():
         modes = ["linear", "nearest", "cubic"][: 5 - n]
         for mode, outside, align in itertools.product(modes, ["zeros", "border", "reflection"], [0, 1]):
             attributes = {"mode": mode, "padding_mode": outside, "align_corners": align}
-            yield "GridSample", [x, normal(len(x), *[3] * n, n)], attributes
+            grid = normal(len(x), *[3] * n, n)
+            if (mode, outside) == ("cubic", "border"):
+                yield "GridSample", [x, grid], attributes, "_cubic_beyond_border"
+                grid = np.tanh(grid)
+            yield "GridSample", [x, grid], attributes
     for axis in range(4):
         yield (
             "LayerNormalization",
@@ -100,6 +117,7 @@ def gaps():
         yield "Cast", [numbers.astype(source)], {"to": helper.np_dtype_to_tensor_dtype(np.dtype(target))}
     for dtype in ["int32", "int64"]:
         yield "Div", [np.array([-7, 7, -7, 6], dtype), np.array([2, -2, -2, 3], dtype)], {}
+    yield "Trilu", [image, np.array(1)], {"upper": 1}
 
 
 def model_of(op, inputs, attributes):
@@ -132,8 +150,8 @@ def main(folder):
     folder.mkdir(parents=True)
     for case in collect_testcases(None):
         write(folder, case.name, case.model, *case.data_sets[0])
-    for index, (op, inputs, attributes) in enumerate(gaps()):
-        write(folder, f"gap_{index}_{op}", *model_of(op, inputs, attributes))
+    for index, (op, inputs, attributes, *ending) in enumerate(gaps()):
+        write(folder, "".join([f"gap_{index}_{op}", *ending]), *model_of(op, inputs, attributes))
 
 
 if __name__ == "__main__":

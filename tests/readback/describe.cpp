@@ -180,6 +180,27 @@ extern "C" void describe(INetworkDefinition* network, void* logger, char const* 
                 "layers", [&] { json.list(network->getNbLayers(), [&](int i) { json.layer(*network->getLayer(i)); }); });
     receive(state, json.out.str().c_str());
 }
+
+// Makes each element of the first output the size of a slice, and reads that size. Returns their count, or -1.
+extern "C" ptrdiff_t compute_on_host(INetworkDefinition* network, int64_t* values, size_t capacity) {
+    // A size cannot be negative.
+    static int64_t const offset = 1 << 20;
+    auto vector = [](int64_t value) { return Dims{1, {value}}; };
+    ITensor& all = *network->getOutput(0);
+    ITensor& shift = *network->addConstant(vector(1), {DataType::kINT64, &offset, 1})->getOutput(0);
+    int64_t count = all.getDimensions().d[0];
+    if (count < 0 || size_t(count) > capacity) return -1;
+    for (int64_t i = 0; i < count; ++i) {
+        ITensor& one = *network->addSlice(all, vector(i), vector(1), vector(1))->getOutput(0);
+        ISliceLayer& sized = *network->addSlice(shift, vector(0), vector(1), vector(0));
+        sized.setInput(2, *network->addElementWise(one, shift, ElementWiseOperation::kSUM)->getOutput(0));
+        Dims shape = sized.getOutput(0)->getDimensions();
+        if (shape.nbDims != 1 || shape.d[0] < 0) return -1;
+        values[i] = shape.d[0] - offset;
+    }
+    return count;
+}
 #else
 extern "C" void describe(void*, void*, char const*, void const*, size_t, void*, void*) {}
+extern "C" ptrdiff_t compute_on_host(void*, int64_t*, size_t) { return -1; }
 #endif

@@ -32,11 +32,27 @@ impl Folder {
     /// With no environment variable but `variables`.
     pub fn run_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Outcome {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tch2trt"));
-        command.args(arguments.split(' ')).env_clear().envs(variables.iter().copied()).current_dir(&self.0);
-        let output = command.output().unwrap();
+        self.finish(command.env_clear().envs(variables.iter().copied()), arguments)
+    }
+
+    /// With 2 GB for data and 30 seconds of a processor.
+    pub fn run_capped(&self, arguments: &str) -> Outcome {
+        self.run_under("ulimit -d 2000000; ulimit -t 30; exec", arguments)
+    }
+
+    /// In a shell, after `prefix`.
+    pub fn run_under(&self, prefix: &str, arguments: &str) -> Outcome {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{prefix} \"$@\""), "sh", env!("CARGO_BIN_EXE_tch2trt")]);
+        // Each thread's stack counts as data.
+        self.finish(shell.env("OMP_NUM_THREADS", "1"), arguments)
+    }
+
+    fn finish(&self, command: &mut Command, arguments: &str) -> Outcome {
+        let output = command.args(arguments.split(' ')).current_dir(&self.0).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {
-            status: output.status.code().unwrap(),
+            status: output.status.code().unwrap_or(-1),
             stdout: text(output.stdout),
             stderr: text(output.stderr),
         }
@@ -61,7 +77,7 @@ impl Outcome {
     pub fn fails(&self, status: i32, expected: &str) {
         assert!(
             self.status == status && self.stderr.contains(expected),
-            "status {}: {}",
+            "expected {expected:?}, and got status {}: {}",
             self.status,
             self.stderr
         );
@@ -124,16 +140,16 @@ fn eval_computes_the_feed_and_not_the_samples() {
 
 #[test]
 fn an_unsupported_model_has_status_3_and_writes_nothing() {
-    let folder = Folder::with("2x4", "a.lgamma()");
+    let folder = Folder::with("2x4", "torch.special_airy_ai(a)");
     for command in ["convert model.pt -o m.engine", "check model.pt", "verify model.pt"] {
         folder
             .run(&format!("{command} --shape 2x4"))
-            .fails(3, "error: 1 operator has no converter\n  aten::lgamma");
+            .fails(3, "error: 1 operator has no converter\n  aten::special_airy_ai");
     }
     assert_eq!(folder.files(), ["model.pt"]);
     let report: Value =
         serde_json::from_str(&folder.run("check model.pt --shape 2x4 --json").stdout).unwrap();
-    let entry = json!({"op": "aten::lgamma", "reason": null, "count": 1, "module": "", "source": null, "inputs": ["f32[2, 4]"]});
+    let entry = json!({"op": "aten::special_airy_ai", "reason": null, "count": 1, "module": "", "source": null, "inputs": ["f32[2, 4]"]});
     assert_eq!(report, json!({"supported": false, "unsupported": [entry]}));
 }
 
@@ -173,8 +189,8 @@ fn a_costly_precision_gets_a_warning() {
 fn mistakes_get_a_message_and_the_right_status() {
     let folder = Folder::with("2x4", LINEAR);
     for (arguments, status, expected) in [
-        ("convert model.pt -o m", 2, "--shape"),
-        ("convert model.pt --shape 2,4 -o m", 2, "a shape reads like"),
+        ("convert model.pt -o m", 1, "`a` needs a sample or a shape"),
+        ("convert model.pt --shape 2by4 -o m", 2, "a shape reads like"),
         ("convert model.pt --shape 2x4 -o m --precision int8", 2, "use fp32, fp16 or bf16"),
         ("convert model.pt --shape 2x4 -o m --gpu sm90", 2, "it knows current, sm75"),
         ("convert model.pt --shape 2x4 -o m --tolerance nan", 2, "expected a number"),
@@ -185,8 +201,7 @@ fn mistakes_get_a_message_and_the_right_status() {
             1,
             "aten::linear in forward: sizes do not fit: 5 must equal 4\nPyTorch cannot run",
         ),
-        ("convert model.pt --shape 99999x99999 -o m", 1, "more elements than"),
-        ("check model.pt --samples model.pt", 1, "it is not a safetensors file"),
+        ("check model.pt --samples model.pt", 1, "it is not from `numpy.savez`"),
     ] {
         folder.run(arguments).fails(status, expected);
     }

@@ -7,47 +7,42 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Command;
 
-use readback::{DIRECT, Definition, live_nodes};
-use tch::{Kind, Tensor};
+use readback::{DIRECT, live_nodes};
+use tch::Kind;
 use tch2trt::__private::evaluate;
 use tch2trt::network::layer::{Binary, Window};
-use tch2trt::network::{DType, Error, Layer, Network, Node, Symbol};
-use tch2trt::tensorrt::__private::with_definition;
+use tch2trt::network::{DType, Error, Layer, Network, Node};
 use tch2trt::{Precision, tensor_files};
+use wildmatch::WildMatch;
 
+use crate::host_evaluation::checked_networks;
+use crate::round_trip::definition;
 use crate::support::{Case, python, root};
 
-/// Cases that parse and do not match, by a part of their names, each with its cause.
-const MISMATCHES: &[(&str, &str)] = &[];
-
-#[allow(unsafe_code)]
-fn definition(network: Option<&Network>, onnx: Option<&[u8]>) -> Option<Definition> {
-    // SAFETY: both pointers are alive during the call.
-    with_definition(network, |network, logger| unsafe { Definition::copy(network, logger, onnx) }).unwrap()
-}
-
-/// Lowers `network` and reads it back, and fails unless that is the same network.
-pub fn round_trip(network: &Network) -> Result<(), String> {
-    let symbols: Vec<Symbol> = network
-        .inputs()
-        .iter()
-        .flat_map(|port| port.tensor.shape())
-        .filter_map(|dim| dim.symbol().cloned())
-        .collect();
-    let constant =
-        |_: &Network, x: &tch2trt::network::Tensor| Err(Error::Invalid(format!("{x:?} is no size")));
-    let again = readback::read(&definition(Some(network), None).unwrap(), &symbols, &constant)
-        .map_err(|error| format!("reading back: {error}"))?;
-    let [ours, theirs] = [network, &again].map(readback::canonical);
-    let only = |one: &[String], other: &[String]| {
-        one.iter().filter(|line| !other.contains(line)).take(4).cloned().collect::<Vec<_>>()
-    };
-    if ours == theirs {
-        Ok(())
-    } else {
-        Err(format!("{:#?} came back as {:#?}", only(&ours, &theirs), only(&theirs, &ours)))
-    }
-}
+/// Cases that parse and do not match, by a pattern for their names, each with its cause.
+#[rustfmt::skip]
+const MISMATCHES: &[(&str, &str)] = &[
+    // The layers that the parser makes do not compute the operator.
+    ("test_attention_*_nonpad_*", "the parser drops `nonpad_kv_seqlen`"),
+    ("test_attention_*_window", "the parser drops the window's sizes"),
+    ("test_*_batchwise", "the parser drops a recurrent layer's `layout`"),
+    ("test_spacetodepth_crd_*", "the parser drops `mode`"),
+    ("test_triu*", "the parser takes `upper` to be 0 unless it is given"),
+    ("test_hammingwindow*", "the parser uses 25/46 for the window's 0.54"),
+    ("test_globallppool_*", "the parser takes no absolute value before an odd power"),
+    ("test_clip_min_greater_than_max", "TensorRT's clip applies the minimum last, and ONNX's the maximum"),
+    ("test_negative_pad_wrap", "the parser wraps before it crops"),
+    // They do, but lose to rounding.
+    ("test_logsoftmax_large_finite_gap", "the parser takes the logarithm of a softmax, which underflows"),
+    ("test_reduce_log_sum_exp_float16_large_sum", "the parser sums in fp16, which overflows"),
+    ("test_stft*", "the parser's convolution in fp32 is not exact enough where the result is 0"),
+    // The evaluator refuses or leaves undefined what converters must not rely on.
+    ("test_*_negative_indices", "the evaluator refuses a negative index"),
+    ("test_center_crop_pad_crop_negative_axes_hwc_expanded", "the evaluator refuses a negative index"),
+    ("test_reduce_*_empty_set", "the evaluator refuses the largest or smallest of no elements"),
+    ("test_attention_*_fullymasked_*", "the evaluator gives NaN for a query that attends to nothing"),
+    ("gap_*_cubic_beyond_border", "ONNX clamps the position, the evaluator each tap, and NVIDIA does not say"),
+];
 
 enum Outcome {
     NotParsed,
@@ -93,7 +88,9 @@ fn judge(model: &Path) -> Outcome {
         if !alike
             || !got.to_kind(Kind::Double).allclose(&expected.to_kind(Kind::Double), relative, absolute, true)
         {
-            return Outcome::Mismatch(format!("`{}` is {got:?}, and should be {expected:?}", port.name));
+            let dump = model.with_extension("txt");
+            std::fs::write(&dump, format!("{network}\ngives\n{got}\nand should give\n{expected}\n")).unwrap();
+            return Outcome::Mismatch(format!("`{}` differs; see {}", port.name, dump.display()));
         }
     }
     Outcome::Match(network)
@@ -178,28 +175,22 @@ fn modes(node: &Node) -> Vec<String> {
 #[test]
 fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("conformance");
-    if std::env::var_os("KEEP").is_none() {
-        assert!(
-            Command::new(python())
-                .arg(root().join("tests/conformance.py"))
-                .arg(&folder)
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
+    let written = Command::new(python()).arg(root().join("tests/conformance.py")).arg(&folder).status();
+    assert!(written.expect("run `make python-tools` first").success());
     let files: BTreeSet<_> = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     let (mut tally, mut covered, mut surprises, mut excuses) =
         (BTreeMap::<_, usize>::new(), BTreeSet::new(), Vec::new(), BTreeSet::new());
     for model in files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "onnx")) {
         let name = model.file_stem().unwrap().to_str().unwrap();
-        std::fs::write("/tmp/current", name).unwrap();
         let verdict = match judge(model) {
             Outcome::NotParsed => "not parsed".into(),
             Outcome::Foreign(what) => format!("never ours: {what}"),
             Outcome::Mismatch(why) => {
-                match MISMATCHES.iter().find(|(part, _)| name.contains(part)) {
-                    Some(excuse) => drop(excuses.insert(excuse)),
+                match MISMATCHES.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(name)) {
+                    Some(excuse) => {
+                        println!("{name}: {}", excuse.1);
+                        excuses.insert(excuse);
+                    }
                     None => surprises.push(format!("{name}: {why}")),
                 }
                 "mismatch".into()
@@ -214,10 +205,9 @@ fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
         *tally.entry(verdict).or_default() += 1;
     }
     println!("{tally:#?}");
+    covered.extend(checked_networks().iter().flat_map(Network::nodes).flat_map(modes));
     let mut made = BTreeSet::new();
-    for (shapes, body) in
-        crate::converters::rows().into_iter().filter(|_| std::env::var_os("NOROWS").is_none())
-    {
+    for (shapes, body) in crate::converters::rows() {
         made.extend(
             Case::new(shapes, body)
                 .prepare(Precision::Fp32)
@@ -228,13 +218,13 @@ fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
                 .flat_map(modes),
         );
     }
-    println!("{:?}", made.difference(&covered).collect::<Vec<_>>());
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-    assert_eq!(excuses.len(), MISMATCHES.len(), "a case on the list of mismatches now matches");
+    let stale: Vec<_> = MISMATCHES.iter().filter(|excuse| !excuses.contains(excuse)).collect();
+    assert!(stale.is_empty(), "these match now: {stale:?}");
     assert!(tally["match"] >= 1000);
     assert_eq!(
         made.difference(&covered).collect::<Vec<_>>(),
         [""; 0],
-        "add cases for these to tests/conformance.py"
+        "add cases for these to tests/conformance.py, or to host_evaluation.rs"
     );
 }

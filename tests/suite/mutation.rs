@@ -1,6 +1,6 @@
 //! Writes in place, and through views.
 
-use crate::support::check_all;
+use crate::support::{Case, check_all};
 
 #[test]
 fn a_write_reaches_the_base_and_every_other_view() {
@@ -52,8 +52,20 @@ fn constants_and_inputs_can_be_written_to() {
 
 #[test]
 fn reshaping_in_place_changes_one_tensor_object() {
-    check_all(&[(
-        "3x4",
-        "y = a * 2\nrow = y[0]\ny.unsqueeze_(0).transpose_(1, 2)\ny.add_(1)\nreturn y, row",
-    )]);
+    check_all(&[
+        ("3x4", "y = a * 2\nrow = y[0]\ny.unsqueeze_(0).transpose_(1, 2)\ny.add_(1)\nreturn y, row"),
+        (
+            "3x4",
+            "y = a * 2\nsame, other = y.contiguous(), y.view([3, 4])\nsame.unsqueeze_(0)\nreturn y, other",
+        ),
+        ("3x4", "y = a * 2\nsame, other = y.to(6), y.flatten()\ny.t_()\nreturn same, other"),
+    ]);
+}
+
+#[test]
+fn a_write_to_elements_that_share_memory_is_refused() {
+    for view in ["y.expand([2, 4])", "y.unfold(0, 2, 1)"] {
+        let report = Case::new("4", &format!("y = a * 2\n{view}[1].add_(1)\nreturn y")).refusal().to_string();
+        assert!(report.contains("elements share memory"), "{report}");
+    }
 }

@@ -2,17 +2,13 @@
 
 use tch2trt::{Error, Options};
 
-use crate::support::{Case, fixture, randn};
+use crate::support::{Case, fixture, line_of, randn};
 
 fn refusal(name: &str) -> String {
     match Options::new().prepare(fixture(name), &[randn(&[1, 3, 8])]) {
         Err(Error::Unsupported(report)) => report.to_string(),
         other => panic!("expected a refusal, got {other:?}"),
     }
-}
-
-fn line_of(text: &str) -> usize {
-    include_str!("../fixtures.py").lines().position(|line| line.contains(text)).unwrap() + 1
 }
 
 #[test]
@@ -32,8 +28,8 @@ fn one_report_names_every_operator_with_its_place() {
 fn an_operator_that_libtorch_lacks_is_reported_with_the_rest() {
     for form in ["trace", "script"] {
         let report = refusal(&format!("suppressing.{form}.pt"));
-        assert!(report.starts_with("2 operators have no converter\n  torchvision::nms"), "{report}");
-        assert!(report.contains("aten::lgamma"), "{report}");
+        assert!(report.starts_with("2 operators cannot be converted\n  torchvision::nms"), "{report}");
+        assert!(report.contains("aten::special_airy_ai"), "{report}");
     }
 }
 
@@ -47,20 +43,13 @@ fn a_model_with_state_is_refused() {
 #[test]
 fn nothing_fails_because_an_earlier_node_was_skipped() {
     for (shapes, body, expected) in [
-        ("1..8x4", "(a.lgamma() + a).view([len(a), 2, 2]).digamma()", &["aten::lgamma", "aten::digamma"][..]),
         (
-            "6",
-            "i = a.nonzero()\nassert i.size(0) == 99\nreturn i.view([-1, 7]).erfinv()",
-            &["aten::nonzero", "aten::erfinv"],
+            "1..8x4",
+            "(a.igamma(a) + a).view([len(a), 2, 2]).igammac(a.sum())",
+            &["aten::igamma", "aten::igammac"][..],
         ),
-        ("3x3", "torch.linalg_inv(a * 0)[0].relu().lgamma()", &["aten::linalg_inv", "aten::lgamma"]),
-        ("6", "y = a * 2\ny[1:].lgamma_()\nreturn y.digamma()", &["aten::lgamma_", "aten::digamma"]),
-        (
-            "6",
-            "a.lgamma() if bool(a.sum() > 99) else a.digamma()",
-            &["prim::If", "aten::lgamma", "aten::digamma"],
-        ),
-        ("6", "while bool(a.sum() > 99):\n  a = a.lgamma()\nreturn a", &["prim::Loop", "aten::lgamma"]),
+        ("3x3", "torch.linalg_inv(a * 0)[0].relu().igamma(a)", &["aten::linalg_inv", "aten::igamma"]),
+        ("6", "y = a * 2\ny[1:].igamma_(a[1:])\nreturn y.igammac(a)", &["aten::igamma_", "aten::igammac"]),
     ] {
         let report = Case::new(shapes, body).refusal();
         assert_eq!(

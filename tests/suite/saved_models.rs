@@ -61,10 +61,9 @@ fn a_rust_model_is_traced_and_left_trainable() {
 fn other_files_are_explained() {
     for (name, expected) in [
         ("absent.pt", "No such file"),
-        ("float.safetensors", "it is not a TorchScript file"),
-        ("weights.pt", "it holds no TorchScript code"),
-        ("exported.pt2", "it holds no TorchScript code"),
-        ("truncated.pt", "cut short or damaged"),
+        ("", "it is not a regular file"),
+        ("named.npz", "not one that PyTorch wrote"),
+        ("c.npy", "neither TorchScript nor a `torch.export` archive"),
         ("no_forward.pt", "it has no `forward` method"),
     ] {
         let error = Model::load(fixture(name)).unwrap_err().to_string();

@@ -46,6 +46,11 @@ pub fn fixture(name: &str) -> PathBuf {
     FOLDER.join(name)
 }
 
+/// The first line of `tests/fixtures.py` that holds `text`.
+pub fn line_of(text: &str) -> usize {
+    include_str!("../fixtures.py").lines().position(|line| line.contains(text)).unwrap() + 1
+}
+
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
@@ -57,6 +62,9 @@ pub fn python() -> PathBuf {
 pub fn randn(shape: &[i64]) -> Tensor {
     Tensor::randn(shape, FLOAT_CPU)
 }
+
+/// How far through their ranges a [`Case`]'s dynamic sizes are: for the samples, and then for each comparison.
+pub const SHARES: [f64; 4] = [0.4, 0.0, 0.7, 1.0];
 
 /// A model whose tensor arguments are `a`, `b`, ..., with shapes in the command's syntax.
 pub struct Case {
@@ -104,7 +112,7 @@ impl Case {
     }
 
     pub fn prepare(&self, precision: Precision) -> tch2trt::Result<Conversion> {
-        self.options().precision(precision).prepare(self.file.path(), &self.inputs(0.4))
+        self.options().precision(precision).prepare(self.file.path(), &self.inputs(SHARES[0]))
     }
 
     /// Compares `compute` with libtorch on other values, and at both ends of the ranges.
@@ -113,7 +121,7 @@ impl Case {
         mut compute: impl FnMut(&Vec<Tensor>) -> tch2trt::Result<Vec<(String, Tensor)>>,
     ) -> Result<(), String> {
         let module = CModule::load(self.file.path()).unwrap();
-        for share in [0.0, 0.7, 1.0] {
+        for &share in &SHARES[1..] {
             let got = compute(&self.inputs(share)).map_err(|error| error.to_string())?;
             let inputs: Vec<_> = self.inputs(share).into_iter().map(IValue::Tensor).collect();
             let expected = tensors(module.forward_is(&inputs).map_err(|error| error.to_string())?);
@@ -130,7 +138,7 @@ impl Case {
     pub fn check(&self) -> Result<(), String> {
         let conversion = self.prepare(Precision::Fp32).map_err(|error| error.to_string())?;
         self.compare(&conversion)?;
-        crate::conformance::round_trip(conversion.network())?;
+        crate::round_trip::round_trip(conversion.network())?;
         conversion.build().map_err(|error| error.to_string())?;
         self.prepare(Precision::Fp16)
             .and_then(|half| half.build())

@@ -1,5 +1,7 @@
 //! Converters that a user adds or overrides, good and bad.
 
+use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use downstream::convert;
@@ -8,10 +10,13 @@ use tch2trt::converter::*;
 
 static OVERRIDE_RAN: AtomicBool = AtomicBool::new(false);
 
-#[tensorrt_converter("aten::erfc")]
-fn erfc(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let erf = ctx.unary(Unary::Erf, args.tensor("self")?)?;
-    ctx.sub(1, erf)
+/// Right to within verification's tolerance.
+#[tensorrt_converter("aten::nextafter")]
+fn nextafter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, towards) = (args.tensor("self")?, args.tensor("other")?);
+    let gap = ctx.sub(towards, x)?;
+    let step = ctx.mul(gap, f64::from(f32::EPSILON))?;
+    ctx.add(x, step)
 }
 
 #[tensorrt_converter("aten::relu", override)]
@@ -43,10 +48,20 @@ fn baked(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.div(sum, 12)
 }
 
+/// Right for the sample's size and for 1, which is the smallest.
+#[tensorrt_converter("aten::flip", override)]
+fn fitted(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (x, _) = (args.tensor("self")?, args.ints("dims")?);
+    let rows = x.size(0).at_most(3);
+    let (head, tail) =
+        (ctx.slice(x, 0, &rows - 1, &rows, -1)?, ctx.slice(x, 0, &rows, x.size(0) - &rows, 1)?);
+    ctx.concat(&[head, tail], 0)
+}
+
 #[test]
 fn a_new_converter_is_listed_used_and_verified() {
-    assert_eq!(Registry::global().unwrap().find("aten::erfc", "").unwrap().module(), "extend");
-    let engine = convert(|x| x.erfc()).unwrap();
+    assert_eq!(Registry::global().unwrap().find("aten::nextafter", "").unwrap().module(), "extend");
+    let engine = convert(|x| x.nextafter(&-x)).unwrap();
     assert!(engine.manifest().verification.unwrap().error < 1e-5);
 }
 
@@ -58,21 +73,43 @@ fn an_override_replaces_the_built_in_converter_even_in_place() {
     assert!(OVERRIDE_RAN.load(Ordering::Relaxed));
 }
 
+const WAVES: &str = "\
+import torch
+class Wave(torch.nn.Module):
+    def forward(self, x):
+        return x.sin()
+model = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Sequential(Wave(), torch.nn.Tanh()), Wave())
+torch.jit.trace(model.eval(), torch.ones(2)).save('waves.pt')
+";
+
 #[test]
-fn verification_names_a_wrong_converter() {
-    let Err(Mismatch { origin, .. }) = convert(|x| x.exp().sin().abs()) else { panic!("no mismatch") };
-    assert_eq!(origin.unwrap().op, "aten::sin");
+fn verification_names_the_first_wrong_node_with_its_place_and_both_values() {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(folder.join("waves.py"), WAVES).unwrap();
+    let mut python = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.deps/venv/bin/python"));
+    assert!(python.args(["-Wignore", "waves.py"]).current_dir(folder).status().unwrap().success());
+    let error =
+        tch2trt::convert(folder.join("waves.pt"), &[tch::Tensor::from_slice(&[1_f32, -2.0])]).unwrap_err();
+    let Mismatch { origin: Some(origin), detail, .. } = &error else { panic!("{error}") };
+    assert_eq!(origin.to_string(), "aten::sin in 1.0 (waves.py:4)");
+    let (_, first) = detail.split_once("the first difference is at aten::sin in 1.0 (waves.py:4): ").unwrap();
+    assert!(first.ends_with("at [1] the network has 1.0 and PyTorch has 0.0"), "{error}");
 }
 
 #[test]
 fn verification_catches_a_size_that_was_taken_for_a_constant() {
-    let samples = [tch::Tensor::ones([3, 4], tch::kind::FLOAT_CPU)];
+    let samples = [tch::Tensor::arange(12, tch::kind::FLOAT_CPU).reshape([3, 4])];
     let variables = tch::nn::VarStore::new(tch::Device::Cpu);
-    let model = tch2trt::Model::trace(&variables, &samples, |x| vec![x[0].mean(None)]).unwrap();
-    let outcome = tch2trt::Options::new().shape("1..8x4".parse().unwrap()).convert(model, &samples);
-    let Err(Mismatch { origin, detail, .. }) = outcome else { panic!("no mismatch") };
-    assert_eq!(origin.unwrap().op, "aten::mean");
-    assert!(detail.contains("at the smallest shapes"), "{detail}");
+    let check = |function: fn(&tch::Tensor) -> tch::Tensor, op: &str, shapes: &str| {
+        let model = tch2trt::Model::trace(&variables, &samples, |x| vec![function(&x[0])]).unwrap();
+        tch2trt::convert(&model, &samples).unwrap();
+        let outcome = tch2trt::Options::new().shape("1..8x4".parse().unwrap()).convert(model, &samples);
+        let Err(Mismatch { origin, detail, .. }) = outcome else { panic!("no mismatch") };
+        assert_eq!(origin.unwrap().op, op);
+        assert!(detail.contains(shapes), "{detail}");
+    };
+    check(|x| x.mean(None), "aten::mean", "at the shapes [[1, 4]]");
+    check(|x| x.flip([0]), "aten::flip", "at the shapes [[4, 4]]");
 }
 
 #[test]

@@ -22,6 +22,10 @@ impl Reader<'_> {
                     .map(|(before, after)| (before.into(), after.into()));
                 self.ctx().pad(x, &amounts.collect::<Vec<_>>(), 0)
             }
+            "Squeeze" if !layer.has_input(1) => {
+                let axes: Vec<_> = (0..x.rank()).filter(|axis| x.size(*axis) == 1).collect();
+                self.ctx().squeeze(x, &axes)
+            }
             "Squeeze" => {
                 let axes =
                     self.ints(layer, 1)?.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;

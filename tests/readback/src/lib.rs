@@ -8,6 +8,7 @@ mod canonical;
 mod composed;
 mod control;
 mod definition;
+mod host;
 mod movement;
 mod pointwise;
 mod reader;
@@ -15,6 +16,7 @@ mod spatial;
 
 pub use canonical::{canonical, live_nodes};
 pub use definition::Definition;
+pub use host::host_values;
 pub use reader::{Oracle, read};
 #[cfg(doc)]
 use tch2trt_network::Network;

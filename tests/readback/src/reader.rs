@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use tch2trt_network::converter::Context;
 use tch2trt_network::{
-    DType, Dim, Error, Layer, Network, Origin, Relation, Result, Symbol, Tensor, TensorType, unsupported,
+    DType, Dim, Error, Layer, Network, Origin, Relation, Result, Symbol, Tensor, TensorType, ensure,
+    unsupported,
 };
 
 use crate::definition::{Definition, Raw, dtype};
@@ -66,8 +67,10 @@ pub(crate) struct Reader<'a> {
 impl Reader<'_> {
     pub(crate) fn tensor(&mut self, id: u64) -> Result<Tensor> {
         if !self.tensors.contains_key(&id) {
-            let layer =
-                *self.makers.get(&id).ok_or_else(|| Error::Invalid("a layer lacks an input".into()))?;
+            let layer = *self
+                .makers
+                .get(&id)
+                .ok_or_else(|| Error::Invalid(format!("nothing makes the tensor {id}")))?;
             let outputs = self.layer(layer)?;
             self.tensors.extend(layer.outputs.iter().copied().zip(outputs));
         }
@@ -75,7 +78,8 @@ impl Reader<'_> {
     }
 
     pub(crate) fn input(&mut self, layer: &Raw, index: usize) -> Result<Tensor> {
-        self.tensor(layer.inputs.get(index).copied().unwrap_or(0))
+        ensure!(layer.has_input(index), "{} lacks input {index}", layer.kind);
+        self.tensor(layer.inputs[index])
     }
 
     pub(crate) fn inputs(&mut self, layer: &Raw) -> Result<Vec<Tensor>> {
@@ -85,7 +89,16 @@ impl Reader<'_> {
     /// The elements of an input that is a shape tensor.
     pub(crate) fn dims(&mut self, layer: &Raw, index: usize) -> Result<Vec<Dim>> {
         let tensor = self.input(layer, index)?;
-        match self.known(layer.inputs[index]) {
+        let mut id = layer.inputs[index];
+        // Lowering makes a scalar of `I32` from a vector of `I64`.
+        while let Some(maker) =
+            self.makers.get(&id).filter(|_| tensor.rank() == 0 && tensor.dtype().is_integer())
+            && matches!(&*maker.kind, "Shuffle" | "Cast")
+            && self.tensors[&maker.inputs[0]].dtype().is_integer()
+        {
+            id = maker.inputs[0];
+        }
+        match self.known(id) {
             Some(dims) => Ok(dims),
             None => Ok((self.oracle)(&self.network, &tensor)?.into_iter().map(Dim::from).collect()),
         }

@@ -1,0 +1,64 @@
+//! Lowering a network and reading it back from TensorRT must give the same network. Every table row does this.
+
+use readback::Definition;
+use tch2trt::Precision;
+use tch2trt::network::{Error, Network, Symbol, Tensor};
+use tch2trt::tensorrt::__private::with_definition;
+
+use crate::support::Case;
+
+/// What TensorRT holds once `network` is lowered, or once NVIDIA's parser has read `onnx`, if it can.
+#[allow(unsafe_code)]
+pub fn definition(network: Option<&Network>, onnx: Option<&[u8]>) -> Option<Definition> {
+    // SAFETY: both pointers are alive during the call.
+    with_definition(network, |network, logger| unsafe { Definition::copy(network, logger, onnx) }).unwrap()
+}
+
+pub fn round_trip(network: &Network) -> Result<(), String> {
+    same(network, &read_back(network)?)
+}
+
+fn read_back(network: &Network) -> Result<Network, String> {
+    let sizes = network.inputs().iter().flat_map(|port| port.tensor.shape());
+    let symbols: Vec<Symbol> = sizes.filter_map(|dim| dim.symbol().cloned()).collect();
+    let no_oracle = |_: &Network, x: &Tensor| Err(Error::Invalid(format!("{x:?} is no size")));
+    readback::read(&definition(Some(network), None).unwrap(), &symbols, &no_oracle)
+        .map_err(|error| format!("reading back: {error}"))
+}
+
+fn same(ours: &Network, theirs: &Network) -> Result<(), String> {
+    let [ours, theirs] = [ours, theirs].map(readback::canonical);
+    let only = |one: &[String], other: &[String]| {
+        one.iter().filter(|line| !other.contains(line)).take(3).cloned().collect::<Vec<_>>()
+    };
+    if ours == theirs {
+        Ok(())
+    } else {
+        Err(format!("{:?} came back as {:?}", only(&ours, &theirs), only(&theirs, &ours)))
+    }
+}
+
+#[test]
+fn networks_that_differ_in_one_parameter_are_told_apart() {
+    for (one, other) in [
+        ("torch.leaky_relu(a, .1)", "torch.leaky_relu(a, .2)"),
+        ("a - a.exp()", "a.exp() - a"),
+        ("a * 2", "a * 3"),
+        ("a.softmax(2)", "a.softmax(3)"),
+        ("a[:, :, 1:]", "a[:, :, :-1]"),
+        ("a.transpose(2, 3)", "a.transpose(1, 2)"),
+        (
+            "torch.avg_pool2d(a, [3], [1], [1], False, True)",
+            "torch.avg_pool2d(a, [3], [1], [1], False, False)",
+        ),
+        (
+            "torch.upsample_bilinear2d(a, [7, 7], True, None)",
+            "torch.upsample_bilinear2d(a, [7, 7], False, None)",
+        ),
+    ] {
+        let [one, other] =
+            [one, other].map(|body| Case::new("1..3x4x4x4", body).prepare(Precision::Fp32).unwrap());
+        round_trip(one.network()).unwrap();
+        assert!(same(one.network(), &read_back(other.network()).unwrap()).is_err(), "{}", one.network());
+    }
+}
