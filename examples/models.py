@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Save one of the examples' models as TorchScript: models.py NAME FILE."""
+"""Save one of the examples' models: models.py NAME FILE."""
 
 import argparse
 import sys
@@ -12,6 +12,19 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 RESNET = "timm/resnet18.a1_in1k"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class SentenceEncoder(torch.nn.Module):  # type: ignore[misc]
+    """The mean of the tokens' embeddings, scaled to length 1."""
+
+    def __init__(self, bert: torch.nn.Module) -> None:
+        super().__init__()
+        self.bert = bert
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        tokens = self.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+        return torch.nn.functional.normalize((tokens * attention_mask.unsqueeze(2)).sum(1))
 
 
 def resnet18() -> torch.jit.ScriptModule:
@@ -35,6 +48,28 @@ def deeplabv3() -> torch.jit.ScriptModule:
     )
 
 
+def minilm() -> torch.export.ExportedProgram:
+    """Exported for any batch and length, with pretrained weights if the hub can be reached."""
+    # Importing this takes seconds, and only this model needs it.
+    from transformers import BertConfig, BertModel
+
+    try:
+        bert = BertModel.from_pretrained(MINILM)
+    except Exception as error:
+        print(f"cannot download {MINILM} ({type(error).__name__}); using seeded weights", file=sys.stderr)
+        bert = BertModel(BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536))
+    else:
+        print(f"using the pretrained weights of {MINILM}", file=sys.stderr)
+    # "the cat sat on the mat." and "hello world!", the second padded.
+    ids = torch.tensor(
+        [[101, 1996, 4937, 2938, 2006, 1996, 13523, 1012, 102], [101, 7592, 2088, 999, 102, 0, 0, 0, 0]]
+    )
+    sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    return torch.export.export(
+        SentenceEncoder(bert).eval(), (ids, ids.ne(0).long()), dynamic_shapes=[sizes, sizes]
+    )
+
+
 def swish() -> torch.jit.ScriptModule:
     """Traced, with the custom operator `mine::swish`."""
     torch.library.define("mine::swish", "(Tensor x, float beta) -> Tensor")
@@ -43,7 +78,7 @@ def swish() -> torch.jit.ScriptModule:
 
 
 def main() -> None:
-    models = {"resnet18": resnet18, "deeplabv3": deeplabv3, "swish": swish}
+    models = {"resnet18": resnet18, "deeplabv3": deeplabv3, "minilm": minilm, "swish": swish}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=models)
     parser.add_argument("file", type=Path)
@@ -51,7 +86,11 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=r".*torch\.jit.*deprecated")
     torch.manual_seed(0)
     args.file.parent.mkdir(parents=True, exist_ok=True)
-    models[args.model]().save(str(args.file))
+    model = models[args.model]()
+    if isinstance(model, torch.export.ExportedProgram):
+        torch.export.save(model, args.file)
+    else:
+        model.save(str(args.file))
 
 
 if __name__ == "__main__":

@@ -20,12 +20,13 @@ struct Attention {
     grouped: bool,
 }
 
-#[tensorrt_converter("aten::scaled_dot_product_attention")]
+#[tensorrt_converter("aten::scaled_dot_product_attention", "aten::_scaled_dot_product_flash_attention_for_cpu")]
 fn scaled_dot_product_attention(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let query = scaled(ctx, args.tensor("query")?, args.optional("scale", Args::operand)?)?;
     let (key, value, causal) =
         (args.tensor("key")?.clone(), args.tensor("value")?.clone(), args.bool("is_causal")?);
-    let grouped = args.optional("enable_gqa", Args::bool)? == Some(true);
+    // The kernel's own operator has no such argument, and always shares heads.
+    let grouped = args.optional("enable_gqa", Args::bool)? != Some(false);
     let mut attention = Attention { query, key, value, mask: None, causal, grouped };
     let Some(mask) = args.optional("attn_mask", Args::tensor)? else { return attention.result(ctx) };
 

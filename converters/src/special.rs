@@ -1,4 +1,4 @@
-//! Special functions: the error function's relatives, the logarithm of gamma, and modified Bessel functions.
+//! Special functions: the error function's relatives, those of gamma, and modified Bessel functions.
 //!
 //! Each table is a Chebyshev least-squares fit, highest power first, to the function that its comment gives.
 //! Evaluated in `F32`, each is within 4e-7 of that function, relatively.
@@ -105,6 +105,7 @@ functions! {
     ndtri: "aten::special_ndtri" => |p| inverse_erf(p * 2 - 1, p * (1.0 - p) * 4) * SQRT_2;
     log_ndtr: "aten::special_log_ndtr" => log_normal_cdf;
     lgamma: "aten::lgamma", "aten::special_gammaln" => log_gamma;
+    digamma_op: "aten::digamma", "aten::special_digamma", "aten::special_psi" => digamma;
     i0: "aten::i0", "aten::special_i0" => |x| scaled_i0(x) * x.abs().exp();
     i0e: "aten::special_i0e" => scaled_i0;
     i1: "aten::special_i1" => |x| scaled_i1(x) * x.abs().exp();
@@ -159,6 +160,15 @@ fn log_gamma(x: Term) -> Term {
     let reflected = PI.ln() - size.log() - ((x - x.round()) * PI).sin().abs().log() - positive;
     let value = x.lt(0).select(reflected, positive);
     x.infinite().select(f64::INFINITY, (x.eq(1) | x.eq(2)).select(0, value))
+}
+
+/// The derivative of Stirling's series. Arguments are first raised by 4, and negative ones reflected.
+fn digamma(x: Term) -> Term {
+    let (size, turn) = (x.lt(0).select(1.0 - x, x), x - x.round());
+    let z = size + 4;
+    let series = (1.0 / z.square()).polynomial(&[1.0 / 240.0, -1.0 / 252.0, 1.0 / 120.0, -1.0 / 12.0, 0.0]);
+    let positive = (1..4).fold(z.log() - 0.5 / z + series - 1.0 / size, |sum, step| sum - 1.0 / (size + step));
+    x.lt(0).select(turn.eq(0).select(f64::NAN, positive - PI / (turn * PI).unary(Unary::Tan)), positive)
 }
 
 #[tensorrt_converter("aten::mvlgamma", "aten::special_multigammaln")]

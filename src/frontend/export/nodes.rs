@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use tch2trt_network::Origin;
+
 use super::builder::Builder;
 use super::malformed;
 use super::schema::{self, Argument, Graph, Symbolic};
-use crate::Result;
 use crate::frontend::{Data, Node, Operator, Source, ValueId};
+use crate::{Obstacle, Report, Result};
 
 /// These restate what the graph's types say, or what `_assert_scalar` checks beside them.
 const REDUNDANT: [&str; 3] =
@@ -117,7 +119,10 @@ impl<'a> Scope<'a> {
             inputs.push(match node.inputs.iter().find(|input| input.name == parameter.name) {
                 None => builder.constant(parameter.default.clone().unwrap_or_default()),
                 Some(input) => {
-                    let value = self.value(builder, &input.arg)?;
+                    let mut value = self.value(builder, &input.arg)?;
+                    if name.starts_with("aten::as_strided") && input.name == "self" {
+                        value = self.as_stored(builder, node, name, value)?;
+                    }
                     match cast.filter(|to| self.float_type(&input.arg).is_some_and(|from| from != *to)) {
                         Some(to) => {
                             let to = self.value(builder, &Argument::ScalarType(to))?;
@@ -131,6 +136,30 @@ impl<'a> Scope<'a> {
         let count = operator.schema.results.len();
         Ok(builder
             .add(Node { kind: name.into(), inputs, operator: Some(operator), ..Node::default() }, count))
+    }
+
+    /// `value`, the first input of `node`, with its elements in the order that they had in memory.
+    fn as_stored(
+        &self,
+        builder: &mut Builder,
+        node: &schema::Node,
+        name: &str,
+        value: ValueId,
+    ) -> Result<ValueId> {
+        let meta = self.graph.tensor(node.inputs[0].arg.name().unwrap_or_default())?;
+        let absolute = |input: &schema::Input| {
+            input.name == "storage_offset" && !matches!(input.arg, Argument::None(_))
+        };
+        let shifted = meta.storage_offset.sample() != Some(0) && node.inputs.iter().any(absolute);
+        let Some(order) = meta.storage_order().filter(|_| !shifted) else {
+            let place = builder.source.as_ref().map(|source| source.line.clone());
+            let origin = Origin::new(name, builder.module.as_deref().unwrap_or_default(), place);
+            let reason = "`self` is only a part of its storage; call `clone()` on it first".into();
+            return Err(Report::new([Obstacle::new(origin, Some(reason), Vec::new())]).into());
+        };
+        let order = builder.constant(Data::List(order.into_iter().map(Data::Int).collect()));
+        let permuted = builder.call("aten::permute", "", &[value, order]);
+        Ok(builder.call("aten::contiguous", "", &[permuted]))
     }
 
     /// The graph leaves autocast's casts out, but records the type of each result, which gives them away.

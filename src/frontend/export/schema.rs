@@ -140,6 +140,21 @@ pub(super) struct TensorMeta {
     pub(super) storage_offset: SymInt,
 }
 
+impl TensorMeta {
+    /// Its axes from the outermost in memory to the innermost, if its elements lie there without gaps or repeats.
+    pub(super) fn storage_order(&self) -> Option<Vec<i64>> {
+        let axis = |(axis, (size, stride)): (i64, (&SymInt, &SymInt))| {
+            Some((stride.sample()?, size.sample()?, axis))
+        };
+        let mut axes = (0..).zip(self.sizes.iter().zip(&self.strides)).map(axis).collect::<Option<Vec<_>>>()?;
+        axes.sort_unstable();
+        axes.iter().filter(|(_, size, _)| *size != 1).try_fold(1_i64, |span, &(stride, size, _)| {
+            span.checked_mul(size).filter(|_| stride == span)
+        })?;
+        Some(axes.into_iter().rev().map(|(.., axis)| axis).collect())
+    }
+}
+
 #[derive(Deserialize)]
 pub(super) enum SymInt {
     #[serde(rename = "as_int")]

@@ -12,6 +12,7 @@ super::tables! {
         ("1..99", "(a / 1.9).erfinv(), torch.special_erfinv(a.round()), torch.special_ndtri((a * 20 - 40).exp()), torch.special_ndtri(a), torch.special_ndtri(a.round())"),
         ("1..99 9:i32", "(a * 9).lgamma(), torch.special_gammaln((a * 20).exp()), b.lgamma(), (a + 4).mvlgamma(3), torch.special_multigammaln(a + 3, 1)"),
         ("1..99", "x = a * 20\nreturn x.i0(), torch.special_i0(a), torch.special_i0e(x * x), torch.special_i1(x), torch.special_i1e(x), a.sinc(), torch.special_sinc(a.round())"),
+        ("1..99 9:i32", "(a * 9).digamma(), torch.special_digamma((a * 20).exp()), torch.special_psi(b + 1)"),
     ]
     signs_and_steps: [
         ("1..40 40:i32", "a.round().signbit(), b.signbit(), a.angle(), a.copysign(a.flip([0]).round()), b.copysign(-1), a.round().heaviside(a)"),

@@ -59,6 +59,12 @@ super::tables! {
         ("1..3x2x2..6x8", "torch.scaled_dot_product_attention(a, a.cos(), a.sin()), torch.scaled_dot_product_attention(a, a, a, None, 0., True, scale=.3)"),
         ("2x2x9x8 2x2x2x8 9x2:bool 2x1x9x2", "torch.scaled_dot_product_attention(a, b, b, c), torch.scaled_dot_product_attention(a, b, b, d)"),
         ("2x4x3x8 2x2x5x8", "torch.scaled_dot_product_attention(a, b, b.cos(), enable_gqa=True)"),
+        ("1..3x4x1..7x8 1..3x2x1..9x8", "[torch.scaled_dot_product_attention(a, b, b.cos(), None, 0., causal, enable_gqa=True) for causal in [False, True]]"),
+        ("1..3x2x1..9x16 1..3x1x1x1..9:bool 1..9x1..9", "torch.scaled_dot_product_attention(a, a.cos(), a.sin(), b), torch.scaled_dot_product_attention(a, a.cos(), a.sin(), c.relu().log())"),
+        ("1..3x4x2..6x8 1..3x1x3..9x8 1..3x4x2..6x3..9:bool", "torch.scaled_dot_product_attention(a, b, b.cos(), c, enable_gqa=True), torch.scaled_dot_product_attention(a, b, b.cos(), c)"),
+        ("2x2x1..6x5 2x2x7x5 2x2x7x3", "torch.scaled_dot_product_attention(a, b, c, None, 0., True), torch.scaled_dot_product_attention(a[0], b[0], b[1]), torch.scaled_dot_product_attention(a, b, b)"),
+        ("1..2x2x1..6x8:f16", "torch.scaled_dot_product_attention(a, a.cos(), a.sin(), None, 0., True)"),
+        ("1..3x1..6x8", "torch._native_multi_head_attention(a, a, a, 8, 2, self.w([24, 8]) / 3, self.w([24]), self.w([8, 8]), self.w([8]), None, False)[0]"),
         ("1..3x5x8", "torch._native_multi_head_attention(a, a, a, 8, 2, self.w([24, 8]) / 3, self.w([24]), self.w([8, 8]), self.w([8]))"),
         ("2x5x8", "mask = self.w([2, 5]) > 0\nreturn torch._native_multi_head_attention(a, a, a, 8, 2, self.w([24, 8]) / 3, self.w([24]), self.w([8, 8]), self.w([8]), mask, True, False, 1)"),
         (
@@ -67,6 +73,7 @@ super::tables! {
              return [torch._transformer_encoder_layer_fwd(a, 8, 2, self.w([24, 8]) / 3, self.w([24]), self.w([8, 8]), v, first, first, \
              1e-5, v, v.cos(), v.exp(), v, self.w([6, 8]), self.w([6]), self.w([8, 6]), v, mask, 0) for first in [True, False]]",
         ),
+        ("1..2x4x2..6x8 1..2x2x5x8 1x1x1x5", "torch._scaled_dot_product_flash_attention_for_cpu(a, b, b.cos(), attn_mask=c)[0]"),
     ]
     recurrent: [
         (
@@ -77,6 +84,13 @@ super::tables! {
         ("4x2x3 1x2x2 1x2x5", "torch.lstm(a, [b, c], [self.w([20, 3]), self.w([20, 2]), self.w([2, 5])], False, 1, 0., False, False, False)"),
         ("4x2x3 2x2x3", "torch.gru(a, b, [self.w([9, 3]), -self.w([9, 3]), self.w([9]), self.w([9]).cos()] * 2, True, 2, .5, False, False, False)"),
         ("4x2x3 1x2x3", "p = [self.w([3, 3]), -self.w([3, 3])]\nreturn torch.rnn_tanh(a, b, p, False, 1, 0., False, False, False), torch.rnn_relu(a, b, p, False, 1, 0., False, False, False)"),
+        (
+            "1..3x1..9x3",
+            "h, p = a.new_zeros([4, len(a), 2]), [self.w([8, 2]), self.w([8]), self.w([8]).cos()]\n\
+             return torch.lstm(a, [h, h], ([self.w([8, 3])] + p) * 2 + ([self.w([8, 4])] + p) * 2, True, 2, 0., False, True, True)",
+        ),
+        ("1..9x1..3x3 2x1..3x3", "torch.gru(a, b, [self.w([9, 3]), -self.w([9, 3]), self.w([9]), self.w([9]).cos()] * 2, True, 1, 0., False, True, False)"),
+        ("2x1..9x3 1x2x3", "p = [self.w([3, 3]), -self.w([3, 3])]\nreturn torch.rnn_tanh(a, b, p, False, 1, 0., False, False, True), torch.rnn_relu(a, b, p, False, 1, 0., False, False, True)[1]"),
         ("2x3 2x4", "torch.lstm_cell(a, [b, -b], self.w([16, 3]), self.w([16, 4])), torch.gru_cell(a, b, self.w([12, 3]), self.w([12, 4]), None, self.w([12]))"),
         ("2x3 2x4", "torch.rnn_tanh_cell(a, b, self.w([4, 3]), self.w([4, 4])), torch.rnn_relu_cell(a, b, self.w([4, 3]), self.w([4, 4]))"),
     ]

@@ -1,0 +1,184 @@
+"""Write the exported programs that the Rust tests read: exported.py FOLDER.
+
+Beside `NAME.pt2` go `NAME.N.feed` and `NAME.N.expected`: the tensors of a call of the eager model, in order.
+"""
+
+import json
+import logging
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import Tensor, nn, randn
+from torch.export import Dim
+from torch.utils._pytree import tree_leaves
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+class Stateful(nn.Module):
+    """Every way to store a tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.tied = nn.Linear(4, 4), nn.Linear(4, 4)
+        self.tied.weight = self.first.weight
+        self.strided = nn.Parameter(randn(6, 5)[2:, 1:].t())
+        self.saved = nn.Buffer(randn(4))
+        self.unsaved = nn.Buffer(randn(4) > 0, persistent=False)
+        self.plain = torch.tensor([3, 0, 1, 2])
+
+    def forward(self, x):
+        y = self.tied(self.first(x)) @ self.strided + self.saved
+        return y.masked_fill(self.unsaved, -2)[:, self.plain] * torch.tensor([1.0, 2.0, 3.0, 4.0])
+
+
+class Nested(nn.Module):
+    def forward(self, pair, table, power, *, shift, mode):
+        y = pair[0] * table["gain"] + pair[1][0] ** power
+        return {"sum": y + shift if mode == "add" else y, "parts": [y.neg(), (shift.exp(), None)]}
+
+
+class Related(nn.Module):
+    """Its sizes depend on each other."""
+
+    def forward(self, x, twice):
+        pairs = twice.view(x.size(0), 2)
+        return (x[:, : x.size(1) // 2].sum(1, True) + pairs) / x.size(1) ** 0.5, torch.arange(x.numel() % 5)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = nn.Buffer(torch.zeros(1))
+
+    def forward(self, x):
+        return x + self.calls.add_(1)
+
+
+class Regions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x):
+        with torch.no_grad():
+            scale = x.abs().amax(1, True) + 1
+        with torch.autocast("cpu", torch.float16):
+            half = self.linear(x / scale)
+            with torch.autocast("cpu", enabled=False):
+                exact = self.linear(x)
+        return half, exact
+
+
+class Layers(nn.Module):
+    """Layers that `run_decompositions` takes apart."""
+
+    def __init__(self):
+        super().__init__()
+        self.image = nn.Sequential(
+            nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect"),
+            nn.BatchNorm2d(4),
+            nn.Hardswish(inplace=True),
+            nn.MaxPool2d(2),
+            nn.ConvTranspose2d(4, 4, 2, 2),
+            nn.GroupNorm(2, 4),
+            nn.Upsample(scale_factor=1.5, mode="bilinear"),
+            nn.InstanceNorm2d(4),
+            nn.PReLU(4),
+            nn.AdaptiveAvgPool2d((2, 4)),
+            nn.Flatten(2),
+        )
+        self.image[1].running_var.uniform_(0.5, 2)
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True)
+
+    def forward(self, x):
+        y = self.encoder(self.image(x))
+        y[:, 1:3] *= 2
+        return F.scaled_dot_product_attention(y, y, y, is_causal=True).log_softmax(-1), y.unfold(2, 3, 2)
+
+
+def branching(x):
+    return x.sin() if x.size(0) > 4 else x.cos()
+
+
+def checked(x):
+    torch._check(x.size(0) % 3 == 0)
+    return x.view(3, -1).sum(0)
+
+
+def aliases(x):
+    y = x.multiply(2).subtract(1).divide(3).negative().absolute().clip(0.1, 0.9)
+    return torch.concat([y.arcsin(), y.fix().swapaxes(0, 1).moveaxis(0, 1)]), y.greater(0.5)
+
+
+def strided(x):
+    return x.permute(2, 0, 1).as_strided([2, 3], [5, 2], 1)
+
+
+def main(folder: Path) -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    torch.manual_seed(0)
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def save(name, model, calls, dynamic=None, decompose=False, keywords=None):
+        """The first of `calls` is the sample."""
+        model, keywords = (model if isinstance(model, nn.Module) else Function(model)).eval(), keywords or {}
+        calls = [call if isinstance(call, tuple) else (call,) for call in calls]
+        program = torch.export.export(model, calls[0], keywords, dynamic_shapes=dynamic)
+        torch.export.save(program.run_decompositions() if decompose else program, folder / f"{name}.pt2")
+        for index, call in enumerate(calls):
+            for kind, value in [("feed", (call, keywords)), ("expected", model(*call, **keywords))]:
+                tensors = [x.detach().contiguous() for x in tree_leaves(value) if isinstance(x, Tensor)]
+                numbered = {str(position): x.clone() for position, x in enumerate(tensors)}
+                save_file(numbered, folder / f"{name}.{index}.{kind}")
+
+    def batches(*rest):
+        return [randn(batch, *rest) for batch in (3, 1, 8)]
+
+    batch, any_batch = [{0: Dim("batch", max=8)}], [{0: Dim.DYNAMIC}]
+    save("stateful", Stateful(), batches(4), batch)
+    save("large", lambda x: F.linear(x, x), [randn(2, 4) * 1000])
+    save("unbounded", torch.relu, batches(4), any_batch)
+    save("from_two", torch.relu, batches(4), [{0: Dim("batch", min=2, max=8)}])
+    save("from_three", torch.relu, [randn(3, 4)], [{0: Dim("batch", min=3, max=8)}])
+    save("fixed", aliases, [randn(3, 4), randn(3, 4)])
+    nested = [((randn(2), [randn(2)]), {"gain": randn(())}, 3) for _ in range(2)]
+    save("nested", Nested(), nested, keywords={"shift": randn(2), "mode": "add"})
+    rows = Dim("rows", max=6)
+    related = [(randn(n, width), randn(2 * n)) for n, width in [(3, 7), (1, 4), (6, 9)]]
+    save("related", Related(), related, [{0: rows, 1: Dim.DYNAMIC(min=4, max=9)}, {0: 2 * rows}])
+    save("branching", branching, [randn(6), randn(5)], any_batch)
+    save("checked", checked, [randn(9), randn(12)], [{0: Dim.AUTO}])
+    save("regions", Regions(), batches(4), batch)
+    save("regions_decomposed", Regions(), batches(4), batch, decompose=True)
+    save("layers", Layers(), batches(3, 8, 8), any_batch)
+    save("layers_decomposed", Layers(), batches(3, 8, 8), any_batch, decompose=True)
+    save("counting", Counting(), [randn(2)])
+    save("counting_decomposed", Counting(), [randn(2)], decompose=True)
+    save("strided", strided, [randn(2, 3, 4), randn(2, 3, 4)])
+    save("strided_part", lambda x: x[:, 1:].as_strided([2, 2], [1, 2]), [randn(3, 4)])
+    save("spectral", nn.Sequential(nn.ReLU(), Function(lambda x: torch.fft.rfft(x).abs())), [randn(2, 8)])
+
+    with zipfile.ZipFile(folder / "fixed.pt2") as old, zipfile.ZipFile(folder / "future.pt2", "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            if name.endswith("models/model.json"):
+                content = json.dumps({"schema_version": {"major": 99, "minor": 1}, "laid_out": "otherwise"})
+            new.writestr(name, content)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
