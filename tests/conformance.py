@@ -120,6 +120,34 @@ def gaps():
     yield "Trilu", [image, np.array(1)], {"upper": 1}
 
 
+BRANCH = """
+    total = ReduceSum<keepdims = 0>(x)
+    holds = Greater(total, limit)
+    y = If(holds) <
+        then_branch = yes () => (float[3] a) { a = Neg(x) },
+        else_branch = no () => (float[3] b) { b = Mul(x, x) }
+    >"""
+DOUBLING = """
+    total = ReduceSum<keepdims = 0>(x)
+    start = Less(total, limit)
+    y = Loop("", start, x) <
+        body = twice (int64 trip, bool going, float[3] old) => (bool more, float[3] new) {
+            new = Add(old, old)
+            sum = ReduceSum<keepdims = 0>(new)
+            more = Less(sum, limit)
+        }
+    >"""
+
+
+def control_flow():
+    """Each is a name, a model, its inputs and its outputs: both branches, and a loop of no, one or more trips."""
+    header = '<ir_version: 10, opset_import: ["": 22]> g (float[3] x, float limit) => (float[3] y)'
+    for (op, body), limit in itertools.product({"If": BRANCH, "Loop": DOUBLING}.items(), [1, 7, 100]):
+        model = onnx.parser.parse_model(f"{header} {{{body}}}")
+        inputs = {"x": np.array([1, 2, 3], np.float32), "limit": np.array(limit, np.float32)}
+        yield f"gap_{op}_{limit}", model, [*inputs.values()], ReferenceEvaluator(model).run(None, inputs)
+
+
 def model_of(op, inputs, attributes):
     named = {f"x{index}": x for index, x in enumerate(inputs) if x is not None}
     node = helper.make_node(
@@ -152,6 +180,8 @@ def main(folder):
         write(folder, case.name, case.model, *case.data_sets[0])
     for index, (op, inputs, attributes, *ending) in enumerate(gaps()):
         write(folder, "".join([f"gap_{index}_{op}", *ending]), *model_of(op, inputs, attributes))
+    for case in control_flow():
+        write(folder, *case)
 
 
 if __name__ == "__main__":

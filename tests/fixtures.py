@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import torch
-import torchvision
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
@@ -42,9 +41,9 @@ class Spectral(nn.Module):
         return torch.linalg.inv(self.encoder(x)[..., :3]).relu()
 
 
-class Suppressing(nn.Module):
+class Extended(nn.Module):
     def forward(self, x):
-        return torch.special.airy_ai(x[0][torchvision.ops.nms(x[0, :, :4], x[0, :, 4], 0.5)])
+        return torch.special.airy_ai(torch.ops.mine.twice(x))
 
 
 class CountingBuffer(nn.Module):
@@ -233,7 +232,7 @@ def main(folder):
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, model in {"spectral": Spectral(), "suppressing": Suppressing()}.items():
+    for name, model in {"spectral": Spectral(), "extended": Extended()}.items():
         torch.jit.trace(model.eval(), torch.randn(1, 3, 8)).save(folder / f"{name}.trace.pt")
         torch.jit.script(model).save(folder / f"{name}.script.pt")
     scripted = {

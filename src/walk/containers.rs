@@ -23,6 +23,7 @@ pub(super) fn apply(name: &str, inputs: &[Value]) -> Step<Option<Vec<Value>>> {
         ("aten::format" | "aten::str", _) if inputs.iter().any(|input| input.known().is_none()) => {
             Some(text(inputs))
         }
+        ("aten::mul", [times, Value::List(list)]) => on_list(name, list, std::slice::from_ref(times))?,
         (_, [Value::List(list), rest @ ..]) => on_list(name, list, rest)?,
         (_, [Value::Dict(dict), rest @ ..]) => on_dict(name, dict, rest)?,
         _ => None,

@@ -16,7 +16,7 @@ use tch2trt::{Precision, tensor_files};
 use wildmatch::WildMatch;
 
 use crate::host_evaluation::checked_networks;
-use crate::round_trip::definition;
+use crate::round_trip::{DATA_DEPENDENT, definition};
 use crate::support::{Case, python, root};
 
 /// Cases that parse and do not match, by a pattern for their names, each with its cause.
@@ -207,7 +207,7 @@ fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
     println!("{tally:#?}");
     covered.extend(checked_networks().iter().flat_map(Network::nodes).flat_map(modes));
     let mut made = BTreeSet::new();
-    for (shapes, body) in crate::converters::rows() {
+    for (shapes, body) in crate::converters::rows().into_iter().chain(DATA_DEPENDENT) {
         made.extend(
             Case::new(shapes, body)
                 .prepare(Precision::Fp32)

@@ -42,7 +42,10 @@ fn a_model_that_outgrows_a_limit_is_stopped_there() {
         ("xs = [a]\nfor i in range(99):\n  xs += xs\nreturn xs[0]", "the limit is 1000000"),
         ("s = 'ab'\nfor i in range(99):\n  s += s\nreturn a * len(s)", "the limit is 1000000"),
         ("xs = (1 << 40) * [a]\nreturn xs[0]", "the limit is 1000000"),
-        ("return a * len('ab'.center(1 << 40))", "the limit is 1000000"),
+        (
+            "for i in range(999):\n  a = a + float(torch.ones([4000000])[i])\nreturn a",
+            "the limit is 4 GiB of folded constants",
+        ),
         ("a + torch.hann_window(1 << 33).sum()", "the limit is 1 GiB of folded constants"),
         (&format!("{}a{}", "(".repeat(40), ",)".repeat(40)), "the limit is 32 levels"),
     ] {

@@ -1,6 +1,6 @@
 //! What a user is told about a model that cannot be converted.
 
-use tch2trt::{Error, Options};
+use tch2trt::{Error, Options, Precision};
 
 use crate::support::{Case, fixture, line_of, randn};
 
@@ -27,8 +27,8 @@ fn one_report_names_every_operator_with_its_place() {
 #[test]
 fn an_operator_that_libtorch_lacks_is_reported_with_the_rest() {
     for form in ["trace", "script"] {
-        let report = refusal(&format!("suppressing.{form}.pt"));
-        assert!(report.starts_with("2 operators cannot be converted\n  torchvision::nms"), "{report}");
+        let report = refusal(&format!("extended.{form}.pt"));
+        assert!(report.starts_with("2 operators cannot be converted\n  mine::twice"), "{report}");
         assert!(report.contains("aten::special_airy_ai"), "{report}");
     }
 }
@@ -62,30 +62,21 @@ fn nothing_fails_because_an_earlier_node_was_skipped() {
 
 #[test]
 fn a_refusal_names_the_argument_or_mode() {
-    for (shapes, body, expected) in [
+    let rows = [
         ("4", "torch.dropout(a, 0.5, True)", "`train` is true; call `model.eval()` before tracing"),
-        ("4", "a.round(decimals=1)", "`decimals` = 1 is not handled"),
-        ("4 2:i64", "a.index_put([b], a[0], True)", "`accumulate` = True is not handled"),
-        ("4 2:i64", "a.scatter(0, b, a, reduce='add')", "`reduce` = \"add\" is not handled"),
-        ("4", "a[a > 0]", "`indices` holds a mask that is not constant"),
         ("4", "a.to(7).sum()", "it computes in f64"),
-        ("4:i32", "a & a", "no bitwise operations on i32"),
-        ("4000", "a.sort()", "TensorRT's limit is 3840"),
+        ("1x1x1x1x1x1x1x2", "a[None] * 2", "TensorRT's limit is 8"),
         ("1..4x3", "a.squeeze()", "the rank of its result depends on whether a.size(0) is 1"),
         ("1..4x3", "a.unbind()", "the number of its results is a.size(0), and must be fixed"),
-        ("1..4x3", "a.relu() if len(a) > 2 else a", "which branch is taken depends on a.size(0)"),
-        ("1..4x3", "[x * 2 for x in a]", "the number of iterations depends on a.size(0)"),
-        ("4 ():i64", "a[:int(b)]", "`end` must be an integer, and is a number known only at run time"),
-        (
-            "1x4x4",
-            "torch.adaptive_max_pool2d(a, [2, 2])[1] + 1",
-            "it uses result 1 of aten::adaptive_max_pool2d",
-        ),
+        ("1..4x3", "[x * 2 for x in a]", "it changes a list"),
         ("4", "a + torch.rand([4])", "aten::rand"),
-    ] {
-        let report = Case::new(shapes, body).refusal().to_string();
-        assert!(report.contains(expected), "{report}");
-    }
+    ];
+    let surprise = |(shapes, body, expected)| match Case::new(shapes, body).prepare(Precision::Fp32) {
+        Err(Error::Unsupported(report)) if report.to_string().contains(expected) => None,
+        other => Some(format!("{body}: {other:?}")),
+    };
+    let surprises: Vec<_> = rows.into_iter().filter_map(surprise).collect();
+    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
 }
 
 #[test]

@@ -5,7 +5,18 @@ use tch2trt::Precision;
 use tch2trt::network::{Error, Network, Symbol, Tensor};
 use tch2trt::tensorrt::__private::with_definition;
 
-use crate::support::Case;
+use crate::support::{Case, check_all};
+
+/// Rows whose layers come from the walk and the passes, and so are in no converter's table.
+pub const DATA_DEPENDENT: [(&str, &str); 4] = [
+    ("1..4x3", "x, y = (a.exp(), a + 1) if bool(a.sum() > 0) else (-a, a)\nreturn x, y"),
+    (
+        "1..4x3",
+        "x = a.abs() + 1\nwhile bool(x.sum() < 99):\n  x = x * 2 if bool(x.max() < 9) else x + 5\nreturn x",
+    ),
+    ("1..4x3", "for i in range(len(a)):\n  a = a.sin() + i\nreturn a"),
+    ("2..9", "a[a > 0].sum(), (a > 0).nonzero()"),
+];
 
 /// What TensorRT holds once `network` is lowered, or once NVIDIA's parser has read `onnx`, if it can.
 #[allow(unsafe_code)]
@@ -36,6 +47,11 @@ fn same(ours: &Network, theirs: &Network) -> Result<(), String> {
     } else {
         Err(format!("{:?} came back as {:?}", only(&ours, &theirs), only(&theirs, &ours)))
     }
+}
+
+#[test]
+fn loops_and_branches_come_back_the_same() {
+    check_all(&DATA_DEPENDENT);
 }
 
 #[test]

@@ -93,7 +93,10 @@ fn verification_names_the_first_wrong_node_with_its_place_and_both_values() {
     let Mismatch { origin: Some(origin), detail, .. } = &error else { panic!("{error}") };
     assert_eq!(origin.to_string(), "aten::sin in 1.0 (waves.py:4)");
     let (_, first) = detail.split_once("the first difference is at aten::sin in 1.0 (waves.py:4): ").unwrap();
-    assert!(first.ends_with("at [1] the network has 1.0 and PyTorch has 0.0"), "{error}");
+    assert_eq!(
+        first,
+        "the error is 1.19e0 of its largest value; at [1] the network has 1.0 and PyTorch has 0.0"
+    );
 }
 
 #[test]

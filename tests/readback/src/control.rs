@@ -9,23 +9,30 @@ use crate::reader::Reader;
 impl<'a> Reader<'a> {
     /// Reads the loop that `wanted` is an output of.
     pub(crate) fn whole_loop(&mut self, wanted: &Raw) -> Result<Vec<Tensor>> {
-        let [limits, iterators, recurrences, outputs] =
+        let [limits, iterators, mut recurrences, outputs] =
             ["TripLimit", "Iterator", "Recurrence", "LoopOutput"].map(|kind| self.parts(wanted, kind));
-        let trips = match limits[..] {
-            [limit] if limit.text("mode") == "COUNT" => self.dims(limit, 0)?.remove(0),
-            _ => unsupported!("a while loop"),
-        };
-        let scans = iterators
-            .iter()
-            .map(|layer| Along { axis: layer.axis(), reverse: layer.flag("reverse") })
-            .collect();
-        let entries = [&iterators[..], &recurrences].concat();
-        let initial = entries.iter().map(|layer| self.input(layer, 0)).collect::<Result<Vec<_>>>()?;
-        let current = self.direct_all(Layer::Loop { trips, scans }, &initial)?;
-        self.tensors.extend(entries.iter().map(|layer| layer.outputs[0]).zip(current.iter().cloned()));
-
         let (lasts, stacked): (Vec<_>, Vec<_>) =
             outputs.into_iter().partition(|layer| layer.text("mode") == "LAST_VALUE");
+        let [limit] = limits[..] else { unsupported!("a loop with both a count and a condition") };
+        let start = if limit.text("mode") == "COUNT" {
+            let along = |layer: &&Raw| Along { axis: layer.axis(), reverse: layer.flag("reverse") };
+            Layer::Loop {
+                trips: self.dims(limit, 0)?.remove(0),
+                scans: iterators.iter().map(along).collect(),
+            }
+        } else {
+            recurrences.sort_by_key(|layer| layer.outputs[0] != limit.inputs[0]);
+            let is_state = recurrences.first().is_some_and(|first| first.outputs[0] == limit.inputs[0]);
+            if !is_state || !iterators.is_empty() || !stacked.is_empty() {
+                unsupported!("a while loop that scans, stacks or computes its condition first");
+            }
+            Layer::While
+        };
+        let entries = [&iterators[..], &recurrences].concat();
+        let initial = entries.iter().map(|layer| self.input(layer, 0)).collect::<Result<Vec<_>>>()?;
+        let current = self.direct_all(start, &initial)?;
+        self.tensors.extend(entries.iter().map(|layer| layer.outputs[0]).zip(current.iter().cloned()));
+
         let ends = recurrences.iter().map(|layer| (layer, 1)).chain(stacked.iter().map(|layer| (layer, 0)));
         let ends = ends.map(|(layer, index)| self.input(layer, index)).collect::<Result<Vec<_>>>()?;
         let stacks = stacked
@@ -43,10 +50,27 @@ impl<'a> Reader<'a> {
         Ok(Vec::new())
     }
 
-    /// A network has no conditionals, so this reads the branch that the inputs take.
-    pub(crate) fn conditional(&mut self, output: &Raw) -> Result<Tensor> {
-        let holds = self.ints(self.parts(output, "Condition")[0], 0)?[0] != 0;
-        self.input(output, usize::from(!holds))
+    /// Reads the conditional that `wanted` is an output of. The parser also makes ones whose branches differ in
+    /// shape, or of which only one is valid: of those, this reads the branch that the inputs take.
+    pub(crate) fn conditional(&mut self, wanted: &Raw) -> Result<Vec<Tensor>> {
+        let condition = self.parts(wanted, "Condition")[0];
+        let outputs = self.parts(wanted, "IfConditionalOutput");
+        let mut inputs = vec![self.input(condition, 0)?];
+        let before = (self.network.clone(), self.tensors.clone());
+        let mut both = || {
+            for side in [0, 1] {
+                inputs
+                    .extend(outputs.iter().map(|layer| self.input(layer, side)).collect::<Result<Vec<_>>>()?);
+            }
+            self.direct_all(Layer::Conditional, &inputs)
+        };
+        if let Ok(results) = both() {
+            self.tensors.extend(outputs.iter().map(|layer| layer.outputs[0]).zip(results));
+            return Ok(Vec::new());
+        }
+        (self.network, self.tensors) = before;
+        let holds = self.ints(condition, 0)?[0] != 0;
+        Ok(vec![self.input(wanted, usize::from(!holds))?])
     }
 
     pub(crate) fn attention(&mut self, output: &Raw) -> Result<Tensor> {

@@ -137,7 +137,7 @@ impl Reader<'_> {
     fn layer(&mut self, layer: &Raw) -> Result<Vec<Tensor>> {
         Ok(vec![match &*layer.kind {
             "LoopOutput" => return self.whole_loop(layer),
-            "IfConditionalOutput" => self.conditional(layer)?,
+            "IfConditionalOutput" => return self.conditional(layer),
             "AttentionOutput" => self.attention(layer)?,
             "TopK" => return self.top_k(layer),
             "Constant" => {
