@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use tch2trt_network::Dim;
+
 use super::value::{Content, Slot, TensorRef, Value};
 use super::{Mode, Step, Stop, Walk};
 use crate::frontend::{Data, Operator, bridge};
@@ -32,6 +34,23 @@ const RESHAPES: [&str; 19] = [
 /// Operators that may return a view, though their schemas do not say so.
 const UNDECLARED_VIEWS: [&str; 6] =
     ["atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid", "einsum"];
+
+/// Operators that return their very argument when they have nothing to do.
+const MAY_RETURN_ITSELF: [&str; 13] = [
+    "contiguous",
+    "to",
+    "type_as",
+    "cpu",
+    "flatten",
+    "positive",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "dropout",
+    "feature_dropout",
+    "alpha_dropout",
+    "feature_alpha_dropout",
+];
 
 /// How a slot is made from another.
 pub(super) struct View {
@@ -78,6 +97,12 @@ impl Walk<'_> {
                     }
                     _ => name != "clone" && is_same(&content, &source.content.borrow()),
                 });
+            if let (Some((0, parent)), Some(sample), [Value::Tensor(itself), ..]) = (parent, &sample, inputs)
+                && MAY_RETURN_ITSELF.contains(&name)
+                && parent.sample.as_ref().is_some_and(|source| source.dim() == sample.dim())
+            {
+                return itself.clone();
+            }
             let mut slot = Slot::new(content.clone(), sample.as_ref().map(tch::Tensor::shallow_clone));
             if let Some((_, parent)) = parent {
                 let inputs = inputs
@@ -182,6 +207,11 @@ impl Walk<'_> {
             "permute" => {
                 self.aten("movedim", "intlist", &[new, counting(own.shape.len()), rest[0].clone()])?
             }
+            _ if repeats_elements(name, rest, &ty.shape, &own.shape) => {
+                return Err(Stop::unsupported(
+                    "it writes to a view in which elements share memory; call `clone()` on the view first",
+                ));
+            }
             // The same view of the parent's positions says where each element belongs.
             _ => {
                 let (flat, count) =
@@ -211,6 +241,17 @@ impl Walk<'_> {
 
 fn short_name(operator: &Operator) -> &str {
     operator.schema.name.strip_prefix("aten::").unwrap_or_default()
+}
+
+/// Whether the view `name`, with the arguments `rest`, can hold one element of its parent twice.
+fn repeats_elements(name: &str, rest: &[Value], parent: &[Dim], own: &[Dim]) -> bool {
+    match (name, rest) {
+        ("unfold", [_, size, step]) => size.int().zip(step.int()).is_none_or(|(size, step)| size > step),
+        ("expand" | "expand_as" | "broadcast_to" | "broadcast_tensors" | "meshgrid", _) => {
+            own.iter().product::<Dim>() != parent.iter().product::<Dim>()
+        }
+        _ => false,
+    }
 }
 
 fn content_of(value: &Value) -> Content {

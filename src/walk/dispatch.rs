@@ -190,6 +190,10 @@ impl Walk<'_> {
         target: &TensorRef,
         inputs: &[Value],
     ) -> Step<Vec<Value>> {
+        // Only samples show which other variables are this very tensor.
+        if self.mode == Mode::Quick {
+            return Err(Stop::NeedsSamples);
+        }
         let overload = if schema.name == "aten::transpose_" { "int" } else { &schema.overload };
         let view = Operator::find(&schema.functional_name(), overload).map_err(Stop::Invalid)?;
         for reshaped in self.operator(&view, inputs)?.iter().flat_map(Value::tensors) {
