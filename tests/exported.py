@@ -55,7 +55,7 @@ class Related(nn.Module):
 
     def forward(self, x, twice):
         pairs = twice.view(x.size(0), 2)
-        return (x[:, : x.size(1) // 2].sum(1, True) + pairs) / x.size(1) ** 0.5, torch.arange(x.numel() % 5)
+        return (x[:, : x.size(1) // 2].sum(1, True) + pairs) / x.size(1) ** 0.5, torch.arange(x.numel() + 1)
 
 
 class Counting(nn.Module):
@@ -118,6 +118,20 @@ def checked(x):
     return x.view(3, -1).sum(0)
 
 
+@torch.library.custom_op("transformers::grouped_mm_fallback", mutates_args=())
+def grouped_mm(input: Tensor, weight: Tensor, offs: Tensor) -> Tensor:
+    """The operator of that name, without the seconds that importing its library takes."""
+    return torch.cat([rows @ matrix for rows, matrix in zip(input.tensor_split(offs.tolist()), weight)])
+
+
+grouped_mm.register_fake(lambda input, weight, offs: input.new_empty(input.size(0), weight.size(2)))
+
+
+def experts(x):
+    ends = torch.stack([x[:, 0].gt(0).sum(), x[:, 0].isfinite().sum()]).int()
+    return grouped_mm(x, torch.arange(32.0).view(2, 4, 4).sin(), ends)
+
+
 def aliases(x):
     y = x.multiply(2).subtract(1).divide(3).negative().absolute().clip(0.1, 0.9)
     return torch.concat([y.arcsin(), y.fix().swapaxes(0, 1).moveaxis(0, 1)]), y.greater(0.5)
@@ -151,6 +165,8 @@ def main(folder: Path) -> None:
     batch, any_batch = [{0: Dim("batch", max=8)}], [{0: Dim.DYNAMIC}]
     save("stateful", Stateful(), batches(4), batch)
     save("large", lambda x: F.linear(x, x), [randn(2, 4) * 1000])
+    save("lowest", lambda x: x.masked_fill(x < 0, torch.finfo(x.dtype).min), [randn(2, 4)])
+    save("experts", experts, batches(4), batch)
     save("unbounded", torch.relu, batches(4), any_batch)
     save("from_two", torch.relu, batches(4), [{0: Dim("batch", min=2, max=8)}])
     save("from_three", torch.relu, [randn(3, 4)], [{0: Dim("batch", min=3, max=8)}])

@@ -33,6 +33,8 @@ fn combine(ctx: &mut Context, args: &Args, op: Binary, a: Operand, b: Operand) -
     let dtype = result_type(&[&a, &b]);
     let (a, b) = (ctx.cast(a, dtype)?, ctx.cast(b, dtype)?);
     let scaled = ctx.mul(b, alpha)?;
+    // The type of `alpha` does not count: an integer leaves bools as they are.
+    let scaled = ctx.cast(scaled, dtype)?;
     ctx.binary(op, a, scaled)
 }
 

@@ -4,7 +4,7 @@ use tch2trt_network::converter::*;
 
 use crate::arguments::operands;
 use crate::comparison::logical;
-use crate::formula::{Term, formula};
+use crate::formula::formula;
 
 #[tensorrt_converter(
     "aten::bitwise_and",
@@ -74,21 +74,29 @@ fn shift_factor(ctx: &mut Context, by: &Tensor, bits: i64) -> Result<(Tensor, Te
 
 #[tensorrt_converter("aten::gcd", "aten::lcm")]
 fn common_divisor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let pair = integers(ctx, args)?;
-    let bits = value_bits(pair[0].dtype());
-    formula(ctx, pair, |[a, b]| {
-        let divisor = euclid(a.abs(), b.abs(), bits);
-        if args.op() == "aten::gcd" { divisor } else { (a.floor_div(divisor.max(1)) * b).abs() }
-    })
+    let [a, b] = integers(ctx, args)?;
+    let divisor = euclid(ctx, &a, &b)?;
+    if args.op() == "aten::gcd" {
+        return Ok(divisor);
+    }
+    formula(ctx, [a, b, divisor], |[a, b, divisor]| (a.floor_div(divisor.max(1)) * b).abs())
 }
 
-/// Taking the remainder that is nearer to zero at least halves `b`, so one step for each bit is enough.
-fn euclid<'a>(mut a: Term<'a>, mut b: Term<'a>, bits: i64) -> Term<'a> {
-    for _ in 0..bits {
-        let rest = a.modulo(b.max(1));
-        (a, b) = (b.eq(0).select(a, b), rest.min(b - rest));
-    }
-    a
+/// Taking the remainder that is nearer to zero at least halves `b`, so one step for each bit is enough. They are
+/// a loop, because TensorRT takes minutes to fuse them when they are unrolled.
+fn euclid(ctx: &mut Context, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let (shape, steps) = (ctx.broadcast_shape(&[a, b])?, ctx.iota(value_bits(a.dtype()))?);
+    let mut size = |x| ctx.unary(Unary::Abs, x).and_then(|x| ctx.expand(&x, &shape));
+    let (initial, along) = ([size(a)?, size(b)?], Along { axis: 0, reverse: false });
+    let (mut last, _) = ctx.scan(&steps, along, &initial, |ctx, step, state| {
+        let pair = [&state[0], &state[1]];
+        let smaller = formula(ctx, pair, |[a, b]| {
+            let rest = a.modulo(b.max(1));
+            rest.min(b - rest)
+        })?;
+        Ok((vec![formula(ctx, pair, |[a, b]| b.eq(0).select(a, b))?, smaller], step.clone()))
+    })?;
+    Ok(last.swap_remove(0))
 }
 
 /// `self` and `other` in their common type.

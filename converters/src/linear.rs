@@ -4,7 +4,7 @@ use tch2trt_network::converter::*;
 
 use crate::arguments::{first_of, name_among};
 use crate::arithmetic::scaled;
-use crate::axes::{ending_in, limit_pairs, reversed};
+use crate::axes::{counting, ending_in, limit_pairs, reversed};
 use crate::comparison::diagonal_offsets;
 use crate::cumulative::running;
 use crate::formula::formula;
@@ -75,6 +75,24 @@ fn add_product(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = scaled(ctx, x, beta)?;
     let sum = ctx.add(product, x)?;
     ctx.cast(sum, a.dtype().promote(b.dtype()).promote(args.tensor("self")?.dtype()))
+}
+
+/// Runs of rows, each times a matrix of its own, as in a mixture of experts. The runs' lengths depend on the
+/// data, so every matrix multiplies every row. The rows after the last run, which PyTorch leaves unset, are zero.
+#[tensorrt_converter("aten::_grouped_mm")]
+fn grouped_mm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let (rows, matrices) = (args.tensor("self")?, args.tensor("mat2")?);
+    let Some(ends) = args.optional("offs", Args::tensor)? else { return ctx.matmul(rows, matrices) };
+    let (2, 3, Some(groups)) = (rows.rank(), matrices.rank(), matrices.size(0).constant()) else {
+        unsupported!("with `offs`, `self` must be one matrix and `mat2` a fixed number of them");
+    };
+    let positions = counting(ctx, rows.size(0), 0, 2)?;
+    let zeros = ctx.full(&[rows.size(0), matrices.size(2)], 0, rows.dtype())?;
+    (0..groups).rev().try_fold(zeros, |later, group| {
+        let (matrix, end) = (ctx.pick(matrices, 0, group)?, ctx.pick(ends, 0, group)?);
+        let (own, within) = (ctx.matmul(rows, &matrix)?, ctx.less(&positions, end)?);
+        ctx.select(&within, own, later)
+    })
 }
 
 #[tensorrt_converter("aten::outer", "aten::ger")]

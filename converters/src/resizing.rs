@@ -193,8 +193,20 @@ fn grid_sampler(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         2 => Outside::Reflect,
         other => unsupported!("`padding_mode` = {other} is not handled"),
     };
-    let layer = Layer::GridSample { mode, align_corners: args.bool("align_corners")?, outside };
-    ctx.layer(layer, &[args.tensor("input")?, args.tensor("grid")?])
+    let (x, grid, align_corners) = (args.tensor("input")?, args.tensor("grid")?, args.bool("align_corners")?);
+    let layer = Layer::GridSample { mode, align_corners, outside };
+    if (mode, outside) != (Interpolation::Cubic, Outside::Clamp) {
+        return ctx.layer(layer, &[x, grid]);
+    }
+    // PyTorch clamps each of the four taps, where ONNX, which TensorRT follows, clamps the position first.
+    // Inside a border that is wider than a tap reaches, the two agree.
+    const BORDER: i64 = 2;
+    let padded = ctx.extend(x, &vec![(BORDER.into(), BORDER.into()); 2], Outside::Clamp)?;
+    let spans = [3, 2].map(|axis| x.size(axis) - i64::from(align_corners));
+    let factors = [ctx.div(&spans[0], &spans[0] + 2 * BORDER)?, ctx.div(&spans[1], &spans[1] + 2 * BORDER)?];
+    let factors = ctx.stack(&factors, 0)?;
+    let grid = ctx.in_f32(grid, |ctx, grid| ctx.mul(grid, factors))?;
+    ctx.layer(layer, &[&padded, &grid])
 }
 
 /// Not a matrix product, which the precision pass would round to fewer digits than coordinates need.

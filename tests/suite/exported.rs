@@ -150,6 +150,16 @@ fn layers_convert_whole_and_decomposed() {
 }
 
 #[test]
+fn a_float_is_read_to_its_last_digit() {
+    check("lowest", &[], 1);
+}
+
+#[test]
+fn the_experts_of_the_transformers_library_convert() {
+    check("experts", &[], 3);
+}
+
+#[test]
 fn aliases_convert_under_their_own_names() {
     check("fixed", &[], 2);
 }

@@ -18,7 +18,7 @@ const INFIX: [&[(&str, &str)]; 5] = [
     &[("+", "add"), ("-", "sub")],
     &[("*", "mul"), ("//", "floordiv"), ("%", "mod")],
 ];
-const FUNCTIONS: [(&str, &str); 9] = [
+const FUNCTIONS: [(&str, &str); 11] = [
     ("Add", "add"),
     ("Mul", "mul"),
     ("FloorDiv", "floordiv"),
@@ -28,6 +28,8 @@ const FUNCTIONS: [(&str, &str); 9] = [
     ("Min", "sym_min"),
     ("max", "sym_max"),
     ("min", "sym_min"),
+    ("torch.sym_max", "sym_max"),
+    ("torch.sym_min", "sym_min"),
 ];
 /// Bounds the depth of the tree, and so of every recursion over it.
 const LONGEST: usize = 2000;

@@ -101,6 +101,12 @@ impl<'a> Scope<'a> {
                 builder.require(&[truth], expression.unwrap_or(message).into());
                 return Ok(Vec::new());
             }
+            // While it is exported, the transformers library puts this Python function in place of the operator.
+            ("transformers::grouped_mm_fallback", inputs @ [_, _, _]) => {
+                let inputs = inputs.iter().map(|input| self.value(builder, &input.arg));
+                let inputs = inputs.collect::<Result<Vec<_>>>()?;
+                return Ok(vec![builder.call("aten::_grouped_mm", "", &inputs)]);
+            }
             _ => {}
         }
         let Ok(operator) = Operator::find(name, overload) else { return self.unknown(builder, node, name) };

@@ -38,5 +38,6 @@ super::tables! {
         ("1..2x4x3 3", "a.kron(b), a[0].kron(a), a.cross(a.cos()), torch.linalg_cross(a, b[None, None]), torch.linalg_vecdot(a, b), torch.bilinear(a, a[..., :2], self.w([5, 3, 2]), self.w([5]))"),
         ("1..3x3x3 3", "a.matrix_power(0), torch.linalg_matrix_power(a / 2, 5), torch.linalg_multi_dot([b, a[0], a[0]]), torch.chain_matmul([a[0], a[0]]), torch.linalg_vander(a), torch.vander(b, 4)"),
         ("1..3x3x3", "torch.einsum('bii->bi', [a]), torch.einsum('ii', [a[0]]), torch.einsum('bii,bij', [a, a])"),
+        ("3..9x4 ():i64 2x4x4", "ends = torch.stack([b, b, b * 0 + 2, b * 0 + len(a)]).int()\nreturn torch._grouped_mm(a, self.w([4, 4, 8]), ends), torch._grouped_mm(c, -c)"),
     ]
 }

@@ -27,6 +27,7 @@ super::tables! {
         ("1..40:i32 3x1:i64", "a.bitwise_left_shift(a * 4), (a * 99999).bitwise_right_shift(a.flip([0]) * 4), b.__lshift__(62), (-b).__rshift__(63)"),
         ("1..20x1:i32 20:i32", "(a * 1134903170).gcd(b * 701408733), (a + 1).lcm(b - 1)"),
         ("1..20x1:i32 20:i32", "a.pow(b)"),
+        ("9:bool 9:bool", "a.add(b, alpha=2), a.add(b, alpha=-1), a.add(b, alpha=0)"),
     ]
     losses: [
         ("1..4x5 1..4x5", "[[torch.mse_loss(a, b, r), torch.l1_loss(a, b, r), torch.smooth_l1_loss(a, b, r, .7), torch.huber_loss(a, b, r, .7)] for r in range(3)], torch.smooth_l1_loss(a, b, 0, 0.)"),

@@ -108,5 +108,6 @@ super::tables! {
         ("1x2x3..19x11", "[torch._upsample_bilinear2d_aa(a, size, size[1] == 4, None) for size in [[7, 4], [5, 17], [1, 3]]], torch._upsample_bilinear2d_aa(a, None, False, [.4, 1.05])"),
         ("1x2x3..19x11", "[torch._upsample_bicubic2d_aa(a, size, size[1] == 4, None) for size in [[7, 4], [5, 17], [1, 4]]], torch._upsample_bicubic2d_aa(a, None, False, [1.1, .3])"),
         ("1..3x2x3 1x3x4 1..5", "torch.affine_grid_generator(a, [len(a), 1, len(c), 3], False), torch.affine_grid_generator(b, [1, 1, 2, len(c), 4], True)"),
+        ("1x2x1..5x6 1x3x9x2", "[[torch.grid_sampler(a, b, 2, outside, aligned) for outside in [1, 2]] for aligned in [False, True]]"),
     ]
 }
