@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use tch2trt_network::converter::*;
 
 use crate::arguments::operands;
-use crate::bitwise::value_bits;
+use crate::bitwise::{value_bits, widened};
 use crate::formula::{Term, float_formula, formula};
 use crate::math::trunc;
 
@@ -94,12 +94,13 @@ fn pow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = ctx.cast(base, dtype)?;
     match exponent.scalar().map(Scalar::to_f64) {
         Some(0.0) => ctx.full(x.shape(), 1, dtype),
-        Some(n @ 1.0..=64.0) if n.fract() == 0.0 && (n <= 4.0 || !dtype.is_float()) => {
+        Some(n @ 1.0..=64.0) if n.fract() == 0.0 && (n <= 4.0 || (!dtype.is_float() && dtype.size() > 1)) => {
             (1..n as i64).try_fold(x.clone(), |power, _| ctx.mul(power, &x))
         }
         _ if !dtype.is_float() => {
             let exponent = ctx.cast(exponent, dtype)?;
-            formula(ctx, [x, exponent], |[x, exponent]| integer_power(x, exponent, value_bits(dtype)))
+            let pair = [widened(ctx, &x)?, widened(ctx, &exponent)?];
+            formula(ctx, pair, |[x, exponent]| integer_power(x, exponent, value_bits(dtype)).cast(dtype))
         }
         Some(0.5) => ctx.unary(Unary::Sqrt, &x),
         Some(-1.0) => ctx.unary(Unary::Recip, &x),

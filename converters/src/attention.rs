@@ -20,7 +20,10 @@ struct Attention {
     grouped: bool,
 }
 
-#[tensorrt_converter("aten::scaled_dot_product_attention", "aten::_scaled_dot_product_flash_attention_for_cpu")]
+#[tensorrt_converter(
+    "aten::scaled_dot_product_attention",
+    "aten::_scaled_dot_product_flash_attention_for_cpu"
+)]
 fn scaled_dot_product_attention(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let query = scaled(ctx, args.tensor("query")?, args.optional("scale", Args::operand)?)?;
     let (key, value, causal) =

@@ -19,26 +19,33 @@ fn bitwise(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         return logical(ctx, args);
     }
     let [a, b] = integers(ctx, args)?;
-    let both = common_bits(ctx, &a, &b)?;
-    formula(ctx, [a, b, both], |[a, b, both]| match args.op() {
+    let (dtype, a, b) = (a.dtype(), widened(ctx, &a)?, widened(ctx, &b)?);
+    let both = common_bits(ctx, &a, &b, value_bits(dtype))?;
+    let result = formula(ctx, [a, b, both], |[a, b, both]| match args.op() {
         name if name.contains("and") => both,
         name if name.contains("xor") => (a - both) + (b - both),
         _ => (a - both) + b,
-    })
+    })?;
+    ctx.cast(result, dtype)
+}
+
+/// Integers in at least 32 bits. Every step in 8 bits is made to wrap around, and TensorRT's build time grows
+/// exponentially along a chain of those.
+pub(crate) fn widened(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
+    ctx.cast(x, x.dtype().promote(DType::I32))
 }
 
 /// `a & b`, with the bits laid out along a new axis.
-fn common_bits(ctx: &mut Context, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+fn common_bits(ctx: &mut Context, a: &Tensor, b: &Tensor, bits: i64) -> Result<Tensor> {
     let (dtype, axis) = (a.dtype(), a.rank().max(b.rank()));
     // A constant mask has no bits above its highest.
     let mask = b.scalar().map(Scalar::to_i64).filter(|mask| *mask > 0);
-    let worths =
-        powers_of_two(ctx, dtype, mask.map_or(value_bits(dtype), |mask| i64::from(mask.ilog2()) + 1))?;
+    let worths = powers_of_two(ctx, dtype, mask.map_or(bits, |mask| i64::from(mask.ilog2()) + 1))?;
     let columns = [ctx.unsqueeze(a, a.rank())?, ctx.unsqueeze(b, b.rank())?];
     let sum = formula(ctx, columns, |[a, b]| {
         let [a_bits, b_bits] = [a, b].map(|x| x.floor_div(&worths).modulo(2));
         let value = (a_bits * b_bits * &worths).sum(&[axis]);
-        (a.lt(0) & b.lt(0)).select(value + (-1_i64 << value_bits(dtype)), value)
+        (a.lt(0) & b.lt(0)).select(value + (-1_i64 << bits), value)
     })?;
     ctx.squeeze(&sum, &[axis])
 }
@@ -75,7 +82,8 @@ fn shift_factor(ctx: &mut Context, by: &Tensor, bits: i64) -> Result<(Tensor, Te
 #[tensorrt_converter("aten::gcd", "aten::lcm")]
 fn common_divisor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let [a, b] = integers(ctx, args)?;
-    let divisor = euclid(ctx, &a, &b)?;
+    let pair = [widened(ctx, &a)?, widened(ctx, &b)?];
+    let divisor = euclid(ctx, &pair[0], &pair[1]).and_then(|divisor| ctx.cast(divisor, a.dtype()))?;
     if args.op() == "aten::gcd" {
         return Ok(divisor);
     }
@@ -83,7 +91,7 @@ fn common_divisor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 /// Taking the remainder that is nearer to zero at least halves `b`, so one step for each bit is enough. They are
-/// a loop, because TensorRT takes minutes to fuse them when they are unrolled.
+/// a loop, which TensorRT builds in a fraction of the time.
 fn euclid(ctx: &mut Context, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let (shape, steps) = (ctx.broadcast_shape(&[a, b])?, ctx.iota(value_bits(a.dtype()))?);
     let mut size = |x| ctx.unary(Unary::Abs, x).and_then(|x| ctx.expand(&x, &shape));

@@ -167,7 +167,8 @@ fn digamma(x: Term) -> Term {
     let (size, turn) = (x.lt(0).select(1.0 - x, x), x - x.round());
     let z = size + 4;
     let series = (1.0 / z.square()).polynomial(&[1.0 / 240.0, -1.0 / 252.0, 1.0 / 120.0, -1.0 / 12.0, 0.0]);
-    let positive = (1..4).fold(z.log() - 0.5 / z + series - 1.0 / size, |sum, step| sum - 1.0 / (size + step));
+    let positive =
+        (1..4).fold(z.log() - 0.5 / z + series - 1.0 / size, |sum, step| sum - 1.0 / (size + step));
     x.lt(0).select(turn.eq(0).select(f64::NAN, positive - PI / (turn * PI).unary(Unary::Tan)), positive)
 }
 

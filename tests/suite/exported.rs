@@ -66,6 +66,7 @@ fn ranges(conversion: &Conversion) -> Vec<[i64; 2]> {
     conversion.inputs().into_iter().flat_map(|spec| spec.shape).map(range).collect()
 }
 
+/// Its name also makes a first entry of the length that confuses a search for the archive's start.
 #[test]
 fn parameters_buffers_and_constants_are_read() {
     check("stateful", &[], 3);
@@ -82,7 +83,12 @@ fn keyword_and_nested_arguments_keep_their_names() {
 fn the_stored_samples_serve_when_none_are_given() {
     // Only the stored sample is large enough to overflow fp16.
     let overflows = |samples: Samples| {
-        Options::new().precision(Precision::Fp16).prepare(file("large.pt2"), samples).unwrap().overflows().len()
+        Options::new()
+            .precision(Precision::Fp16)
+            .prepare(file("large.pt2"), samples)
+            .unwrap()
+            .overflows()
+            .len()
     };
     assert_eq!([overflows(Samples::generated()), overflows((&[randn(&[2, 4])]).into())], [1, 0]);
 }

@@ -23,7 +23,8 @@ fn one_network_serves_every_profile() {
     let conversion = options.prepare(case.file.path(), &sample).unwrap();
     case.compare(&conversion).unwrap();
     let engine = conversion.build().unwrap();
-    let ranges = |size| engine.manifest().profiles.iter().map(|each| each.get(size).unwrap()).collect::<Vec<_>>();
+    let ranges =
+        |size| engine.manifest().profiles.iter().map(|each| each.get(size).unwrap()).collect::<Vec<_>>();
     assert_eq!(ranges("a.size(0)"), [[1, 1, 1], [2, 4, 16], [4, 4, 4]]);
     assert_eq!(ranges("a.size(2)"), [[3, 5, 9], [8, 40, 40], [6, 6, 6]]);
     options.precision(Precision::Fp16).convert(case.file.path(), &sample).unwrap();
@@ -42,7 +43,8 @@ fn the_command_takes_shapes_joined_by_semicolons() {
     let outcome =
         folder.run("convert model.pt --shape 1..2x4 --shape 1..2x1 --profile b=3..9x1;a=3..9x4 -o m.engine");
     assert_eq!(outcome.status, 0, "{}", outcome.stderr);
-    let manifest: Value = serde_json::from_slice(&std::fs::read(folder.path("m.engine.json")).unwrap()).unwrap();
+    let manifest: Value =
+        serde_json::from_slice(&std::fs::read(folder.path("m.engine.json")).unwrap()).unwrap();
     assert_eq!(manifest["profiles"][1], json!({"a.size(0)": [3, 9, 9]}));
     assert_eq!(manifest["inputs"][1]["shape"][0]["max"], 9);
 }

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 
 use serde::Deserialize;
 use tch::{Kind, Tensor};
 use tch2trt_network::{DType, Weights};
 use zip::ZipArchive;
+use zip::read::{ArchiveOffset, Config};
+use zip::result::ZipResult;
 
 use super::schema::{self, Header, MAJOR_VERSION, Program, SymInt, TensorMeta};
 use super::{malformed, pickle, refusal};
@@ -39,7 +41,7 @@ impl Archive {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(malformed)?;
         let bytes = file.metadata().map_err(malformed)?.len();
-        let zip = ZipArchive::new(BufReader::new(file)).map_err(malformed)?;
+        let zip = open_zip(BufReader::new(file)).map_err(malformed)?;
         let program = |name: &str| {
             let (root, model) = name.strip_suffix(".json")?.split_once("/models/")?;
             Some((root.to_owned(), model.to_owned()))
@@ -113,9 +115,15 @@ impl Archive {
     }
 }
 
+/// The start is given, because the guess goes wrong when the first entry's name has 30 characters, as in
+/// `resnet18/data/weights/weight_0`: its record is then as long as the ZIP64 records that PyTorch always writes.
+pub(in crate::frontend) fn open_zip<R: Read + Seek>(reader: R) -> ZipResult<ZipArchive<R>> {
+    ZipArchive::with_config(Config { archive_offset: ArchiveOffset::Known(0) }, reader)
+}
+
 /// PyTorch does not compress, so an entry that is many times its `archive_bytes` is not to be believed.
 pub(super) fn read(
-    zip: &mut ZipArchive<impl Read + std::io::Seek>,
+    zip: &mut ZipArchive<impl Read + Seek>,
     name: &str,
     archive_bytes: u64,
 ) -> std::io::Result<Vec<u8>> {

@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use archive::Archive;
+pub(super) use archive::open_zip;
 use builder::Builder;
 pub(super) use interpret::forward;
 use schema::{Argument, InputSpec, OutputSpec, Program, SymInt};

@@ -153,9 +153,8 @@ impl<'a> Scope<'a> {
         value: ValueId,
     ) -> Result<ValueId> {
         let meta = self.graph.tensor(node.inputs[0].arg.name().unwrap_or_default())?;
-        let absolute = |input: &schema::Input| {
-            input.name == "storage_offset" && !matches!(input.arg, Argument::None(_))
-        };
+        let absolute =
+            |input: &schema::Input| input.name == "storage_offset" && !matches!(input.arg, Argument::None(_));
         let shifted = meta.storage_offset.sample() != Some(0) && node.inputs.iter().any(absolute);
         let Some(order) = meta.storage_order().filter(|_| !shifted) else {
             let place = builder.source.as_ref().map(|source| source.line.clone());

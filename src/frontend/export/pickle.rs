@@ -31,7 +31,7 @@ const STORAGES: [(&str, Kind); 9] = [
 
 /// The tensors in order, or `None` if the file is not understood.
 pub(super) fn tensors(saved: &[u8]) -> Option<Vec<Tensor>> {
-    let mut zip = zip::ZipArchive::new(Cursor::new(saved)).ok()?;
+    let mut zip = archive::open_zip(Cursor::new(saved)).ok()?;
     let mut read = |name: &str| archive::read(&mut zip, &format!("archive/{name}"), saved.len() as u64).ok();
     let (values, root) = parse(&read("data.pkl")?)?;
     let text = |at: &usize| if let Value::Text(text) = &values[*at] { Some(&**text) } else { None };

@@ -146,11 +146,12 @@ impl TensorMeta {
         let axis = |(axis, (size, stride)): (i64, (&SymInt, &SymInt))| {
             Some((stride.sample()?, size.sample()?, axis))
         };
-        let mut axes = (0..).zip(self.sizes.iter().zip(&self.strides)).map(axis).collect::<Option<Vec<_>>>()?;
+        let mut axes =
+            (0..).zip(self.sizes.iter().zip(&self.strides)).map(axis).collect::<Option<Vec<_>>>()?;
         axes.sort_unstable();
-        axes.iter().filter(|(_, size, _)| *size != 1).try_fold(1_i64, |span, &(stride, size, _)| {
-            span.checked_mul(size).filter(|_| stride == span)
-        })?;
+        axes.iter()
+            .filter(|(_, size, _)| *size != 1)
+            .try_fold(1_i64, |span, &(stride, size, _)| span.checked_mul(size).filter(|_| stride == span))?;
         Some(axes.into_iter().rev().map(|(.., axis)| axis).collect())
     }
 }

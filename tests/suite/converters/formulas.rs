@@ -28,6 +28,7 @@ super::tables! {
         ("1..20x1:i32 20:i32", "(a * 1134903170).gcd(b * 701408733), (a + 1).lcm(b - 1)"),
         ("1..20x1:i32 20:i32", "a.pow(b)"),
         ("9:bool 9:bool", "a.add(b, alpha=2), a.add(b, alpha=-1), a.add(b, alpha=0)"),
+        ("30:u8 30:u8 30:i8", "a.pow(b), c.pow(9), a.gcd(b), c.gcd(c.flip([0]))"),
     ]
     losses: [
         ("1..4x5 1..4x5", "[[torch.mse_loss(a, b, r), torch.l1_loss(a, b, r), torch.smooth_l1_loss(a, b, r, .7), torch.huber_loss(a, b, r, .7)] for r in range(3)], torch.smooth_l1_loss(a, b, 0, 0.)"),
