@@ -4,7 +4,7 @@ use tch2trt_network::converter::*;
 
 use crate::arguments::operands;
 use crate::comparison::logical;
-use crate::formula::{Term, formula};
+use crate::formula::formula;
 
 #[tensorrt_converter(
     "aten::bitwise_and",
@@ -19,26 +19,33 @@ fn bitwise(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         return logical(ctx, args);
     }
     let [a, b] = integers(ctx, args)?;
-    let both = common_bits(ctx, &a, &b)?;
-    formula(ctx, [a, b, both], |[a, b, both]| match args.op() {
+    let (dtype, a, b) = (a.dtype(), widened(ctx, &a)?, widened(ctx, &b)?);
+    let both = common_bits(ctx, &a, &b, value_bits(dtype))?;
+    let result = formula(ctx, [a, b, both], |[a, b, both]| match args.op() {
         name if name.contains("and") => both,
         name if name.contains("xor") => (a - both) + (b - both),
         _ => (a - both) + b,
-    })
+    })?;
+    ctx.cast(result, dtype)
+}
+
+/// Integers in at least 32 bits. Every step in 8 bits is made to wrap around, and TensorRT's build time grows
+/// exponentially along a chain of those.
+pub(crate) fn widened(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
+    ctx.cast(x, x.dtype().promote(DType::I32))
 }
 
 /// `a & b`, with the bits laid out along a new axis.
-fn common_bits(ctx: &mut Context, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+fn common_bits(ctx: &mut Context, a: &Tensor, b: &Tensor, bits: i64) -> Result<Tensor> {
     let (dtype, axis) = (a.dtype(), a.rank().max(b.rank()));
     // A constant mask has no bits above its highest.
     let mask = b.scalar().map(Scalar::to_i64).filter(|mask| *mask > 0);
-    let worths =
-        powers_of_two(ctx, dtype, mask.map_or(value_bits(dtype), |mask| i64::from(mask.ilog2()) + 1))?;
+    let worths = powers_of_two(ctx, dtype, mask.map_or(bits, |mask| i64::from(mask.ilog2()) + 1))?;
     let columns = [ctx.unsqueeze(a, a.rank())?, ctx.unsqueeze(b, b.rank())?];
     let sum = formula(ctx, columns, |[a, b]| {
         let [a_bits, b_bits] = [a, b].map(|x| x.floor_div(&worths).modulo(2));
         let value = (a_bits * b_bits * &worths).sum(&[axis]);
-        (a.lt(0) & b.lt(0)).select(value + (-1_i64 << value_bits(dtype)), value)
+        (a.lt(0) & b.lt(0)).select(value + (-1_i64 << bits), value)
     })?;
     ctx.squeeze(&sum, &[axis])
 }
@@ -74,21 +81,30 @@ fn shift_factor(ctx: &mut Context, by: &Tensor, bits: i64) -> Result<(Tensor, Te
 
 #[tensorrt_converter("aten::gcd", "aten::lcm")]
 fn common_divisor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let pair = integers(ctx, args)?;
-    let bits = value_bits(pair[0].dtype());
-    formula(ctx, pair, |[a, b]| {
-        let divisor = euclid(a.abs(), b.abs(), bits);
-        if args.op() == "aten::gcd" { divisor } else { (a.floor_div(divisor.max(1)) * b).abs() }
-    })
+    let [a, b] = integers(ctx, args)?;
+    let pair = [widened(ctx, &a)?, widened(ctx, &b)?];
+    let divisor = euclid(ctx, &pair[0], &pair[1]).and_then(|divisor| ctx.cast(divisor, a.dtype()))?;
+    if args.op() == "aten::gcd" {
+        return Ok(divisor);
+    }
+    formula(ctx, [a, b, divisor], |[a, b, divisor]| (a.floor_div(divisor.max(1)) * b).abs())
 }
 
-/// Taking the remainder that is nearer to zero at least halves `b`, so one step for each bit is enough.
-fn euclid<'a>(mut a: Term<'a>, mut b: Term<'a>, bits: i64) -> Term<'a> {
-    for _ in 0..bits {
-        let rest = a.modulo(b.max(1));
-        (a, b) = (b.eq(0).select(a, b), rest.min(b - rest));
-    }
-    a
+/// Taking the remainder that is nearer to zero at least halves `b`, so one step for each bit is enough. They are
+/// a loop, which TensorRT builds in a fraction of the time.
+fn euclid(ctx: &mut Context, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let (shape, steps) = (ctx.broadcast_shape(&[a, b])?, ctx.iota(value_bits(a.dtype()))?);
+    let mut size = |x| ctx.unary(Unary::Abs, x).and_then(|x| ctx.expand(&x, &shape));
+    let (initial, along) = ([size(a)?, size(b)?], Along { axis: 0, reverse: false });
+    let (mut last, _) = ctx.scan(&steps, along, &initial, |ctx, step, state| {
+        let pair = [&state[0], &state[1]];
+        let smaller = formula(ctx, pair, |[a, b]| {
+            let rest = a.modulo(b.max(1));
+            rest.min(b - rest)
+        })?;
+        Ok((vec![formula(ctx, pair, |[a, b]| b.eq(0).select(a, b))?, smaller], step.clone()))
+    })?;
+    Ok(last.swap_remove(0))
 }
 
 /// `self` and `other` in their common type.

@@ -101,6 +101,12 @@ impl<'a> Scope<'a> {
                 builder.require(&[truth], expression.unwrap_or(message).into());
                 return Ok(Vec::new());
             }
+            // While it is exported, the transformers library puts this Python function in place of the operator.
+            ("transformers::grouped_mm_fallback", inputs @ [_, _, _]) => {
+                let inputs = inputs.iter().map(|input| self.value(builder, &input.arg));
+                let inputs = inputs.collect::<Result<Vec<_>>>()?;
+                return Ok(vec![builder.call("aten::_grouped_mm", "", &inputs)]);
+            }
             _ => {}
         }
         let Ok(operator) = Operator::find(name, overload) else { return self.unknown(builder, node, name) };
@@ -147,9 +153,8 @@ impl<'a> Scope<'a> {
         value: ValueId,
     ) -> Result<ValueId> {
         let meta = self.graph.tensor(node.inputs[0].arg.name().unwrap_or_default())?;
-        let absolute = |input: &schema::Input| {
-            input.name == "storage_offset" && !matches!(input.arg, Argument::None(_))
-        };
+        let absolute =
+            |input: &schema::Input| input.name == "storage_offset" && !matches!(input.arg, Argument::None(_));
         let shifted = meta.storage_offset.sample() != Some(0) && node.inputs.iter().any(absolute);
         let Some(order) = meta.storage_order().filter(|_| !shifted) else {
             let place = builder.source.as_ref().map(|source| source.line.clone());
