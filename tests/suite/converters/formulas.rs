@@ -12,6 +12,7 @@ super::tables! {
         ("1..99", "(a / 1.9).erfinv(), torch.special_erfinv(a.round()), torch.special_ndtri((a * 20 - 40).exp()), torch.special_ndtri(a), torch.special_ndtri(a.round())"),
         ("1..99 9:i32", "(a * 9).lgamma(), torch.special_gammaln((a * 20).exp()), b.lgamma(), (a + 4).mvlgamma(3), torch.special_multigammaln(a + 3, 1)"),
         ("1..99", "x = a * 20\nreturn x.i0(), torch.special_i0(a), torch.special_i0e(x * x), torch.special_i1(x), torch.special_i1e(x), a.sinc(), torch.special_sinc(a.round())"),
+        ("1..99 9:i32", "(a * 9).digamma(), torch.special_digamma((a * 20).exp()), torch.special_psi(b + 1)"),
     ]
     signs_and_steps: [
         ("1..40 40:i32", "a.round().signbit(), b.signbit(), a.angle(), a.copysign(a.flip([0]).round()), b.copysign(-1), a.round().heaviside(a)"),
@@ -26,6 +27,8 @@ super::tables! {
         ("1..40:i32 3x1:i64", "a.bitwise_left_shift(a * 4), (a * 99999).bitwise_right_shift(a.flip([0]) * 4), b.__lshift__(62), (-b).__rshift__(63)"),
         ("1..20x1:i32 20:i32", "(a * 1134903170).gcd(b * 701408733), (a + 1).lcm(b - 1)"),
         ("1..20x1:i32 20:i32", "a.pow(b)"),
+        ("9:bool 9:bool", "a.add(b, alpha=2), a.add(b, alpha=-1), a.add(b, alpha=0)"),
+        ("30:u8 30:u8 30:i8", "a.pow(b), c.pow(9), a.gcd(b), c.gcd(c.flip([0]))"),
     ]
     losses: [
         ("1..4x5 1..4x5", "[[torch.mse_loss(a, b, r), torch.l1_loss(a, b, r), torch.smooth_l1_loss(a, b, r, .7), torch.huber_loss(a, b, r, .7)] for r in range(3)], torch.smooth_l1_loss(a, b, 0, 0.)"),
