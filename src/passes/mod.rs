@@ -4,6 +4,7 @@ mod attention;
 mod bytes;
 mod compose;
 mod convolutions;
+mod linear;
 mod padding;
 mod precision;
 mod projections;
@@ -45,7 +46,7 @@ pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, 
             .collect()
     };
     for fuse in
-        [convolutions::fold_into_convolutions, attention::recognise, projections::merge, shuffles::cancel]
+        [convolutions::fold_into_convolutions, attention::recognise, projections::merge, shuffles::hoist, shuffles::cancel]
     {
         // An operator that is fused into another can no longer be pinned.
         let fused = simplify::prune(&fuse(&network)?)?;

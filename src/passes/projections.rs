@@ -6,6 +6,7 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::layer::Binary;
 use tch2trt_network::{Dim, Layer, Network, Tensor};
 
+use super::linear::Linear;
 use super::rewrite::{Built, constant, copy, made_by, rewrite};
 use super::view::{Run, View};
 use crate::{Result, tensors};
@@ -51,17 +52,12 @@ impl Projection {
             unscaled = both[0].clone();
         }
         let view = View::of(new, &unscaled);
-        let (product, bias) = match made_by(new, &view.source)? {
-            (Layer::Binary(Binary::Add), both) => (both[0].clone(), Some(both[1].clone())),
-            _ => (view.source.clone(), None),
-        };
-        let (Layer::MatMul { transpose_b }, both) = made_by(new, &product)? else { return None };
-        let (last, [batch, count, length, features]) =
+        let Linear { x, weight, transpose_b, bias } = Linear::of(new, &view.source)?;
+let product = &view.source;
+let (last, [batch, count, length, features]) =
             (product.rank() - 1, [0, 1, 2, 3].map(|axis| heads.size(axis)));
         let (width, first, columns) =
             (product.size(last), view.offset.constant()?, (&count * &features).constant()?);
-        let is_row = |x: &Tensor| x.weights().is_some() && x.count() == width && x.size(last) == width;
-        let is_matrix = both[1].weights().is_some() && both[1].count() == &width * both[0].size(last);
         let has_strides = |strides: [Dim; 2]| {
             let [per_sequence, per_position] = strides;
             let wanted = [
@@ -79,20 +75,17 @@ impl Projection {
         };
         let is_time_major = !has_strides([&length * &width, width.clone()]);
         let whole = product.count() == &batch * &length * &width && first + columns <= width.constant()?;
-        (whole
-            && is_matrix
-            && bias.iter().all(is_row)
-            && (!is_time_major || has_strides([width.clone(), &batch * &width])))
+        (whole && (!is_time_major || has_strides([width.clone(), &batch * &width])))
         .then_some(())?;
         let ctx = &mut Context::new(new);
-        let weight = ctx.reshape(&both[1], &both[1].shape()[last - 1..]).ok()?;
+        let weight = ctx.reshape(&weight, &weight.shape()[last - 1..]).ok()?;
         let weight = if transpose_b {
             weight
         } else {
             constant(new, tensors::from_weights(weight.weights()?).and_then(|x| x.f_transpose(0, 1))).ok()?
         };
         let bias = bias.map(|bias| Context::new(new).reshape(&bias, &[width])).transpose().ok()?;
-        Some(Self { x: both[0].clone(), weight, bias, first, columns, is_time_major, scales })
+        Some(Self { x, weight, bias, first, columns, is_time_major, scales })
     }
 }
 
@@ -101,10 +94,14 @@ fn merged(new: &mut Network, all: [Projection; 3], heads: &[Tensor]) -> Built<Ve
     let (weight, bias) =
         (stacked(new, &all, |each| Some(&each.weight))?, stacked(new, &all, |each| each.bias.as_ref())?);
     let Some(weight) = weight else { return Ok(heads.to_vec()) };
+    let (mut x, mut is_time_major) = (all[0].x.clone(), all[0].is_time_major);
+    // `nn.MultiheadAttention` transposes a batch-first input, only to transpose each head back.
+    if is_time_major && let Some((Layer::Transpose(order), given)) = made_by(new, &x) && order == [1, 0, 2] && x.size(1) == heads[0].size(0) {
+        (x, is_time_major) = (given[0].clone(), false);
+    }
     let ctx = &mut Context::new(new);
-    let (projected, count) =
-        (ctx.linear(&all[0].x, &weight, bias.as_ref())?, heads.iter().map(|x| x.size(1)).sum());
-    let [outer, inner] = if all[0].is_time_major { [2, 0] } else { [0, 2] };
+    let (projected, count) = (ctx.linear(&x, &weight, bias.as_ref())?, heads.iter().map(|x| x.size(1)).sum());
+    let [outer, inner] = if is_time_major { [2, 0] } else { [0, 2] };
     let split =
         ctx.reshape(&projected, &[heads[0].size(outer), heads[0].size(inner), count, heads[0].size(3)])?;
     let (moved, mut start) = (ctx.permute(&split, &[outer / 2, 2, inner / 2, 3])?, Dim::from(0));

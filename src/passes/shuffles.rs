@@ -3,7 +3,8 @@
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Layer, Network};
 
-use super::rewrite::{copy, made_by, rewrite};
+use super::linear::Linear;
+use super::rewrite::{copy, made_by, readers, rewrite};
 use super::view::{Run, View};
 use crate::Result;
 
@@ -25,5 +26,29 @@ pub(super) fn cancel(network: &Network) -> Result<Network> {
                 .permute(&x[0], &second.iter().map(|&axis| first[axis]).collect::<Vec<_>>())?;
         }
         Ok(outputs)
+    })
+}
+
+/// Moves a shuffle of a linear layer's rows to before the layer, if another is there for it to join. The layer's
+/// result is then in place for what follows to be fused into it.
+pub(super) fn hoist(network: &Network) -> Result<Network> {
+    let readers = readers(network);
+    rewrite(network, |new, node, inputs| {
+        let (result, last) = (&node.outputs[0], node.outputs[0].rank().saturating_sub(1));
+        let moves_rows = match (&node.layer, inputs) {
+            (Layer::Transpose(order), _) => order.last() == Some(&last),
+            (Layer::Reshape(_), [x]) => x.shape().last() == result.shape().last(),
+            _ => false,
+        };
+        let is_only_reader = || readers[&node.inputs[0].id()] == 1;
+        let linear = (moves_rows && last > 0 && is_only_reader()).then(|| Linear::of(new, &inputs[0])).flatten();
+        let Some(linear) = linear.filter(|linear| View::of(new, &linear.x).runs().len() > 1) else { return copy(new, node, inputs) };
+        let (ctx, x) = (&mut Context::new(new), &linear.x);
+        let moved = match &node.layer {
+            Layer::Transpose(order) => ctx.permute(x, order)?,
+            _ => ctx.reshape(x, &[&result.shape()[..last], &x.shape()[x.rank() - 1..]].concat())?,
+        };
+        new.set_origin(new.maker(&inputs[0]).map_or(&node.origin, |maker| &maker.origin).clone());
+Ok(vec![linear.apply(&mut Context::new(new), &moved)?])
     })
 }
