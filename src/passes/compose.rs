@@ -1,21 +1,38 @@
 //! Layers composed from others, for the versions and types in which TensorRT lacks them.
 
-use tch2trt_network::converter::Context;
-use tch2trt_network::{DType, Dim, Layer, Network, Node, Tensor};
+use std::collections::HashMap;
 
+use tch2trt_network::converter::Context;
+use tch2trt_network::{Dim, Layer, Network, Node, Tensor};
+
+use super::products::{self, Attention};
 use super::rewrite::{Built, copy, rewrite};
 use crate::Result;
 
-/// TensorRT wants the sizes of an fp32 product to be multiples of this.
-const ALIGNMENT: i64 = 4;
-
 /// Replaces each layer that `is_missing` picks.
 pub(super) fn compose(network: &Network, is_missing: fn(&Node) -> bool) -> Result<Network> {
+    // The operands of each attention layer, by its result.
+    let mut operands = HashMap::<_, Vec<Tensor>>::new();
     rewrite(network, |new, node, inputs| match (&node.layer, inputs) {
+        (Layer::Select, _)
+            if let Some(all) = operands.get(&node.inputs[2].id())
+                && let Some(allowed) = products::guarded_mask(new, inputs, all) =>
+        {
+            let attention =
+                Attention { operands: &all[..3], mask: Some(allowed), causal: false, zeroes_masked: true };
+            Ok(vec![attention.by_products(&mut Context::new(new))?])
+        }
         _ if !is_missing(node) => copy(new, node, inputs),
         (Layer::CumulativeSum { axis }, [x]) => Ok(vec![running_sums(&mut Context::new(new), x, *axis)?]),
-        (Layer::Attention { causal }, [query, key, value, mask @ ..]) => {
-            Ok(vec![attention(&mut Context::new(new), [query, key, value], mask.first(), *causal)?])
+        (Layer::Attention { causal }, _) => {
+            operands.insert(node.outputs[0].id(), inputs.to_vec());
+            let attention = Attention {
+                operands: &inputs[..3],
+                mask: inputs.get(3).cloned(),
+                causal: *causal,
+                zeroes_masked: false,
+            };
+            Ok(vec![attention.by_products(&mut Context::new(new))?])
         }
         _ => copy(new, node, inputs),
     })
@@ -32,50 +49,10 @@ fn running_sums(ctx: &mut Context, x: &Tensor, axis: usize) -> Built<Tensor> {
     })
 }
 
-/// The heads that share a key are stacked, and multiplied as one longer query.
-fn attention(
-    ctx: &mut Context,
-    [query, key, value]: [&Tensor; 3],
-    mask: Option<&Tensor>,
-    causal: bool,
-) -> Built<Tensor> {
-    // For its products, TensorRT would pad the keys and the values, and copy all the scores twice to crop and pad
-    // them. Keys that come padded, and are masked, cost none of that.
-    let spare = key.size(2).constant().map_or(0, |length| -length & (ALIGNMENT - 1));
-    let (length, amounts) = (key.size(2), [(0.into(), spare.into()), (0.into(), 0.into())]);
-    let (key, value) = (ctx.pad(key, &amounts, 0)?, ctx.pad(value, &amounts, 0)?);
-    let rows = query.size(1).floor_div(key.size(1)) * query.size(2);
-    let stacked = |ctx: &mut Context, x: &Tensor| ctx.reshape_axes(x, 1..3, &[key.size(1), rows.clone()]);
-    let scores = stacked(ctx, query).and_then(|query| ctx.linear(&query, &key, None))?;
-    let (mut scores, keys) = (ctx.reshape_axes(&scores, 1..3, &query.shape()[1..3])?, ctx.iota(key.size(2))?);
-    if causal {
-        let queries = ctx.iota(query.size(2)).and_then(|all| ctx.along(&all, 0, 2))?;
-        scores =
-            ctx.greater(&keys, queries).and_then(|later| ctx.select(&later, f64::NEG_INFINITY, scores))?;
-    }
-    match mask {
-        Some(mask) if mask.dtype() == DType::Bool => {
-            scores = ctx
-                .pad(mask, &amounts[..1], false)
-                .and_then(|mask| ctx.select(&mask, scores, f64::NEG_INFINITY))?
-        }
-        Some(mask) => {
-            scores = ctx.pad(mask, &amounts[..1], f64::NEG_INFINITY).and_then(|mask| ctx.add(scores, mask))?
-        }
-        None if spare > 0 => {
-            scores = ctx.less(keys, length).and_then(|real| ctx.select(&real, scores, f64::NEG_INFINITY))?
-        }
-        None => {}
-    }
-    let weights = ctx.softmax(&scores, 3).and_then(|weights| stacked(ctx, &weights))?;
-    let mixed = ctx.matmul(&weights, &value)?;
-    ctx.reshape(&mixed, query.shape())
-}
-
 #[cfg(test)]
 mod tests {
     use tch::kind::FLOAT_CPU;
-    use tch2trt_network::{Symbol, TensorType};
+    use tch2trt_network::{DType, Symbol, TensorType};
 
     use super::*;
     use crate::eval::evaluate;

@@ -7,6 +7,7 @@ mod convolutions;
 mod linear;
 mod padding;
 mod precision;
+mod products;
 mod projections;
 mod rewrite;
 mod shuffles;
@@ -45,9 +46,13 @@ pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, 
             .map(ToString::to_string)
             .collect()
     };
-    for fuse in
-        [convolutions::fold_into_convolutions, attention::recognise, projections::merge, shuffles::hoist, shuffles::cancel]
-    {
+    for fuse in [
+        convolutions::fold_into_convolutions,
+        attention::recognise,
+        projections::merge,
+        shuffles::hoist,
+        shuffles::cancel,
+    ] {
         // An operator that is fused into another can no longer be pinned.
         let fused = simplify::prune(&fuse(&network)?)?;
         if pins(&fused) == pins(&network) {

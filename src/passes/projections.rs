@@ -53,8 +53,8 @@ impl Projection {
         }
         let view = View::of(new, &unscaled);
         let Linear { x, weight, transpose_b, bias } = Linear::of(new, &view.source)?;
-let product = &view.source;
-let (last, [batch, count, length, features]) =
+        let product = &view.source;
+        let (last, [batch, count, length, features]) =
             (product.rank() - 1, [0, 1, 2, 3].map(|axis| heads.size(axis)));
         let (width, first, columns) =
             (product.size(last), view.offset.constant()?, (&count * &features).constant()?);
@@ -75,8 +75,7 @@ let (last, [batch, count, length, features]) =
         };
         let is_time_major = !has_strides([&length * &width, width.clone()]);
         let whole = product.count() == &batch * &length * &width && first + columns <= width.constant()?;
-        (whole && (!is_time_major || has_strides([width.clone(), &batch * &width])))
-        .then_some(())?;
+        (whole && (!is_time_major || has_strides([width.clone(), &batch * &width]))).then_some(())?;
         let ctx = &mut Context::new(new);
         let weight = ctx.reshape(&weight, &weight.shape()[last - 1..]).ok()?;
         let weight = if transpose_b {
@@ -96,7 +95,11 @@ fn merged(new: &mut Network, all: [Projection; 3], heads: &[Tensor]) -> Built<Ve
     let Some(weight) = weight else { return Ok(heads.to_vec()) };
     let (mut x, mut is_time_major) = (all[0].x.clone(), all[0].is_time_major);
     // `nn.MultiheadAttention` transposes a batch-first input, only to transpose each head back.
-    if is_time_major && let Some((Layer::Transpose(order), given)) = made_by(new, &x) && order == [1, 0, 2] && x.size(1) == heads[0].size(0) {
+    if is_time_major
+        && let Some((Layer::Transpose(order), given)) = made_by(new, &x)
+        && order == [1, 0, 2]
+        && x.size(1) == heads[0].size(0)
+    {
         (x, is_time_major) = (given[0].clone(), false);
     }
     let ctx = &mut Context::new(new);

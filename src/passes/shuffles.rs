@@ -41,14 +41,17 @@ pub(super) fn hoist(network: &Network) -> Result<Network> {
             _ => false,
         };
         let is_only_reader = || readers[&node.inputs[0].id()] == 1;
-        let linear = (moves_rows && last > 0 && is_only_reader()).then(|| Linear::of(new, &inputs[0])).flatten();
-        let Some(linear) = linear.filter(|linear| View::of(new, &linear.x).runs().len() > 1) else { return copy(new, node, inputs) };
+        let linear =
+            (moves_rows && last > 0 && is_only_reader()).then(|| Linear::of(new, &inputs[0])).flatten();
+        let Some(linear) = linear.filter(|linear| View::of(new, &linear.x).runs().len() > 1) else {
+            return copy(new, node, inputs);
+        };
         let (ctx, x) = (&mut Context::new(new), &linear.x);
         let moved = match &node.layer {
             Layer::Transpose(order) => ctx.permute(x, order)?,
             _ => ctx.reshape(x, &[&result.shape()[..last], &x.shape()[x.rank() - 1..]].concat())?,
         };
         new.set_origin(new.maker(&inputs[0]).map_or(&node.origin, |maker| &maker.origin).clone());
-Ok(vec![linear.apply(&mut Context::new(new), &moved)?])
+        Ok(vec![linear.apply(&mut Context::new(new), &moved)?])
     })
 }

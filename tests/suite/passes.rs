@@ -23,8 +23,11 @@ fn shuffles_cancel_only_where_the_order_comes_back() {
         ("a.transpose(0, 1).transpose(1, 2).exp()", 1),
         ("a.transpose(1, 2).reshape(-1, 3, 4).transpose(1, 2).exp()", 2),
         ("a.transpose(0, 1)[1:].transpose(0, 1).exp()", 2),
-("torch.linear(a.transpose(0, 1).reshape(-1, 4), self.w([2, 4]), self.w([2])).view(3, -1, 2).transpose(0, 1)", 0),
-("torch.linear(a.transpose(1, 2), self.w([2, 3])).transpose(1, 2)", 2),
+        (
+            "torch.linear(a.transpose(0, 1).reshape(-1, 4), self.w([2, 4]), self.w([2])).view(3, -1, 2).transpose(0, 1)",
+            0,
+        ),
+        ("torch.linear(a.transpose(1, 2), self.w([2, 3])).transpose(1, 2)", 2),
     ];
     for (body, transposes) in cases {
         assert_eq!(
@@ -143,4 +146,15 @@ fn a_pinned_operator_is_not_fused_away() {
     let softmaxes =
         conversion.network().nodes().iter().filter(|node| matches!(node.layer, Layer::Softmax { .. }));
     assert_eq!(softmaxes.map(|node| node.outputs[0].dtype()).collect::<Vec<_>>(), [DType::F32]);
+}
+
+#[test]
+fn attention_in_fp32_is_right_when_long_masked_or_odd() {
+    let attend = "torch.scaled_dot_product_attention(a, b, b";
+    for rest in [", c > 1.5)", ", c)", ", None, 0.0, True)", ")"] {
+        let conversion = converted("2x4x5x2 2x4x7x2 2x4x5x7", &format!("{attend}{rest}"), Precision::Fp32);
+        assert_eq!(count(conversion.network(), "MatMul"), 4, "{rest}");
+    }
+    let guarded = converted("2x3x5x8 2x3x6x8 2x1x5x6", &format!("{attend}, c > 1.5)"), Precision::Fp32);
+    assert_eq!(["MatMul", "Reduce"].map(|kind| count(guarded.network(), kind)), [2, 0]);
 }
