@@ -256,6 +256,14 @@ def main(folder):
         save_file({"input": x, "output": model(x).detach()}, folder / f"{expected}.safetensors")
         as_if_from_gpu(torch.jit.trace(model, x[:2]), folder / f"{name}.trace.pt")
         as_if_from_gpu(torch.jit.script(model), folder / f"{name}.script.pt")
+    (folder / "names").mkdir(exist_ok=True)
+    script, program = (
+        torch.jit.script(nn.Linear(8, 8).eval()),
+        torch.export.export(nn.Linear(8, 8), (torch.ones(8),)),
+    )
+    for length in range(1, 25):
+        script.save(folder / "names" / f"{'m' * length}.pt")
+        torch.export.save(program, folder / "names" / f"{'m' * length}.pt2")
     write_mistakes(folder)
     write_arrays(folder)
 

@@ -41,7 +41,7 @@ pub(super) fn format(path: &Path) -> Result<Format, String> {
 }
 
 fn archive(file: File) -> Result<Format, String> {
-    let mut archive = zip::ZipArchive::new(BufReader::new(file))
+    let mut archive = super::export::open_zip(BufReader::new(file))
         .map_err(|_| "the file is cut short or damaged; download or save it again")?;
     let names: Vec<String> = archive.file_names().flatten().map(Into::into).collect();
     let find = |wanted: &str| {

@@ -88,6 +88,20 @@ impl Walk<'_> {
             ("mul", [a, b]) => ctx.mul(a, b)?,
             ("div", [a, b]) => ctx.div(a, b)?,
             ("floordiv", [a, b]) => ctx.floor_div(a, b)?,
+            ("remainder", [a, b]) => {
+                let whole = ctx.floor_div(a, b).and_then(|times| ctx.mul(times, b))?;
+                ctx.sub(a, whole)?
+            }
+            ("floor", [a]) => ctx.unary(Unary::Floor, a).and_then(|x| ctx.cast(x, DType::I64))?,
+            ("ceil", [a]) => ctx.unary(Unary::Ceil, a).and_then(|x| ctx.cast(x, DType::I64))?,
+            ("sqrt", [a]) => ctx.unary(Unary::Sqrt, a)?,
+            ("__range_length", [start, end, step]) => {
+                let negated = ctx.sub(start, end).and_then(|gap| ctx.floor_div(gap, step))?;
+                ctx.sub(0, negated).and_then(|length| ctx.max(length, 0))?
+            }
+            ("__derive_index", [index, start, step]) => {
+                ctx.mul(index, step).and_then(|offset| ctx.add(start, offset))?
+            }
             ("min", [a, b]) => ctx.min(a, b)?,
             ("max", [a, b]) => ctx.max(a, b)?,
             ("__and__", [a, b]) if a.dtype() == DType::Bool => ctx.and(a, b)?,

@@ -43,7 +43,7 @@ fn a_model_that_outgrows_a_limit_is_stopped_there() {
         ("s = 'ab'\nfor i in range(99):\n  s += s\nreturn a * len(s)", "the limit is 1000000"),
         ("xs = (1 << 40) * [a]\nreturn xs[0]", "the limit is 1000000"),
         (
-            "for i in range(999):\n  a = a + float(torch.ones([4000000])[i])\nreturn a",
+            "for i in range(999):\n  a = a + float(torch.bartlett_window(1 << 25)[i])\nreturn a",
             "the limit is 4 GiB of folded constants",
         ),
         ("a + torch.hann_window(1 << 33).sum()", "the limit is 1 GiB of folded constants"),

@@ -58,6 +58,16 @@ fn a_rust_model_is_traced_and_left_trainable() {
 }
 
 #[test]
+fn a_model_loads_whatever_the_length_of_its_name() {
+    // PyTorch puts the name in the archive, and so it moves everything after it.
+    for length in 1..=24 {
+        for ending in ["pt", "pt2"] {
+            Model::load(fixture(&format!("names/{}.{ending}", "m".repeat(length)))).unwrap();
+        }
+    }
+}
+
+#[test]
 fn other_files_are_explained() {
     for (name, expected) in [
         ("absent.pt", "No such file"),

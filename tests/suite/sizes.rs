@@ -23,6 +23,16 @@ fn arithmetic_on_sizes_stays_symbolic() {
 }
 
 #[test]
+fn arithmetic_on_numbers_from_the_data_is_pythons() {
+    check_all(&[
+        ("4 4:i32", "n = int(b[0])\nreturn a * (n % 4), a * (n % -3), a * (-7 % n), a * (float(a[0]) % .7)"),
+        ("4", "x = float(a[0]) * 3\nreturn a * torch.floor(x), a * torch.ceil(x), a * torch.sqrt(abs(x))"),
+        ("4 4:i32", "for i in range(int(b[0]), 5, 2):\n  a = a.sin() + i\nreturn a"),
+        ("4 4:i32", "for i in range(4, int(b[1]), -3):\n  a = a.sin() + i\nreturn a"),
+    ]);
+}
+
+#[test]
 fn a_wildcard_keeps_its_static_size() {
     let conversion = prepared("1..8x2..128x768", "a.view([a.size(0), a.size(1), -1, 64])");
     assert_eq!(conversion.outputs()[0].to_string(), "f32[1..8, 2..128, 12, 64]");

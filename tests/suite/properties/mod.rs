@@ -17,7 +17,8 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// The operator that is refused, if any. libtorch runs the program, so only the ranges excuse any other error.
-fn judge(case: &Case, built_in: Precision) -> Result<Option<String>, String> {
+fn judge(program: &Program, built_in: Precision) -> Result<Option<String>, String> {
+    let case = program.case();
     let conversion = match case.prepare(Precision::Fp32) {
         Ok(conversion) => conversion,
         Err(Error::Unsupported(report)) => return Ok(Some(report.obstacles()[0].op.clone())),
@@ -26,7 +27,11 @@ fn judge(case: &Case, built_in: Precision) -> Result<Option<String>, String> {
         }
         Err(error) => return Err(error.to_string()),
     };
-    case.compare(&conversion)?;
+    if let Err(why) = case.compare(&conversion) {
+        // No one network is such a program, and it is verification that stops the conversion.
+        let stopped = program.sharing_varies() && matches!(conversion.verify(), Err(Error::Mismatch { .. }));
+        return if stopped { Ok(Some("sharing that depends on a size".into())) } else { Err(why) };
+    }
     round_trip(conversion.network())?;
     let options = case.options().precision(built_in).verify(false);
     options.convert(case.file.path(), &case.inputs(0.4)).map_err(|error| format!("{built_in}: {error}"))?;
@@ -42,14 +47,12 @@ fn a_random_program_builds_and_matches_libtorch_or_is_refused_by_name() {
     for seed in first..first + count {
         let (program, precision) =
             (Program::random(seed), [Precision::Fp32, Precision::Fp16][seed as usize % 2]);
-        match judge(&program.case(), precision) {
+        match judge(&program, precision) {
             Ok(None) => matched += 1,
             Ok(Some(op)) => *refused.entry(op).or_default() += 1,
             Err(why) => {
                 let simpler = |(program, _): &(Program, String)| {
-                    program
-                        .simpler()
-                        .find_map(|next| judge(&next.case(), precision).err().map(|why| (next, why)))
+                    program.simpler().find_map(|next| judge(&next, precision).err().map(|why| (next, why)))
                 };
                 let (program, why) = std::iter::successors(Some((program, why)), simpler).last().unwrap();
                 println!("seed {seed} comes down to {program}: {why}");

@@ -107,8 +107,25 @@ impl Program {
             .collect()
     }
 
-    /// The results at the largest sizes, unless libtorch rejects the program at some size or they are unwieldy.
+    /// The results at the largest sizes.
     fn values(&self) -> Option<Vec<Tensor>> {
+        self.runs()?.pop()
+    }
+
+    /// Whether two variables share memory at one size and not at another, as `reshape` allows where a size is 1.
+    pub fn sharing_varies(&self) -> bool {
+        let names = self.steps.iter().map(|(name, _)| name.clone());
+        let all = Self { results: names.chain(["a".into(), "b".into()]).collect(), ..self.clone() };
+        let sharing = |values: &Vec<Tensor>| {
+            let start = |x: &Tensor| Some(x.f_as_strided([1], [1], 0).ok()?.data_ptr());
+            let starts: Vec<_> = values.iter().map(start).collect();
+            starts.iter().map(|own| starts.iter().position(|other| other == own)).collect::<Vec<_>>()
+        };
+        all.runs().is_some_and(|runs| runs.iter().any(|run| sharing(run) != sharing(&runs[0])))
+    }
+
+    /// The results at each size, unless libtorch rejects the program at one or they are unwieldy.
+    fn runs(&self) -> Option<Vec<Vec<Tensor>>> {
         let case = self.case();
         let module = CModule::load(case.file.path()).ok()?;
         let run = |share| {
@@ -116,7 +133,7 @@ impl Program {
             let values = tensors(module.forward_is(&inputs).ok()?);
             values.iter().all(|x| x.numel() <= 5000 && x.dim() <= 6).then_some(values)
         };
-        SHARES.into_iter().map(run).collect::<Option<Vec<_>>>()?.pop()
+        SHARES.into_iter().map(run).collect()
     }
 
     /// The valid programs that have one step or one result fewer.
