@@ -1,6 +1,6 @@
 """Write ONNX's node conformance cases, and ours for the gaps: conformance.py FOLDER.
 
-A case is NAME.onnx, whose first input is its only one, and NAME.safetensors with `input` and each expected output.
+A case is NAME.onnx, which has one input, and NAME.safetensors with `input` and each expected output.
 Ours take their expected outputs from ONNX's reference implementation.
 """
 
@@ -140,7 +140,7 @@ DOUBLING = """
 
 
 def control_flow():
-    """Each is a name, a model, its inputs and its outputs: both branches, and a loop of no, one or more trips."""
+    """The arguments of `write` for both branches, and for a loop of no, one and several trips."""
     header = '<ir_version: 10, opset_import: ["": 22]> g (float[3] x, float limit) => (float[3] y)'
     for (op, body), limit in itertools.product({"If": BRANCH, "Loop": DOUBLING}.items(), [1, 7, 100]):
         model = onnx.parser.parse_model(f"{header} {{{body}}}")
