@@ -54,7 +54,9 @@ def measure(*command: object) -> Run:
 
 def latency(binary: Path, source: list[object], engine: Path) -> str:
     """The median in milliseconds, where there is a GPU to run the engine on."""
-    done = subprocess.run([*map(str, [binary, "bench", *source, "--engine", engine])], capture_output=True, text=True)
+    done = subprocess.run(
+        [*map(str, [binary, "bench", *source, "--engine", engine])], capture_output=True, text=True
+    )
     median = re.search(r"^engine +(\S+)", done.stdout, re.MULTILINE)
     if not median and "needs a GPU" not in done.stderr:
         sys.exit(done.stderr)
@@ -68,7 +70,9 @@ def compare(binary: Path, model: Path, scratch: Path) -> list[Run]:
     convert = [binary, "convert", *source, "-o", engines[0], "--stats"]
     checked, ours = measure(*convert), measure(*convert, "--no-verify")
     names = [spec["name"] for spec in json.loads((scratch / "ours.json").read_text())["inputs"]]
-    theirs = measure(sys.executable, Path(__file__).with_name("onnx_route.py"), model, samples, engines[1], *names)
+    theirs = measure(
+        sys.executable, Path(__file__).with_name("onnx_route.py"), model, samples, engines[1], *names
+    )
     both = ours, theirs
     cells = [
         " / ".join(f"{run.seconds:.1f} ({run.build_seconds:.1f})" for run in both),
@@ -88,11 +92,18 @@ def main() -> None:
     parser.add_argument("cases", type=Path)
     args = parser.parse_args()
     print("Each pair is tch2trt with --no-verify / the ONNX route. Kernels only stand in for latency.\n")
-    print("| Case | Seconds (in the builder) | Verified | Peak MB | Kernels | Activation bytes | Latency, ms |")
+    print(
+        "| Case | Seconds (in the builder) | Verified | Peak MB | Kernels | Activation bytes | Latency, ms |"
+    )
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        runs = {Path(model).parent.name: compare(args.binary, args.cases / model, Path(scratch)) for model in MODELS}
-    quick, checked = (geometric_mean(row[2].seconds / row[at].seconds for row in runs.values()) for at in (0, 1))
+        runs = {
+            Path(model).parent.name: compare(args.binary, args.cases / model, Path(scratch))
+            for model in MODELS
+        }
+    quick, checked = (
+        geometric_mean(row[2].seconds / row[at].seconds for row in runs.values()) for at in (0, 1)
+    )
     memory = max(ours.peak_mb / theirs.peak_mb for ours, _, theirs in runs.values())
     kernels = [sum(runs[name][at].kernels for name in TRANSFORMERS) for at in (0, 2)]
     print(f"\n{quick:.2f} times faster, and {checked:.2f} times with verification (geometric means)")

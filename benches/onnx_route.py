@@ -23,7 +23,9 @@ class Counter(trt.ILogger):  # type: ignore[misc]
         self.kernels, self.activation_bytes = 0, 0
 
     def log(self, severity: object, message: str) -> None:
-        self.kernels += sum(line.startswith("Name: ") and "LayerType: " in line for line in message.splitlines())
+        self.kernels += sum(
+            line.startswith("Name: ") and "LayerType: " in line for line in message.splitlines()
+        )
         if message.startswith("Total Activation Memory: "):
             self.activation_bytes = int(message.split()[3])
         elif severity == trt.ILogger.ERROR:
@@ -50,7 +52,15 @@ def main(model: str, samples: str, engine: str, *names: str) -> None:
     plan = builder.build_serialized_network(network, config)
     seconds = time.perf_counter() - started
     Path(engine).write_bytes(plan)
-    print(json.dumps({"build_seconds": seconds, "kernels": counter.kernels, "activation_bytes": counter.activation_bytes}))
+    print(
+        json.dumps(
+            {
+                "build_seconds": seconds,
+                "kernels": counter.kernels,
+                "activation_bytes": counter.activation_bytes,
+            }
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -42,7 +42,11 @@ def main() -> None:
     warnings.simplefilter("ignore")
     args.folder.mkdir(parents=True, exist_ok=True)
     file, engine = args.folder / "model.pt", args.folder / "model.engine"
-    print("| Model | Our seconds | Builder's seconds | Our peak MB | Peak MB with the builder |\n" + "|---" * 5 + "|")
+    print(
+        "| Model | Our seconds | Builder's seconds | Our peak MB | Peak MB with the builder |\n"
+        + "|---" * 5
+        + "|"
+    )
     for name, make in MODELS.items():
         model, shape = make()
         with torch.no_grad():
@@ -52,7 +56,10 @@ def main() -> None:
         _, own_mb, _ = run(args.binary, "check", *source)
         whole = measure(args.binary, "convert", *source, "-o", engine, "--no-verify", "--stats")
         own_seconds = whole.seconds - whole.build_seconds
-        print(f"| {name} | {own_seconds:.1f} | {whole.build_seconds:.1f} | {own_mb:,.0f} | {whole.peak_mb:,.0f} |", flush=True)
+        print(
+            f"| {name} | {own_seconds:.1f} | {whole.build_seconds:.1f} | {own_mb:,.0f} | {whole.peak_mb:,.0f} |",
+            flush=True,
+        )
         file.unlink()
         engine.unlink()
 

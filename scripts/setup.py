@@ -35,8 +35,14 @@ ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-
 #: For each package manager: how to install, and its packages for libclang, Java and GNU time.
 SYSTEM_PACKAGES = {
     "apt-get": ("install -y", {"libclang": "libclang-dev", "java": "default-jre-headless", "time": "time"}),
-    "dnf": ("install -y", {"libclang": "clang-devel", "java": "java-latest-openjdk-headless", "time": "time"}),
-    "zypper": ("--non-interactive install", {"libclang": "clang-devel", "java": "java-headless", "time": "time"}),
+    "dnf": (
+        "install -y",
+        {"libclang": "clang-devel", "java": "java-latest-openjdk-headless", "time": "time"},
+    ),
+    "zypper": (
+        "--non-interactive install",
+        {"libclang": "clang-devel", "java": "java-headless", "time": "time"},
+    ),
     "pacman": ("-S --noconfirm", {"libclang": "clang", "java": "jre-openjdk-headless", "time": "time"}),
 }
 
@@ -238,7 +244,9 @@ def main() -> int:
     parser.add_argument("--python-tools", action="store_true", help="also what the demo and the corpus need")
     parser.add_argument("--checks", action="store_true", help="also what `make test` needs")
     parser.add_argument("--bench", action="store_true", help="also what `make bench` needs")
-    parser.add_argument("--env", action="store_true", help="then print the variables that builds elsewhere need")
+    parser.add_argument(
+        "--env", action="store_true", help="then print the variables that builds elsewhere need"
+    )
     args = parser.parse_args()
     DEPS.mkdir(exist_ok=True)
     with (DEPS / "lock").open("w") as lock:

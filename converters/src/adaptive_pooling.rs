@@ -17,6 +17,9 @@ use crate::pooling_indices::largest_of_windows;
 )]
 fn adaptive_avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (x, wanted) = (args.tensor("self")?, output_size(args)?);
+    if !x.dtype().is_float() {
+        unsupported!("`self` is {}, and must be floating-point", x.dtype());
+    }
     if let Some(pooled) = evenly(ctx, x, &wanted, Reduce::Mean)? {
         return Ok(pooled);
     }

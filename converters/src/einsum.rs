@@ -33,14 +33,32 @@ fn einsum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             all.chunk_by(|a, b| a == b).filter(|run| run[0] < 0 || run.len() == 1).map(|run| run[0]).collect()
         }
     };
+    contract_all(ctx, terms, &output)
+}
 
+/// What `bilinear` decomposes into: three tensors, each of which lacks some axes, multiplied and summed.
+#[tensorrt_converter("aten::_trilinear")]
+fn trilinear(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    args.ignore(&["unroll_dim"]);
+    let rank = (args.tensor("i1")?.rank() + args.ints("expand1")?.len()) as i64;
+    let all_but = |name: &str| {
+        let dims = args.ints(name)?;
+        let kept = (0..rank).filter(|axis| !dims.contains(axis) && !dims.contains(&(axis - rank)));
+        Ok(kept.map(|axis| axis as Label).collect::<Vec<_>>())
+    };
+    let term = |at| Ok((args.tensor(&format!("i{at}"))?.clone(), all_but(&format!("expand{at}"))?));
+    let (terms, output) = ((1..=3).map(term).collect::<Result<Vec<Term>>>()?, all_but("sumdim")?);
+    contract_all(ctx, terms, &output)
+}
+
+fn contract_all(ctx: &mut Context, mut terms: Vec<Term>, output: &[Label]) -> Result<Tensor> {
     let mut result = terms.remove(0);
     while !terms.is_empty() {
         let next = terms.remove(0);
-        let needed: Vec<_> = terms.iter().flat_map(|term| &term.1).chain(&output).copied().collect();
+        let needed: Vec<_> = terms.iter().flat_map(|term| &term.1).chain(output).copied().collect();
         result = contract(ctx, result, next, &needed)?;
     }
-    let result = summed(ctx, result, &output)?;
+    let result = summed(ctx, result, output)?;
     arranged(ctx, &result, &output.chunks(1).collect::<Vec<_>>())
 }
 

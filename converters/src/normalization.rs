@@ -28,6 +28,7 @@ fn batch_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter(
     "aten::native_batch_norm",
     "aten::_native_batch_norm_legit.no_stats",
+    "aten::_native_batch_norm_legit_functional",
     "aten::_native_batch_norm_legit_no_training"
 )]
 fn native_batch_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {

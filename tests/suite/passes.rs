@@ -23,8 +23,11 @@ fn shuffles_cancel_only_where_the_order_comes_back() {
         ("a.transpose(0, 1).transpose(1, 2).exp()", 1),
         ("a.transpose(1, 2).reshape(-1, 3, 4).transpose(1, 2).exp()", 2),
         ("a.transpose(0, 1)[1:].transpose(0, 1).exp()", 2),
-("torch.linear(a.transpose(0, 1).reshape(-1, 4), self.w([2, 4]), self.w([2])).view(3, -1, 2).transpose(0, 1)", 0),
-("torch.linear(a.transpose(1, 2), self.w([2, 3])).transpose(1, 2)", 2),
+        (
+            "torch.linear(a.transpose(0, 1).reshape(-1, 4), self.w([2, 4]), self.w([2])).view(3, -1, 2).transpose(0, 1)",
+            0,
+        ),
+        ("torch.linear(a.transpose(1, 2), self.w([2, 3])).transpose(1, 2)", 2),
     ];
     for (body, transposes) in cases {
         assert_eq!(

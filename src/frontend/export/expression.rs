@@ -63,8 +63,10 @@ impl Expression {
         match self {
             Self::Symbol(name) => Some(name),
             Self::Apply(_, operands) => {
-                match &operands.iter().filter(|operand| !matches!(operand, Self::Int(_))).collect::<Vec<_>>()
-                    [..]
+                match &operands
+                    .iter()
+                    .filter(|operand| !matches!(operand.linear(), Some([0, _])))
+                    .collect::<Vec<_>>()[..]
                 {
                     [only] => only.only_symbol(),
                     _ => None,

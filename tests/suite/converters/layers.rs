@@ -42,6 +42,7 @@ super::tables! {
         ("1..3x4x5", "torch.rms_norm(a, [5], self.w([5])), torch.rms_norm(a, [4, 5], None, .1)"),
         ("2..4x4x5", "m, v = self.w([4]), self.w([4]).exp()\nreturn torch.native_batch_norm(a, v, m, None, None, True, .1, .01), torch._native_batch_norm_legit(a, None, None, True, .1, .01), torch._native_batch_norm_legit_no_training(a, v, m, m, v, .1, .01)"),
         ("1..3x4x5", "torch.native_layer_norm(a, [4, 5], self.w([4, 5]), None, .1), torch.native_group_norm(a, self.w([4]), None, len(a), 4, 5, 2, .1)"),
+        ("1..3x4x5", "m, v = self.w([4]), self.w([4]).exp()\nreturn torch._native_batch_norm_legit_functional(a, v, m, m, v, False, .1, .01)[0]"),
     ]
     linear: [
         ("1..3x2x4 4", "torch.linear(a, self.w([5, 4]), self.w([5])), torch.linear(b, self.w([5, 4])), torch.linear(a, b)"),
@@ -54,6 +55,7 @@ super::tables! {
         ("1..3x2x4x5 1..3x2x6x5", "torch.einsum('bhid,bhjd->bhij', [a, b]), torch.einsum('...id, ...jd', [a, b])"),
         ("3x4 4x5 5", "torch.einsum('ij,jk,k->i', [a, b, c]), torch.einsum('ji', [a]), torch.einsum('ij->', [a]), torch.einsum('i,j', [c, c])"),
         ("2x1x4 3x1 2x3x4", "torch.einsum('...d,...d->...', [a, b]), torch.einsum('abc,abc->cb', [a, c])"),
+        ("1..3x3 5x3x4 1..3x4", "torch._trilinear(a, b, c, [1, 3], [0], [1, 2], [2, -1])"),
     ]
     attention: [
         ("1..3x2x2..6x8", "torch.scaled_dot_product_attention(a, a.cos(), a.sin()), torch.scaled_dot_product_attention(a, a, a, None, 0., True, scale=.3)"),
