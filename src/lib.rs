@@ -13,6 +13,8 @@
 //!
 //! [`Options`] sets the precision, ranges of shapes and the rest. [`converter`] adds operators.
 //!
+//! What these pages hide is there for tch2trt's own crates, and may change in any release.
+//!
 //! A program must be able to find libtorch when it starts. Put this in its `build.rs`:
 //!
 //! ```no_run

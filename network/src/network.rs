@@ -141,11 +141,13 @@ impl Network {
 
     /// Waives the checks that are added from now on whenever `excuse` is true, as it is when the branch that they
     /// are in is not taken.
+    #[doc(hidden)]
     pub fn set_excuse(&mut self, excuse: Option<Tensor>) {
         self.excuse = excuse;
     }
 
     /// What [`Network::set_excuse`] last set.
+    #[doc(hidden)]
     pub fn excuse(&self) -> Option<&Tensor> {
         self.excuse.as_ref()
     }

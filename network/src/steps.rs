@@ -18,6 +18,7 @@ pub enum Step<'a> {
 
 impl<'a> Step<'a> {
     /// The steps that run `nodes`, which are the first of a network's, for the sake of `outputs`.
+    #[doc(hidden)]
     pub fn all_in(nodes: &'a [Node], outputs: &[Tensor]) -> Vec<Self> {
         let (mut starts, mut bodies, mut depths) = (Vec::new(), vec![Vec::new()], HashMap::new());
         for node in nodes {

@@ -24,6 +24,9 @@ const RESHAPE_IN_PLACE: [&str; 6] = [
 impl Walk<'_> {
     pub(super) fn operator(&mut self, operator: &Rc<Operator>, inputs: &[Value]) -> Step<Vec<Value>> {
         let schema = &operator.schema;
+        if let Some(result) = self.on_growing_list(&schema.name, inputs)? {
+            return Ok(vec![result]);
+        }
         match (inputs.first(), schema.arguments.first().is_some_and(|first| first.is_written)) {
             (Some(Value::List(list)), true) => self.check_is_local(list.born, "changes a list")?,
             (Some(Value::Dict(dict)), true) => self.check_is_local(dict.born, "changes a dict")?,

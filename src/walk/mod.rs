@@ -23,6 +23,7 @@ mod numbers;
 mod queries;
 mod regions;
 mod size_tensors;
+mod stacks;
 mod value;
 
 use std::collections::{BTreeSet, HashMap};
@@ -162,6 +163,10 @@ struct Walk<'a> {
     probes: Vec<Probe>,
     /// The innermost branch or loop body that the data decides on.
     region: Option<regions::Region>,
+    /// What each placeholder in a list stands for.
+    stacks: Vec<(Rc<str>, Value)>,
+    /// The lists that have been read inside branches and loops.
+    lists_read: Vec<stacks::List>,
     /// The value of each count on the samples.
     counts: HashMap<String, i64>,
     /// The nodes walked, and the bytes by which folding has outgrown its inputs.
@@ -183,6 +188,8 @@ impl<'a> Walk<'a> {
             warnings: BTreeSet::new(),
             probes: Vec::new(),
             region: None,
+            stacks: Vec::new(),
+            lists_read: Vec::new(),
             counts: HashMap::new(),
             steps: 0,
             folded_bytes: 0,

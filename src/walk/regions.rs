@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tch2trt_network::{Origin, Tensor};
 
+use super::stacks::List;
 use super::value::{Content, Slot, TensorRef, Value};
 use super::{Mode, Step, Stop, Walk};
 use crate::frontend::Data;
@@ -27,6 +28,8 @@ pub(super) struct Region {
     start: Moment,
     /// The older bases that it has written to, with what they held before.
     writes: Vec<(Rc<Slot>, Content)>,
+    /// What it has appended to older lists, if it may.
+    appends: Option<Vec<(List, Value)>>,
 }
 
 /// The older bases that a region wrote to, with what they held at its end.
@@ -36,7 +39,7 @@ impl Walk<'_> {
     pub(super) fn in_region<T>(&mut self, body: impl FnOnce(&mut Self) -> Step<T>) -> Step<(T, Writes)> {
         // From here on the samples show how tensors share memory, and no longer what PyTorch would compute.
         self.mode = self.mode.min(Mode::Sampling);
-        let outer = self.region.replace(Region { start: Moment::now(), writes: Vec::new() });
+        let outer = self.region.replace(Region { start: Moment::now(), writes: Vec::new(), appends: None });
         let origin = Origin::clone(&self.origin);
         let result = body(self);
         self.enter(origin);
@@ -47,6 +50,26 @@ impl Walk<'_> {
             slot.version.update(|version| version + 1);
         }
         Ok((result?, writes))
+    }
+
+    /// Lets `body`, which is all of the current region, append to older lists. Returns what it would have appended.
+    pub(super) fn appending<T>(
+        &mut self,
+        body: impl FnOnce(&mut Self) -> Step<T>,
+    ) -> Step<(T, Vec<(List, Value)>)> {
+        self.region.iter_mut().for_each(|region| region.appends = Some(Vec::new()));
+        let result = body(self)?;
+        Ok((result, self.region.as_mut().and_then(|region| region.appends.take()).unwrap_or_default()))
+    }
+
+    /// Holds back the first append of a new tensor to an older list, and says whether it did.
+    pub(super) fn note_append(&mut self, list: &List, item: &Value) -> bool {
+        let Some(Region { start, appends: Some(appends), .. }) = &mut self.region else { return false };
+        let is_new = item.tensors().iter().all(|x| x.slot().base().born > *start);
+        let is_first =
+            list.born < *start && is_new && !appends.iter().any(|(seen, _)| Rc::ptr_eq(seen, list));
+        appends.extend(is_first.then(|| (list.clone(), item.clone())));
+        is_first
     }
 
     /// To be called before the content of a base is replaced.

@@ -27,6 +27,7 @@ impl Engine {
     }
 
     /// The manifest, for a front end to add what it knows of the model.
+    #[doc(hidden)]
     pub fn manifest_mut(&mut self) -> &mut Manifest {
         &mut self.manifest
     }

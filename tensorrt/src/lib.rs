@@ -8,6 +8,7 @@ mod api;
 mod build;
 mod engine;
 mod error;
+#[doc(hidden)]
 pub mod files;
 mod lower;
 pub mod manifest;
@@ -26,9 +27,11 @@ pub use options::{BuildOptions, Gpu};
 pub const FLAVOR: Flavor = if api::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavor::Standard };
 
 /// Whether that TensorRT can build [`Layer::CumulativeSum`](tch2trt_network::Layer::CumulativeSum).
+#[doc(hidden)]
 pub const HAS_CUMULATIVE_SUM: bool = api::sys::T2T_HAS_CUMULATIVE;
 
 /// Whether it can build [`Layer::Attention`](tch2trt_network::Layer::Attention).
+#[doc(hidden)]
 pub const HAS_ATTENTION: bool = api::sys::T2T_HAS_ATTENTION;
 
 /// Loads TensorRT, if it is not loaded yet, and says which one it is.

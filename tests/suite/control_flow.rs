@@ -105,4 +105,24 @@ fn what_no_conditional_or_loop_can_do_is_refused_by_name() {
         let report = Case::new("4", body).refusal().to_string();
         assert!(report.contains(reason), "{report}");
     }
+    let start = "xs, h = [a[0]], a[0] * 1\nfor t in range(len(a)):\n ";
+    for rest in [
+        "xs.append(xs[-1] + a[t])\nreturn torch.stack(xs)",
+        "xs.append(a[t] * 2)\nreturn xs[-1]",
+        "xs.append(a[t] * 2)\nreturn xs",
+        "h += a[t]\n  xs.append(h)\nreturn torch.stack(xs)",
+        "h += a[t]\n  h = h * 2\n  xs.append(h)\nreturn torch.stack(xs)",
+        "h = h + a[t]\n  xs.append(h)\nh += 1\nreturn torch.stack(xs)",
+    ] {
+        let report = Case::new("2..5x3", &format!("{start} {rest}")).refusal().to_string();
+        assert!(report.contains("a list") || report.contains("may or may not"), "{report}");
+    }
+}
+
+#[test]
+fn branches_nest_with_dynamic_shapes() {
+    let case = Case::new("1..4x3", "a.exp() if a.sum() > 0 else a if a.min() < -1.9 else -a");
+    let conversion = case.prepare(Precision::Fp32).unwrap();
+    case.compare(&conversion).unwrap();
+    conversion.build().unwrap();
 }

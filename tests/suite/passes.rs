@@ -1,7 +1,7 @@
 //! Each rewrite: that it happens, that it holds back where it must, and that the result matches libtorch.
 
 use tch2trt::network::{DType, Layer, Network};
-use tch2trt::{Conversion, Precision};
+use tch2trt::{Conversion, Options, Precision};
 
 use crate::support::Case;
 
@@ -84,7 +84,7 @@ fn attention_that_is_spelled_out_is_recognised() {
 fn projections_of_one_tensor_become_one_product() {
     let apart = |inputs: &str| {
         format!(
-            "q, k, v = [torch.linear(x, self.w([8, 8]).roll(i) / 4, self.w([8]) * i).view(len(a), -1, 2, 4).transpose(1, 2) for i, x in enumerate([{inputs}])]"
+            "q, k, v = [torch.linear([{inputs}][i], self.w([8, 8]).roll(i) / 4, self.w([8]) * i).view(len(a), -1, 2, 4).transpose(1, 2) for i in range(3)]"
         )
     };
     let packed = "p = a @ (self.w([8, 24]) / 4) + self.w([24])\nq, k, v = ";
@@ -116,11 +116,13 @@ const BLOCK: &str = "q, k, v = torch.linear(a, self.w([192, 64]) / 9, self.w([19
 
 #[test]
 fn an_odd_length_costs_no_kernels_and_half_precision_fuses_attention() {
-    let kernels = |shape, precision| {
-        Case::new(shape, BLOCK).prepare(precision).unwrap().build().unwrap().stats().unwrap().kernels
+    let kernels = |shape, options: Options| {
+        let case = Case::new(shape, BLOCK);
+        options.convert(case.file.path(), &case.inputs(0.4)).unwrap().stats().unwrap().kernels
     };
-    assert!(kernels("2x49x64", Precision::Fp32) <= kernels("2x48x64", Precision::Fp32));
-    assert!(kernels("2x49x64", Precision::Fp16) < kernels("2x49x64", Precision::Fp32));
+    assert!(kernels("2x49x64", Options::new()) <= kernels("2x48x64", Options::new()));
+    let half = Options::new().precision(Precision::Fp16);
+    assert!(kernels("2x49x64", half.clone()) + 2 <= kernels("2x49x64", half.keep_fp32("softmax")));
 }
 
 #[test]

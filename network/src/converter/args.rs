@@ -68,11 +68,13 @@ pub struct Args {
 
 impl Args {
     /// A call of `op`, with no arguments yet.
+    #[doc(hidden)]
     pub fn new(op: impl Into<String>) -> Self {
         Self { op: op.into(), entries: Vec::new() }
     }
 
     /// Adds an argument. `is_default` says that it has the schema's default value.
+    #[doc(hidden)]
     pub fn push(&mut self, name: &str, value: Arg, is_default: bool) {
         let strided = name == "layout" && value == Arg::Int(0.into());
         let harmless = is_default || value == Arg::None || strided || PLACEMENT.contains(&name);

@@ -16,6 +16,9 @@ super::tables! {
         ("9x3", "i = (a[:, 0] > 0).nonzero()[:, 0]\nreturn a.index_copy(0, i, -a[i]), a.index_add(0, i // 2, a[i]), a.index_fill(0, i, 3.0)"),
         ("6x2x5x5", "x = a[a[:, 0, 0, 0] > -1]\nreturn torch.layer_norm(torch.max_pool2d(torch.conv2d(x, self.w([3, 2, 2, 2])), [2, 2]), [2, 2])"),
     ]
+    nothing_chosen: [
+        ("2..6x3", "x = a[a[:, 0] > 9]\nreturn x, (x > 0).any(), (x > 0).all(0), x.sum(0), x.prod(), x.mean(), x.t() @ x, x.sort(0), x.cumsum(0), x.flip(0), torch.cat([x, a, x]), x[:2], x.softmax(0)"),
+    ]
     computed_counts: [
         ("3..9x2", "k = int((a[:, 0] > 0).sum())\nreturn a[:k], a[k:], a[:-k - 1], a[k - 1:k + 20], a.topk(k, 0), a.narrow(0, 0, k)"),
     ]
@@ -29,7 +32,7 @@ super::tables! {
         ),
     ]
     branches: [
-        ("1..4x3", "if a.sum() > 0:\n  b, n = a.exp(), 1\nelif a.min() < -1.9:\n  b, n = a, 2\nelse:\n  b, n = self.w([3]).expand_as(a), 3\nreturn b * n"),
+        ("4x3", "if a.sum() > 0:\n  b, n = a.exp(), 1\nelif a.min() < -1.9:\n  b, n = a, 2\nelse:\n  b, n = self.w([3]).expand_as(a), 3\nreturn b * n"),
         ("1..8x3", "return a[:2] * 2 if len(a) > 4 else torch.cat([a, a])"),
         ("4x3", "return a[:1] if a[0, 0] > 0 else a.exp()"),
         ("4x3", "b = a * 1\nrow = b[1]\nif a[0, 0] > 0:\n  b += 1\nelse:\n  b[:, 0] = 5.0\nreturn b, row"),
@@ -37,6 +40,12 @@ super::tables! {
         ("6", "x = a[a > 1.5]\nreturn x.new_zeros([1]) if len(x) == 0 else x - x[0]"),
     ]
     loops: [
+        (
+            "2..7x3",
+            "h = a[0] * 0\nxs, ys = [a[1]], annotate(List[Tensor], [])\nfor t in range(len(a)):\n  h = (h + a[t]).tanh()\n  xs.append(h)\n  ys.append(h[None] * t)\n\
+             xs.append(-h)\nreturn torch.stack(xs), torch.stack(xs, -1), torch.cat(xs), torch.cat(ys, -1), torch.cat(ys, -2), h"
+        ),
+        ("1..5x3", "h = a[0]\nfor t in range(len(a) - 1):\n  h = h * a[t]\nfor t in range(len(a)):\n  h = h + 1\n  if h.sum() > 4:\n    break\nreturn h"),
         ("1..4x3", "n = 0\nwhile a.abs().max() > 0.1:\n  a = a / 2\n  n += 1\nreturn a, a * n"),
         ("2..7x3", "state = (a[0], a[0] * 0)\nfor t in range(1, len(a)):\n  state = (state[1] + a[t], state[0].tanh())\nreturn state"),
         ("2..7x3", "out = torch.zeros_like(a)\ntotal = a[0] * 0\nfor t in range(len(a)):\n  total += a[t]\n  out[t] = total\nreturn out, total"),

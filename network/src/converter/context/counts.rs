@@ -6,6 +6,7 @@ use crate::{DType, Dim, Layer, Result, Symbol, Tensor, unsupported};
 impl Context<'_> {
     /// Limits every [`Context::count`] to `capacity`.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_capacity(self, capacity: Option<i64>) -> Self {
         Self { capacity, ..self }
     }

@@ -32,6 +32,7 @@ impl<'a> Context<'a> {
 
     /// Sets what [`Context::prefers_plugins`] answers.
     #[must_use]
+    #[doc(hidden)]
     pub fn preferring_plugins(self, prefers_plugins: bool) -> Self {
         Self { prefers_plugins, ..self }
     }

@@ -29,6 +29,10 @@ impl Context<'_> {
         };
         let wide = self.cast(x, working)?;
         let reduced = self.layer(Layer::Reduce { op, axes }, &[&wide])?;
+        if x.dtype() == DType::Bool && x.count().bounds().0 <= 0 {
+            // The largest of no integers is the lowest there is, which a cast would make true.
+            return self.greater(reduced, 0);
+        }
         self.cast(reduced, x.dtype())
     }
 
