@@ -256,6 +256,12 @@ impl Network {
         if *a == 1 || *b == 1 {
             return Ok(a * b);
         }
+        // A size can be always 1 without its expression showing it.
+        for (one, other) in [(a, b), (b, a)] {
+            if one.at(Point::Sample) == 1 && other.at(Point::Sample) != 1 {
+                return self.require(one, Relation::Equal, &1.into()).map(|()| other.clone());
+            }
+        }
         self.unify(a, b)
     }
 

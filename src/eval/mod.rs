@@ -240,6 +240,10 @@ fn layer(layer: &Layer, inputs: &[tch::Tensor], sizes: &Sizes) -> Outcome<Vec<tc
 
 fn reduce(op: Reduce, x: &tch::Tensor, axes: &[i64]) -> Outcome {
     match op {
+        // As NvInfer.h defines them. It says nothing of `I64`, so integers stay an error.
+        Reduce::Max | Reduce::Min if x.numel() == 0 && x.is_floating_point() => x
+            .f_sum_dim_intlist(axes, true, None)?
+            .f_full_like(if op == Reduce::Max { f64::NEG_INFINITY } else { f64::INFINITY }),
         Reduce::Sum => x.f_sum_dim_intlist(axes, true, None),
         Reduce::Mean => x.f_mean_dim(axes, true, None),
         Reduce::Max => x.f_amax(axes, true),

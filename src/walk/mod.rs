@@ -266,7 +266,8 @@ impl<'a> Walk<'a> {
     fn number(&mut self, value: &Value) -> Step<Tensor> {
         let mut ctx = Context::new(&mut self.network);
         Ok(match value {
-            Value::Bool(truth) => ctx.greater(truth, 0)?,
+            Value::Bool(truth) if truth.constant().is_some() => ctx.cast(truth, DType::Bool)?,
+Value::Bool(truth) => ctx.greater(truth, 0)?,
             Value::Int(dim) => ctx.cast(dim, DType::I64)?,
             Value::Float(real) => ctx.real(real)?,
             Value::Number(tensor, _) => tensor.clone(),

@@ -39,7 +39,6 @@ const MISMATCHES: &[(&str, &str)] = &[
     // The evaluator refuses or leaves undefined what converters must not rely on.
     ("test_*_negative_indices", "the evaluator refuses a negative index"),
     ("test_center_crop_pad_crop_negative_axes_hwc_expanded", "the evaluator refuses a negative index"),
-    ("test_reduce_*_empty_set", "the evaluator refuses the largest or smallest of no elements"),
     ("test_attention_*_fullymasked_*", "the evaluator gives NaN for a query that attends to nothing"),
     ("gap_*_cubic_beyond_border", "ONNX clamps the position, the evaluator each tap, and NVIDIA does not say"),
 ];
