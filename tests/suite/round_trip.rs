@@ -40,7 +40,7 @@ fn read_back(network: &Network) -> Result<Network, String> {
 fn same(ours: &Network, theirs: &Network) -> Result<(), String> {
     let [ours, theirs] = [ours, theirs].map(readback::canonical);
     let only = |one: &[String], other: &[String]| {
-        one.iter().filter(|line| !other.contains(line)).take(3).cloned().collect::<Vec<_>>()
+        one.iter().filter(|line| !other.contains(line)).take(12).cloned().collect::<Vec<_>>()
     };
     if ours == theirs {
         Ok(())
