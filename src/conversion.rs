@@ -317,9 +317,6 @@ fn mismatch(difference: Difference, tolerance: f64, place: &str, first: Option<(
     let mut detail = format!("{} (with a tolerance of {tolerance:.1e}{place})", difference.detail);
     if let Some((origin, how)) = &first {
         detail += &format!("\nthe first difference is at {origin}: {how}");
-    } else if !place.is_empty() {
-        detail += "\nno one operator is off. Where a size is 1, `reshape` and `contiguous` may not copy, and a write \
-                   in place then reaches another tensor; call `clone()` before the write";
     }
     Error::Mismatch { output: difference.output, detail, origin: first.map(|(origin, _)| origin) }
 }

@@ -43,7 +43,8 @@ pub(super) fn load(path: &Path) -> Result<Module> {
     };
     let (training, root, forward) =
         read().ok_or_else(|| Error::Model("the bridge sent a malformed module".into()))?;
-    if training {
+    // A function that was traced is saved as a module, which nobody could have put in evaluation mode.
+    if training && !matches!(&root, Data::Object(class, _) if class.ends_with(".PlaceholderModule")) {
         log::warn!("the model was saved in training mode; converting it as if after `model.eval()`");
     }
     let (script, arguments) =

@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use tch2trt_network::Dim;
 
+use super::regions::may_be;
 use super::value::{Content, Slot, TensorRef, Value};
-use super::{Mode, Step, Stop, Walk};
+use super::{Mode, Step, Stop, Walk, copies};
 use crate::frontend::{Data, Operator, bridge};
 
 /// Views that keep the elements in order, and so are undone by a reshape.
@@ -62,6 +63,13 @@ pub(super) struct View {
 }
 
 impl Slot {
+    /// Whether it has all its base's elements, in their order.
+    pub(super) fn is_in_order(&self) -> bool {
+        self.view
+            .as_ref()
+            .is_none_or(|view| RESHAPES.contains(&short_name(&view.operator)) && view.parent.is_in_order())
+    }
+
     /// The slot that owns the memory.
     pub(super) fn base(self: Rc<Self>) -> Rc<Self> {
         self.view.as_ref().map_or(self.clone(), |view| view.parent.clone().base())
@@ -97,6 +105,13 @@ impl Walk<'_> {
                     }
                     _ => name != "clone" && is_same(&content, &source.content.borrow()),
                 });
+            if let (Some(first), Some(ty)) = (sources.first(), content.ty())
+                && copies::depends_on_sizes(name, first, &ty.shape, parent.is_some())
+            {
+                let own = TensorRef::new(content, sample.map(|sample| sample.copy()));
+                may_be(&Value::Tensor(own.clone()), &inputs[0]);
+                return own;
+            }
             if let (Some((0, parent)), Some(sample), [Value::Tensor(itself), ..]) = (parent, &sample, inputs)
                 && MAY_RETURN_ITSELF.contains(&name)
                 && parent.sample.as_ref().is_some_and(|source| source.dim() == sample.dim())
@@ -122,7 +137,8 @@ impl Walk<'_> {
         let base = slot.clone().base();
         if base.is_lost.get() {
             return Err(Stop::unsupported(
-                "it reads a tensor that an earlier write may or may not have changed, depending on the data",
+                "it reads a tensor that an earlier write may or may not have changed, depending on the data or on whether \
+                 a size is 1; call `clone()` before that write",
             ));
         }
         let version = base.version.get();

@@ -14,6 +14,7 @@ mod branches;
 mod calls;
 mod containers;
 mod control;
+mod copies;
 mod counts;
 mod dispatch;
 mod folding;
@@ -267,7 +268,7 @@ impl<'a> Walk<'a> {
         let mut ctx = Context::new(&mut self.network);
         Ok(match value {
             Value::Bool(truth) if truth.constant().is_some() => ctx.cast(truth, DType::Bool)?,
-Value::Bool(truth) => ctx.greater(truth, 0)?,
+            Value::Bool(truth) => ctx.greater(truth, 0)?,
             Value::Int(dim) => ctx.cast(dim, DType::I64)?,
             Value::Float(real) => ctx.real(real)?,
             Value::Number(tensor, _) => tensor.clone(),

@@ -77,3 +77,26 @@ fn a_write_to_elements_that_share_memory_is_refused() {
         assert!(report.contains("elements share memory"), "{report}");
     }
 }
+
+#[test]
+fn a_copy_that_is_a_view_at_other_sizes_is_refused_only_if_that_shows() {
+    let body = |made: &str, result: &str| format!("x = a * 1\ny = x.{made}\ny += 1\nreturn {result}");
+    for (shape, made) in [
+        ("1..4x3", "t().contiguous()"),
+        ("1..2x3", "t().reshape(-1)"),
+        ("1..4x3", "narrow(1, 0, 2).flatten()"),
+    ] {
+        assert!(
+            Case::new(shape, &body(made, "x, y")).refusal().to_string().contains("a size is 1"),
+            "{made}"
+        );
+        Case::new(shape, &body(made, "y")).check().unwrap();
+    }
+    for (shape, made) in [
+        ("2..4x3", "t().contiguous()"),
+        ("1..4x3x2", "transpose(1, 2).contiguous()"),
+        ("1..2x3", "flatten()"),
+    ] {
+        Case::new(shape, &body(made, "x, y")).check().unwrap();
+    }
+}

@@ -121,8 +121,8 @@ fn an_odd_length_costs_no_kernels_and_half_precision_fuses_attention() {
         options.convert(case.file.path(), &case.inputs(0.4)).unwrap().stats().unwrap().kernels
     };
     assert!(kernels("2x49x64", Options::new()) <= kernels("2x48x64", Options::new()));
-    let half = Options::new().precision(Precision::Fp16);
-    assert!(kernels("2x49x64", half.clone()) + 2 <= kernels("2x49x64", half.keep_fp32("softmax")));
+    // A cast at each end, three linear layers, and attention with a shuffle on either side.
+    assert_eq!(kernels("2x49x64", Options::new().precision(Precision::Fp16)), 8);
 }
 
 #[test]

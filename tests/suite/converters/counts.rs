@@ -40,6 +40,7 @@ super::tables! {
         ("6", "x = a[a > 1.5]\nreturn x.new_zeros([1]) if len(x) == 0 else x - x[0]"),
     ]
     loops: [
+        ("1..5x3 2x3:i64 2x3:bool ():i64", "for t in range(int(d)):\n  b, c = b * 2, ~c\nx, y = b[0], c[0]\nfor t in range(int(d)):\n  x, y = x + 1, ~y\nreturn x, y, a"),
         (
             "2..7x3",
             "h = a[0] * 0\nxs, ys = [a[1]], annotate(List[Tensor], [])\nfor t in range(len(a)):\n  h = (h + a[t]).tanh()\n  xs.append(h)\n  ys.append(h[None] * t)\n\
