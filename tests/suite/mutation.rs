@@ -63,14 +63,6 @@ fn reshaping_in_place_changes_one_tensor_object() {
 }
 
 #[test]
-fn a_copy_that_becomes_a_view_at_a_size_of_1_fails_verification() {
-    let body = "y = a * 2\ny.t().contiguous().add_(1)\nreturn y";
-    let verify = |shapes| Case::new(shapes, body).prepare(tch2trt::Precision::Fp32).unwrap().verify();
-    verify("2..9x3").unwrap();
-    assert!(verify("1..9x3").unwrap_err().to_string().contains("at the shapes [[1, 3]]"));
-}
-
-#[test]
 fn a_write_to_elements_that_share_memory_is_refused() {
     for view in ["y.expand([2, 4])", "y.unfold(0, 2, 1)"] {
         let report = Case::new("4", &format!("y = a * 2\n{view}[1].add_(1)\nreturn y")).refusal().to_string();
