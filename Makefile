@@ -56,6 +56,10 @@ test-examples: demo
 	cd target/demo && ../release/examples/deeplabv3 deeplabv3.pt
 	cd target/demo && ../release/examples/custom_converter
 	cd target/demo && ../release/examples/tch_nn
+	$(PYTHON) examples/models.py minilm target/demo/minilm.pt2
+	cd target/demo && ../release/examples/sentence_encoder minilm.pt2
+	$(PYTHON) examples/models.py fasterrcnn target/demo/fasterrcnn.pt
+	cd target/demo && ../release/examples/detector fasterrcnn.pt
 	$(PYTHON) examples/models.py swish target/demo/swish.pt
 	cd target/demo && ../release/examples/custom_plugin swish.pt
 

@@ -48,6 +48,17 @@ def deeplabv3() -> torch.jit.ScriptModule:
     )
 
 
+def fasterrcnn() -> torch.jit.ScriptModule:
+    """Scripted, with torchvision's settings, and its pretrained weights if they can be reached."""
+    build = torchvision.models.detection.fasterrcnn_resnet50_fpn
+    try:
+        model = build(weights="DEFAULT")
+    except OSError as error:
+        print(f"cannot download the weights ({type(error).__name__}); using seeded ones", file=sys.stderr)
+        model = build(weights_backbone=None)
+    return torch.jit.script(model.eval())
+
+
 def minilm() -> torch.export.ExportedProgram:
     """Exported for any batch and length, with pretrained weights if the hub can be reached."""
     # Importing this takes seconds, and only this model needs it.
@@ -78,7 +89,7 @@ def swish() -> torch.jit.ScriptModule:
 
 
 def main() -> None:
-    models = {"resnet18": resnet18, "deeplabv3": deeplabv3, "minilm": minilm, "swish": swish}
+    models = {make.__name__: make for make in (resnet18, deeplabv3, fasterrcnn, minilm, swish)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=models)
     parser.add_argument("file", type=Path)

@@ -141,6 +141,22 @@ def strided(x):
     return x.permute(2, 0, 1).as_strided([2, 3], [5, 2], 1)
 
 
+def deciding(x):
+    scale = x.abs().mean() / 100
+    steps, x = torch.while_loop(
+        lambda n, x: x.abs().max() > 1, lambda n, x: (n + 1, x / 2 + scale / 50), (torch.tensor(0), x)
+    )
+    return steps, torch.cond(x.sum() > 0, lambda x: x.exp(), lambda x: x.cos(), (x,))
+
+
+def choosing(x):
+    rows = x[x[:, 0] > 0]
+    count = (x[0] > 0).sum().item()
+    torch._check(count >= 0)
+    torch._check(count <= 4)
+    return rows.view(-1, 2).sum(0), rows * 2, x.nonzero(), x.narrow(1, 0, count)
+
+
 def main(folder: Path) -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -177,6 +193,8 @@ def main(folder: Path) -> None:
     related = [(randn(n, width), randn(2 * n)) for n, width in [(3, 7), (1, 4), (6, 9)]]
     save("related", Related(), related, [{0: rows, 1: Dim.DYNAMIC(min=4, max=9)}, {0: 2 * rows}])
     save("branching", branching, [randn(6), randn(5)], any_batch)
+    save("deciding", deciding, [randn(3, 4) * 9, -randn(1, 4).abs(), randn(8, 4).abs() * 30], batch)
+    save("choosing", choosing, batches(4), batch)
     save("checked", checked, [randn(9), randn(12)], [{0: Dim.AUTO}])
     save("regions", Regions(), batches(4), batch)
     save("regions_decomposed", Regions(), batches(4), batch, decompose=True)

@@ -33,6 +33,8 @@ struct Sink {
     void (*receive)(void* state, Item const* item);
 };
 
+extern "C" void t2t_torch_warned(char const* message);
+
 namespace {
 
 struct Writer {
@@ -266,10 +268,16 @@ struct LimitedAllocator final : c10::Allocator {
     static inline thread_local size_t limit = SIZE_MAX;
 };
 
+struct Warnings final : c10::WarningHandler {
+    void process(c10::Warning const& warning) override { t2t_torch_warned(warning.msg().c_str()); }
+};
+
 template <class Body>
 bool guarded(Sink sink, Body body) noexcept {
     Writer out{sink};
+    Warnings warnings;
     try {
+        c10::WarningUtils::WarningHandlerGuard to_log(&warnings);
         c10::AutoGradMode no_grad(false);
         body(out);
         return true;

@@ -1,7 +1,7 @@
 //! The safe side of `bridge.cpp`.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
@@ -276,6 +276,15 @@ unsafe extern "C" fn receive(tokens: *mut Vec<Token>, item: *const Item) {
             Tag::List | Tag::Tuple | Tag::Dict | Tag::Object => Token::Open(tag, integer as usize),
         });
     }
+}
+
+/// These are the model's own, or about libtorch's deprecations, and say nothing of the conversion.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn t2t_torch_warned(message: *const c_char) {
+    // SAFETY: the bridge passes a string that lives through the call.
+    let message = unsafe { CStr::from_ptr(message) }.to_string_lossy();
+    // The program's logger may panic, and that must not reach C++.
+    let _ = std::panic::catch_unwind(|| log::debug!("libtorch warns: {message}"));
 }
 
 fn assemble(tokens: &mut impl Iterator<Item = Token>) -> Option<Data> {

@@ -22,7 +22,7 @@ pub(super) fn materialise(network: Network) -> Result<Network> {
             _ if !matches!(node.layer, Layer::While) || x.weights().is_some() => Ok(x.clone()),
             DType::Bool => Context::new(new).binary(Binary::Xor, x, false),
             float if float.is_float() => Context::new(new).sub(x, 0),
-_ => Context::new(new).sub(0, x).and_then(|negative| Context::new(new).sub(0, negative)),
+            _ => Context::new(new).sub(0, x).and_then(|negative| Context::new(new).sub(0, negative)),
         };
         let inputs = inputs.iter().map(computed).collect::<Built<Vec<_>>>()?;
         copy(new, node, &inputs)

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from safetensors.numpy import load_file, save_file
 
 
@@ -21,7 +22,16 @@ class Runner:
         with tempfile.TemporaryDirectory() as folder:
             save_file({name: array.copy() for name, array in inputs.items()}, f"{folder}/in")
             subprocess.run([*self.command, "--feed", f"{folder}/in", "--save", f"{folder}/out"], check=True)
-            return load_file(f"{folder}/out")
+            outputs = load_file(f"{folder}/out")
+        # `eval` trims, and an engine does not.
+        shapes = {spec["name"]: spec["shape"] for spec in self.manifest["outputs"]}
+        for count in self.manifest["padding"]["counts"]:
+            real = outputs[count["output"]]
+            outputs[count["count"]] = np.array(real.shape[count["axis"]])
+            outputs[count["output"]] = np.pad(
+                real, [(0, n - m) for n, m in zip(shapes[count["output"]], real.shape)]
+            )
+        return outputs
 
     def close(self):
         pass

@@ -43,6 +43,11 @@ class Scalar(nn.Module):
         return x.sum() * k
 
 
+class Chosen(nn.Module):
+    def forward(self, x: Tensor):
+        return x[x > 1]
+
+
 ROW, ROWS = [[1, 2, 3]], [[1, 2, 3], [4, 5, 6]]
 #: The model, its shapes, one request and the answer.
 MODELS = {
@@ -56,6 +61,7 @@ MODELS = {
         {"output.0": [[-1, -2, -3]], "output.1.0": [[2, 3, 4]], "output.1.1": [[1, 2]]},
     ),
     "keyed": (Keyed(), ["1..8x3"], {"x": ROW}, {"output.out": [[2, 4, 6]], 'output.a"b\\é': [1, 2, 3]}),
+    "chosen": (Chosen(), ["1x3"], {"x": ROW}, {"output": [2, 3, 0], "output.count": [2]}),
     "scalar": (Scalar(), ["2x3", "k="], {"x": ROWS, "k": [2]}, {"output": [42]}),
 }
 

@@ -225,3 +225,25 @@ fn a_missing_or_mismatched_tensorrt_is_explained_and_only_when_needed() {
     assert!(compiled.unwrap().success());
     convert().fails(1, "is TensorRT 1.6.0, but this program was compiled for TensorRT-RTX 1.7.1");
 }
+
+#[test]
+fn doctor_says_what_it_finds_and_what_to_do() {
+    let doctor = |folder: Option<&str>| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_tch2trt"));
+        let output =
+            command.arg("doctor").envs(folder.map(|folder| ("TENSORRT_LIB_DIR", folder))).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    };
+    let (status, report) = doctor(None);
+    assert_eq!(status, Some(0));
+    for part in ["libtorch  2.15.0, from /", "libtensorrt_rtx.so", "\ndriver    ", "\nGPU       "] {
+        assert!(report.contains(part), "{report}");
+    }
+    let (status, report) = doctor(Some("/nowhere"));
+    assert!(
+        status == Some(1)
+            && report.contains("TensorRT  missing: ")
+            && report.contains("Set TENSORRT_LIB_DIR"),
+        "{report}"
+    );
+}

@@ -204,3 +204,9 @@ fn the_kind_of_file_is_told_from_its_content() {
     let conversion = Options::new().prepare(file("misnamed.pt"), Samples::generated()).unwrap();
     assert_eq!(ranges(&conversion), [[3, 3], [4, 4]]);
 }
+
+#[test]
+fn branches_loops_and_sizes_may_depend_on_the_data() {
+    check("deciding", &[], 3);
+    check("choosing", &[], 3);
+}

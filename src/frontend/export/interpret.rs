@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::frontend::bridge::Result;
 use crate::frontend::{Block, Data, Node, ValueId};
+use crate::limits;
 
 pub(in crate::frontend) fn forward(body: &Block, root: &Data, arguments: &[Data]) -> Result<Data> {
     let Data::Object(_, state) = root else { return Err("the program has no weights".into()) };
@@ -12,6 +13,7 @@ pub(in crate::frontend) fn forward(body: &Block, root: &Data, arguments: &[Data]
         state: state.iter().map(|(name, data)| (&**name, data)).collect(),
         values,
         readers: HashMap::new(),
+        loops: 0,
     };
     machine.count_readers(body);
     Ok(machine.block(body)?.pop().unwrap_or_default())
@@ -20,8 +22,9 @@ pub(in crate::frontend) fn forward(body: &Block, root: &Data, arguments: &[Data]
 struct Machine<'a> {
     state: HashMap<&'a str, &'a Data>,
     values: HashMap<ValueId, Data>,
-    /// A value is freed when its last reader has it.
+    /// A value is freed when its last reader has it, unless that is inside one of `loops`.
     readers: HashMap<ValueId, usize>,
+    loops: usize,
 }
 
 impl Machine<'_> {
@@ -43,10 +46,25 @@ impl Machine<'_> {
         Ok(self.take(&block.outputs))
     }
 
+    /// `carried` is the condition and then the states.
+    fn repeat(&mut self, body: &Block, mut carried: Vec<Data>) -> Result<Vec<Data>> {
+        self.loops += 1;
+        for _ in 0..=limits::ITERATIONS {
+            if !matches!(carried[0], Data::Bool(true)) {
+                self.loops -= 1;
+                return Ok(carried.split_off(1));
+            }
+            self.values.extend(body.inputs.iter().copied().zip(carried));
+            carried = self.block(body)?;
+        }
+        Err(format!("a loop is still going after {} iterations", limits::ITERATIONS))
+    }
+
     fn take(&mut self, ids: &[ValueId]) -> Vec<Data> {
         let take = |id: &ValueId| {
             let left = self.readers.entry(*id).and_modify(|left| *left = left.saturating_sub(1)).or_default();
-            if *left == 0 { self.values.remove(id) } else { self.values.get(id).cloned() }.unwrap_or_default()
+            if *left == 0 && self.loops == 0 { self.values.remove(id) } else { self.values.get(id).cloned() }
+                .unwrap_or_default()
         };
         ids.iter().map(take).collect()
     }
@@ -68,6 +86,7 @@ impl Machine<'_> {
             )],
             ("prim::ListUnpack", [Data::List(items)]) if items.len() == node.outputs.len() => items.clone(),
             ("prim::If", [Data::Bool(truth)]) => self.block(&node.blocks[usize::from(!truth)])?,
+            ("prim::Loop", [_, carried @ ..]) => self.repeat(&node.blocks[0], carried.to_vec())?,
             ("prim::Require", [Data::Bool(true)]) => Vec::new(),
             ("prim::Require", [Data::Int(a), Data::Int(b)]) if a == b => Vec::new(),
             ("prim::Require", _) => return Err(format!("the exported program requires {}", node.name())),

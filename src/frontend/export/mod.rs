@@ -6,6 +6,7 @@ mod expression;
 mod interpret;
 mod nodes;
 mod pickle;
+mod regions;
 mod schema;
 mod sizes;
 mod tree;

@@ -21,7 +21,7 @@ const PRODUCTS: [&str; 8] = ["conv", "linear", "mm", "matmul", "attention", "ein
 pub(super) struct Scope<'a> {
     graph: &'a Graph,
     values: HashMap<&'a str, ValueId>,
-    autocast: bool,
+    pub(super) autocast: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -186,65 +186,6 @@ impl<'a> Scope<'a> {
         (dtype.is_float() && !meta.sizes.is_empty()).then_some(meta.dtype)
     }
 
-    fn region(&self, builder: &mut Builder, node: &'a schema::Node, name: &str) -> Result<Vec<ValueId>> {
-        let arguments: Vec<_> = node.inputs.iter().map(|input| &input.arg).collect();
-        let results = match (name, &arguments[..]) {
-            ("wrap_with_set_grad_enabled", [_, Argument::Graph(body), operands @ ..]) => {
-                self.inline(builder, &body.graph, operands, self.autocast)
-            }
-            ("wrap_with_autocast", [_, _, enabled, _, Argument::Graph(body), operands @ ..]) => self.inline(
-                builder,
-                &body.graph,
-                operands,
-                self.autocast || matches!(enabled, Argument::Bool(true)),
-            ),
-            ("cond", [condition, Argument::Graph(then), Argument::Graph(otherwise), operands @ ..]) => {
-                let truth = self.truth(builder, condition)?;
-                let branch =
-                    |graph| builder.nested(|builder| self.inline(builder, graph, operands, self.autocast));
-                let blocks =
-                    [&then.graph, &otherwise.graph].into_iter().map(branch).collect::<Result<_>>()?;
-                let results = builder.add(
-                    Node { kind: "prim::If".into(), inputs: vec![truth], blocks, ..Node::default() },
-                    then.graph.outputs.len(),
-                );
-                Ok(results)
-            }
-            _ => return self.unknown(builder, node, &format!("higher_order::{name}")),
-        }?;
-        // The node may have them all as one list.
-        Ok(if let [Argument::Tensors(_)] = node.outputs[..] {
-            builder.node("prim::ListConstruct", &results, 1)
-        } else {
-            results
-        })
-    }
-
-    fn inline(
-        &self,
-        builder: &mut Builder,
-        graph: &'a Graph,
-        operands: &[&Argument],
-        autocast: bool,
-    ) -> Result<Vec<ValueId>> {
-        let mut values = Vec::new();
-        for operand in operands {
-            match operand {
-                Argument::Tensors(all) => all
-                    .iter()
-                    .try_for_each(|tensor| self.named(&tensor.name).map(|value| values.push(value)))?,
-                Argument::SymInts(all) => {
-                    values.extend(self.symbolic(builder, all, |value| Data::Int(*value))?)
-                }
-                single => values.push(self.value(builder, single)?),
-            }
-        }
-        let mut inner = Self { autocast, ..Self::new(graph) };
-        graph.inputs.iter().zip(values).for_each(|(input, value)| inner.bind(input, value));
-        inner.translate(builder)?;
-        graph.outputs.iter().map(|output| inner.value(builder, output)).collect()
-    }
-
     /// Python's operators on sizes and other numbers, as TorchScript's.
     fn arithmetic(&self, builder: &mut Builder, node: &schema::Node) -> Result<ValueId> {
         let type_of = |argument: &Argument| match argument {
@@ -282,13 +223,18 @@ impl<'a> Scope<'a> {
     }
 
     /// A node that the walk will report, with its tensors for their types.
-    fn unknown(&self, builder: &mut Builder, node: &schema::Node, name: &str) -> Result<Vec<ValueId>> {
+    pub(super) fn unknown(
+        &self,
+        builder: &mut Builder,
+        node: &schema::Node,
+        name: &str,
+    ) -> Result<Vec<ValueId>> {
         let inputs =
             node.inputs.iter().map(|input| self.value(builder, &input.arg)).collect::<Result<Vec<_>>>()?;
         Ok(builder.node(name, &inputs, node.outputs.len()))
     }
 
-    fn truth(&self, builder: &mut Builder, condition: &Argument) -> Result<ValueId> {
+    pub(super) fn truth(&self, builder: &mut Builder, condition: &Argument) -> Result<ValueId> {
         let value = self.value(builder, condition)?;
         Ok(if let Argument::Tensor(_) = condition {
             builder.call("aten::Bool", "Tensor", &[value])
@@ -297,11 +243,11 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn named(&self, name: &str) -> Result<ValueId> {
+    pub(super) fn named(&self, name: &str) -> Result<ValueId> {
         self.values.get(name).copied().ok_or_else(|| malformed(format!("nothing makes `{name}`")))
     }
 
-    fn symbolic<T>(
+    pub(super) fn symbolic<T>(
         &self,
         builder: &mut Builder,
         all: &[Symbolic<T>],
