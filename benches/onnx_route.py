@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """The usual way to an engine: onnx_route.py MODEL SAMPLES ENGINE NAME...
 
-It loads the saved model, exports it to ONNX with the inputs so named, and gives that to NVIDIA's parser and the
-builder that tch2trt uses, with the same settings. It prints what `tch2trt convert --stats` does.
+It loads the saved model, exports it to ONNX with the inputs so named, and gives that to NVIDIA's parser and
+the builder that tch2trt uses, with the same settings. It prints what `tch2trt convert --stats` does.
 """
 
 import json

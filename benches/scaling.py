@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """How our own time and memory grow with ten times the nodes, and the weights: scaling.py BINARY FOLDER.
 
-Our own time is the process's, without TensorRT's builder. Our own memory is the peak of `check`, which builds nothing.
+Our own time is the process's, without TensorRT's builder. Our own memory is the peak of `check`, which
+builds nothing.
 """
 
 import argparse
@@ -57,7 +58,8 @@ def main() -> None:
         whole = measure(args.binary, "convert", *source, "-o", engine, "--no-verify", "--stats")
         own_seconds = whole.seconds - whole.build_seconds
         print(
-            f"| {name} | {own_seconds:.1f} | {whole.build_seconds:.1f} | {own_mb:,.0f} | {whole.peak_mb:,.0f} |",
+            f"| {name} | {own_seconds:.1f} | {whole.build_seconds:.1f} |",
+            f"{own_mb:,.0f} | {whole.peak_mb:,.0f} |",
             flush=True,
         )
         file.unlink()

@@ -318,5 +318,5 @@ fn mismatch(difference: Difference, tolerance: f64, place: &str, first: Option<(
     if let Some((origin, how)) = &first {
         detail += &format!("\nthe first difference is at {origin}: {how}");
     }
-    Error::Mismatch { output: difference.output, detail, origin: first.map(|(origin, _)| origin) }
+    Error::Mismatch { output: difference.output, detail, origin: first.map(|(origin, _)| origin.into()) }
 }

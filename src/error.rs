@@ -39,7 +39,7 @@ pub enum Error {
         /// How it differs, and how the result of `origin` does.
         detail: String,
         /// The first operator whose result is off, if there is a single one.
-        origin: Option<Origin>,
+        origin: Option<Box<Origin>>,
     },
     /// The reduced precision turns a finite value into an infinity or a NaN.
     #[error(

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from tch2trt_runner import Array, Runner
 
-MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 TOP = 5
 
 

@@ -5,6 +5,7 @@
 //! Statistics, loops' states, what a `while` or an `if` decides by, what the user pins and whatever the samples
 //! show not to fit stay fp32.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use tch2trt_network::layer::{Binary, Unary};
@@ -166,10 +167,10 @@ impl Pass<'_> {
     }
 
     fn cast(&mut self, new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor> {
-        if !self.casts.contains_key(&(x.id(), dtype)) {
-            self.casts.insert((x.id(), dtype), cast(new, x, dtype)?);
-        }
-        Ok(self.casts[&(x.id(), dtype)].clone())
+        Ok(match self.casts.entry((x.id(), dtype)) {
+            Entry::Occupied(made) => made.get().clone(),
+            Entry::Vacant(free) => free.insert(cast(new, x, dtype)?).clone(),
+        })
     }
 
     /// Notes an overflow, too.

@@ -1,6 +1,6 @@
 //! Calls of methods and functions, which a converter may take over whole.
 
-use tch2trt_network::converter::{Args, Converter};
+use tch2trt_network::converter::{Arg, Args, Converter};
 use tch2trt_network::{Error, Origin};
 
 use super::arguments::is_default;
@@ -56,7 +56,7 @@ impl Walk<'_> {
     /// The result, unless the converter declines.
     fn convert_call(
         &mut self,
-        converter: &Converter,
+        converter: &'static Converter,
         function: &str,
         arguments: &[Value],
     ) -> Step<Option<Value>> {
@@ -81,6 +81,12 @@ impl Walk<'_> {
         };
         let mut results = outputs.into_iter().map(value).collect::<Step<Vec<_>>>()?;
         self.probe(&results);
+        if let [Value::Tensor(only)] = &results[..]
+            && let Content::Network(x) = only.content()
+            && x.size(0).depends_on_data()
+        {
+            self.shortenable.insert(x.id(), (converter, args));
+        }
         let wanted = &schema.results[0].ty;
         Ok(Some(match (wanted.kind, results.len()) {
             (TypeKind::List, _) => Value::list(results),
@@ -93,6 +99,27 @@ impl Walk<'_> {
                 )));
             }
         }))
+    }
+
+    /// The inputs of `x[:n]`, with an `x` that may stop after `n` rows if its converter reads `most_rows`.
+    pub(super) fn shortened(&mut self, schema: &Schema, inputs: &[Value]) -> Option<Vec<Value>> {
+        let ("aten::slice", [Value::Tensor(whole), dim, start, end, _]) = (&*schema.name, inputs) else {
+            return None;
+        };
+        let (Content::Network(x), Some(0), Some(rows @ 1..)) = (whole.content(), dim.int(), end.int()) else {
+            return None;
+        };
+        let from_first = matches!(start, Value::None) || start.int() == Some(0);
+        let (converter, mut args) = self.shortenable.get(&x.id()).filter(|_| from_first)?.clone();
+        args.push("most_rows", Arg::Int(rows.into()), false);
+        let slicing = Origin::clone(&self.origin);
+        self.enter(Origin::clone(&self.network.maker(&x)?.origin));
+        let shorter = self.run_converter(converter, &args);
+        self.enter(slicing);
+        let sample = whole.slot().sample.as_ref().map(tch::Tensor::shallow_clone);
+        let shorter = [Value::Tensor(TensorRef::new(Content::Network(shorter.ok()?.pop()??), sample))];
+        self.learn_counts(&shorter);
+        Some([&shorter, &inputs[1..]].concat())
     }
 
     fn call_arguments(&mut self, converter: &Converter, schema: &Schema, arguments: &[Value]) -> Step<Args> {

@@ -77,7 +77,8 @@ impl Walk<'_> {
             }
         }
         let samples = self.run_on_samples(operator, inputs);
-        let results = self.compute(operator, inputs).or_else(|stop| {
+        let shortened = self.shortened(schema, inputs);
+        let results = self.compute(operator, shortened.as_deref().unwrap_or(inputs)).or_else(|stop| {
             self.survive(stop, inputs)?;
             Step::Ok(samples.iter().flatten().map(|sample| self.stand_in(sample)).collect())
         })?;

@@ -31,8 +31,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tch2trt_network::converter::{Context, Registry};
-use tch2trt_network::{DType, Network, Origin, Tensor};
+use tch2trt_network::converter::{Args, Context, Converter, Registry};
+use tch2trt_network::{DType, Network, Origin, Tensor, TensorId};
 use tch2trt_tensorrt::manifest::{Key, Structure};
 use value::{Content, TensorRef, Value};
 
@@ -164,6 +164,8 @@ struct Walk<'a> {
     probes: Vec<Probe>,
     /// The innermost branch or loop body that the data decides on.
     region: Option<regions::Region>,
+    /// The calls that gave a number of rows that depends on the data, by their results.
+    shortenable: HashMap<TensorId, (&'static Converter, Args)>,
     /// What each placeholder in a list stands for.
     stacks: Vec<(Rc<str>, Value)>,
     /// The lists that have been read inside branches and loops.
@@ -189,6 +191,7 @@ impl<'a> Walk<'a> {
             warnings: BTreeSet::new(),
             probes: Vec::new(),
             region: None,
+            shortenable: HashMap::new(),
             stacks: Vec::new(),
             lists_read: Vec::new(),
             counts: HashMap::new(),

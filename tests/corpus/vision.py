@@ -17,10 +17,10 @@ def _boxes(count: int, side: float, largest: float, margin: float = 0) -> Tensor
 
 
 class Suppression(nn.Module):
-    def forward(self, boxes: Tensor, scores: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, boxes: Tensor, scores: Tensor, classes: Tensor) -> list[Tensor]:
         sure = scores > 0.5
         by_class = ops.batched_nms(boxes[sure], scores[sure], classes[sure], 0.1)
-        return ops.nms(boxes, scores, 0.05), by_class
+        return [ops.nms(boxes, scores, 0.05), by_class, by_class[:3], by_class[:5000]]
 
 
 def _candidates(count: int, top_score: float) -> Args:

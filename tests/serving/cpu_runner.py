@@ -1,6 +1,7 @@
 """Added to a copy of `tch2trt_runner.py`, so that the code around a runner can serve with no GPU.
 
-The manifest and its checks are real. The values come from `tch2trt eval`, whose arguments are beside the plan.
+The manifest and its checks are real. The values come from `tch2trt eval`, whose arguments are beside
+the plan.
 """
 
 import json

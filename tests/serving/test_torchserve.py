@@ -64,7 +64,8 @@ class TorchServe(unittest.TestCase):
         )
         command = [
             Path(sys.executable).with_name("torchserve"), "--start", "--foreground", "--no-config-snapshots",
-            "--disable-token-auth", "--ts-config=config.properties", "--model-store=store", "--models", "colours=colours",
+            "--disable-token-auth", "--ts-config=config.properties", "--model-store=store",
+            "--models", "colours=colours",
         ]  # fmt: skip
         with (
             server(command, port, "/ping", cwd=folder, env={**os.environ, "TMPDIR": str(folder)}),

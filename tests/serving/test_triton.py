@@ -96,8 +96,10 @@ class Triton(unittest.TestCase):
         }
         (cls.port,) = free_ports(1)
         command = [
-            TRITON / "bin/tritonserver", f"--model-repository={cls.repository}", f"--backend-directory={backend.parent}",
-            "--http-address=127.0.0.1", f"--http-port={cls.port}", "--allow-grpc=false", "--allow-metrics=false",
+            TRITON / "bin/tritonserver", f"--model-repository={cls.repository}",
+            f"--backend-directory={backend.parent}",
+            "--http-address=127.0.0.1", f"--http-port={cls.port}",
+            "--allow-grpc=false", "--allow-metrics=false",
             "--disable-auto-complete-config", "--model-control-mode=explicit",
         ]  # fmt: skip
         cls.enterClassContext(server(command, cls.port, "/v2/health/live", env=environment))

@@ -36,7 +36,11 @@ fn suppress(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         classes: args.optional("idxs", Args::tensor)?.cloned(),
         threshold,
     };
-    if count.bounds().1 <= MOST_PAIRED { all.at_once(ctx) } else { all.one_by_one(ctx) }
+    if count.bounds().1 <= MOST_PAIRED {
+        all.at_once(ctx)
+    } else {
+        all.one_by_one(ctx, args.optional("most_rows", Args::int)?.unwrap_or(i32::MAX.into()))
+    }
 }
 
 impl Candidates {
@@ -64,8 +68,8 @@ impl Candidates {
         gathered_at(ctx, &kept, &places)
     }
 
-    /// Each round keeps the best box that is left, and drops those that it overlaps.
-    fn one_by_one(&self, ctx: &mut Context) -> Result<Tensor> {
+    /// Each round keeps the best box that is left, and drops those that it overlaps, until `most` are kept.
+    fn one_by_one(&self, ctx: &mut Context, most: i64) -> Result<Tensor> {
         let (count, shape) = (self.scores.count(), self.scores.shape());
         let (positions, any) = (ctx.iota(&count)?, ctx.greater(&count, 0)?);
         let initial =
@@ -80,10 +84,10 @@ impl Candidates {
             let left = formula(ctx, [left, &is_best, &overlapping], |[left, is_best, overlapping]| {
                 left & !(is_best | overlapping)
             })?;
-            Ok((
-                ctx.reduce(Reduce::Max, &left, &[0])?,
-                [left, ctx.select(&is_best, round, places)?, ctx.add(round, 1)?],
-            ))
+            let again = formula(ctx, [&left, round], |[left, round]| {
+                left.reduce(Reduce::Max, &[0]) & round.lt(most.min(i32::MAX.into()) - 1)
+            })?;
+            Ok((again, [left, ctx.select(&is_best, round, places)?, ctx.add(round, 1)?]))
         })?;
         let kept = ctx.greater(&places, -1)?;
         gathered_at(ctx, &kept, &places)

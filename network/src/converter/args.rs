@@ -48,7 +48,7 @@ impl fmt::Display for Arg {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Entry {
     name: String,
     value: Arg,
@@ -60,7 +60,7 @@ struct Entry {
 ///
 /// An argument that differs from its default and that the converter never reads makes the operator
 /// unsupported, so a mode cannot be dropped silently. So does reading a run-time value as a constant.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Args {
     op: String,
     entries: Vec<Entry>,

@@ -122,8 +122,8 @@ impl Execution {
     }
 
     pub(crate) fn set_shape(&mut self, input: &CStr, shape: &[i64]) -> Result<()> {
-        // SAFETY: the context is alive, and TensorRT checks the name and the shape.
         checked("take this shape", || {
+            // SAFETY: the context is alive, and TensorRT checks the name and the shape.
             unsafe { sys::t2t_context_set_shape(self.context.get(), input.as_ptr(), dims(shape)) }
                 .then_some(())
         })
@@ -131,8 +131,8 @@ impl Execution {
 
     /// -1 stands for a size that depends on the data.
     pub(crate) fn shape(&self, tensor: &CStr) -> Result<Vec<i64>> {
-        // SAFETY: the context is alive, and TensorRT checks the name.
         checked("take these shapes", || {
+            // SAFETY: the context is alive, and TensorRT checks the name.
             sizes(&unsafe { sys::t2t_context_shape(self.context.get(), tensor.as_ptr()) })
         })
     }

@@ -91,6 +91,7 @@ unsafe fn slice<'a, T>(first: *const T, count: i32) -> &'a [T] {
     if first.is_null() || count <= 0 {
         &[]
     } else {
+        // SAFETY: the caller promises `count` elements at `first`.
         unsafe { std::slice::from_raw_parts(first, count as usize) }
     }
 }

@@ -76,8 +76,9 @@ fn load(path: &Path) -> Result<()> {
         .iter()
         .any(|name| unsafe { library.get::<*const c_void>(*name).is_ok() });
     std::mem::forget(library);
-    // SAFETY: the registry is alive, and the path outlives the call.
+
     let load = || {
+        // SAFETY: the registry is alive, and the path outlives the call.
         (!has_entry_points || unsafe { sys::t2t_registry_load(registry, c_path(path).as_ptr()) })
             .then_some(())
     };
@@ -89,8 +90,8 @@ fn register(creators: &Creators) -> Result<()> {
     let registry = Library::get()?.registry()?;
     for (id, creator) in creators {
         if find(id)?.is_none() {
-            // SAFETY: the registry is alive, and the creator lives for ever.
             checked(&format!("register the plugin {id}"), || {
+                // SAFETY: the registry is alive, and the creator lives for ever.
                 unsafe { sys::t2t_registry_add(registry, *creator as Raw) }.then_some(())
             })?;
         }
@@ -138,8 +139,8 @@ impl Exports {
     pub fn offer(&self) -> &[usize] {
         let is_free = |(id, creator): &&(PluginId, usize)| {
             let free = || match find(id)? {
-                // SAFETY: the registry is alive, and this is its creator.
                 Some(found) if found as usize == *creator => {
+                    // SAFETY: the registry is alive, and this is its creator.
                     Ok(unsafe { sys::t2t_registry_remove(Library::get()?.registry()?, found) })
                 }
                 found => Ok(found.is_none()),

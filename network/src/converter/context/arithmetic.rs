@@ -57,7 +57,7 @@ impl Context<'_> {
         let working = match dtype {
             DType::Bool if !op.is_logical() => DType::I32,
             // PyTorch does not round a number to half precision first, and 1e-8 would become zero.
-            DType::F16 if !op.compares() && !(fits_f16(&a) && fits_f16(&b)) => DType::F32,
+            DType::F16 if !(op.compares() || (fits_f16(&a) && fits_f16(&b))) => DType::F32,
             _ => dtype,
         };
         let rank = a.rank().max(b.rank());
