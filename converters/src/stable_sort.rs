@@ -19,11 +19,10 @@ pub(crate) fn sorted(
     if x.size(axis) == 1 || x.count() == 0 {
         return Ok((x.clone(), ctx.full(x.shape(), 0, DType::I64)?));
     }
-    let order = ending_in(&[axis], x.rank());
-    let moved = ctx.permute(x, &order)?;
-    let rows = ctx.flatten(&moved, 0..x.rank() - 1)?;
-    let floating = x.dtype().is_float();
-    let keys = formula(ctx, [&rows], |[key]| {
+    let (order, floating) = (ending_in(&[axis], x.rank()), x.dtype().is_float());
+    // The keys are made before they become rows: TensorRT-RTX fails on a gather that is transposed, reshaped and
+    // then read twice by one formula.
+    let keys = formula(ctx, [x], |[key]| {
         let key = if floating {
             key.nan().select(f64::INFINITY, key)
         } else {
@@ -36,8 +35,11 @@ pub(crate) fn sorted(
             (true, false) => key.term(-1) - key,
         }
     })?;
+    let moved = ctx.permute(&keys, &order)?;
+    let keys = ctx.flatten(&moved, 0..x.rank() - 1)?;
     let mut indices = ascending(ctx, &keys)?;
     if floating {
+        let rows = ctx.permute(x, &order).and_then(|x| ctx.reshape(&x, keys.shape()))?;
         let values = take_along(ctx, &rows, 1, &indices)?;
         let late = formula(ctx, [values], |[value]| if descending { !value.nan() } else { value.nan() })?;
         indices = partitioned(ctx, &indices, &late)?;

@@ -17,6 +17,7 @@ super::tables! {
         ("2x1..9 2x6", "s, order = a.round().sort()\nreturn torch.searchsorted(s, b.round()), torch.searchsorted(a.round(), b.round(), side='right', sorter=order), torch.searchsorted(s[0], .5), torch.bucketize(b.log(), s[0], out_int32=True, right=True)"),
         ("1..4x5:i32 2x3:i32", "torch.isin(a, b), torch.isin(a, 3, invert=True), torch.isin(2., b)"),
         ("2x1..4001 7999:i32", "((a * 9).round() + 9).log().neg().sort(stable=True, dim=1, descending=True), b.sort(stable=True)"),
+        ("2x4x3", "a.index_select(0, torch.tensor([1, 0])).sort(1, True)[0]"),
     ]
     quantiles: [
         ("1..9x4 ()", "x = (a + 1.5).log()\nreturn a.median(), x.median(0), x.nanmedian(), x.nanmedian(-1, True)[0], a.kthvalue(2), b.median(0)"),
