@@ -141,11 +141,13 @@ impl Network {
 
     /// Waives the checks that are added from now on whenever `excuse` is true, as it is when the branch that they
     /// are in is not taken.
+    #[doc(hidden)]
     pub fn set_excuse(&mut self, excuse: Option<Tensor>) {
         self.excuse = excuse;
     }
 
     /// What [`Network::set_excuse`] last set.
+    #[doc(hidden)]
     pub fn excuse(&self) -> Option<&Tensor> {
         self.excuse.as_ref()
     }
@@ -253,6 +255,12 @@ impl Network {
     pub fn broadcast(&mut self, a: &Dim, b: &Dim) -> Result<Dim> {
         if *a == 1 || *b == 1 {
             return Ok(a * b);
+        }
+        // A size can be always 1 without its expression showing it.
+        for (one, other) in [(a, b), (b, a)] {
+            if one.at(Point::Sample) == 1 && other.at(Point::Sample) != 1 {
+                return self.require(one, Relation::Equal, &1.into()).map(|()| other.clone());
+            }
         }
         self.unify(a, b)
     }

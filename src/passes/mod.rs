@@ -7,10 +7,12 @@ mod convolutions;
 mod linear;
 mod padding;
 mod precision;
+mod products;
 mod projections;
 mod rewrite;
 mod shuffles;
 mod simplify;
+mod states;
 mod view;
 
 use std::collections::HashSet;
@@ -45,9 +47,13 @@ pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, 
             .map(ToString::to_string)
             .collect()
     };
-    for fuse in
-        [convolutions::fold_into_convolutions, attention::recognise, projections::merge, shuffles::hoist, shuffles::cancel]
-    {
+    for fuse in [
+        convolutions::fold_into_convolutions,
+        attention::recognise,
+        projections::merge,
+        shuffles::hoist,
+        shuffles::cancel,
+    ] {
         // An operator that is fused into another can no longer be pinned.
         let fused = simplify::prune(&fuse(&network)?)?;
         if pins(&fused) == pins(&network) {
@@ -59,6 +65,7 @@ pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, 
 
 /// What the builder is given, once the types are settled.
 pub(crate) fn finish(network: Network) -> Result<Network> {
+    let network = states::materialise(network)?;
     let is_missing = |node: &Node| match node.layer {
         // There are fused kernels only for half precision. In fp32, TensorRT-RTX takes the layer apart, and
         // crashes if anything else reads the scaled query.

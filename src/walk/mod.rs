@@ -14,6 +14,7 @@ mod branches;
 mod calls;
 mod containers;
 mod control;
+mod copies;
 mod counts;
 mod dispatch;
 mod folding;
@@ -23,6 +24,7 @@ mod numbers;
 mod queries;
 mod regions;
 mod size_tensors;
+mod stacks;
 mod value;
 
 use std::collections::{BTreeSet, HashMap};
@@ -162,6 +164,10 @@ struct Walk<'a> {
     probes: Vec<Probe>,
     /// The innermost branch or loop body that the data decides on.
     region: Option<regions::Region>,
+    /// What each placeholder in a list stands for.
+    stacks: Vec<(Rc<str>, Value)>,
+    /// The lists that have been read inside branches and loops.
+    lists_read: Vec<stacks::List>,
     /// The value of each count on the samples.
     counts: HashMap<String, i64>,
     /// The nodes walked, and the bytes by which folding has outgrown its inputs.
@@ -183,6 +189,8 @@ impl<'a> Walk<'a> {
             warnings: BTreeSet::new(),
             probes: Vec::new(),
             region: None,
+            stacks: Vec::new(),
+            lists_read: Vec::new(),
             counts: HashMap::new(),
             steps: 0,
             folded_bytes: 0,
@@ -259,6 +267,7 @@ impl<'a> Walk<'a> {
     fn number(&mut self, value: &Value) -> Step<Tensor> {
         let mut ctx = Context::new(&mut self.network);
         Ok(match value {
+            Value::Bool(truth) if truth.constant().is_some() => ctx.cast(truth, DType::Bool)?,
             Value::Bool(truth) => ctx.greater(truth, 0)?,
             Value::Int(dim) => ctx.cast(dim, DType::I64)?,
             Value::Float(real) => ctx.real(real)?,
