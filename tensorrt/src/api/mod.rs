@@ -87,7 +87,6 @@ fn dtype(data_type: sys::DataType) -> Option<DType> {
 /// # Safety
 /// Unless `first` is null, it must point to `count` elements that outlive the result.
 unsafe fn slice<'a, T>(first: *const T, count: i32) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if first.is_null() || count <= 0 {
         &[]
     } else {
