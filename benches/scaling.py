@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """How our own time and memory grow with ten times the nodes, and the weights: scaling.py BINARY FOLDER.
 
-Our own time is the process's, without TensorRT's builder. Our own memory is the peak of `check`, which
-builds nothing.
+`check` does all of our own work but hand the layers to TensorRT. The long chains are not built, because the
+builder takes minutes over 5,000 nodes.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def main() -> None:
     args.folder.mkdir(parents=True, exist_ok=True)
     file, engine = args.folder / "model.pt", args.folder / "model.engine"
     print(
-        "| Model | Our seconds | Builder's seconds | Our peak MB | Peak MB with the builder |\n"
+        "| Model | `check`, seconds | Peak MB | `convert`, seconds (in the builder) | Peak MB |\n"
         + "|---" * 5
         + "|"
     )
@@ -54,16 +54,14 @@ def main() -> None:
             torch.jit.trace(model.eval(), torch.zeros(shape), check_trace=False).save(file)
         del model
         source = [file, "--shape", "x".join(map(str, shape))]
-        _, own_mb, _ = run(args.binary, "check", *source)
-        whole = measure(args.binary, "convert", *source, "-o", engine, "--no-verify", "--stats")
-        own_seconds = whole.seconds - whole.build_seconds
-        print(
-            f"| {name} | {own_seconds:.1f} | {whole.build_seconds:.1f} |",
-            f"{own_mb:,.0f} | {whole.peak_mb:,.0f} |",
-            flush=True,
-        )
+        checking, own_mb, _ = run(args.binary, "check", *source)
+        built = " | "
+        if "nodes" not in name:
+            whole = measure(args.binary, "convert", *source, "-o", engine, "--no-verify", "--stats")
+            built = f"{whole.seconds:.1f} ({whole.build_seconds:.1f}) | {whole.peak_mb:,.0f}"
+            engine.unlink()
+        print(f"| {name} | {checking:.1f} | {own_mb:,.0f} | {built} |", flush=True)
         file.unlink()
-        engine.unlink()
 
 
 if __name__ == "__main__":

@@ -206,12 +206,16 @@ def main(folder: Path) -> None:
     save("strided_part", lambda x: x[:, 1:].as_strided([2, 2], [1, 2]), [randn(3, 4)])
     save("spectral", nn.Sequential(nn.ReLU(), Function(lambda x: torch.fft.rfft(x).abs())), [randn(2, 8)])
 
-    with zipfile.ZipFile(folder / "fixed.pt2") as old, zipfile.ZipFile(folder / "future.pt2", "w") as new:
-        for name in old.namelist():
-            content = old.read(name)
-            if name.endswith("models/model.json"):
-                content = json.dumps({"schema_version": {"major": 99, "minor": 1}, "laid_out": "otherwise"})
-            new.writestr(name, content)
+    def edited(source, target, edit):
+        with zipfile.ZipFile(folder / source) as old, zipfile.ZipFile(folder / target, "w") as new:
+            for name in old.namelist():
+                content = old.read(name)
+                is_program = name.endswith("models/model.json")
+                new.writestr(name, json.dumps(edit(json.loads(content))) if is_program else content)
+
+    future = {"schema_version": {"major": 99, "minor": 1}, "laid_out": "otherwise"}
+    edited("fixed.pt2", "future.pt2", lambda _: future)
+    edited("unbounded.pt2", "obscure.pt2", lambda old: old | {"guards_code": ["log(L['x'].size()[0]) < 2"]})
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ mod projections;
 mod rewrite;
 mod shuffles;
 mod simplify;
-mod states;
 mod view;
+mod workarounds;
 
 use std::collections::HashSet;
 
@@ -65,7 +65,7 @@ pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, 
 
 /// What the builder is given, once the types are settled.
 pub(crate) fn finish(network: Network) -> Result<Network> {
-    let network = states::materialise(network)?;
+    let network = workarounds::apply(network)?;
     let is_missing = |node: &Node| match node.layer {
         // There are fused kernels only for half precision. In fp32, TensorRT-RTX takes the layer apart, and
         // crashes if anything else reads the scaled query.

@@ -210,3 +210,10 @@ fn branches_loops_and_sizes_may_depend_on_the_data() {
     check("deciding", &[], 3);
     check("choosing", &[], 3);
 }
+
+#[test]
+fn a_guard_that_cannot_be_read_fixes_its_sizes() {
+    prepare("obscure", &["3x4"]).unwrap();
+    let error = failure("obscure", &["1..8x4"]);
+    assert!(error.contains("x.size(0) to be 3, for tch2trt cannot check `log("), "{error}");
+}

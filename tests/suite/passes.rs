@@ -160,3 +160,9 @@ fn attention_in_fp32_is_right_when_long_masked_or_odd() {
     let guarded = converted("2x3x5x8 2x3x6x8 2x1x5x6", &format!("{attend}, c > 1.5)"), Precision::Fp32);
     assert_eq!(["MatMul", "Reduce"].map(|kind| count(guarded.network(), kind)), [2, 0]);
 }
+
+#[test]
+fn a_gather_that_is_transposed_reshaped_and_read_twice_builds() {
+    let body = "x = a.index_select(0, torch.tensor([1, 0])).transpose(1, 2).reshape([6, 4])\nreturn torch.where(x > 0, 9.0, x)";
+    Case::new("2x4x3", body).check().unwrap();
+}

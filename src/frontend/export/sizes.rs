@@ -52,8 +52,8 @@ pub(super) fn require_all(builder: &mut Builder, program: &Program, inputs: &[In
     }
     for guard in &program.guards_code {
         let text = guard.replace("L['", "").replace("'].", ".").replace("()[", "[");
-        if sizes.require_guard(guard, text).is_none() && guard.contains(".size()") {
-            log::warn!("the engine does not check this assumption of the exported program: {guard}");
+        if sizes.require_guard(guard, text.clone()).is_none() {
+            sizes.fix_those_in(guard, &text);
         }
     }
 }
@@ -127,18 +127,44 @@ impl Sizes<'_> {
         Some(())
     }
 
+    /// A guard that cannot be read is known to hold only for the sizes that the program was exported with.
+    fn fix_those_in(&mut self, guard: &str, text: &str) {
+        self.raised = false;
+        for rest in guard.split("L[").skip(1) {
+            let Some((path, axis)) =
+                rest.split_once(".size()[").and_then(|(path, rest)| Some((path, rest.split_once(']')?.0)))
+            else {
+                continue;
+            };
+            let Some(size @ Expression::Size(path, axis)) =
+                &Expression::parse(&format!("L[{path}.size()[{axis}]"))
+            else {
+                continue;
+            };
+            let exported = self.input(path).and_then(|input| input.meta.sizes.get(*axis as usize)?.sample());
+            if let Some((size, exported)) = self.emit(size).zip(exported) {
+                let wanted = self.int(exported);
+                self.builder.require(
+                    &[size, wanted],
+                    format!("{path}.size({axis}) to be {exported}, for tch2trt cannot check `{text}`"),
+                );
+            }
+        }
+    }
+
+    /// Export names the elements of `*args` in two ways.
+    fn input(&self, path: &str) -> Option<&Input<'_>> {
+        self.inputs.iter().find(|input| input.path == path || input.path == path.replacen('.', "_", 1))
+    }
+
     fn emit(&mut self, expression: &Expression) -> Option<ValueId> {
         Some(match expression {
             Expression::Int(value) => self.int(*value),
             Expression::Symbol(name) => *self.symbols.get(name)?,
             Expression::Size(path, axis) => {
-                // Export names the elements of `*args` in two ways.
-                let input = self
-                    .inputs
-                    .iter()
-                    .find(|input| input.path == *path || input.path == path.replacen('.', "_", 1))?;
+                let input = self.input(path)?.value;
                 let at = self.int(*axis);
-                let size = self.builder.call("aten::size", "int", &[input.value, at]);
+                let size = self.builder.call("aten::size", "int", &[input, at]);
                 if self.raised { self.apply("sym_max", size, HABITUAL_MINIMUM) } else { size }
             }
             Expression::Apply(function, operands) => {
