@@ -36,6 +36,10 @@ const RESHAPES: [&str; 19] = [
 const UNDECLARED_VIEWS: [&str; 6] =
     ["atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid", "einsum"];
 
+/// Views that never copy and never repeat an element, whatever the strides.
+const CERTAIN_VIEWS: [&str; 9] =
+    ["slice", "select", "narrow", "view", "transpose", "permute", "t", "squeeze", "unsqueeze"];
+
 /// Operators that return their very argument when they have nothing to do.
 const MAY_RETURN_ITSELF: [&str; 13] = [
     "contiguous",
@@ -68,6 +72,13 @@ impl Slot {
         self.view
             .as_ref()
             .is_none_or(|view| RESHAPES.contains(&short_name(&view.operator)) && view.parent.is_in_order())
+    }
+
+    /// Whether only libtorch's samples can tell how it shares its base's memory.
+    pub(super) fn is_uncertain(&self) -> bool {
+        self.view.as_ref().is_some_and(|view| {
+            !CERTAIN_VIEWS.contains(&short_name(&view.operator)) || view.parent.is_uncertain()
+        })
     }
 
     /// The slot that owns the memory.
@@ -143,7 +154,7 @@ impl Walk<'_> {
         }
         let version = base.version.get();
         let Some(view) = slot.view.as_ref().filter(|_| slot.version.get() != version) else { return Ok(()) };
-        if self.mode == Mode::Quick {
+        if self.mode == Mode::Quick && slot.is_uncertain() {
             return Err(Stop::NeedsSamples);
         }
         self.refresh(&view.parent)?;

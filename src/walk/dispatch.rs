@@ -72,7 +72,7 @@ impl Walk<'_> {
             } else if RESHAPE_IN_PLACE.contains(&&*schema.name) {
                 self.check_is_local(target.slot().born, "reshapes a tensor in place")?;
                 return self.reshape_in_place(schema, target, inputs);
-            } else if target.slot().view.is_some() && self.mode == Mode::Quick {
+            } else if target.slot().is_uncertain() && self.mode == Mode::Quick {
                 return Err(Stop::NeedsSamples);
             }
         }
