@@ -19,7 +19,7 @@ test-rust test-corpus corpus: export OMP_WAIT_POLICY := passive
 .NOTPARALLEL:
 
 build: setup
-	cargo build --release --locked --workspace
+	cargo build --release --locked --workspace $(TARGETS)
 
 setup:
 	@python3 scripts/setup.py
@@ -34,6 +34,8 @@ demo: python-tools build
 	@$(PYTHON) examples/models.py resnet18 target/demo/resnet18.pt
 	$(TCH2TRT) convert target/demo/resnet18.pt --shape 1..8x3x224x224 --precision fp16 -o target/demo/resnet18.engine
 
+# The tests' dependencies turn on features of others, so building them apart would compile much twice.
+test: TARGETS := --lib --bins --tests --examples
 test: lint test-rust test-examples test-serving test-corpus
 
 lint: check-tools

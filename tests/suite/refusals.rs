@@ -68,7 +68,7 @@ fn a_refusal_names_the_argument_or_mode() {
         ("1x1x1x1x1x1x1x2", "a[None] * 2", "TensorRT's limit is 8"),
         ("1..4x3", "a.squeeze()", "the rank of its result depends on whether a.size(0) is 1"),
         ("1..4x3", "a.unbind()", "the number of its results is a.size(0), and must be fixed"),
-        ("1..4x3", "[x * 2 for x in a]", "it changes a list"),
+        ("1..4x3", "[x * 2 for x in a]", "a list whose length is known only at run time"),
         ("4", "a + torch.rand([4])", "aten::rand"),
     ];
     let surprise = |(shapes, body, expected)| match Case::new(shapes, body).prepare(Precision::Fp32) {
