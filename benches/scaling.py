@@ -15,10 +15,17 @@ import torchvision
 from compare import measure, run
 
 
-def chain(nodes: int) -> tuple[torch.nn.Module, list[int]]:
-    """Two nodes to a layer."""
-    layers = [part for _ in range(nodes // 2) for part in (torch.nn.Linear(8, 8), torch.nn.Tanh())]
-    return torch.nn.Sequential(*layers), [1, 8]
+class Chain(torch.nn.Module):
+    """Two nodes to a layer, all in one `forward`."""
+
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        self.layers, self.weight = nodes // 2, torch.nn.Parameter(torch.randn(8, 8))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for _ in range(self.layers):
+            x = torch.nn.functional.linear(x, self.weight).tanh()
+        return x
 
 
 def slabs(count: int) -> tuple[torch.nn.Module, list[int]]:
@@ -27,8 +34,8 @@ def slabs(count: int) -> tuple[torch.nn.Module, list[int]]:
 
 
 MODELS: dict[str, Callable[[], tuple[torch.nn.Module, list[int]]]] = {
-    "5,000 nodes": lambda: chain(5_000),
-    "50,000 nodes": lambda: chain(50_000),
+    "5,000 nodes": lambda: (Chain(5_000), [1, 8]),
+    "50,000 nodes": lambda: (Chain(50_000), [1, 8]),
     "0.47 GB": lambda: slabs(7),
     "ViT-L/16, 1.2 GB": lambda: (torchvision.models.vit_l_16(), [1, 3, 224, 224]),
     "4.7 GB": lambda: slabs(70),
