@@ -15,7 +15,7 @@ import torchvision
 from compare import measure, run
 
 
-class Chain(torch.nn.Module):
+class Chain(torch.nn.Module):  # type: ignore[misc]
     """Two nodes to a layer, all in one `forward`."""
 
     def __init__(self, nodes: int) -> None:
