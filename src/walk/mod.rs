@@ -18,6 +18,7 @@ mod copies;
 mod counts;
 mod dispatch;
 mod folding;
+mod items;
 mod language;
 mod loops;
 mod numbers;
