@@ -6,7 +6,7 @@ use tch2trt::{Engine, Error, Options, Precision, Result, Samples, tensor_files};
 
 use crate::arguments::{Command, Convert};
 use crate::files::{check_destination, read_tensors};
-use crate::{engines, interrupt, summary};
+use crate::{engines, interrupt, precision, summary};
 
 /// What a subcommand prints once the progress line is gone.
 #[derive(Default)]
@@ -61,7 +61,8 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
                     if *per_module { &diagnosis.modules } else { &[] },
                     precision,
                 );
-                out.results += &summary::culprits(conversion.overflows(), &diagnosis.losses, precision);
+                out.results += &precision::kept(&conversion);
+                out.results += &precision::losses(&diagnosis.losses, precision);
             }
             out.results += &summary::verification(Some(verdict?), precision);
         }
@@ -112,10 +113,11 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
     let options = arguments.optimization_level.into_iter().fold(options, Options::optimization_level);
 
     options.check_can_build()?;
-    let engine = source.prepare(options)?.build()?;
+    let conversion = source.prepare(options)?;
+    let engine = conversion.build()?;
     interrupt::finish_first();
     engine.save(output)?;
-    out.results = summary::engine(&engine, output);
+    out.results = summary::engine(&engine, output) + &precision::kept(&conversion);
     if let Some(stats) = engine.stats().filter(|_| arguments.stats) {
         let stats = json!({
             "build_seconds": stats.build_time.as_secs_f64(),

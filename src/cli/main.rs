@@ -6,6 +6,7 @@ mod doctor;
 mod engines;
 mod files;
 mod interrupt;
+mod precision;
 mod summary;
 mod terminal;
 

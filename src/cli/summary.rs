@@ -6,7 +6,7 @@ use indicatif::HumanBytes;
 use tch2trt::tensorrt::manifest::TensorSpec;
 use tch2trt::tensorrt::triton::Entry;
 use tch2trt::tensorrt::{Flavor, Manifest};
-use tch2trt::{Benchmark, Deviation, Engine, Latency, Loss, Overflow, Precision, Verification};
+use tch2trt::{Benchmark, Deviation, Engine, Latency, Precision, Verification};
 
 pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec]) -> String {
     let width = inputs.iter().chain(outputs).map(|spec| spec.name.len()).max().unwrap_or(0);
@@ -42,26 +42,6 @@ pub fn deviations(heading: &str, deviations: &[Deviation], precision: Precision)
         "\n{heading:width$}    error{reduced}\n{}\n",
         names.iter().zip(deviations).map(row).collect::<String>()
     )
-}
-
-pub fn culprits(overflows: &[Overflow], losses: &[Loss], precision: Precision) -> String {
-    const SHOWN: usize = 5;
-    let mut lines: Vec<_> = overflows
-        .iter()
-        .take(SHOWN)
-        .map(|kept| format!("kept in fp32, as it reaches {:.1e}: {}\n", kept.peak, kept.origin))
-        .collect();
-    lines.extend(
-        (overflows.len() > SHOWN)
-            .then(|| format!("kept in fp32: {} more operators\n", overflows.len() - SHOWN)),
-    );
-    lines.extend(
-        losses
-            .iter()
-            .take(SHOWN)
-            .map(|loss| format!("{precision} loses {:.1e} at {}\n", loss.added_error, loss.origin)),
-    );
-    lines.concat()
 }
 
 pub fn engine(engine: &Engine, path: &Path) -> String {

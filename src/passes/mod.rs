@@ -18,7 +18,7 @@ mod workarounds;
 use std::collections::HashSet;
 
 pub use precision::Overflow;
-pub(crate) use precision::{Reduced, is_pinned_by, reduce_precision};
+pub(crate) use precision::{is_pinned_by, reduce_precision};
 use tch2trt_network::{DType, Layer, Network, Node};
 use tch2trt_tensorrt::manifest::Padding;
 use tch2trt_tensorrt::{HAS_ATTENTION, HAS_CUMULATIVE_SUM};

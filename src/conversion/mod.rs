@@ -1,24 +1,20 @@
 //! A model that has become a network, and what can be done with it.
 
+mod reduced;
+
 use std::fmt;
 
 use tch::Tensor;
-use tch2trt_network::{DType, Layer, Network, Origin};
+use tch2trt_network::{Layer, Network, Origin};
 use tch2trt_tensorrt::manifest::{Padding, Structure, TensorSpec};
 
+use self::reduced::Reduced;
 use crate::eval;
 use crate::gpu::bench;
 use crate::inputs::{self, Inputs};
-use crate::passes::Reduced;
 use crate::verify::{self, Difference};
 use crate::walk::{Mode, walk};
-use crate::{
-    Benchmark, Engine, Error, Model, Options, Precision, Result, Runner, Samples, Stage, Verification, passes,
-};
-use crate::{Deviation, Diagnosis, Overflow};
-
-/// Above this, the error of a reduced precision gets a warning.
-const NOTABLE_ERROR: f64 = 0.01;
+use crate::{Benchmark, Engine, Error, Model, Options, Result, Runner, Samples, Stage, Verification, passes};
 
 /// A converted model, ready to be verified, evaluated on the CPU, or built. [`Options::prepare`] makes one.
 pub struct Conversion {
@@ -72,8 +68,7 @@ impl Conversion {
             )));
         }
         options.build.profiles = inputs.profiles()?;
-        let reduce = |dtype| passes::reduce_precision(&exact, dtype, &inputs.samples(), &options.pinned);
-        let reduced = reduced_type(options.precision).map(reduce).transpose()?;
+        let reduced = Reduced::new(&exact, &padding, &inputs, &options)?;
         Ok(Self {
             model,
             options,
@@ -100,31 +95,6 @@ impl Conversion {
         self.reduced.as_ref().map_or(&self.exact, |reduced| &reduced.network)
     }
 
-    /// The operators that an fp16 network keeps in fp32 because they would overflow.
-    pub fn overflows(&self) -> &[Overflow] {
-        self.reduced.as_ref().map_or(&[], |reduced| &reduced.overflows)
-    }
-
-    /// The error of each output on the samples. Unlike [`Conversion::verify`], this judges nothing.
-    pub fn output_errors(&self) -> Result<Vec<Deviation>> {
-        let samples = self.inputs.samples();
-        let expected = self.reference(&samples)?;
-        let errors = |network| verify::differences(network, &self.run(network, &samples)?, &expected);
-        let reduced = self.reduced.as_ref().map(|reduced| errors(&reduced.network)).transpose()?;
-        let deviation = |(index, Difference { output, error, .. }): (usize, _)| Deviation {
-            name: output,
-            error,
-            reduced_error: reduced.as_ref().map(|all| all[index].error),
-        };
-        Ok(errors(&self.exact)?.into_iter().enumerate().map(deviation).collect())
-    }
-
-    /// Compares with PyTorch after every operator. This holds all of the model's activations at once.
-    pub fn diagnose(&self) -> Result<Diagnosis> {
-        self.options.begin(Stage::Verifying);
-        verify::diagnose(&self.model.0, &self.inputs, &self.options, reduced_type(self.options.precision))
-    }
-
     /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
     pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
         let feed = inputs::order(&self.inputs.manifest_arguments(), feed.into())?;
@@ -143,7 +113,7 @@ impl Conversion {
     /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes and one other.
     ///
     /// It fails if they disagree in the model's own types, or if the reduced precision makes a value
-    /// non-finite. It warns if that precision's error is above 1%.
+    /// non-finite. An error above [`Options::max_error`] fails too, and one above its default is a warning.
     pub fn verify(&self) -> Result<Verification> {
         self.options.begin(Stage::Verifying);
         let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
@@ -174,32 +144,7 @@ impl Conversion {
                 );
             }
         }
-        let reduced =
-            self.reduced.as_ref().map(|reduced| self.reduced_error(&reduced.network, &samples, &expected));
-        Ok(Verification::new(error, tolerance, reduced.transpose()?))
-    }
-
-    /// Runs an engine of this model on the GPU, and compares it with PyTorch on the samples.
-    ///
-    /// The default tolerance is that of [`Conversion::verify`]. For an engine in fp16 it is 0.02, and in bf16
-    /// 0.1, or three times the error that its manifest records if that is more.
-    pub fn verify_engine(&self, runner: &mut Runner) -> Result<Verification> {
-        self.options.begin(Stage::Verifying);
-        let tolerance = self.options.tolerance.unwrap_or_else(|| {
-            let manifest = runner.runtime().manifest();
-            let recorded = manifest.and_then(|manifest| manifest.verification?.reduced_error).unwrap_or(0.0);
-            let precision = manifest.map_or(self.options.precision, |manifest| manifest.precision);
-            verify::tolerance_of(reduced_type(precision).unwrap_or(DType::F32))
-                .max(verify::default_tolerance(&self.exact))
-                .max(3.0 * recorded)
-        });
-        let got = runner.run_named(self.samples_for(runner))?;
-        let got = runner.in_order_of(&self.result, got)?;
-        let difference = verify::compare(&self.exact, &got, &self.reference(&self.inputs.samples())?)?;
-        if difference.error > tolerance {
-            return Err(mismatch(difference, tolerance, "", None));
-        }
-        Ok(Verification::new(difference.error, tolerance, None))
+        Ok(Verification::new(error, tolerance, self.judge_precision(error, &expected)?))
     }
 
     /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
@@ -236,7 +181,7 @@ impl Conversion {
 
     /// The error in the model's own types, unless it is too large.
     fn judge(&self, inputs: &Inputs, expected: &[Tensor], tolerance: f64, place: &str) -> Result<f64> {
-        let difference = self.measure(&self.exact, &inputs.samples(), expected)?;
+        let difference = self.measure(inputs, expected, tolerance)?;
         if difference.error <= tolerance {
             return Ok(difference.error);
         }
@@ -252,47 +197,8 @@ impl Conversion {
         eval::run(network, &self.padding, inputs)
     }
 
-    fn measure(&self, network: &Network, inputs: &[Tensor], expected: &[Tensor]) -> Result<Difference> {
-        verify::compare(network, &self.run(network, inputs)?, expected)
-    }
-
-    /// Rounding can move a score across a threshold, so a reduced precision is measured on the rows that both have.
-    fn common_parts(&self, got: &[Tensor], expected: &[Tensor]) -> Result<[Vec<Tensor>; 2]> {
-        let mut both = [got, expected].map(|all| all.iter().map(Tensor::shallow_clone).collect::<Vec<_>>());
-        for count in &self.padding.counts {
-            let Some(at) = self.exact.outputs().iter().position(|port| port.name == count.output) else {
-                continue;
-            };
-            let [ours, theirs] = both.each_ref().map(|all| all[at].size()[count.axis]);
-            if ours != theirs {
-                log::warn!(
-                    "in {}, `{}` is {ours}, and in PyTorch {theirs}",
-                    self.options.precision,
-                    count.count
-                );
-            }
-            for all in &mut both {
-                all[at] = all[at].f_narrow(count.axis as i64, 0, ours.min(theirs))?;
-            }
-        }
-        Ok(both)
-    }
-
     fn reference(&self, values: &[Tensor]) -> Result<Vec<Tensor>> {
         verify::reference(&self.model.0, &self.inputs, values, &self.result)
-    }
-
-    fn reduced_error(&self, network: &Network, samples: &[Tensor], expected: &[Tensor]) -> Result<f64> {
-        let (got, precision) = (self.run(network, samples)?, self.options.precision);
-        let [got, expected] = self.common_parts(&got, expected)?;
-        let Difference { output, error, detail } = verify::compare(network, &got, &expected)?;
-        if error.is_infinite() {
-            return Err(Error::NonFinite { output, precision });
-        }
-        if error > NOTABLE_ERROR {
-            log::warn!("{precision} costs `{output}` more than 1%: {detail}");
-        }
-        Ok(error)
     }
 }
 
@@ -302,14 +208,6 @@ impl fmt::Debug for Conversion {
             .field("inputs", &self.inputs())
             .field("outputs", &self.outputs())
             .finish_non_exhaustive()
-    }
-}
-
-fn reduced_type(precision: Precision) -> Option<DType> {
-    match precision {
-        Precision::Fp16 => Some(DType::F16),
-        Precision::Bf16 => Some(DType::BF16),
-        _ => None,
     }
 }
 
