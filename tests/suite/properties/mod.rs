@@ -1,69 +1,18 @@
 //! What holds for every model: it builds and matches libtorch or is refused by name, on any thread and every time.
-//!
-//! `PROPERTY_CASES` is the number of random programs, and `PROPERTY_SEED` the seed of the first.
 
+mod exported;
+mod inputs;
 mod programs;
+mod reduced;
+mod run;
+mod scripted;
+mod templates;
+mod verdict;
+mod worker;
 
-use std::collections::BTreeMap;
+use tch2trt::Precision;
 
-use programs::Program;
-use tch2trt::{Error, Precision};
-
-use crate::round_trip::round_trip;
 use crate::support::Case;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect(name))
-}
-
-/// The operator that is refused, if any. libtorch runs the program, so only the ranges excuse any other error.
-fn judge(program: &Program, built_in: Precision) -> Result<Option<String>, String> {
-    let case = program.case();
-    let conversion = match case.prepare(Precision::Fp32) {
-        Ok(conversion) => conversion,
-        Err(Error::Unsupported(report)) => return Ok(Some(report.obstacles()[0].op.clone())),
-        Err(Error::Operator { origin, message, .. }) if message.contains("narrow the ranges") => {
-            return Ok(Some(origin.op));
-        }
-        Err(error) => return Err(error.to_string()),
-    };
-    if let Err(why) = case.compare(&conversion) {
-        // No one network is such a program, and it is verification that stops the conversion.
-        let stopped = program.sharing_varies() && matches!(conversion.verify(), Err(Error::Mismatch { .. }));
-        return if stopped { Ok(Some("sharing that depends on a size".into())) } else { Err(why) };
-    }
-    round_trip(conversion.network())?;
-    let options = case.options().precision(built_in).verify(false);
-    options.convert(case.file.path(), &case.inputs(0.4)).map_err(|error| format!("{built_in}: {error}"))?;
-    Ok(None)
-}
-
-#[test]
-fn a_random_program_builds_and_matches_libtorch_or_is_refused_by_name() {
-    // Optimising a graph that runs four times costs more than it gains.
-    tch::jit::set_graph_executor_optimize(false);
-    let (first, count) = (setting("PROPERTY_SEED", 0), setting("PROPERTY_CASES", 60));
-    let (mut matched, mut refused, mut failed) = (0, BTreeMap::<_, u64>::new(), Vec::new());
-    for seed in first..first + count {
-        let (program, precision) =
-            (Program::random(seed), [Precision::Fp32, Precision::Fp16][seed as usize % 2]);
-        match judge(&program, precision) {
-            Ok(None) => matched += 1,
-            Ok(Some(op)) => *refused.entry(op).or_default() += 1,
-            Err(why) => {
-                let simpler = |(program, _): &(Program, String)| {
-                    program.simpler().find_map(|next| judge(&next, precision).err().map(|why| (next, why)))
-                };
-                let (program, why) = std::iter::successors(Some((program, why)), simpler).last().unwrap();
-                println!("seed {seed} comes down to {program}: {why}");
-                failed.push(seed);
-            }
-        }
-    }
-    println!("{matched} of {count} match; refused: {refused:?}");
-    assert_eq!(failed, [0; 0]);
-    assert!(count < 50 || matched * 10 >= count * 8, "refusing is no way to pass");
-}
 
 #[test]
 fn conversions_on_several_threads_give_the_same_bytes_as_one_alone() {
