@@ -41,6 +41,7 @@ pub mod tensor_files;
 mod tensors;
 mod verify;
 mod walk;
+mod zip_file;
 
 pub use conversion::Conversion;
 pub use error::{Error, Result};

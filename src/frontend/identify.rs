@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
+use crate::zip_file::Zip;
+
 pub(super) enum Format {
     TorchScript,
     Export,
@@ -41,9 +43,8 @@ pub(super) fn format(path: &Path) -> Result<Format, String> {
 }
 
 fn archive(file: File) -> Result<Format, String> {
-    let mut archive = super::export::open_zip(BufReader::new(file))
-        .map_err(|_| "the file is cut short or damaged; download or save it again")?;
-    let names: Vec<String> = archive.file_names().flatten().map(Into::into).collect();
+    let mut archive = Zip::open(BufReader::new(file)).map_err(|fault| fault.to_string())?;
+    let names: Vec<String> = archive.entries().iter().map(|entry| entry.name.clone()).collect();
     let find = |wanted: &str| {
         names.iter().find(|name| name.split_once('/').map_or(&***name, |(_, rest)| rest) == wanted)
     };
@@ -55,9 +56,8 @@ fn archive(file: File) -> Result<Format, String> {
         Err("it is a `torch.export` archive from before PyTorch 2.9; export it again with 2.15".into())
     } else if let Some(name) = find("data.pkl") {
         // A module's pickle holds its `__dict__`. The bytes are only searched.
-        let mut pickle = Vec::new();
-        let _ = archive.by_name(name).map(|entry| entry.take(1 << 20).read_to_end(&mut pickle));
-        Err(if pickle.windows(11).any(|word| word == b"_parameters") {
+        let pickle = archive.read(name, 1 << 26).unwrap_or_default();
+        Err(if pickle.windows(11).take(1 << 20).any(|word| word == b"_parameters") {
             format!(
                 "it is a whole module pickled by `torch.save`, which only Python can run. Load it there, and export it:\n{EXPORT}"
             )

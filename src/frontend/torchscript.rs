@@ -3,15 +3,19 @@
 //! The module is neither frozen nor inlined. The walk follows attributes and calls itself, which gives
 //! each node its exact module path, and never lets libtorch run a node that names a GPU.
 
+use std::fs::File;
+use std::io::BufReader;
 use std::path::Path;
 
 use tch2trt_network::Origin;
 
 use super::bridge::{self, ModuleHandle};
 use super::{Data, Module, Schema, Source, extensions, identify};
+use crate::zip_file::Zip;
 use crate::{Error, Obstacle, Report, Result};
 
 pub(super) fn load(path: &Path) -> Result<Module> {
+    check_entries(path)?;
     let mut declared: Vec<Origin> = Vec::new();
     let is_missing = |origin: &Origin| extensions::supplied(&origin.op).is_none();
     let (handle, description) = loop {
@@ -50,6 +54,13 @@ pub(super) fn load(path: &Path) -> Result<Module> {
     let (script, arguments) =
         (Some((handle, path.to_owned())), forward.arguments.into_iter().skip(1).collect());
     Ok(Module { script, root, arguments, stored: Vec::new(), functions: Default::default() })
+}
+
+/// This comes first, so that libtorch never parses what is damaged.
+fn check_entries(path: &Path) -> Result<()> {
+    let file = File::open(path).map_err(|error| Error::Model(error.to_string()))?;
+    let checked = Zip::open(BufReader::new(file)).and_then(|mut zip| zip.check_unread());
+    checked.map_err(|fault| Error::Model(fault.to_string()))
 }
 
 /// The error is the last line of the traceback.

@@ -1,9 +1,10 @@
 //! NumPy's `.npy` and `.npz` formats. An array of objects is a pickle, and is never read.
 
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 
 use tch::{Kind, Tensor};
 
+use crate::zip_file::{Zip, ZipFault};
 use crate::{Error, Result, limits};
 
 const KINDS: [(&str, Kind); 8] = [
@@ -18,23 +19,24 @@ const KINDS: [(&str, Kind); 8] = [
 ];
 
 pub(super) fn read_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
-    let damaged =
-        |error: &dyn ToString| Error::Inputs(format!("the archive is damaged ({})", error.to_string()));
-    let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(|error| damaged(&error))?;
-    let (mut tensors, mut total) = (Vec::new(), 0_u64);
-    for index in 0..archive.len() {
-        let entry = archive.by_index(index).map_err(|error| damaged(&error))?;
-        let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
-        let Some(name) = name.strip_suffix(".npy") else {
+    let unreadable = |fault: ZipFault| Error::Inputs(fault.to_string());
+    let mut archive = Zip::open(Cursor::new(bytes)).map_err(unreadable)?;
+    if archive.repeats_a_name() {
+        return Err(Error::Inputs("the file is damaged: two of its entries have one name".into()));
+    }
+    let entries: Vec<_> = archive.entries().iter().map(|entry| (entry.name.clone(), entry.bytes)).collect();
+    let mut tensors = Vec::new();
+    let mut total = 0_u64;
+    for (entry, size) in entries {
+        let Some(name) = entry.strip_suffix(".npy") else {
             return Err(Error::Inputs(
                 "it is not from `numpy.savez`; if `torch.save` wrote it, use `safetensors.torch.save_file`"
                     .into(),
             ));
         };
-        let (size, mut bytes) = (entry.size(), Vec::new());
         total = total.saturating_add(size);
         limits::check_sample_bytes(format!("the archive, up to `{name}`,"), total)?;
-        entry.take(size).read_to_end(&mut bytes).map_err(|error| damaged(&error))?;
+        let bytes = archive.read(&entry, size).map_err(unreadable)?;
         let position = name.strip_prefix("arr_").filter(|position| position.parse::<usize>().is_ok());
         tensors.push((position.unwrap_or(name).to_owned(), read_array(&bytes)?));
     }

@@ -5,6 +5,7 @@ mod conformance;
 mod control_flow;
 mod converters;
 mod counts;
+mod damage;
 mod diagnosis;
 mod engines;
 mod exported;

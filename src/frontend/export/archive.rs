@@ -2,22 +2,20 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::BufReader;
 use std::path::Path;
 
 use serde::Deserialize;
 use tch::{Kind, Tensor};
 use tch2trt_network::{DType, Weights};
-use zip::ZipArchive;
-use zip::read::{ArchiveOffset, Config};
-use zip::result::ZipResult;
 
 use super::schema::{self, Header, MAJOR_VERSION, Program, SymInt, TensorMeta};
 use super::{malformed, pickle, refusal};
+use crate::zip_file::Zip;
 use crate::{Error, Result, limits, tensors};
 
 pub(super) struct Archive {
-    zip: ZipArchive<BufReader<File>>,
+    zip: Zip<BufReader<File>>,
     /// The one folder at the top.
     root: String,
     /// The name of the program, which `torch.export.save` sets to `model`.
@@ -41,12 +39,12 @@ impl Archive {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(malformed)?;
         let bytes = file.metadata().map_err(malformed)?.len();
-        let zip = open_zip(BufReader::new(file)).map_err(malformed)?;
+        let zip = Zip::open(BufReader::new(file)).map_err(unreadable)?;
         let program = |name: &str| {
             let (root, model) = name.strip_suffix(".json")?.split_once("/models/")?;
             Some((root.to_owned(), model.to_owned()))
         };
-        let mut programs: Vec<_> = zip.file_names().flatten().filter_map(|name| program(&name)).collect();
+        let mut programs: Vec<_> = zip.entries().iter().filter_map(|entry| program(&entry.name)).collect();
         let (Some((root, model)), true) = (programs.pop(), programs.is_empty()) else {
             return Err(Error::Model(
                 "it does not hold exactly one exported program, as `torch.export.save` writes".into(),
@@ -101,40 +99,36 @@ impl Archive {
     }
 
     /// The tensors that it was exported with, in order, if it has them.
-    pub(super) fn samples(&mut self) -> Vec<Tensor> {
-        let saved = self.read(&format!("data/sample_inputs/{}.pt", self.model)).ok();
-        saved
-            .filter(|saved| saved.len() as u64 <= limits::SAMPLE_BYTES)
-            .and_then(|saved| pickle::tensors(&saved))
-            .unwrap_or_default()
+    pub(super) fn samples(&mut self) -> Result<Vec<Tensor>> {
+        let name = format!("data/sample_inputs/{}.pt", self.model);
+        let path = format!("{}/{name}", self.root);
+        let bytes = self.zip.find(&path).map_or(0, |entry| entry.bytes);
+        if bytes == 0 || bytes > limits::SAMPLE_BYTES.min(most_unpacked(self.bytes)) {
+            return Ok(Vec::new());
+        }
+        let tensors = pickle::tensors(&self.read(&name)?);
+        Ok(tensors
+            .map_err(|fault| unreadable(format!("in its samples, `{path}`, {fault}")))?
+            .unwrap_or_default())
+    }
+
+    /// Checks what the conversion has no use for, since damage there casts doubt on the whole file.
+    pub(super) fn check_unread(&mut self) -> Result<()> {
+        self.zip.check_unread().map_err(unreadable)
     }
 
     fn read(&mut self, name: &str) -> Result<Vec<u8>> {
-        read(&mut self.zip, &format!("{}/{name}", self.root), self.bytes)
-            .map_err(|error| malformed(format!("{name}: {error}")))
+        self.zip.read(&format!("{}/{name}", self.root), most_unpacked(self.bytes)).map_err(unreadable)
     }
 }
 
-/// The start is given, because the guess goes wrong when the first entry's name has 30 characters, as in
-/// `resnet18/data/weights/weight_0`: its record is then as long as the ZIP64 records that PyTorch always writes.
-pub(in crate::frontend) fn open_zip<R: Read + Seek>(reader: R) -> ZipResult<ZipArchive<R>> {
-    ZipArchive::with_config(Config { archive_offset: ArchiveOffset::Known(0) }, reader)
+/// PyTorch does not compress, so an entry that is many times its `archive_bytes` is not to be believed.
+pub(super) fn most_unpacked(archive_bytes: u64) -> u64 {
+    archive_bytes.saturating_add(1).saturating_mul(32)
 }
 
-/// PyTorch does not compress, so an entry that is many times its `archive_bytes` is not to be believed.
-pub(super) fn read(
-    zip: &mut ZipArchive<impl Read + Seek>,
-    name: &str,
-    archive_bytes: u64,
-) -> std::io::Result<Vec<u8>> {
-    let entry = zip.by_name(name)?;
-    let size = Some(entry.size())
-        .filter(|size| size / 32 <= archive_bytes)
-        .ok_or(std::io::ErrorKind::FileTooLarge)?;
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size as usize)?;
-    entry.take(size + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+fn unreadable(fault: impl ToString) -> Error {
+    Error::Model(fault.to_string())
 }
 
 /// The bytes as a tensor, without a copy.

@@ -15,7 +15,6 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use archive::Archive;
-pub(super) use archive::open_zip;
 use builder::Builder;
 pub(super) use interpret::forward;
 use schema::{Argument, InputSpec, OutputSpec, Program, SymInt};
@@ -91,7 +90,8 @@ pub(super) fn load(path: &Path) -> Result<Module> {
     scope.translate(&mut builder)?;
     let result = result(&mut builder, &scope, &program, &call.out_spec)?;
     let functions = HashMap::from([(FORWARD.to_owned(), builder.finish(vec![result]).into())]).into();
-    let stored = stored(&program, &inputs, archive.samples());
+    let stored = stored(&program, &inputs, archive.samples()?);
+    archive.check_unread()?;
     Ok(Module { script: None, root: Data::Object(CLASS.into(), state), arguments, stored, functions })
 }
 

@@ -7,6 +7,7 @@ use std::io::Cursor;
 use tch::{Kind, Tensor};
 
 use super::archive;
+use crate::zip_file::{Zip, ZipFault};
 
 /// Values refer to each other by index, as a pickle may share them.
 enum Value {
@@ -29,10 +30,26 @@ const STORAGES: [(&str, Kind); 9] = [
     ("Bool", Kind::Bool),
 ];
 
-/// The tensors in order, or `None` if the file is not understood.
-pub(super) fn tensors(saved: &[u8]) -> Option<Vec<Tensor>> {
-    let mut zip = archive::open_zip(Cursor::new(saved)).ok()?;
-    let mut read = |name: &str| archive::read(&mut zip, &format!("archive/{name}"), saved.len() as u64).ok();
+/// The tensors in order, or `None` if the file is sound but not understood.
+pub(super) fn tensors(saved: &[u8]) -> Result<Option<Vec<Tensor>>, ZipFault> {
+    // The format from before PyTorch 1.6 is a bare pickle.
+    if saved.starts_with(&[0x80, 2]) {
+        return Ok(None);
+    }
+    let mut zip = Zip::open(Cursor::new(saved))?;
+    let mut fault = None;
+    let tensors = find_tensors(|name| {
+        let content = zip.read(&format!("archive/{name}"), archive::most_unpacked(saved.len() as u64));
+        content.map_err(|error| fault = Some(error)).ok()
+    });
+    match fault {
+        // Only a file that was saved from memory, as `torch.export.save` does, calls its folder `archive`.
+        Some(fault) if zip.entries().iter().any(|entry| entry.name.starts_with("archive/")) => Err(fault),
+        _ => zip.check_unread().map(|()| tensors),
+    }
+}
+
+fn find_tensors(mut read: impl FnMut(&str) -> Option<Vec<u8>>) -> Option<Vec<Tensor>> {
     let (values, root) = parse(&read("data.pkl")?)?;
     let text = |at: &usize| if let Value::Text(text) = &values[*at] { Some(&**text) } else { None };
     let int = |at: &usize| if let Value::Int(value) = values[*at] { Some(value) } else { None };
