@@ -47,7 +47,8 @@ pub enum Layer {
     Pooling { op: Pooling, size: Vec<i64>, window: Window },
     /// `[x]`, floating-point. Linear resizes at most the last 3 axes, and cubic the last 2.
     Resize { shape: Vec<Dim>, mode: Interpolation, coordinates: Coordinates },
-    /// `[x, grid]`, floating-point, of rank 4 or 5, laid out as in PyTorch.
+    /// `[x, grid]`, floating-point, of rank 4 or 5, laid out as in PyTorch. Standard TensorRT has rank 5
+    /// only from 11.4.
     GridSample { mode: Interpolation, align_corners: bool, outside: Outside },
     /// `[x]`.
     Reshape(Vec<Dim>),
@@ -64,7 +65,8 @@ pub enum Layer {
     /// `[data, indices, updates]`, as `torch.scatter`. Of updates to one element, any may win.
     ScatterElements { axis: usize },
     /// `[x]`, not `Bool`, of rank 2 or more: the sorted values, and their `I64` indices.
-    /// Equal values may come in any order.
+    /// Equal values may come in any order. TensorRT takes only the last four axes, so for an earlier one
+    /// [`Network::add`](crate::Network::add) adds transposes around a TopK along the last.
     TopK { largest: bool, k: Dim, axis: usize },
     /// `[query, key, value]` or `[query, key, value, mask]`: `softmax(query @ key.mT + mask) @ value`, unscaled.
     ///

@@ -25,6 +25,7 @@ mod network;
 pub mod plugin;
 mod steps;
 mod tensor;
+mod top_k;
 mod weights;
 
 pub use dim::{Dim, Expr, Operator, Point, Real, Symbol};

@@ -183,6 +183,11 @@ impl Network {
     /// Checks `layer` against TensorRT's rules, adds it and returns its outputs.
     pub fn add(&mut self, layer: Layer, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         inputs.iter().try_for_each(|tensor| self.check_owned(tensor))?;
+        if let (Layer::TopK { largest, k, axis }, [x]) = (&layer, inputs)
+            && !crate::top_k::reaches(x.rank(), *axis)
+        {
+            return crate::top_k::transposed(self, x, *largest, k, *axis);
+        }
         let types = infer::output_types(self, &layer, inputs)?;
         let weights = if let Layer::Constant(weights) = &layer { Some(weights) } else { None };
         let outputs: Vec<_> = types.into_iter().map(|ty| self.new_tensor(ty, weights.cloned())).collect();

@@ -2,10 +2,10 @@
 
 use readback::Definition;
 use tch2trt::Precision;
-use tch2trt::network::{Error, Network, Symbol, Tensor};
+use tch2trt::network::{DType, Dim, Error, Layer, Network, Symbol, Tensor, TensorType};
 use tch2trt::tensorrt::__private::with_definition;
 
-use crate::support::{Case, check_all};
+use crate::support::{Case, agree, check_all, randn};
 
 /// Rows whose layers come from the walk and the passes, and so are in no converter's table.
 pub const DATA_DEPENDENT: [(&str, &str); 4] = [
@@ -26,6 +26,12 @@ pub fn definition(network: Option<&Network>, onnx: Option<&[u8]>) -> Option<Defi
 }
 
 pub fn round_trip(network: &Network) -> Result<(), String> {
+    // NVIDIA's headers allow only the last four axes, but TensorRT-RTX builds any, so a build proves nothing.
+    for node in network.nodes() {
+        if matches!(node.layer, Layer::TopK { axis, .. } if axis + 4 < node.inputs[0].rank()) {
+            return Err(format!("{:?} is not along one of the last four axes", node.layer));
+        }
+    }
     same(network, &read_back(network)?)
 }
 
@@ -52,6 +58,27 @@ fn same(ours: &Network, theirs: &Network) -> Result<(), String> {
 #[test]
 fn loops_and_branches_come_back_the_same() {
     check_all(&DATA_DEPENDENT);
+}
+
+#[test]
+fn top_k_reaches_every_axis_through_the_last_four() {
+    check_all(&[
+        ("3..6x2x3x1x2x2", "a.topk(2, 0), a.topk(1, 1, False), a.topk(2, 2)"),
+        ("3..6x2x3x1x2", "a.sort(0, True), a.argmax(0), a.median(0)"),
+        ("4..6x2x1x1x2", "a[a[:, 0, 0, 0, 0] > -9].topk(2, 0)"),
+    ]);
+
+    // A converter may add the layer itself.
+    let mut network = Network::default();
+    let ty = TensorType { dtype: DType::F32, shape: [5, 2, 3, 1, 4].map(Dim::from).into() };
+    let x = network.add_input("x", ty).unwrap();
+    let outputs = network.add(Layer::TopK { largest: true, k: 2.into(), axis: 0 }, &[&x]).unwrap();
+    network.add_output("values", &outputs[0]).unwrap();
+    network.add_output("indices", &outputs[1]).unwrap();
+    round_trip(&network).unwrap();
+    let x = randn(&[5, 2, 3, 1, 4]);
+    let (values, indices) = x.topk(2, 0, true, true);
+    agree(&tch2trt::__private::evaluate(&network, &[x]).unwrap(), &[values, indices]).unwrap();
 }
 
 #[test]
