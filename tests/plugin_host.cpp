@@ -1,5 +1,5 @@
 // Uses the plugin library as a C++ program would, and prints what it sees.
-// Usage: plugin_host TENSORRT_LIBRARY PLUGIN_LIBRARY dlopen|loadLibrary|both|nothing
+// Usage: plugin_host TENSORRT_LIBRARY PLUGIN_LIBRARY dlopen|loadLibrary|both|nothing [COPY_OF_PLUGIN_LIBRARY...]
 #include <NvInfer.h>
 #include <dlfcn.h>
 
@@ -74,6 +74,23 @@ void print_formats(IPluginV3& plugin) {
               << " hwc " << supports(f32, f32, TensorFormat::kHWC);
 }
 
+// The same questions as they would be put if a shape input counted among the inputs.
+void print_with_shape_input_counted(IPluginV3& plugin) {
+    auto const f32 = DataType::kFLOAT, f16 = DataType::kHALF, i64 = DataType::kINT64;
+    auto& build = as<IPluginV3OneBuild>(plugin, PluginCapabilityType::kBUILD);
+    auto supports = [&](std::vector<DataType> const& types) {
+        DynamicPluginTensorDesc all[3]{};
+        for (int32_t i = 0; i < 3; ++i) all[i].desc.type = types[i], all[i].desc.format = TensorFormat::kLINEAR;
+        bool ok = true;
+        for (int32_t i = 0; i < 3; ++i) ok = ok && build.supportsFormatCombination(i, all, 2, 1);
+        return ok && build.configurePlugin(all, 2, all + 2, 1) == 0;
+    };
+    DataType in[] = {f16, i64}, out = f32;
+    build.getOutputDataTypes(&out, 1, in, 2);
+    std::cout << " | counted: f16 " << supports({f16, i64, out}) << " mixed " << supports({f32, i64, f16})
+              << " float sizes " << supports({f32, f32, f32});
+}
+
 // Prints the output's shape and formats, then the shape again from a clone of what a plan would hold.
 void check(IPluginRegistry& registry, char const* name, std::vector<PluginField> const& fields,
            std::vector<int64_t> const& input, std::vector<int64_t> const& sizes = {}) {
@@ -84,6 +101,7 @@ void check(IPluginRegistry& registry, char const* name, std::vector<PluginField>
     if (!plugin) return void(std::cout << (creator ? " not created\n" : " not registered\n"));
     print_shape(*plugin, input, sizes);
     print_formats(*plugin);
+    if (!sizes.empty()) print_with_shape_input_counted(*plugin);
 
     auto* stored = as<IPluginV3OneRuntime>(*plugin, PluginCapabilityType::kRUNTIME).getFieldsToSerialize();
     std::unique_ptr<IPluginV3> loaded(creator->createPlugin(name, stored, TensorRTPhase::kRUNTIME));
@@ -102,13 +120,17 @@ void check(IPluginRegistry& registry, char const* name, std::vector<PluginField>
     std::cout << "\n";
 }
 
-int main(int, char** arguments) {
+int main(int count, char** arguments) {
     std::string how = arguments[3];
     void* tensorrt = dlopen(arguments[1], RTLD_NOW);
     if (!tensorrt) return std::cerr << dlerror(), 1;
     IPluginRegistry& registry = *reinterpret_cast<IPluginRegistry* (*)()>(dlsym(tensorrt, "getPluginRegistry"))();
     if ((how == "dlopen" || how == "both") && !dlopen(arguments[2], RTLD_NOW)) return std::cerr << dlerror(), 1;
     if ((how == "loadLibrary" || how == "both") && !registry.loadLibrary(arguments[2])) return 1;
+    // Each of these finds its plugins served already.
+    for (int i = 4; i < count; ++i) {
+        if (!registry.loadLibrary(arguments[i])) return 1;
+    }
 
     float slope = 0.25F, factors[] = {1.5F, 2};
     int32_t size[] = {7, 9};

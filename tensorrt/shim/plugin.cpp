@@ -1,6 +1,7 @@
 // IPluginV3 and its creator over a table of Rust functions, and the plugin registry.
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "shim.h"
 
@@ -28,19 +29,25 @@ struct Plugin final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3O
     int32_t getNbOutputs() const noexcept override { return c.outputs; }
 
     int32_t getOutputDataTypes(DataType* out, int32_t n_out, DataType const* in, int32_t n_in) const noexcept override {
-        return !(fits(n_in, n_out) && c.output_types(state.get(), in, out));
+        return !(fits(n_in, n_out) && (n_in == c.inputs || is_size(in[c.inputs])) && c.output_types(state.get(), in, out));
     }
 
     int32_t getOutputShapes(DimsExprs const* in, int32_t n_in, DimsExprs const* shapes, int32_t n_shapes, DimsExprs* out,
                             int32_t n_out, IExprBuilder& builder) noexcept override {
-        return !(fits(n_in, n_out) && n_shapes <= 1 &&
+        return !(fits(n_in, n_out) && n_shapes <= 1 && n_in <= c.inputs + n_shapes &&
                  c.output_shapes(state.get(), in, n_shapes ? shapes : nullptr, out, &builder));
     }
 
     bool supportsFormatCombination(int32_t position, DynamicPluginTensorDesc const* all, int32_t n_in,
-                                   int32_t n_out) noexcept override {
-        return fits(n_in, n_out) && position >= 0 && position < n_in + n_out &&
-               all[position].desc.format == TensorFormat::kLINEAR && c.supports_types(state.get(), all, position + 1);
+                                   int32_t n_out) noexcept override try {
+        if (!fits(n_in, n_out) || position < 0 || position >= n_in + n_out) return false;
+        if (all[position].desc.format != TensorFormat::kLINEAR) return false;
+        if (position >= c.inputs && position < n_in) return is_size(all[position].desc.type);
+        std::vector<DynamicPluginTensorDesc> data(all, all + position + 1);
+        if (position >= n_in) data.erase(data.begin() + c.inputs, data.begin() + n_in);
+        return c.supports_types(state.get(), data.data(), static_cast<int32_t>(data.size()));
+    } catch (std::bad_alloc const&) {
+        return false;
     }
 
     int32_t configurePlugin(DynamicPluginTensorDesc const*, int32_t n_in, DynamicPluginTensorDesc const*,
@@ -59,7 +66,13 @@ struct Plugin final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3O
 
     PluginFieldCollection const* getFieldsToSerialize() noexcept override { return c.fields_to_serialize(state.get()); }
 
-    bool fits(int32_t n_in, int32_t n_out) const { return n_in == c.inputs && n_out == c.outputs; }
+    // Only for `getOutputShapes` do the headers count shape inputs apart. Elsewhere they do not say whether `nbInputs`
+    // includes one, so it may follow the other inputs, as it does in the layer. Rust never sees it there.
+    bool fits(int32_t n_in, int32_t n_out) const {
+        return (n_in == c.inputs || n_in == c.inputs + 1) && n_out == c.outputs;
+    }
+
+    static bool is_size(DataType type) { return type == DataType::kINT32 || type == DataType::kINT64; }
 
     t2t_plugin_class const& c;
     std::shared_ptr<void> state;

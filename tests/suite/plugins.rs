@@ -133,12 +133,13 @@ fn the_library_works_through_tensorrts_own_interfaces_however_it_is_loaded() {
             .unwrap()
             .success()
     );
-    let run = |how: &str, preload: &Path| {
+    let run = |how: &str, preload: &Path, copies: &[PathBuf]| {
         let tensorrt = Path::new(env!("TENSORRT_LIB_DIR")).join("libtensorrt_rtx.so.1");
         let output = Command::new(&host)
             .arg(tensorrt)
             .arg(library())
             .arg(how)
+            .args(copies)
             .env("LD_PRELOAD", preload)
             .output()
             .unwrap();
@@ -150,13 +151,23 @@ fn the_library_works_through_tensorrts_own_interfaces_however_it_is_loaded() {
         "tch2trt_LReLU: ~2 3 {formats} tch2trt_LReLU ~2 3 negative_slope=0.25\n\
          tch2trt_Interpolate: ~2 3 7 9 {formats} tch2trt_Interpolate ~2 3 7 9 mode=bicubic size\n\
          tch2trt_Interpolate: 1 3 ~7 8 {formats} tch2trt_Interpolate 1 3 ~7 8 scale_factor=1.5\n\
-         tch2trt_Interpolate: 1 3 ~11 {formats} tch2trt_Interpolate 1 3 ~11 mode=linear\n\
+         tch2trt_Interpolate: 1 3 ~11 {formats} counted: f16 1 mixed 0 float sizes 0 | tch2trt_Interpolate 1 3 ~11 mode=linear\n\
          tch2trt_Interpolate: not created\n"
     );
     let none = Path::new("");
-    assert!(run("nothing", none).starts_with("tch2trt_LReLU: not registered"));
+    assert!(run("nothing", none, &[]).starts_with("tch2trt_LReLU: not registered"));
     for (how, preload) in [("dlopen", none), ("loadLibrary", none), ("both", none), ("nothing", &library())] {
-        assert_eq!(run(how, preload), expected, "{how}");
+        assert_eq!(run(how, preload, &[]), expected, "{how}");
+    }
+
+    // A plan that embeds the library loads a copy, whose plugins a program may have registered already.
+    let folder = tempfile::tempdir().unwrap();
+    let copies = ["first.so", "second.so"].map(|name| folder.path().join(name));
+    for copy in &copies {
+        std::fs::copy(library(), copy).unwrap();
+    }
+    for how in ["dlopen", "loadLibrary"] {
+        assert_eq!(run(how, none, &copies), expected, "{how}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! The functions through which `shim/plugin.cpp` presents a plugin written in Rust as an `IPluginV3`.
 //!
-//! TensorRT calls them with the numbers of tensors that the creator declares, which the shim has checked.
+//! TensorRT calls them with at least the numbers of tensors that the creator declares, which the shim has checked.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -32,7 +32,7 @@ pub(super) fn find(id: &PluginId) -> Result<Option<Raw>> {
     // SAFETY: the registry is alive, and the strings outlive the call.
     let found = unsafe {
         sys::t2t_registry_find(
-            Library::get()?.registry()?,
+            Library::for_plugins()?.registry()?,
             name.as_ptr(),
             version.as_ptr(),
             namespace.as_ptr(),
@@ -43,6 +43,8 @@ pub(super) fn find(id: &PluginId) -> Result<Option<Raw>> {
 
 /// Loads `libraries`, registers the plugins that are linked in, and checks that all of `needed` are there.
 pub(crate) fn provide(libraries: &[PathBuf], needed: &[PluginId]) -> Result<()> {
+    // Whoever provides plugins goes on to build or run, which takes the very release that it was compiled for.
+    Library::get()?;
     static LOADED: LazyLock<Mutex<HashSet<PathBuf>>> = LazyLock::new(Mutex::default);
     let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
     for path in libraries {
@@ -65,7 +67,7 @@ pub(crate) fn provide(libraries: &[PathBuf], needed: &[PluginId]) -> Result<()> 
 }
 
 fn load(path: &Path) -> Result<()> {
-    let registry = Library::get()?.registry()?;
+    let registry = Library::for_plugins()?.registry()?;
     // SAFETY: this runs the initialisers of the library that the user named. Many plugin libraries register
     // there, and have no entry points for `loadLibrary`.
     let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
@@ -87,7 +89,7 @@ fn load(path: &Path) -> Result<()> {
 
 /// A plugin that a library has registered already is left as it is.
 fn register(creators: &Creators) -> Result<()> {
-    let registry = Library::get()?.registry()?;
+    let registry = Library::for_plugins()?.registry()?;
     for (id, creator) in creators {
         if find(id)?.is_none() {
             checked(&format!("register the plugin {id}"), || {
@@ -136,19 +138,29 @@ impl Exports {
 
     /// `getCreators`. TensorRT is about to register these itself, and refuses any that is registered already:
     /// so those from [`Exports::on_load`] are taken back, and those that another library serves are left out.
+    ///
+    /// It also refuses a library that offers nothing. Taking another library's plugins away would break the engines
+    /// that need them, so if all are served, the offer is a placeholder under a name that is this copy's alone.
     pub fn offer(&self) -> &[usize] {
         let is_free = |(id, creator): &&(PluginId, usize)| {
             let free = || match find(id)? {
                 Some(found) if found as usize == *creator => {
                     // SAFETY: the registry is alive, and this is its creator.
-                    Ok(unsafe { sys::t2t_registry_remove(Library::get()?.registry()?, found) })
+                    Ok(unsafe { sys::t2t_registry_remove(Library::for_plugins()?.registry()?, found) })
                 }
                 found => Ok(found.is_none()),
             };
             guarded(&id.name, free) == Some(true)
         };
-        self.offered
-            .get_or_init(|| self.creators().iter().filter(is_free).map(|(_, creator)| *creator).collect())
+        self.offered.get_or_init(|| {
+            let mut offered: Creators = self.creators().iter().filter(is_free).cloned().collect();
+            let is_served = |(id, _): &(PluginId, usize)| matches!(find(id), Ok(Some(_)));
+            if offered.is_empty() && self.creators().iter().all(is_served) {
+                let name = format!("tch2trt_library_{self:p}").leak();
+                offered = make_all([&*Box::leak(Box::new(Creator::placeholder(name)))]);
+            }
+            offered.into_iter().map(|(_, creator)| creator).collect()
+        })
     }
 
     fn creators(&self) -> &Creators {

@@ -37,6 +37,12 @@ impl Creator {
         }
     }
 
+    /// A creator that has a name, and makes nothing.
+    pub(crate) fn placeholder(name: &'static str) -> Self {
+        let new = |_: &Fields| Err(super::Error::Invalid("it only stands for its library".into()));
+        Self { name, version: "1", inputs: 0, outputs: 0, fields: &[], source: "", new }
+    }
+
     /// Every plugin in Rust that is linked into the program.
     pub fn all() -> impl Iterator<Item = &'static Self> {
         inventory::iter::<Self>()
