@@ -117,9 +117,16 @@ impl Options {
         self
     }
 
-    /// The GPUs that the engine must run on. The default is SM 80 and later.
+    /// The GPUs that the engine must run on. The default is SM 80, 86, 89, 120 and 121.
     pub fn gpus(mut self, gpus: impl IntoIterator<Item = Gpu>) -> Self {
         self.build.gpus = gpus.into_iter().collect();
+        self
+    }
+
+    /// Whether to gather [`Engine::stats`]. The default is to. That takes a plan with detailed profiling, which slows
+    /// each run unless the runtime turns it down, as tch2trt's do and Triton's TensorRT back end may not.
+    pub fn stats(mut self, wanted: bool) -> Self {
+        self.build.skip_stats = !wanted;
         self
     }
 

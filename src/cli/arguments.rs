@@ -124,7 +124,7 @@ pub struct Convert {
     /// From 0, the quickest build, to 5, the quickest engine
     #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=5), help_heading = "Builder")]
     pub optimization_level: Option<u8>,
-    /// GPUs to build for: sm75, sm80, sm86, sm89, sm120, sm121 or current [default: SM 80 and later]
+    /// GPUs to build for: sm75, sm80, sm86, sm89, sm120, sm121, or current alone [default: those from sm80 to sm121]
     #[arg(long = "gpu", value_name = "GPU", value_delimiter = ',', help_heading = "Builder")]
     pub gpus: Vec<Gpu>,
     /// A file of kernel timings that speeds up later builds; it is read if it is there, and then written
@@ -178,7 +178,7 @@ pub struct Loading {
     cuda_graphs: bool,
     /// Where TensorRT-RTX keeps the kernels that it compiles; it is read if it is there, and then written
     #[arg(long, value_name = "FILE", requires = "engine")]
-    pub runtime_cache: Option<PathBuf>,
+    runtime_cache: Option<PathBuf>,
     /// A library of plugins that the engine needs; repeat it for several
     #[arg(long = "plugin-library", value_name = "FILE", requires = "engine")]
     plugin_libraries: Vec<PathBuf>,

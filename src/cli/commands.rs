@@ -108,7 +108,8 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
         .fold(options, Options::timing_cache)
         .version_compatible(arguments.version_compatible);
     let options = arguments.hardware_compatibility.into_iter().fold(options, Options::hardware_compatibility);
-    let options = options.verify(!arguments.no_verify).gpus(arguments.gpus.iter().copied());
+    let options =
+        options.verify(!arguments.no_verify).stats(arguments.stats).gpus(arguments.gpus.iter().copied());
     let options = arguments.workspace.into_iter().fold(options, Options::workspace_limit);
     let options = arguments.optimization_level.into_iter().fold(options, Options::optimization_level);
 

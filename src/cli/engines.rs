@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tch2trt::tensorrt::triton::{EntryOptions, write_entry};
-use tch2trt::{Engine, Result, Runner, Samples, tensor_files};
+use tch2trt::{Engine, LoadOptions, Result, Runner, Samples, tensor_files};
 
 use crate::arguments::{Feed, Loading, Triton};
 use crate::files::{check_destination, read_tensors};
@@ -18,22 +18,35 @@ pub fn run(engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
     if manifest.exists() {
         Runner::check(&Engine::load(engine)?, feed())?;
     }
-    let outputs = with_runner(engine, loading, files.feed.iter(), |runner| runner.run_named(feed()))?;
+    let outputs =
+        with_options(engine, &loading.options(), files.feed.iter(), |runner| runner.run_named(feed()))?;
     tensor_files::save(&files.save, &outputs)
 }
 
-/// Loads an engine for `work`, and saves its runtime cache afterwards. `read` are the command's other inputs.
+/// Loads an engine to be checked or timed, which must be on its final kernels. `read` are the command's other inputs.
 pub fn with_runner<'a, T>(
     engine: &Path,
     loading: &Loading,
     read: impl Iterator<Item = &'a PathBuf>,
     work: impl FnOnce(&mut Runner) -> Result<T>,
 ) -> Result<T> {
-    if let Some(cache) = &loading.runtime_cache {
+    let mut options = loading.options();
+    options.eager_kernels = true;
+    with_options(engine, &options, read, work)
+}
+
+/// Loads an engine for `work`, and saves its runtime cache afterwards.
+fn with_options<'a, T>(
+    engine: &Path,
+    options: &LoadOptions,
+    read: impl Iterator<Item = &'a PathBuf>,
+    work: impl FnOnce(&mut Runner) -> Result<T>,
+) -> Result<T> {
+    if let Some(cache) = &options.runtime_cache {
         let read: Vec<_> = read.cloned().chain([engine.to_owned(), Engine::manifest_path(engine)]).collect();
         check_destination(cache, read.iter())?;
     }
-    let mut runner = Runner::load(engine, &loading.options())?;
+    let mut runner = Runner::load(engine, options)?;
     let result = work(&mut runner)?;
     interrupt::finish_first();
     runner.runtime().save_cache()?;

@@ -78,7 +78,7 @@ impl Conversion {
                 .max(verify::default_tolerance(&self.exact))
                 .max(3.0 * recorded)
         });
-        let got = runner.run_named(self.samples_for(runner))?;
+        let got = runner.eagerly(|runner| runner.run_named(self.samples_for(runner)))?;
         let got = runner.in_order_of(&self.result, got)?;
         let difference = verify::compare(&self.exact, &got, &self.reference(&self.inputs.samples())?)?;
         if difference.error > tolerance {

@@ -10,7 +10,7 @@ use crate::frontend::Module;
 use crate::inputs::{self, Inputs};
 use crate::{Error, Result, Samples};
 
-/// TorchScript optimises, and TensorRT-RTX compiles kernels, during the first runs.
+/// TorchScript optimises during the first runs, and TensorRT compiles kernels and captures its graph.
 const WARM_UP: usize = 20;
 
 /// The times of single runs, one after another, each from its call until the GPU has finished.
@@ -66,10 +66,12 @@ pub(crate) fn compare(
     for (_, x) in &mut feed {
         *x = x.f_to_device(device)?;
     }
-    let engine = Latency::measure(runs, || {
-        runner.run_named(Samples::named(feed.iter().map(|(name, x)| (name, x.shallow_clone()))))?;
-        finish();
-        Ok(())
+    let engine = runner.eagerly(|runner| {
+        Latency::measure(runs, || {
+            runner.run_named(Samples::named(feed.iter().map(|(name, x)| (name, x.shallow_clone()))))?;
+            finish();
+            Ok(())
+        })
     })?;
 
     let libtorch = || {

@@ -70,6 +70,14 @@ impl Runner {
         }
     }
 
+    /// Does `work` on the kernels that the engine settles on, and not on those that TensorRT-RTX starts with.
+    pub(crate) fn eagerly<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        match self.context.eager_stand_in()? {
+            Some(context) => work(&mut context.into()),
+            None => work(self),
+        }
+    }
+
     pub(super) fn arguments(&self) -> &[Argument] {
         &self.arguments
     }

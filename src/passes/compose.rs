@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{Dim, Layer, Network, Node, Tensor};
+use tch2trt_network::{Dim, Layer, Network, Node, Tensor, unsupported};
 
 use super::products::{self, Attention};
 use super::rewrite::{Built, copy, rewrite};
 use crate::Result;
 
-/// Replaces each layer that `is_missing` picks.
+/// Replaces each layer that `is_missing` picks, or refuses it by name if others cannot make it.
 pub(super) fn compose(network: &Network, is_missing: fn(&Node) -> bool) -> Result<Network> {
     // The operands of each attention layer, by its result.
     let mut operands = HashMap::<_, Vec<Tensor>>::new();
@@ -24,6 +24,9 @@ pub(super) fn compose(network: &Network, is_missing: fn(&Node) -> bool) -> Resul
         }
         _ if !is_missing(node) => copy(new, node, inputs),
         (Layer::CumulativeSum { axis }, [x]) => Ok(vec![running_sums(&mut Context::new(new), x, *axis)?]),
+        (Layer::GridSample { .. }, _) => {
+            unsupported!("sampling a volume (rank 5) needs standard TensorRT 11.4, or TensorRT-RTX")
+        }
         (Layer::Attention { causal }, _) => {
             operands.insert(node.outputs[0].id(), inputs.to_vec());
             let attention = Attention {
@@ -56,6 +59,29 @@ mod tests {
 
     use super::*;
     use crate::eval::evaluate;
+
+    #[test]
+    fn a_volume_that_tensorrt_cannot_sample_is_refused_by_name() {
+        use tch2trt_network::Origin;
+        use tch2trt_network::layer::{Interpolation, Outside};
+
+        let mut network = Network::default();
+        let ty = TensorType { dtype: DType::F32, shape: [1, 2, 3, 3, 3].map(Dim::from).into() };
+        let x = network.add_input("x", ty).unwrap();
+        network.set_origin(Origin::new("aten::grid_sampler", "warp", None).into());
+        let layer =
+            Layer::GridSample { mode: Interpolation::Linear, align_corners: false, outside: Outside::Fill };
+        network.add(layer, &[&x, &x]).unwrap();
+
+        let Err(crate::Error::Unsupported(report)) = compose(&network, |_| true) else {
+            panic!("it was not refused")
+        };
+        let message = report.to_string();
+        assert!(
+            ["aten::grid_sampler", "warp", "11.4"].iter().all(|part| message.contains(part)),
+            "{message}"
+        );
+    }
 
     #[test]
     fn composed_layers_build_and_give_the_same_at_every_length() {

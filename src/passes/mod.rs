@@ -71,6 +71,7 @@ pub(crate) fn finish(network: Network) -> Result<Network> {
         // crashes if anything else reads the scaled query.
         Layer::Attention { .. } => !HAS_ATTENTION || node.outputs[0].dtype() == DType::F32,
         Layer::CumulativeSum { .. } => !HAS_CUMULATIVE_SUM,
+        Layer::GridSample { .. } => node.inputs[0].rank() == 5 && !tch2trt_tensorrt::HAS_GRID_SAMPLE_3D,
         _ => false,
     };
     if !network.nodes().iter().any(is_missing) {

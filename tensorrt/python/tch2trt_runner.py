@@ -6,7 +6,7 @@ It needs `numpy`, `cuda-bindings`, and the TensorRT that built the plan: `tensor
 import importlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,16 @@ def trim(manifest: dict[str, Any], outputs: Mapping[str, Array]) -> dict[str, Ar
     return outputs
 
 
+def require_shapes(infer_shapes: Callable[[], list[str]]) -> None:
+    """Infer shapes. TensorRT raises for sizes that do not fit, and lists the inputs that have none."""
+    try:
+        unset = infer_shapes()
+    except RuntimeError as error:
+        raise InputError(f"the inputs' sizes do not suit the engine ({error})") from None
+    if unset:
+        raise InputError(f"TensorRT lacks the shapes of {unset}")
+
+
 def _import(name: str, package: str) -> Any:
     try:
         return importlib.import_module(name)
@@ -97,10 +107,20 @@ class Runner:
         self._logger = trt.Logger(trt.Logger.WARNING)
         self._runtime = trt.Runtime(self._logger)
         self._runtime.engine_host_code_allowed = allow_host_code
-        self._engine = self._runtime.deserialize_cuda_engine(Path(plan).read_bytes())
+        content = Path(plan).read_bytes()
+        if built_by["flavor"] == "rtx":
+            validity, mask = self._runtime.get_engine_validity(content)
+            if validity == trt.EngineValidity.INVALID:
+                known = trt.EngineInvalidityDiagnostics.__members__
+                reasons = ", ".join(name for name, bit in known.items() if mask & int(bit))
+                raise RuntimeError(f"{plan} cannot run on this GPU: {reasons or 'TensorRT gives no reason'}")
+        self._engine = self._runtime.deserialize_cuda_engine(content)
         self._context = None if self._engine is None else self._engine.create_execution_context()
         if self._context is None:
             raise RuntimeError(f"TensorRT cannot load {plan}; its log says why")
+        # A context starts with its plan's profiling verbosity, and the detailed one slows every run.
+        if self._context.nvtx_verbosity == trt.ProfilingVerbosity.DETAILED:
+            self._context.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """All the engine's outputs, by name. `trim` removes any padding."""
@@ -117,8 +137,7 @@ class Runner:
             address = self._bind(name, dense.nbytes)
             if dense.nbytes:
                 self._call("cuMemcpyHtoDAsync", address, dense.ctypes.data, dense.nbytes, self._stream)
-        if context.infer_shapes():
-            raise InputError("TensorRT cannot work out the outputs' shapes from these inputs")
+        require_shapes(context.infer_shapes)
 
         outputs = {}
         for spec in self.manifest["outputs"]:

@@ -52,14 +52,13 @@ void t2t_network_destroy(INetworkDefinition* network) { delete network; }
 
 IBuilderConfig* t2t_config_create(IBuilder* builder) {
     IBuilderConfig* config = builder->createBuilderConfig();
-    if (config) {
-        // TF32 keeps 10 bits of mantissa, and an fp32 engine should compute what was verified.
-        config->clearFlag(BuilderFlag::kTF32);
-        // Only at this level does the builder list its kernels.
-        config->setProfilingVerbosity(ProfilingVerbosity::kDETAILED);
-    }
+    // TF32 keeps 10 bits of mantissa, and an fp32 engine should compute what was verified.
+    if (config) config->clearFlag(BuilderFlag::kTF32);
     return config;
 }
+
+// Only at this level does the builder list its kernels. The plan's contexts inherit it, and enqueue more slowly.
+void t2t_config_list_kernels(IBuilderConfig* config) { config->setProfilingVerbosity(ProfilingVerbosity::kDETAILED); }
 
 void t2t_config_destroy(IBuilderConfig* config) { delete config; }
 

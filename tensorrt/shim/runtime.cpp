@@ -1,4 +1,5 @@
 // The runtime's half of the shim.
+#include <memory>
 #include <new>
 
 #include "shim.h"
@@ -31,49 +32,95 @@ t2t_tensor t2t_engine_tensor(ICudaEngine const* engine, int32_t index) {
     return t;
 }
 
+namespace {
+
+// A context starts with its plan's profiling verbosity, and the detailed one slows `enqueueV3`.
+IExecutionContext* without_details(IExecutionContext* context) {
+    if (context && context->getNvtxVerbosity() == ProfilingVerbosity::kDETAILED) {
+        context->setNvtxVerbosity(ProfilingVerbosity::kLAYER_NAMES_ONLY);
+    }
+    return context;
+}
+
+} // namespace
+
 #ifdef TRT_MAJOR_RTX
 
-struct t2t_jit {
-    IRuntimeConfig* config = nullptr;
-    IRuntimeCache* cache = nullptr;
+t2t_validity t2t_plan_validity(IRuntime const* runtime, void const* plan, size_t size) {
+    using Why = EngineInvalidityDiagnostics;
+    t2t_validity v{};
+    if (static_cast<int64_t>(size) < runtime->getEngineHeaderSize()) {
+        v.is_invalid = v.is_malformed = true;
+        return v;
+    }
+    uint64_t reasons = 0;
+    EngineValidity verdict = runtime->getEngineValidity(plan, static_cast<int64_t>(size), &reasons);
+    auto has = [&](Why why) { return (reasons & static_cast<uint64_t>(why)) != 0; };
+    v.is_invalid = verdict == EngineValidity::kINVALID;
+    v.is_suboptimal = verdict == EngineValidity::kSUBOPTIMAL;
+    v.other_version = has(Why::kVERSION_MISMATCH);
+    v.other_gpu = has(Why::kUNSUPPORTED_CC);
+    v.old_driver = has(Why::kOLD_CUDA_DRIVER);
+    v.old_cuda_runtime = has(Why::kOLD_CUDA_RUNTIME);
+    v.too_little_memory = has(Why::kINSUFFICIENT_GPU_MEMORY);
+    v.is_malformed = has(Why::kMALFORMED_ENGINE);
+    v.cuda_failed = has(Why::kCUDA_ERROR);
+    return v;
+}
+
+// Only a configuration can make a cache. It is kept, since the headers do not say that the cache may outlive it.
+struct t2t_kernel_cache {
+    std::unique_ptr<IRuntimeConfig> maker;
+    std::unique_ptr<IRuntimeCache> cache;
 };
 
-t2t_jit* t2t_jit_create(ICudaEngine* engine, bool cuda_graphs) {
-    auto* jit = new (std::nothrow) t2t_jit;
-    bool ok = jit && (jit->config = engine->createRuntimeConfig()) && (jit->cache = jit->config->createRuntimeCache()) &&
-              jit->config->setRuntimeCache(*jit->cache) &&
-              (!cuda_graphs || jit->config->setCudaGraphStrategy(CudaGraphStrategy::kWHOLE_GRAPH_CAPTURE));
-    if (ok) return jit;
-    t2t_jit_destroy(jit);
-    return nullptr;
+struct t2t_jit {
+    std::unique_ptr<IRuntimeConfig> config;
+};
+
+t2t_kernel_cache* t2t_kernel_cache_create(ICudaEngine* engine) {
+    std::unique_ptr<IRuntimeConfig> maker(engine->createRuntimeConfig());
+    std::unique_ptr<IRuntimeCache> cache(maker ? maker->createRuntimeCache() : nullptr);
+    return cache ? new (std::nothrow) t2t_kernel_cache{std::move(maker), std::move(cache)} : nullptr;
 }
 
-void t2t_jit_destroy(t2t_jit* jit) {
-    if (!jit) return;
-    delete jit->config;
-    delete jit->cache;
-    delete jit;
-}
+void t2t_kernel_cache_destroy(t2t_kernel_cache* cache) { delete cache; }
 
-bool t2t_jit_load_cache(t2t_jit* jit, void const* data, size_t size) {
-    if (jit->cache->deserialize(data, size)) return true;
-    jit->cache->reset();
+bool t2t_kernel_cache_load(t2t_kernel_cache* cache, void const* data, size_t size) {
+    if (cache->cache->deserialize(data, size)) return true;
+    cache->cache->reset();
     return false;
 }
 
-IHostMemory* t2t_jit_save_cache(t2t_jit* jit) { return jit->cache->serialize(); }
+IHostMemory* t2t_kernel_cache_save(t2t_kernel_cache* cache) { return cache->cache->serialize(); }
+
+t2t_jit* t2t_jit_create(ICudaEngine* engine, t2t_kernel_cache* cache, bool eager, bool cuda_graphs) {
+    std::unique_ptr<IRuntimeConfig> config(engine->createRuntimeConfig());
+    if (!config || (cache && !config->setRuntimeCache(*cache->cache))) return nullptr;
+    if (cuda_graphs && !config->setCudaGraphStrategy(CudaGraphStrategy::kWHOLE_GRAPH_CAPTURE)) return nullptr;
+    if (eager) config->setDynamicShapesKernelSpecializationStrategy(DynamicShapesKernelSpecializationStrategy::kEAGER);
+    return new (std::nothrow) t2t_jit{std::move(config)};
+}
+
+void t2t_jit_destroy(t2t_jit* jit) { delete jit; }
 
 IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit* jit) {
-    return jit ? engine->createExecutionContext(jit->config) : engine->createExecutionContext();
+    return without_details(engine->createExecutionContext(jit->config.get()));
 }
 
 #else
 
-t2t_jit* t2t_jit_create(ICudaEngine*, bool) { return nullptr; }
+t2t_validity t2t_plan_validity(IRuntime const*, void const*, size_t) { return {}; }
+t2t_kernel_cache* t2t_kernel_cache_create(ICudaEngine*) { return nullptr; }
+void t2t_kernel_cache_destroy(t2t_kernel_cache*) {}
+bool t2t_kernel_cache_load(t2t_kernel_cache*, void const*, size_t) { return false; }
+IHostMemory* t2t_kernel_cache_save(t2t_kernel_cache*) { return nullptr; }
+t2t_jit* t2t_jit_create(ICudaEngine*, t2t_kernel_cache*, bool, bool) { return nullptr; }
 void t2t_jit_destroy(t2t_jit*) {}
-bool t2t_jit_load_cache(t2t_jit*, void const*, size_t) { return false; }
-IHostMemory* t2t_jit_save_cache(t2t_jit*) { return nullptr; }
-IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit*) { return engine->createExecutionContext(); }
+
+IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit*) {
+    return without_details(engine->createExecutionContext());
+}
 
 #endif
 

@@ -22,6 +22,7 @@ constexpr bool T2T_IS_RTX = false;
 constexpr int32_t T2T_VERSION = NV_TENSORRT_VERSION;
 constexpr bool T2T_HAS_ATTENTION = !T2T_STANDARD_BEFORE(10, 14);
 constexpr bool T2T_HAS_CUMULATIVE = !T2T_STANDARD_BEFORE(10, 8);
+constexpr bool T2T_HAS_GRID_SAMPLE_3D = !T2T_STANDARD_BEFORE(11, 4);
 constexpr bool T2T_HAS_SAME_CAPABILITY = !T2T_STANDARD_BEFORE(10, 9);
 
 extern "C" {
@@ -35,6 +36,7 @@ INetworkDefinition* t2t_network_create(IBuilder* builder);
 void t2t_network_destroy(INetworkDefinition* network);
 IBuilderConfig* t2t_config_create(IBuilder* builder);
 void t2t_config_destroy(IBuilderConfig* config);
+void t2t_config_list_kernels(IBuilderConfig* config);
 void t2t_config_set_workspace(IBuilderConfig* config, size_t bytes);
 void t2t_config_set_optimization_level(IBuilderConfig* config, int32_t level);
 bool t2t_config_set_compute_capabilities(IBuilderConfig* config, int32_t const* capabilities, int32_t count);
@@ -118,18 +120,29 @@ struct t2t_tensor {
     Dims shape, min, opt, max;
 };
 
-// TensorRT-RTX's runtime configuration and kernel cache.
+// TensorRT-RTX's runtime configuration, and its cache of kernels. Standard TensorRT makes neither.
 struct t2t_jit;
+struct t2t_kernel_cache;
+
+// What TensorRT-RTX's `getEngineValidity` says of a plan on the current GPU. Standard TensorRT finds no fault.
+struct t2t_validity {
+    bool is_invalid, is_suboptimal;
+    bool other_version, other_gpu, old_driver, old_cuda_runtime, too_little_memory, is_malformed, cuda_failed;
+};
 
 void t2t_runtime_destroy(IRuntime* runtime);
+t2t_validity t2t_plan_validity(IRuntime const* runtime, void const* plan, size_t size);
 ICudaEngine* t2t_engine_load(IRuntime* runtime, void const* plan, size_t size, bool allow_host_code);
 void t2t_engine_destroy(ICudaEngine* engine);
 int32_t t2t_engine_tensor_count(ICudaEngine const* engine);
 t2t_tensor t2t_engine_tensor(ICudaEngine const* engine, int32_t index);
-t2t_jit* t2t_jit_create(ICudaEngine* engine, bool cuda_graphs);
+t2t_kernel_cache* t2t_kernel_cache_create(ICudaEngine* engine);
+void t2t_kernel_cache_destroy(t2t_kernel_cache* cache);
+bool t2t_kernel_cache_load(t2t_kernel_cache* cache, void const* data, size_t size);
+IHostMemory* t2t_kernel_cache_save(t2t_kernel_cache* cache);
+// `cache` may be null.
+t2t_jit* t2t_jit_create(ICudaEngine* engine, t2t_kernel_cache* cache, bool eager, bool cuda_graphs);
 void t2t_jit_destroy(t2t_jit* jit);
-bool t2t_jit_load_cache(t2t_jit* jit, void const* data, size_t size);
-IHostMemory* t2t_jit_save_cache(t2t_jit* jit);
 IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit* jit);
 void t2t_context_destroy(IExecutionContext* context);
 bool t2t_context_set_profile(IExecutionContext* context, int32_t profile, void* stream);

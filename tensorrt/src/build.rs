@@ -68,7 +68,7 @@ pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
         log::warn!("the timing cache is not saved: {error}");
     }
     let manifest = Manifest::new(network, &built.plan, crate::version()?, &options);
-    Ok(Engine { plan: built.plan, manifest, stats: Some(stats) })
+    Ok(Engine { plan: built.plan, manifest, stats: (!options.skip_stats).then_some(stats) })
 }
 
 /// Lends `inspect` the `INetworkDefinition` that `network` lowers to, or else an empty one, and the `ILogger`.

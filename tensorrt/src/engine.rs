@@ -32,7 +32,8 @@ impl Engine {
         &mut self.manifest
     }
 
-    /// What the builder reported. An engine that was loaded from a file has none.
+    /// What the builder reported. An engine that was loaded from a file has none, and nor has one that was
+    /// built with [`BuildOptions::skip_stats`](crate::BuildOptions::skip_stats).
     pub fn stats(&self) -> Option<BuildStats> {
         self.stats
     }

@@ -34,6 +34,10 @@ pub const HAS_CUMULATIVE_SUM: bool = api::sys::T2T_HAS_CUMULATIVE;
 #[doc(hidden)]
 pub const HAS_ATTENTION: bool = api::sys::T2T_HAS_ATTENTION;
 
+/// Whether its [`Layer::GridSample`](tch2trt_network::Layer::GridSample) takes tensors of rank 5.
+#[doc(hidden)]
+pub const HAS_GRID_SAMPLE_3D: bool = api::sys::T2T_HAS_GRID_SAMPLE_3D;
+
 /// Loads TensorRT, if it is not loaded yet, and says which one it is.
 pub fn version() -> Result<manifest::TensorRt> {
     api::Library::get().map(|library| library.version())

@@ -12,7 +12,7 @@ use crate::{Error, FLAVOR, Result};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Gpu {
-    /// The GPU in this machine.
+    /// The GPU in this machine. It must be the only one named.
     Current,
     /// Turing: T4, RTX 20. Built for only on request.
     Sm75,
@@ -58,7 +58,7 @@ impl FromStr for Gpu {
     }
 }
 
-/// What TensorRT's builder is told, beside the network. Each default is TensorRT's own.
+/// What TensorRT's builder is told, beside the network. Each default but that of `skip_stats` is TensorRT's own.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct BuildOptions {
@@ -68,7 +68,7 @@ pub struct BuildOptions {
     pub optimization_level: Option<u8>,
     /// The optimization profiles. Empty means one, of the inputs' whole ranges.
     pub profiles: Vec<Profile>,
-    /// TensorRT-RTX only: the GPUs that the engine must run on. Empty means SM 80 and later.
+    /// TensorRT-RTX only: the GPUs that the engine must run on. Empty means SM 80, 86, 89, 120 and 121.
     pub gpus: Vec<Gpu>,
     /// Standard TensorRT only: a file of kernel timings that speeds up later builds. It is read if it is
     /// there, and written after the build.
@@ -82,6 +82,9 @@ pub struct BuildOptions {
     pub plugin_libraries: Vec<PathBuf>,
     /// Whether to store `plugin_libraries` in the plan.
     pub embed_plugins: bool,
+    /// Whether to do without [`Engine::stats`](crate::Engine::stats). The builder lists its kernels only for a plan
+    /// with detailed profiling, which slows each run unless the runtime turns it down, as tch2trt's do.
+    pub skip_stats: bool,
 }
 
 impl BuildOptions {
@@ -92,11 +95,14 @@ impl BuildOptions {
                 .then(|| format!("{what} needs {flavor}, and this program was compiled for {FLAVOR}"))
         };
         let same_capability = self.hardware_compatibility == Some(HardwareCompatibility::SameCapability);
+        let mixes_current =
+            self.gpus.contains(&Gpu::Current) && self.gpus.iter().any(|gpu| *gpu != Gpu::Current);
         let problems = [
             self.optimization_level
                 .filter(|level| *level > 5)
                 .map(|level| format!("the optimization level is 0 to 5, not {level}")),
             needs(!self.gpus.is_empty(), Flavor::Rtx, "choosing GPUs"),
+            mixes_current.then(|| "`current` must be the only GPU; name this machine's by its number".into()),
             needs(self.timing_cache.is_some(), Flavor::Standard, "a timing cache"),
             needs(self.hardware_compatibility.is_some(), Flavor::Standard, "hardware compatibility"),
             needs(self.version_compatible, Flavor::Standard, "version compatibility"),

@@ -26,3 +26,14 @@ class Trim(unittest.TestCase):
 
     def test_a_status_is_an_error(self):
         self.assertRaisesRegex(RUNNER["InputError"], "a size is negative", self.trim, 1, 1)
+
+
+class Shapes(unittest.TestCase):
+    def test_either_way_of_failing_is_the_callers_mistake(self):
+        def invalid():
+            raise RuntimeError("error code: -1")
+
+        require, mistake = RUNNER["require_shapes"], RUNNER["InputError"]
+        self.assertIsNone(require(list))
+        self.assertRaisesRegex(mistake, "do not suit the engine", require, invalid)
+        self.assertRaisesRegex(mistake, "lacks the shapes of .*mask", require, lambda: ["mask"])

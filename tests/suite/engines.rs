@@ -90,6 +90,37 @@ fn the_other_commands_that_need_a_gpu_say_so() {
 }
 
 #[test]
+fn the_current_gpu_cannot_be_named_beside_others() {
+    let folder = Folder::with("2", "-a");
+    folder
+        .run("convert model.pt --shape 2 --gpu current,sm86 -o m.engine")
+        .fails(1, "`current` must be the only GPU");
+    for unlisted in ["sm87", "sm90", "sm100"] {
+        folder
+            .run(&format!("convert model.pt --shape 2 --gpu {unlisted} -o m.engine"))
+            .fails(2, "cannot build for");
+    }
+}
+
+#[test]
+fn a_plan_is_detailed_only_when_its_kernels_are_counted() {
+    let folder = Folder::with("2x4", "a.softmax(1)");
+    let lists_kernels = |flags: &str| {
+        let outcome = folder.run(&format!("convert model.pt --shape 2x4 -o m.engine {flags}"));
+        outcome.succeeds();
+        outcome.stderr.contains("LayerType: ")
+    };
+    assert!(lists_kernels("-vv --stats"));
+    assert!(!lists_kernels("-vv"));
+
+    let stats =
+        |options: Options| options.convert(folder.path("model.pt"), &[randn(&[2, 4])]).unwrap().stats();
+    let by_default = stats(Options::new()).unwrap();
+    assert!(by_default.kernels > 0 && by_default.activation_bytes.is_some());
+    assert_eq!(stats(Options::new().stats(false)), None);
+}
+
+#[test]
 fn a_call_must_repeat_what_the_conversion_fixed() {
     let model = script("xs: List[Tensor], k: int = 2", "return xs[0] * k + xs[1]");
     let list = |count| IValue::TensorList((0..count).map(|_| randn(&[2])).collect());

@@ -1,20 +1,26 @@
 //! TensorRT's runtime, engines and execution contexts. A GPU must be there, and its context current.
 
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::CudaStream;
 
 use super::logger::checked;
-use super::{Library, Owned, bytes_of, dims, dtype, sizes, sys};
+use super::{Library, Owned, bytes_of, dims, dtype, sizes, sys, validity};
 use crate::manifest::{Flavor, Size, TensorSpec};
+use crate::runtime::LoadOptions;
 use crate::{Error, FLAVOR, Result};
 
 /// A deserialized plan.
 pub(crate) struct LoadedEngine {
     // In the order of destruction.
-    /// TensorRT-RTX's configuration and kernel cache. Its lock also orders the making of contexts.
-    jit: Mutex<Option<Owned<sys::t2t_jit>>>,
+    /// TensorRT-RTX's kernels, if they are to be saved. NVIDIA does not promise that threads may share a cache, so
+    /// each call that may compile a kernel holds [`LoadedEngine::turn`], and no context compiles in the background.
+    cache: Option<Owned<sys::t2t_kernel_cache>>,
+    /// Orders the making of contexts, and all use of the cache.
+    turn: Mutex<()>,
+    cuda_graphs: bool,
     engine: Owned<sys::ICudaEngine>,
     _runtime: Owned<sys::IRuntime>,
 }
@@ -25,20 +31,31 @@ unsafe impl Send for LoadedEngine {}
 unsafe impl Sync for LoadedEngine {}
 
 impl LoadedEngine {
-    pub(crate) fn new(plan: &[u8], allow_host_code: bool, cuda_graphs: bool) -> Result<Self> {
+    pub(crate) fn new(plan: &[u8], options: &LoadOptions) -> Result<Self> {
         let runtime = Library::get()?.create_runtime()?;
         let runtime = checked("start its runtime", || runtime)?;
-        // SAFETY: the runtime is alive and outlives the engine, which outlives the configuration.
+        let start = plan.as_ptr().cast();
+        // SAFETY: the runtime is alive and outlives the engine, which outlives the cache. The plan has this length.
         unsafe {
+            validity::judge(&sys::t2t_plan_validity(runtime.get(), start, plan.len()))?;
             let engine = checked("load the plan", || {
-                let engine =
-                    sys::t2t_engine_load(runtime.get(), plan.as_ptr().cast(), plan.len(), allow_host_code);
+                let engine = sys::t2t_engine_load(runtime.get(), start, plan.len(), options.allow_host_code);
                 Owned::new(engine, sys::t2t_engine_destroy)
             })?;
-            let create = || Owned::new(sys::t2t_jit_create(engine.get(), cuda_graphs), sys::t2t_jit_destroy);
-            let jit =
-                (FLAVOR == Flavor::Rtx).then(|| checked("configure its runtime", create)).transpose()?;
-            Ok(Self { jit: jit.into(), engine, _runtime: runtime })
+            let create =
+                || Owned::new(sys::t2t_kernel_cache_create(engine.get()), sys::t2t_kernel_cache_destroy);
+            let cache = options
+                .runtime_cache
+                .as_ref()
+                .map(|_| checked("make a runtime cache", create))
+                .transpose()?;
+            Ok(Self {
+                cache,
+                turn: Mutex::default(),
+                cuda_graphs: options.cuda_graphs,
+                engine,
+                _runtime: runtime,
+            })
         }
     }
 
@@ -76,44 +93,77 @@ impl LoadedEngine {
     }
 
     pub(crate) fn load_cache(&self, bytes: &[u8]) -> Result<()> {
-        let jit = self.jit.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.take_turn();
         // SAFETY: the cache is alive, and copies the bytes.
-        let load = |jit: &Owned<_>| unsafe {
-            sys::t2t_jit_load_cache(jit.get(), bytes.as_ptr().cast(), bytes.len())
+        let load = |cache: &Owned<_>| unsafe {
+            sys::t2t_kernel_cache_load(cache.get(), bytes.as_ptr().cast(), bytes.len())
         };
-        checked("read the runtime cache", || jit.as_ref().is_some_and(load).then_some(()))
+        checked("read the runtime cache", || self.cache.as_ref().is_some_and(load).then_some(()))
     }
 
     pub(crate) fn save_cache(&self) -> Result<Vec<u8>> {
-        let jit = self.jit.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.take_turn();
         // SAFETY: the cache is alive, and the memory is ours to destroy.
-        let save = |jit: &Owned<_>| unsafe {
-            Owned::new(sys::t2t_jit_save_cache(jit.get()), sys::t2t_memory_destroy)
+        let save = |cache: &Owned<_>| unsafe {
+            Owned::new(sys::t2t_kernel_cache_save(cache.get()), sys::t2t_memory_destroy)
         };
-        checked("save the runtime cache", || jit.as_ref().and_then(save)).map(|memory| bytes_of(&memory))
+        checked("save the runtime cache", || self.cache.as_ref().and_then(save))
+            .map(|memory| bytes_of(&memory))
+    }
+
+    fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Contexts that share no cache need not wait for each other.
+    fn take_turn_at_cache(&self) -> Option<MutexGuard<'_, ()>> {
+        self.cache.as_ref().map(|_| self.take_turn())
     }
 }
 
 pub(crate) struct Execution {
-    context: Owned<sys::IExecutionContext>,
-    _engine: Arc<LoadedEngine>,
+    // In the order of destruction.
+    context: ManuallyDrop<Owned<sys::IExecutionContext>>,
+    jit: Option<Owned<sys::t2t_jit>>,
+    engine: Arc<LoadedEngine>,
 }
 
 // SAFETY: a context may move between threads, so long as one uses it at a time.
 unsafe impl Send for Execution {}
 
+impl Drop for Execution {
+    fn drop(&mut self) {
+        let _turn = self.engine.take_turn_at_cache();
+        // SAFETY: nothing uses the context after this.
+        unsafe { ManuallyDrop::drop(&mut self.context) };
+        self.jit = None;
+    }
+}
+
 impl Execution {
-    pub(crate) fn new(engine: &Arc<LoadedEngine>) -> Result<Self> {
-        let jit = engine.jit.lock().unwrap_or_else(PoisonError::into_inner);
-        let jit = jit.as_ref().map_or(std::ptr::null_mut(), Owned::get);
-        // SAFETY: the engine and its configuration are alive, and outlive the context.
-        let create = || unsafe {
-            Owned::new(sys::t2t_context_create(engine.engine.get(), jit), sys::t2t_context_destroy)
-        };
-        Ok(Self { context: checked("make an execution context", create)?, _engine: engine.clone() })
+    /// `eager` must be set if the engine has a cache.
+    pub(crate) fn new(engine: &Arc<LoadedEngine>, eager: bool) -> Result<Self> {
+        let _turn = engine.take_turn();
+        let raw = engine.engine.get();
+        let cache = engine.cache.as_ref().map_or(std::ptr::null_mut(), Owned::get);
+        // SAFETY: the engine and its cache are alive, and outlive the configuration, which outlives the context.
+        // Only standard TensorRT, which reads no configuration, is given none.
+        unsafe {
+            let configure = || {
+                Owned::new(sys::t2t_jit_create(raw, cache, eager, engine.cuda_graphs), sys::t2t_jit_destroy)
+            };
+            let jit =
+                (FLAVOR == Flavor::Rtx).then(|| checked("configure its runtime", configure)).transpose()?;
+            let context = checked("make an execution context", || {
+                let jit = jit.as_ref().map_or(std::ptr::null_mut(), Owned::get);
+                Owned::new(sys::t2t_context_create(raw, jit), sys::t2t_context_destroy)
+            })?;
+            Ok(Self { context: ManuallyDrop::new(context), jit, engine: engine.clone() })
+        }
     }
 
     pub(crate) fn set_profile(&mut self, profile: usize, stream: &CudaStream) -> Result<()> {
+        let _turn = self.engine.take_turn_at_cache();
         // SAFETY: the context and the stream are alive, and TensorRT checks the index.
         let set = || unsafe {
             sys::t2t_context_set_profile(self.context.get(), profile as i32, stream.cu_stream().cast())
@@ -122,6 +172,7 @@ impl Execution {
     }
 
     pub(crate) fn set_shape(&mut self, input: &CStr, shape: &[i64]) -> Result<()> {
+        let _turn = self.engine.take_turn_at_cache();
         checked("take this shape", || {
             // SAFETY: the context is alive, and TensorRT checks the name and the shape.
             unsafe { sys::t2t_context_set_shape(self.context.get(), input.as_ptr(), dims(shape)) }
@@ -131,6 +182,7 @@ impl Execution {
 
     /// -1 stands for a size that depends on the data.
     pub(crate) fn shape(&self, tensor: &CStr) -> Result<Vec<i64>> {
+        let _turn = self.engine.take_turn_at_cache();
         checked("take these shapes", || {
             // SAFETY: the context is alive, and TensorRT checks the name.
             sizes(&unsafe { sys::t2t_context_shape(self.context.get(), tensor.as_ptr()) })
@@ -146,6 +198,7 @@ impl Execution {
         addresses: &[u64],
         stream: &CudaStream,
     ) -> Result<()> {
+        let _turn = self.engine.take_turn_at_cache();
         let context = self.context.get();
         // SAFETY: the context is alive, and the addresses are the caller's promise.
         let run = || unsafe {

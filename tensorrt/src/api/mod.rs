@@ -9,6 +9,7 @@ mod glue;
 mod library;
 mod logger;
 pub(crate) mod registry;
+mod validity;
 
 pub(crate) use definition::{Definition, Layer, Loop, Tensor};
 pub(crate) use execution::{Execution, LoadedEngine};

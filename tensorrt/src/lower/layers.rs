@@ -62,6 +62,9 @@ impl<'a> Lowering<'a> {
                 let (mode, coordinates) = (enums::interpolation(*mode)?, enums::coordinates(*coordinates)?);
                 self.shaped(1, shape, |shape| trt.resize(x, shape, mode, coordinates, rounding))?
             }
+            (Layer::GridSample { .. }, _) if node.inputs[0].rank() == 5 && !crate::HAS_GRID_SAMPLE_3D => {
+                return Err(crate::Error::build("it cannot sample a grid of rank 5 before version 11.4"));
+            }
             (Layer::GridSample { mode, align_corners, outside }, &[x, grid]) => trt.grid_sample(
                 x,
                 grid,

@@ -13,7 +13,7 @@ use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
 use super::replay::{Action, Replay};
 use super::{Buffer, Description, Runtime, Weights, check_inputs, choose_profile};
 use crate::api::{Execution, c_string};
-use crate::manifest::{Flavor, TensorSpec};
+use crate::manifest::{Flavor, Size, TensorSpec};
 use crate::{Error, FLAVOR, Result};
 
 /// What TensorRT requires of every tensor's address.
@@ -31,6 +31,8 @@ pub struct Context {
     /// The inputs and the outputs, if TensorRT has accepted their shapes.
     shapes: Option<[Vec<Description>; 2]>,
     profile: usize,
+    /// Whether a new shape may run on fallback kernels at first.
+    may_fall_back: bool,
     stream: Arc<CudaStream>,
     runtime: Runtime,
 }
@@ -41,12 +43,13 @@ struct Graph(CudaGraph);
 unsafe impl Send for Graph {}
 
 impl Context {
-    pub(super) fn new(runtime: Runtime, stream: Arc<CudaStream>) -> Result<Self> {
+    pub(super) fn new(runtime: Runtime, stream: Arc<CudaStream>, eager: bool) -> Result<Self> {
         runtime.cuda().bind_to_thread()?;
         Ok(Self {
             // TensorRT-RTX captures graphs itself, because it swaps kernels as it compiles better ones.
             replay: Replay::new(runtime.0.options.cuda_graphs && FLAVOR != Flavor::Rtx),
-            execution: Execution::new(&runtime.0.engine)?,
+            execution: Execution::new(&runtime.0.engine, eager)?,
+            may_fall_back: FLAVOR == Flavor::Rtx && !eager,
             input_buffers: Buffer::several(runtime.inputs().len()),
             output_buffers: Buffer::several(runtime.outputs().len()),
             names: runtime
@@ -60,6 +63,17 @@ impl Context {
             stream,
             runtime,
         })
+    }
+
+    /// A context on the same stream that never runs fallback kernels, unless this one never does either.
+    #[doc(hidden)]
+    pub fn eager_stand_in(&self) -> Result<Option<Self>> {
+        let is_dynamic =
+            |input: &TensorSpec| input.shape.iter().any(|size| matches!(size, Size::Dynamic { .. }));
+        if !self.may_fall_back || !self.runtime.inputs().iter().any(is_dynamic) {
+            return Ok(None);
+        }
+        Self::new(self.runtime.clone(), self.stream.clone(), true).map(Some)
     }
 
     /// The engine that it runs.

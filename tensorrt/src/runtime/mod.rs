@@ -41,12 +41,23 @@ pub struct LoadOptions {
     /// Whether to replay runs as CUDA graphs while their shapes and addresses stay the same.
     pub cuda_graphs: bool,
     /// Where TensorRT-RTX keeps the kernels that it compiles when it runs. The file is read if it is there,
-    /// and written by [`Runtime::save_cache`].
+    /// and written by [`Runtime::save_cache`]. It implies [`LoadOptions::eager_kernels`], and contexts take turns to
+    /// enqueue.
     pub runtime_cache: Option<PathBuf>,
     /// Libraries of plugins that the engine needs. Those that are linked into the program need none.
     pub plugin_libraries: Vec<PathBuf>,
     /// Whether the plan may bring code for the CPU, as one with embedded plugins or version compatibility does.
     pub allow_host_code: bool,
+    /// Whether TensorRT-RTX compiles the kernels for a new shape before it runs that shape. Otherwise it runs slower
+    /// fallback kernels, with no CUDA graph, while it compiles in the background.
+    pub eager_kernels: bool,
+}
+
+impl LoadOptions {
+    /// A cache that is saved before the background has finished would lack the kernels that matter.
+    fn is_eager(&self) -> bool {
+        self.eager_kernels || self.runtime_cache.is_some()
+    }
 }
 
 /// An engine on a GPU. Clones share it, and it can be shared between threads.
@@ -109,7 +120,7 @@ impl Runtime {
         }
         let cuda = CudaContext::new(options.device)?;
         cuda.bind_to_thread()?;
-        let engine = LoadedEngine::new(plan, options.allow_host_code, options.cuda_graphs)?;
+        let engine = LoadedEngine::new(plan, options)?;
         if let Some(path) = options.runtime_cache.as_ref().filter(|path| path.exists())
             && let Err(error) = engine.load_cache(&fs::read(path).map_err(failed("read", path))?)
         {
@@ -153,7 +164,7 @@ impl Runtime {
                 "the stream belongs to another GPU or CUDA context than the engine".into(),
             ));
         }
-        Context::new(self.clone(), stream)
+        Context::new(self.clone(), stream, self.0.options.is_eager())
     }
 
     /// Writes the kernels compiled so far to [`LoadOptions::runtime_cache`], if that is set.
@@ -177,5 +188,17 @@ impl fmt::Debug for Runtime {
             .field("inputs", &self.inputs())
             .field("outputs", &self.outputs())
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_are_compiled_eagerly_on_request_and_to_fill_a_cache() {
+        assert!(!LoadOptions::default().is_eager());
+        assert!(LoadOptions { eager_kernels: true, ..Default::default() }.is_eager());
+        assert!(LoadOptions { runtime_cache: Some("kernels".into()), ..Default::default() }.is_eager());
     }
 }

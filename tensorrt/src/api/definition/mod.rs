@@ -246,6 +246,9 @@ impl Definition {
         // SAFETY: the config is alive, each array has the length given, and TensorRT copies and checks the
         // values. The timing cache is ours, and outlives the config.
         let accepted = unsafe {
+            if !options.skip_stats {
+                sys::t2t_config_list_kernels(config);
+            }
             if let Some(bytes) = options.workspace_bytes {
                 sys::t2t_config_set_workspace(config, bytes);
             }
