@@ -128,3 +128,18 @@ fn the_commands_run_verify_and_time_an_engine_with_or_without_its_manifest() {
     };
     agree(&flat("got"), &flat("expected")).unwrap();
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_engine_is_checked_and_timed_whichever_way_its_kernels_are_compiled() {
+    let (case, engine) = built();
+    let conversion = case.prepare(Precision::Fp32).unwrap();
+    for eager in [false, true] {
+        let mut options = LoadOptions::default();
+        options.eager_kernels = eager;
+        let mut runner = Runner::new(&engine, &options).unwrap();
+        conversion.verify_engine(&mut runner).unwrap();
+        assert!(conversion.bench(&mut runner, 3).unwrap().engine.runs_per_second() > 0.0);
+        case.compare_with(|inputs| runner.run_named(inputs)).unwrap();
+    }
+}
