@@ -52,6 +52,19 @@ pub enum Error {
         /// The precision.
         precision: crate::Precision,
     },
+    /// The error cannot be brought within [`Options::max_error`](crate::Options::max_error).
+    #[error("the error of `{output}` cannot be brought within the limit of {limit:.1e}: {detail}")]
+    #[non_exhaustive]
+    TooInexact {
+        /// The output that is furthest off.
+        output: String,
+        /// Its error.
+        error: f64,
+        /// The limit.
+        limit: f64,
+        /// How it differs.
+        detail: String,
+    },
     /// Two converters claim one operator.
     #[error(transparent)]
     Registry(#[from] RegistryError),

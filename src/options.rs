@@ -48,6 +48,7 @@ pub struct Options {
     pub(crate) output_names: Vec<String>,
     pub(crate) build: BuildOptions,
     pub(crate) tolerance: Option<f64>,
+    pub(crate) max_error: Option<f64>,
     pub(crate) skip_verification: bool,
     pub(crate) plugins: bool,
     pub(crate) capacity: Option<i64>,
@@ -70,6 +71,18 @@ impl Options {
     /// covers all within it, or an operator, such as `softmax`. It must match something.
     pub fn keep_fp32(mut self, pattern: impl Into<String>) -> Self {
         self.pinned.push(pattern.into());
+        self
+    }
+
+    /// The most that the engine's error on the samples may be, as a share such as 0.02.
+    ///
+    /// In fp16 and bf16, [`Options::prepare`] keeps in fp32 the fewest operators that bring the network within this
+    /// of the fp32 network, even without verification. [`Conversion::pins`] lists them. At any precision,
+    /// verification then holds the error against PyTorch to it. A limit that cannot be met is [`Error::TooInexact`].
+    ///
+    /// Unless this is called, the aim is 0.02, flipped near-ties are not chased, and a miss is only a warning.
+    pub fn max_error(mut self, share: f64) -> Self {
+        self.max_error = Some(share);
         self
     }
 
@@ -206,6 +219,16 @@ impl Options {
         self.build.validate()?;
         if self.tolerance.is_some_and(|tolerance| !(tolerance >= 0.0 && tolerance.is_finite())) {
             return Err(Error::Inputs("the tolerance must be a finite number, and not negative".into()));
+        }
+        if let Some(share) = self.max_error {
+            if !(0.0..=1.0).contains(&share) {
+                return Err(Error::Inputs(format!(
+                    "the largest error must be a share from 0 to 1, and not {share}"
+                )));
+            }
+            if self.skip_verification && self.precision == Precision::Fp32 {
+                log::warn!("in fp32 and without verification, a limit on the error has no effect");
+            }
         }
         self.begin(Stage::Loading);
         Conversion::new(model.to_model()?, samples.into(), self.clone())

@@ -280,10 +280,18 @@ pub struct Numerics {
     /// Keep a module (head, layers.*.norm) or an operator (softmax) in fp32; repeat it for several
     #[arg(long = "keep-fp32", value_name = "PATTERN")]
     pub pinned: Vec<String>,
+    /// The most that the error on the samples may be, such as 0.02 or 2%; fail if that cannot be met
+    ///
+    /// In fp16 and bf16, the fewest operators that bring the error within it stay in fp32. They are chosen by comparing
+    /// with the fp32 network, so `eval` and --no-verify get the same ones. In fp32, only verification checks it.
+    /// Without this flag the aim is 2%, and a miss is a warning.
+    #[arg(long, value_name = "SHARE", value_parser = max_error, allow_negative_numbers = true)]
+    pub max_error: Option<f64>,
 }
 
 impl Numerics {
     pub fn apply(&self, options: Options) -> Options {
+        let options = self.max_error.into_iter().fold(options, Options::max_error);
         self.pinned.iter().fold(options.precision(self.precision), Options::keep_fp32)
     }
 }
@@ -291,7 +299,7 @@ impl Numerics {
 #[derive(Args)]
 #[group(skip)]
 pub struct Tolerance {
-    /// The largest error to accept, as a share of an output's largest value
+    /// The largest error to accept, as a share of the largest value in each part of an output
     /// [default: 0.001; 0.02 for an fp16 model, 0.1 for a bf16 model]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     pub tolerance: Option<f64>,
@@ -318,10 +326,18 @@ fn profile(text: &str) -> tch2trt::Result<Profile> {
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse()
+    let share = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
+        None => text.parse(),
+    };
+    share
         .ok()
-        .filter(|share: &f64| share.is_finite() && *share >= 0.0)
-        .ok_or("expected a number such as 0.001")
+        .filter(|share| share.is_finite() && *share >= 0.0)
+        .ok_or("expected a number such as 0.001, or 0.1%")
+}
+
+fn max_error(text: &str) -> Result<f64, &'static str> {
+    share(text).ok().filter(|share| *share <= 1.0).ok_or("expected a share from 0 to 1, such as 0.02 or 2%")
 }
 
 fn bytes(text: &str) -> Result<usize, &'static str> {

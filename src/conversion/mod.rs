@@ -144,7 +144,7 @@ impl Conversion {
                 );
             }
         }
-        Ok(Verification::new(error, tolerance, self.judge_precision(error, &expected)?))
+        Ok(Verification::new(error, tolerance, self.judge_precision(&expected)?))
     }
 
     /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.

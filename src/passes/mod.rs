@@ -6,6 +6,7 @@ mod compose;
 mod convolutions;
 mod linear;
 mod padding;
+mod perturb;
 mod precision;
 mod products;
 mod projections;
@@ -17,8 +18,9 @@ mod workarounds;
 
 use std::collections::HashSet;
 
-pub use precision::Overflow;
-pub(crate) use precision::{is_pinned_by, reduce_precision};
+pub(crate) use perturb::perturb;
+pub use precision::{Overflow, Pin, PinReason};
+pub(crate) use precision::{Reduced, Reduction, Survey, is_pinned_by};
 use tch2trt_network::{DType, Layer, Network, Node};
 use tch2trt_tensorrt::manifest::Padding;
 use tch2trt_tensorrt::{HAS_ATTENTION, HAS_CUMULATIVE_SUM};
@@ -66,16 +68,25 @@ pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, 
 /// What the builder is given, once the types are settled.
 pub(crate) fn finish(network: Network) -> Result<Network> {
     let network = workarounds::apply(network)?;
-    let is_missing = |node: &Node| match node.layer {
+    if is_finished(&network) {
+        return Ok(network);
+    }
+    simplify::prune(&simplify::fold_constants(&compose::compose(&network, is_missing)?)?)
+}
+
+/// Whether [`finish`] would change no value that the network computes.
+pub(crate) fn is_finished(network: &Network) -> bool {
+    !network.nodes().iter().any(is_missing)
+}
+
+/// Whether TensorRT lacks the layer, so that it must be composed from others.
+fn is_missing(node: &Node) -> bool {
+    match node.layer {
         // There are fused kernels only for half precision. In fp32, TensorRT-RTX takes the layer apart, and
         // crashes if anything else reads the scaled query.
         Layer::Attention { .. } => !HAS_ATTENTION || node.outputs[0].dtype() == DType::F32,
         Layer::CumulativeSum { .. } => !HAS_CUMULATIVE_SUM,
         Layer::GridSample { .. } => node.inputs[0].rank() == 5 && !tch2trt_tensorrt::HAS_GRID_SAMPLE_3D,
         _ => false,
-    };
-    if !network.nodes().iter().any(is_missing) {
-        return Ok(network);
     }
-    simplify::prune(&simplify::fold_constants(&compose::compose(&network, is_missing)?)?)
 }

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use tch2trt_network::{DType, Network, Origin};
 
-use super::difference;
+use super::{Difference, difference_as_a_whole};
 use crate::eval::{evaluate, run};
 use crate::frontend::Module;
 use crate::inputs::Inputs;
+use crate::passes::{Reduction, Survey};
 use crate::walk::{Mode, Walked, walk};
-use crate::{Error, Options, Result, passes};
+use crate::{Error, Options, Pin, PinReason, Result, passes};
 
 /// How far one output, or the result of one module, is from PyTorch's on the samples.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,7 +18,8 @@ use crate::{Error, Options, Result, passes};
 pub struct Deviation {
     /// The output's name, or the module's path.
     pub name: String,
-    /// The error in the model's own types, as [`Verification`](crate::Verification) measures it.
+    /// The error in the model's own types, as [`Verification`](crate::Verification) measures it. A module's
+    /// result is measured as a whole, and not part by part.
     pub error: f64,
     /// The error at the engine's precision, if that is fp16 or bf16.
     pub reduced_error: Option<f64>,
@@ -48,6 +50,7 @@ pub(crate) fn diagnose(
     inputs: &Inputs,
     options: &Options,
     reduced: Option<DType>,
+    pins: &[Pin],
 ) -> Result<Diagnosis> {
     let mut walked = walk(module, &mut inputs.clone(), options, Mode::Probing)?;
     let (first, samples) = (walked.network.outputs().len(), inputs.samples());
@@ -63,13 +66,19 @@ pub(crate) fn diagnose(
         values[first..]
             .iter()
             .zip(&walked.probes)
-            .map(|(got, probe)| Ok(difference(got, &probe.expected)?.0))
+            .map(|(got, probe)| Ok(difference_as_a_whole(got, &probe.expected)?.error))
             .collect()
     };
 
-    let reduced = reduced
-        .map(|dtype| errors(&passes::reduce_precision(&exact, dtype, &samples, &options.pinned)?.network))
-        .transpose()?;
+    let reduced_errors = |dtype| {
+        let (survey, _) = Survey::new(&exact, &samples)?;
+        let is_pinned =
+            |origin: &Origin| pins.iter().any(|pin| pin.reason == PinReason::Error && pin.origin == *origin);
+        let reduced =
+            Reduction::new(&exact, dtype, &survey, &options.pinned).apply(&|origin| is_pinned(origin))?;
+        errors(&passes::finish(reduced.network)?)
+    };
+    let reduced = reduced.map(reduced_errors).transpose()?;
     let exact = errors(&exact)?;
 
     let mut last = HashMap::new();
@@ -133,7 +142,7 @@ pub(crate) fn first_difference(
     // A later layer may well fail on a wrong value, and by then the culprit has been seen.
     let _ = evaluate(&walked.network, &inputs.samples(), &mut |tensor, value| {
         for (order, probe) in probes.get(&tensor.id()).into_iter().flatten() {
-            let (error, detail) = difference(value, &probe.expected)?;
+            let Difference { error, detail, .. } = difference_as_a_whole(value, &probe.expected)?;
             wrong.extend((error > tolerance).then_some((*order, detail)));
         }
         Ok(())

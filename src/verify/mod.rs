@@ -1,19 +1,23 @@
 //! Comparing a network's outputs with PyTorch's.
 
 mod diagnosis;
+mod parts;
+mod tables;
 
 pub use diagnosis::{Deviation, Diagnosis, Loss};
 pub(crate) use diagnosis::{diagnose, first_difference};
+pub(crate) use parts::scales;
+pub(crate) use tables::Aligned;
 use tch::{Kind, TchError, Tensor};
 use tch2trt_network::{DType, Network};
-use tch2trt_tensorrt::manifest::Structure;
+use tch2trt_tensorrt::manifest::{Padding, Structure};
 
 use crate::frontend::{Data, Module};
 use crate::inputs::Inputs;
-use crate::{Error, Result, tensors};
+use crate::{Error, Result, eval, passes, tensors};
 
-/// An output that is smaller than this everywhere is measured against this.
-const SMALLEST_SCALE: f64 = 1e-2;
+/// An error up to this many times what another rounding makes of the same output is put down to rounding.
+const ROUNDING_MARGIN: f64 = 8.0;
 
 /// How one output differs from PyTorch's.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +26,14 @@ pub(crate) struct Difference {
     /// Infinite if the types, the shapes or the non-finite values differ.
     pub(crate) error: f64,
     pub(crate) detail: String,
+    /// The error as a share of the whole output's largest value, which is never more than `error`.
+    pub(crate) overall: f64,
+}
+
+impl Difference {
+    fn new(error: f64, detail: String) -> Self {
+        Self { output: String::new(), error, detail, overall: error }
+    }
 }
 
 /// The default tolerance, by the narrowest type that the model itself computes in. Two correct half-precision
@@ -89,61 +101,107 @@ fn flatten(ours: &Structure, theirs: &Data, outputs: &mut Vec<Tensor>) -> Option
     Some(())
 }
 
-/// The output of `network` that is furthest from `expected`.
-pub(crate) fn compare(network: &Network, got: &[Tensor], expected: &[Tensor]) -> Result<Difference> {
-    let worse = |worst: Difference, next: Difference| if next.error > worst.error { next } else { worst };
-    Ok(differences(network, got, expected)?.into_iter().fold(Difference::default(), worse))
+/// The output that is furthest off.
+pub(crate) fn worst(differences: Vec<Difference>) -> Difference {
+    differences
+        .into_iter()
+        .reduce(|worst, next| if next.error > worst.error { next } else { worst })
+        .unwrap_or_default()
 }
 
 pub(crate) fn differences(network: &Network, got: &[Tensor], expected: &[Tensor]) -> Result<Vec<Difference>> {
     let each = network.outputs().iter().zip(got.iter().zip(expected));
     each.map(|(port, (got, expected))| {
-        Ok(difference(got, expected).map(|(error, detail)| Difference {
-            output: port.name.clone(),
-            error,
-            detail,
-        })?)
+        Ok(Difference { output: port.name.clone(), ..difference(got, expected, scales)? })
     })
     .collect()
 }
 
-fn difference(got: &Tensor, expected: &Tensor) -> Result<(f64, String), TchError> {
+/// As [`differences`], with the rows that depend on the data in any order.
+pub(crate) fn differences_as_sets(
+    network: &Network,
+    padding: &Padding,
+    got: &[Tensor],
+    expected: &[Tensor],
+) -> Result<Vec<Difference>> {
+    let aligned = Aligned::new(network, padding, got, expected)?;
+    let mut differences = differences(network, &aligned.got, expected)?;
+    aligned.count_unmatched(&mut differences);
+    Ok(differences)
+}
+
+/// A small part of an output can be what is left when large values cancel, and then two right programs disagree on
+/// it. If only such a part is above `tolerance`, and rounding the network differently moves it about as much, the
+/// output is measured as a whole.
+pub(crate) fn excuse_rounding(
+    all: &mut [Difference],
+    network: &Network,
+    padding: &Padding,
+    samples: &[Tensor],
+    tolerance: f64,
+) -> Result<()> {
+    let is_in_doubt =
+        |difference: &Difference| difference.overall <= tolerance && tolerance < difference.error;
+    if !all.iter().any(is_in_doubt) {
+        return Ok(());
+    }
+    let Ok(moved) = eval::run(&passes::perturb(network)?, padding, samples) else { return Ok(()) };
+    let noise = differences(network, &moved, &eval::run(network, padding, samples)?)?;
+    for (difference, noise) in all.iter_mut().zip(noise) {
+        if is_in_doubt(difference) && difference.error <= ROUNDING_MARGIN * noise.error {
+            difference.error = difference.overall;
+        }
+    }
+    Ok(())
+}
+
+fn difference_as_a_whole(got: &Tensor, expected: &Tensor) -> Result<Difference, TchError> {
+    difference(got, expected, |expected| Ok(Tensor::from(parts::whole_scale(expected)? as f32)))
+}
+
+/// `scales_of` gives what the error of each floating-point element is a share of.
+fn difference(
+    got: &Tensor,
+    expected: &Tensor,
+    scales_of: fn(&Tensor) -> Result<Tensor, TchError>,
+) -> Result<Difference, TchError> {
     if tensors::type_of(got) != tensors::type_of(expected) {
-        return Ok((
-            f64::INFINITY,
-            format!("it is {}, and should be {}", tensors::describe(got), tensors::describe(expected)),
-        ));
+        let detail =
+            format!("it is {}, and should be {}", tensors::describe(got), tensors::describe(expected));
+        return Ok(Difference::new(f64::INFINITY, detail));
     }
     let count = |mask: &Tensor| mask.f_sum(Kind::Int64)?.f_int64_value(&[]);
-    let with_worst = |summary: String, badness: &Tensor| {
-        Ok::<_, TchError>(summary + &worst_element(got, expected, badness)?)
+    let with_worst = |error: f64, summary: String, badness: &Tensor| {
+        Ok(Difference::new(error, summary + &worst_element(got, expected, badness)?))
     };
     if !expected.is_floating_point() {
-        let (unequal, all) = (got.f_ne_tensor(expected)?, expected.numel());
+        let unequal = got.f_ne_tensor(expected)?;
+        let all = expected.numel();
         let wrong = count(&unequal)?;
-        return Ok((
+        return with_worst(
             wrong as f64 / all.max(1) as f64,
-            with_worst(format!("{wrong} of its {all} elements differ"), &unequal)?,
-        ));
+            format!("{wrong} of its {all} elements differ"),
+            &unequal,
+        );
     }
-    let (got, expected) = (got.f_to_kind(Kind::Float)?, expected.f_to_kind(Kind::Float)?);
+    let got = got.f_to_kind(Kind::Float)?;
+    let expected = expected.f_to_kind(Kind::Float)?;
     let same =
         got.f_eq_tensor(&expected)?.f_logical_or(&got.f_isnan()?.f_logical_and(&expected.f_isnan()?)?)?;
     let gaps = got.f_sub(&expected)?.f_masked_fill(&same, 0.0)?.f_abs()?;
     let unbounded = gaps.f_isfinite()?.f_logical_not()?;
-    match count(&unbounded)? {
-        0 => {
-            let error = largest_finite(&gaps)? / largest_finite(&expected)?.max(SMALLEST_SCALE);
-            Ok((error, with_worst(format!("the error is {error:.2e} of its largest value"), &gaps)?))
-        }
-        wrong => Ok((
-            f64::INFINITY,
-            with_worst(
-                format!("{wrong} of its elements are infinite or NaN in just one of the two"),
-                &unbounded,
-            )?,
-        )),
+    let wrong = count(&unbounded)?;
+    if wrong > 0 {
+        let summary = format!("{wrong} of its elements are infinite or NaN in just one of the two");
+        return with_worst(f64::INFINITY, summary, &unbounded);
     }
+    let overall = largest_finite(&gaps)? / parts::whole_scale(&expected)?;
+    let errors = if overall > 0.0 { gaps.f_div(&scales_of(&expected)?)? } else { gaps };
+    let error = largest_finite(&errors)?.max(overall);
+    // The two are computed in different types, so they are not quite equal even when they are the same figure.
+    let scale =
+        if error > overall * 1.001 { "the largest value in one part of it" } else { "its largest value" };
+    Ok(Difference { overall, ..with_worst(error, format!("the error is {error:.2e} of {scale}"), &errors)? })
 }
 
 /// Both values where `badness` is largest.
@@ -177,5 +235,30 @@ pub(crate) fn largest_finite(x: &Tensor) -> Result<f64, TchError> {
         Ok(high.max(-low))
     } else {
         largest_finite(&x.f_nan_to_num(0.0, 0.0, 0.0)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tch::kind::FLOAT_CPU;
+
+    use super::*;
+
+    #[test]
+    fn a_wrong_score_beside_large_boxes_is_no_rounding() {
+        let mut network = Network::default();
+        let input = Tensor::linspace(0.2, 0.9, 80, FLOAT_CPU).view([16, 5]);
+        let x = network.add_input("x", tensors::type_of(&input).unwrap()).unwrap();
+        let factors = tensors::to_weights(&Tensor::from_slice(&[1e5_f32, 1e5, 1e5, 1e5, 1.0])).unwrap();
+        let factors = network.add_one(tch2trt_network::Layer::Constant(factors), &[]).unwrap();
+        let y = tch2trt_network::converter::Context::new(&mut network).mul(x, factors).unwrap();
+        network.add_output("y", &y).unwrap();
+
+        let samples = [input];
+        let got = eval::run(&network, &Padding::default(), &samples).unwrap();
+        let expected = [&got[0] + Tensor::from_slice(&[0.0_f32, 0.0, 0.0, 0.0, 0.01])];
+        let mut all = differences(&network, &got, &expected).unwrap();
+        excuse_rounding(&mut all, &network, &Padding::default(), &samples, 1e-3).unwrap();
+        assert!(all[0].overall < 1e-6 && all[0].error > 0.01, "{all:?}");
     }
 }

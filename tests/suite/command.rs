@@ -180,9 +180,9 @@ fn a_failed_conversion_leaves_an_old_engine_alone() {
 
 #[test]
 fn a_costly_precision_gets_a_warning() {
-    let outcome = Folder::with("2x4", "(a @ self.w([4, 5]) * 40).sin()")
+    let outcome = Folder::with("2x4", "(a @ (self.w([4, 1]) + self.w([4, 5]) * 1e-4)).argsort(1)")
         .run("verify model.pt --shape 2x4 --precision bf16");
-    outcome.fails(0, "warning: bf16 costs `output` more than 1%");
+    outcome.fails(0, "warning: bf16 costs `output` more than 2%");
 }
 
 #[test]

@@ -15,6 +15,9 @@ fn touchy() -> Folder {
     folder
 }
 
+/// A limit so loose that nothing is kept in fp32 to meet it.
+const LOOSE: &str = "--precision fp16 --max-error 100%";
+
 /// The errors in the row of a table.
 fn row(text: &str, name: &str) -> Vec<f64> {
     let figures =
@@ -32,7 +35,7 @@ fn verify_gives_the_error_of_each_output_and_on_request_of_each_module() {
         plain.stdout
     );
 
-    let outcome = folder.run("verify model.pt --shape 4x8 --precision fp16 --per-module");
+    let outcome = folder.run(&format!("verify model.pt --shape 4x8 {LOOSE} --per-module"));
     let reduced = |name| row(outcome.succeeds(), name)[1];
     assert!(
         reduced("output.0 ") > 1e-2 && (1e-5..2e-3).contains(&reduced("output.1 ")),
@@ -44,7 +47,7 @@ fn verify_gives_the_error_of_each_output_and_on_request_of_each_module() {
 
 #[test]
 fn verify_names_what_overflows_in_fp16_and_what_loses_most() {
-    let outcome = touchy().run("verify model.pt --shape 4x8 --precision fp16");
+    let outcome = touchy().run(&format!("verify model.pt --shape 4x8 {LOOSE}"));
     let first = |start| outcome.succeeds().lines().find(|line| line.starts_with(start)).unwrap_or_default();
     let (gain, wave) = (line_of("x * 1e6"), line_of(".sin()"));
     assert!(
@@ -60,9 +63,16 @@ fn verify_names_what_overflows_in_fp16_and_what_loses_most() {
 }
 
 #[test]
+fn the_diagnosis_is_of_the_network_with_its_pins() {
+    let outcome = touchy().run("verify model.pt --shape 4x8 --precision fp16 --per-module");
+    assert!(row(outcome.succeeds(), "wave ")[1] < 1e-2, "{}", outcome.stdout);
+    assert!(outcome.stdout.contains("to limit the error: aten::linear in stem.0"), "{}", outcome.stdout);
+}
+
+#[test]
 fn a_pattern_keeps_modules_or_operators_in_fp32() {
     let prepare = |pattern: &str| {
-        let options = Options::new().shape("4x8".parse().unwrap()).precision(Precision::Fp16);
+        let options = Options::new().shape("4x8".parse().unwrap()).precision(Precision::Fp16).max_error(1.0);
         options.keep_fp32(pattern).prepare(fixture("touchy.pt"), Samples::generated())
     };
     let (half, full) = (DType::F16, DType::F32);

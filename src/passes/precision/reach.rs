@@ -1,0 +1,393 @@
+//! How far each tensor may go beyond what the samples show.
+//!
+//! The samples are trusted for the magnitude of floating-point data, and for nothing else. An axis may be as long as
+//! its range or capacity allows, an integer input may hold anything, and a mask may hide any element. Intervals
+//! would grow without bound through a deep model, so each tensor gets a factor on its own peak instead, which stays
+//! 1 unless one of those causes is upstream.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tch2trt_network::layer::{Activation, Binary, Reduce, Unary};
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Point, Tensor, TensorId};
+
+use super::survey::Survey;
+
+/// The growth of what nothing bounds. It is finite so that it cancels in `x / x.norm()`.
+pub(super) const UNBOUNDED: f64 = 1e18;
+/// A constant of this magnitude that a condition switches on is a mask's value.
+const SMALLEST_FILL: f64 = 1e3;
+/// A table with more elements than this holds weights, and not a mask's values.
+const MASK_TABLE: usize = 16;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reach {
+    /// How many times its peak on the samples the tensor may be. It is below 1 for what a length divides.
+    pub(super) growth: f64,
+    /// The magnitude of the mask value that it may hold, or 0.
+    pub(super) fill: f64,
+    /// Whether it is computed element by element from integers, so that its last digits may matter.
+    pub(super) integers: bool,
+    /// Whether it grows because of integers, and not only because of a sum.
+    pub(super) from_integers: bool,
+    /// Whether it grows only because of integer inputs whose samples are 0 or 1. Their use shows if they are masks.
+    maybe_mask: bool,
+    /// Whether it is computed element by element from a floating-point input, which may be an additive mask.
+    pub(super) from_input: bool,
+}
+
+impl Reach {
+    /// The samples show all there is to know.
+    const SEEN: Self = Self {
+        growth: 1.0,
+        fill: 0.0,
+        integers: false,
+        from_integers: false,
+        maybe_mask: false,
+        from_input: false,
+    };
+
+    fn integers(growth: f64) -> Self {
+        Self { growth, integers: true, from_integers: growth > 1.0, ..Self::SEEN }
+    }
+
+    fn with_growth(self, growth: f64) -> Self {
+        Self { growth, ..self }
+    }
+}
+
+pub(super) struct Reaches<'a> {
+    network: &'a Network,
+    survey: &'a Survey,
+    known: HashMap<TensorId, Reach>,
+}
+
+impl<'a> Reaches<'a> {
+    pub(super) fn new(network: &'a Network, survey: &'a Survey) -> Self {
+        let mut reaches = Self { network, survey, known: HashMap::new() };
+        for x in network.inputs().iter().map(|port| &port.tensor) {
+            let reach = match x.dtype() {
+                DType::I32 | DType::I64 => {
+                    Reach { maybe_mask: survey.peak(x) <= 1.0, ..Reach::integers(UNBOUNDED) }
+                }
+                // Both reduced types hold every byte exactly.
+                other => Reach { from_input: other.is_float(), ..Reach::SEEN },
+            };
+            reaches.known.insert(x.id(), reach);
+        }
+        for node in network.nodes() {
+            for (index, x) in node.outputs.iter().enumerate().filter(|(_, x)| x.dtype() != DType::Bool) {
+                let reach = reaches.output(node, index);
+                let growth = reach.growth.clamp(UNBOUNDED.powi(-4), UNBOUNDED.powi(4));
+                let from_integers = reach.from_integers && growth > 1.0;
+                reaches.known.insert(x.id(), Reach { growth, from_integers, ..reach });
+            }
+        }
+        reaches
+    }
+
+    pub(super) fn of(&self, x: &Tensor) -> Reach {
+        self.known.get(&x.id()).copied().unwrap_or(Reach::SEEN)
+    }
+
+    /// The magnitude that `x` may have, apart from any mask value.
+    pub(super) fn magnitude(&self, x: &Tensor) -> f64 {
+        self.level(x) * self.of(x).growth
+    }
+
+    /// The peak on the samples. Zeros say nothing about a tensor that can grow, so they count as ones.
+    fn level(&self, x: &Tensor) -> f64 {
+        let peak = self.survey.peak(x);
+        if peak == 0.0 && self.of(x).growth > 1.0 { 1.0 } else { peak }
+    }
+
+    fn output(&self, node: &Node, index: usize) -> Reach {
+        let result = &node.outputs[index];
+        let up_to = |most: f64| Reach::integers((most / self.survey.peak(result).max(1.0)).max(1.0));
+        let longest = |dim: &Dim| dim.bounds().1 as f64;
+        match (&node.layer, &node.inputs[..]) {
+            (Layer::Size(dim), _) => up_to(longest(dim)),
+            (Layer::Iota { length }, _) => up_to(longest(length) - 1.0),
+            (Layer::TopK { axis, .. }, [x]) if index == 1 => up_to(longest(&x.size(*axis)) - 1.0),
+            (Layer::Cast(_), [x]) if x.dtype() == DType::Bool => up_to(1.0),
+            (Layer::Cast(DType::U8 | DType::I8), _) => Reach::SEEN,
+            (Layer::Activation(activation), [x]) => self.activation(*activation, x),
+            (Layer::Unary(op), [x]) => self.unary(*op, x),
+            (Layer::Binary(op), [a, b]) => self.binary(*op, a, b),
+            (Layer::Select, [_, _, otherwise]) if self.is_series(node) => self.of(otherwise),
+            (Layer::Select, [_, values @ ..]) => self.chosen(values),
+            (Layer::Gather { .. } | Layer::GatherElements { .. }, [data, _]) => match data.weights() {
+                Some(table) if table.count() <= MASK_TABLE => self.chosen([data]),
+                _ => self.of(data),
+            },
+            (Layer::ScatterElements { .. }, [data, _, updates]) => self.chosen([data, updates]),
+            (Layer::Reduce { op: Reduce::Sum, axes }, [x]) => self.sum(x, axes, result),
+            (Layer::CumulativeSum { axis }, [x]) => self.sum(x, &[*axis], result),
+            // Its results add up to 1 at any length.
+            (Layer::Softmax { axis }, [x]) => Reach::SEEN.with_growth(self.lengthening(x, *axis).recip()),
+            (Layer::MatMul { transpose_b }, [a, b]) => {
+                let inner = b.rank() - 1 - usize::from(!transpose_b);
+                let terms = self.lengthening(a, a.rank() - 1).max(self.lengthening(b, inner));
+                self.weighted(self.product(a, b), a, terms)
+            }
+            // A picture of zeros and ones is a mask.
+            (Layer::Convolution { .. } | Layer::Deconvolution { .. }, [x, ..]) if self.of(x).maybe_mask => {
+                Reach::SEEN
+            }
+            (Layer::Convolution { .. } | Layer::Deconvolution { .. }, [x, kernel, ..]) => {
+                self.weighted(self.product(x, kernel), x, 1.0)
+            }
+            (Layer::Attention { .. }, [query, key, value, ..]) => {
+                let scores = self.product(query, key);
+                let larger = if scores.growth > self.of(value).growth { scores } else { self.of(value) };
+                self.weighted(larger, value, 1.0)
+            }
+            (Layer::Normalization { .. }, [_, affine @ ..]) => self.either(affine),
+            (Layer::Loop { .. } | Layer::While, inputs) => self.of(&inputs[index]),
+            (Layer::LoopEnd { .. }, [first, results @ ..]) => self.after_loop(first, &results[index]),
+            (Layer::Conditional, _) => self.chosen(node.halves().map(|half| &half[index])),
+            (Layer::GridSample { .. }, [x, _]) => self.of(x),
+            (_, inputs) => self.either(inputs),
+        }
+    }
+
+    fn activation(&self, activation: Activation, x: &Tensor) -> Reach {
+        // Mask values are negative, and these leave little of that side.
+        let positive = Reach { fill: 0.0, ..self.of(x) };
+        match activation {
+            Activation::Sigmoid | Activation::Tanh | Activation::HardSigmoid { .. } => Reach::SEEN,
+            Activation::LeakyRelu { .. } => self.of(x),
+            Activation::Clip { min, max } => {
+                let reach = if min > -SMALLEST_FILL { positive } else { self.of(x) };
+                self.capped(reach, x, max.abs().max(if min.is_finite() { min.abs() } else { 0.0 }))
+            }
+            _ => positive,
+        }
+    }
+
+    fn unary(&self, op: Unary, x: &Tensor) -> Reach {
+        let reach = self.of(x);
+        match op {
+            Unary::Abs | Unary::Neg | Unary::Ceil | Unary::Floor | Unary::Round => reach,
+            Unary::Sqrt => self.power(x, 0.5),
+            Unary::Recip => self.power(x, -1.0),
+            // The logarithm of a mask of zeros and ones is an additive mask.
+            Unary::Log => Reach { from_input: reach.from_input, ..Reach::SEEN },
+            _ => Reach::SEEN,
+        }
+    }
+
+    fn binary(&self, op: Binary, a: &Tensor, b: &Tensor) -> Reach {
+        match op {
+            Binary::Mul => self.product(a, b),
+            Binary::Div | Binary::FloorDiv => {
+                let reach = self.of(a);
+                let fill = if b.weights().is_some() { reach.fill / self.survey.peak(b) } else { reach.fill };
+                // A divisor that is an input can as well be smaller than its sample.
+                let divisor = self.of(b).growth;
+                let growth = if divisor >= UNBOUNDED && self.of(b).integers && !self.depends_on(b, a) {
+                    if reach.growth >= UNBOUNDED && !reach.maybe_mask { reach.growth } else { 1.0 }
+                } else {
+                    reach.growth / divisor
+                };
+                Reach { growth, fill: if fill >= SMALLEST_FILL { fill } else { 0.0 }, ..reach }
+            }
+            Binary::Pow => {
+                match b.weights().filter(|weights| weights.count() == 1).and_then(|w| w.values().next()) {
+                    Some(exponent) => self.power(a, exponent.to_f64()),
+                    None => Reach::SEEN,
+                }
+            }
+            Binary::Min if b.weights().is_some() => self.capped(self.of(a), a, self.survey.peak(b)),
+            Binary::Min if a.weights().is_some() => self.capped(self.of(b), b, self.survey.peak(a)),
+            Binary::Sub if let Some(modulus) = self.modulus(a, b) => self.capped(self.of(a), a, modulus),
+            _ => self.either([a, b]),
+        }
+    }
+
+    fn power(&self, x: &Tensor, exponent: f64) -> Reach {
+        let reach = self.of(x);
+        Reach { growth: reach.growth.powf(exponent), fill: 0.0, ..reach }
+    }
+
+    /// `reach`, which is that of `x`, for a result that is at most `most`.
+    fn capped(&self, reach: Reach, x: &Tensor, most: f64) -> Reach {
+        if self.magnitude(x) <= most {
+            return reach;
+        }
+        Reach { growth: (most / self.level(x)).max(1.0).min(reach.growth), maybe_mask: false, ..reach }
+    }
+
+    /// `c`, if `multiple` is `c * (x // c)`.
+    fn modulus(&self, x: &Tensor, multiple: &Tensor) -> Option<f64> {
+        let product =
+            self.network.maker(multiple).filter(|node| matches!(node.layer, Layer::Binary(Binary::Mul)))?;
+        let constant = product.inputs.iter().find(|factor| factor.weights().is_some())?;
+        let divides = |node: &Node| {
+            matches!(node.layer, Layer::Binary(Binary::FloorDiv | Binary::Div))
+                && (!x.dtype().is_float() || matches!(node.layer, Layer::Binary(Binary::FloorDiv)))
+                && node.inputs[0] == *x
+                && node.inputs[1].weights().is_some()
+                && self.survey.peak(&node.inputs[1]) == self.survey.peak(constant)
+        };
+        product.inputs.iter().filter_map(|factor| self.network.maker(factor)).find(|node| divides(node))?;
+        Some(self.survey.peak(constant))
+    }
+
+    /// Whether `x` is a statistic of `source`, as its largest value or its norm is.
+    fn depends_on(&self, x: &Tensor, source: &Tensor) -> bool {
+        const MOST_STEPS: usize = 8;
+        let first_input = |x: &&'a Tensor| self.network.maker(x)?.inputs.first();
+        let start = self.network.maker(x).and_then(|node| node.inputs.first());
+        std::iter::successors(start, first_input).take(MOST_STEPS).any(|x| x == source)
+    }
+
+    fn product(&self, a: &Tensor, b: &Tensor) -> Reach {
+        for (x, factor) in [(a, b), (b, a)] {
+            let reach = self.of(x);
+            if factor.weights().is_some() {
+                let is_switch = x.weights().is_none() && [0.0, 1.0].contains(&self.survey.peak(x));
+                let fill = reach.fill.max(f64::from(is_switch)) * self.survey.peak(factor);
+                return Reach { fill: if fill >= SMALLEST_FILL { fill } else { 0.0 }, ..reach };
+            }
+        }
+        let [first, second] = [a, b].map(|x| self.of(x));
+        // Zeros and ones that multiply activations are a mask.
+        match (first.maybe_mask, second.maybe_mask) {
+            (true, false) if !second.integers => {
+                return Reach { fill: first.fill.max(second.fill), ..second };
+            }
+            (false, true) if !first.integers => return Reach { fill: first.fill.max(second.fill), ..first },
+            _ => {}
+        }
+        let grows = |reach: Reach| reach.integers && reach.growth > 1.0;
+        Reach {
+            growth: first.growth * second.growth,
+            integers: (first.integers && second.integers) || grows(first) || grows(second),
+            ..self.either([a, b])
+        }
+    }
+
+    /// The result of a layer that adds up products with the elements of `x`, `terms` times as many as on the samples.
+    fn weighted(&self, product: Reach, x: &Tensor, terms: f64) -> Reach {
+        let filled = self.of(x).fill / self.survey.peak(x).max(1.0);
+        let growth = (product.growth * terms).max(filled).max(1.0);
+        Reach { growth, from_integers: product.from_integers, ..Reach::SEEN }
+    }
+
+    fn sum(&self, x: &Tensor, axes: &[usize], result: &Tensor) -> Reach {
+        let reach = self.of(x);
+        let mut growth = reach.growth * axes.iter().map(|axis| self.lengthening(x, *axis)).product::<f64>();
+        if reach.integers && self.survey.peak(x) <= 1.0 {
+            // It counts, and the samples may have had little to count.
+            let most: f64 = axes.iter().map(|axis| x.size(*axis).bounds().1 as f64).product();
+            growth = (most * reach.growth / self.survey.peak(result).max(1.0)).max(1.0);
+        }
+        Reach { growth, from_input: false, ..reach }
+    }
+
+    /// How many times as many real elements `x` may have along `axis` as it has on the samples.
+    fn lengthening(&self, x: &Tensor, axis: usize) -> f64 {
+        let length = x.size(axis);
+        let on_samples = self.count_along(x, axis).unwrap_or(length.at(Point::Sample) as f64);
+        match length.bounds().1 as f64 {
+            longest if on_samples >= longest => 1.0,
+            _ if on_samples == 0.0 => UNBOUNDED,
+            longest => longest / on_samples,
+        }
+    }
+
+    /// The count on the samples, if `x` is `where(arange(length) < count, values, fill)`, as padding makes it.
+    fn count_along(&self, x: &Tensor, axis: usize) -> Option<f64> {
+        let select = self.network.maker(x).filter(|node| matches!(node.layer, Layer::Select))?;
+        let condition = &select.inputs[0];
+        let less = self.source(condition).filter(|node| matches!(node.layer, Layer::Binary(Binary::Less)))?;
+        let [positions, count] = &less.inputs[..] else { return None };
+        let is_fixed = |x| self.source(x).is_some_and(|node| node.inputs.is_empty());
+        if !count.dtype().is_float()
+            && is_fixed(positions)
+            && !is_fixed(count)
+            && condition.size(axis) == x.size(axis)
+        {
+            return Some(self.survey.peak(count));
+        }
+        self.count_along(&select.inputs[1], axis)
+    }
+
+    /// The node that makes `x`, before any reshapes.
+    fn source(&self, x: &Tensor) -> Option<&'a Node> {
+        let node = self.network.maker(x)?;
+        if matches!(node.layer, Layer::Reshape(_)) { self.source(&node.inputs[0]) } else { Some(node) }
+    }
+
+    /// Whether `select` is a converter's `where(abs(x) < small, series, formula)`, whose series is never used far out.
+    fn is_series(&self, select: &Node) -> bool {
+        let Some(less) = self.source(&select.inputs[0]) else { return false };
+        matches!(less.layer, Layer::Binary(Binary::Less))
+            && Arc::ptr_eq(&less.origin, &select.origin)
+            && less.inputs[1].weights().is_some()
+            && self.source(&less.inputs[0]).is_some_and(|node| matches!(node.layer, Layer::Unary(Unary::Abs)))
+    }
+
+    /// A state that is added to in each iteration is a sum over the iterations.
+    fn after_loop(&self, first: &Tensor, result: &Tensor) -> Reach {
+        let reach = self.of(result);
+        let (Some(start), Some(last)) = (self.network.maker(first), self.network.maker(result)) else {
+            return reach;
+        };
+        let Layer::Loop { trips, scans } = &start.layer else { return reach };
+        let accumulates = matches!(last.layer, Layer::Binary(Binary::Add | Binary::Sub))
+            && last.inputs.iter().any(|x| start.outputs[scans.len()..].contains(x));
+        if !accumulates {
+            return reach;
+        }
+        reach.with_growth(
+            reach.growth * trips.bounds().1.max(1) as f64 / trips.at(Point::Sample).max(1) as f64,
+        )
+    }
+
+    /// As [`Self::either`], where the data decides whether a constant among `values` is used.
+    fn chosen<'x>(&self, values: impl IntoIterator<Item = &'x Tensor> + Clone) -> Reach {
+        let mut reach = self.either(values.clone());
+        for x in values {
+            let Some(weights) = self.constant_behind(x) else { continue };
+            let peak = self.survey.peak(x);
+            // Converters use large integers as neutral elements, which never reach a result.
+            let is_mask_value = x.dtype().is_float()
+                || (peak < f64::from(i32::MAX) && weights.values().all(|value| value.to_f64() <= 0.0));
+            if peak >= SMALLEST_FILL && is_mask_value {
+                reach.fill = reach.fill.max(peak);
+            }
+        }
+        reach
+    }
+
+    /// The constant that `x` is, or is a broadcast or a slice of.
+    fn constant_behind(&self, x: &Tensor) -> Option<&'a tch2trt_network::Weights> {
+        let node = self.network.maker(x)?;
+        match &node.layer {
+            Layer::Constant(weights) => Some(weights),
+            Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { .. } => {
+                self.constant_behind(&node.inputs[0])
+            }
+            _ => None,
+        }
+    }
+
+    /// The reach of what is about as large as the largest of `values`.
+    fn either<'x>(&self, values: impl IntoIterator<Item = &'x Tensor>) -> Reach {
+        let values: Vec<_> = values.into_iter().collect();
+        let reaches: Vec<_> = values.iter().map(|x| self.of(x)).collect();
+        let level = values.iter().map(|x| self.level(x)).fold(0.0, f64::max);
+        let magnitude = values.iter().map(|x| self.magnitude(x)).fold(0.0, f64::max);
+        let mut growing = reaches.iter().filter(|reach| reach.growth > 1.0).peekable();
+        Reach {
+            growth: if level > 0.0 { magnitude / level } else { 1.0 },
+            fill: reaches.iter().map(|reach| reach.fill).fold(0.0, f64::max),
+            integers: reaches.iter().any(|reach| reach.integers),
+            from_integers: reaches.iter().any(|reach| reach.from_integers),
+            maybe_mask: growing.peek().is_some() && growing.all(|reach| reach.maybe_mask),
+            from_input: reaches.iter().any(|reach| reach.from_input),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What one run of the fp32 network on the samples shows about its tensors.
+
+use std::collections::HashMap;
+
+use tch2trt_network::{DType, Layer, Network, Tensor, TensorId};
+
+use crate::Result;
+use crate::eval::{evaluate, scores};
+use crate::verify::largest_finite;
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    /// The largest finite magnitude of each tensor. The scores inside an attention layer count as its result's.
+    peaks: HashMap<TensorId, f64>,
+    /// The size of all the fp32 activations together, which stands for the cost of a run.
+    pub(crate) bytes: usize,
+}
+
+impl Survey {
+    /// Also gives the network's outputs.
+    pub(crate) fn new(network: &Network, samples: &[tch::Tensor]) -> Result<(Self, Vec<tch::Tensor>)> {
+        let attentions = network.nodes().iter().filter(|node| matches!(node.layer, Layer::Attention { .. }));
+        let operands: HashMap<_, _> = attentions
+            .map(|node| (node.outputs[0].id(), [node.inputs[0].id(), node.inputs[1].id()]))
+            .collect();
+        let mut kept: HashMap<_, Option<tch::Tensor>> =
+            operands.values().flatten().map(|id| (*id, None)).collect();
+        let mut peaks = HashMap::<_, f64>::new();
+        let mut bytes = 0;
+        let outputs = evaluate(network, samples, &mut |tensor, value| {
+            if tensor.dtype() == DType::Bool {
+                return Ok(());
+            }
+            let peak = peaks.entry(tensor.id()).or_default();
+            *peak = peak.max(largest_finite(value)?);
+            if tensor.dtype() != DType::F32 {
+                return Ok(());
+            }
+            if let Some([Some(query), Some(key)]) =
+                operands.get(&tensor.id()).map(|ids| ids.map(|id| kept[&id].as_ref()))
+            {
+                *peak = peak.max(largest_finite(&scores(query, key)?)?);
+            }
+            kept.entry(tensor.id()).and_modify(|kept| *kept = Some(value.shallow_clone()));
+            if tensor.weights().is_none() {
+                bytes += value.numel() * DType::F32.size();
+            }
+            Ok(())
+        })?;
+        Ok((Self { peaks, bytes }, outputs))
+    }
+
+    /// 0 for a tensor that the samples never reach.
+    pub(super) fn peak(&self, x: &Tensor) -> f64 {
+        self.peaks.get(&x.id()).copied().unwrap_or(0.0)
+    }
+}
