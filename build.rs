@@ -19,7 +19,9 @@ fn main() -> ExitCode {
 }
 
 fn build() -> Result<(), String> {
-    println!("cargo::rerun-if-changed=src/frontend/bridge.cpp");
+    for file in ["bridge.cpp", "ties.h", "traced_numbers.h"] {
+        println!("cargo::rerun-if-changed=src/frontend/{file}");
+    }
     let lib = env::var_os("DEP_TCH_LIBTORCH_LIB").ok_or(format!("libtorch was not found. {SET_UP}"))?;
     let lib = fs::canonicalize(&lib).map_err(|error| format!("{}: {error}. {SET_UP}", lib.display()))?;
     let include = variable("LIBTORCH_INCLUDE")

@@ -7,6 +7,7 @@ use crate::axes::{counting, starting_at};
 use crate::convolution::spatially;
 use crate::formula::formula;
 use crate::pooling_indices::largest_of_windows;
+use crate::windows::pooled;
 
 #[tensorrt_converter(
     "aten::adaptive_avg_pool1d",
@@ -79,7 +80,7 @@ fn evenly(ctx: &mut Context, x: &Tensor, wanted: &[Dim], op: Reduce) -> Result<O
     let window =
         Window { stride: size.clone(), dilation: vec![1; size.len()], before: none.clone(), after: none };
     let op = if op == Reduce::Max { Pooling::Max } else { Pooling::Average { count_padding: false } };
-    spatially(ctx, x, wanted.len(), |ctx, x| ctx.layer(Layer::Pooling { op, size, window }, &[x])).map(Some)
+    spatially(ctx, x, wanted.len(), |ctx, x| pooled(ctx, x, op, size, window)).map(Some)
 }
 
 /// A row of input positions for each output, and which of them belong to its window. A window that is shorter

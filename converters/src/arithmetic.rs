@@ -7,7 +7,6 @@ use tch2trt_network::converter::*;
 use crate::arguments::operands;
 use crate::bitwise::{value_bits, widened};
 use crate::formula::{Term, float_formula, formula};
-use crate::math::trunc;
 
 #[tensorrt_converter("aten::add")]
 fn add(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -46,45 +45,6 @@ pub(crate) fn scaled(ctx: &mut Context, x: &Tensor, factor: Operand) -> Result<T
 #[tensorrt_converter("aten::mul", "aten::multiply")]
 fn mul(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.mul(args.operand("self")?, args.operand("other")?)
-}
-
-#[tensorrt_converter("aten::div", "aten::divide", "aten::true_divide")]
-fn div(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.operand("self")?, args.operand("other")?);
-    match args.optional("rounding_mode", Args::str)? {
-        None => ctx.div(a, b),
-        Some("floor") => ctx.floor_div(a, b),
-        Some("trunc") => trunc_div(ctx, &a, &b),
-        Some(other) => unsupported!("`rounding_mode` = {other:?} is not handled"),
-    }
-}
-
-fn trunc_div(ctx: &mut Context, a: &Operand, b: &Operand) -> Result<Tensor> {
-    let quotient = ctx.binary(Binary::Div, a, b)?;
-    if quotient.dtype().is_float() { trunc(ctx, &quotient) } else { Ok(quotient) }
-}
-
-#[tensorrt_converter("aten::floor_divide")]
-fn floor_divide(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.floor_div(args.operand("self")?, args.operand("other")?)
-}
-
-#[tensorrt_converter("aten::remainder", "aten::fmod")]
-fn remainder(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.operand("self")?, args.operand("other")?);
-    let dtype = result_type(&[&a, &b]);
-    let working = if dtype.is_float() { DType::F32 } else { dtype };
-    let (a, b) = (Operand::from(ctx.cast(a, working)?), Operand::from(ctx.cast(b, working)?));
-    let quotient = if args.op() == "aten::fmod" { trunc_div(ctx, &a, &b)? } else { ctx.floor_div(&a, &b)? };
-    formula(ctx, [a, b], |[a, b]| {
-        let rest = a - b * quotient;
-        if !dtype.is_float() {
-            return rest;
-        }
-        // No multiple of an infinite divisor is taken away, but `remainder` must end with the divisor's sign.
-        let whole = if args.op() == "aten::fmod" { a } else { (a * b).lt(0).select(b, a) };
-        (b.infinite() & !a.infinite()).select(whole, rest).cast(dtype)
-    })
 }
 
 #[tensorrt_converter("aten::pow")]

@@ -123,6 +123,15 @@ fn nested(ctx: &mut Context, data: &Arg) -> Result<Tensor> {
     }
 }
 
+#[tensorrt_converter("aten::_shape_as_tensor")]
+fn shape_as_tensor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let shape = args.tensor("self")?.shape();
+    match Dim::constants(shape) {
+        Some(sizes) => ctx.constant(DType::I64, &[sizes.len() as i64], sizes),
+        None => nested(ctx, &Arg::List(shape.iter().cloned().map(Arg::Int).collect())),
+    }
+}
+
 #[tensorrt_converter("aten::one_hot")]
 fn one_hot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (x, classes) = (args.tensor("self")?, args.dim("num_classes")?);

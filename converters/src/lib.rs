@@ -1,8 +1,8 @@
 //! The built-in converters, one file per family of operators.
 //!
-//! They use only [`tch2trt_network::converter`], as a converter in any other crate would. Nothing here is
-//! called by name: linking this crate registers them. `arguments`, `axes`, `formula`, `grouping` and
-//! `stable_sort` hold no converters, only what the families share.
+//! They use only [`tch2trt_network::converter`], as a converter in any other crate would, and formulas over it.
+//! Nothing here is called by name: linking this crate registers them. `arguments`, `axes`, `grouping`,
+//! `stable_sort` and `windows` hold no converters, only what the families share.
 
 mod activation;
 mod adaptive_pooling;
@@ -21,9 +21,9 @@ mod counting;
 mod creation;
 mod cumulative;
 mod diagonals;
+mod division;
 mod einsum;
 mod embedding;
-mod formula;
 mod grouping;
 mod indexing;
 mod joining;
@@ -55,3 +55,6 @@ mod splitting;
 mod stable_sort;
 mod statistics;
 mod torchvision;
+mod windows;
+
+use tch2trt_network::formula;

@@ -57,7 +57,7 @@ fn trunc_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     trunc(ctx, args.tensor("self")?)
 }
 
-pub(crate) fn trunc(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
+fn trunc(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
     let (negative, up, down) = (ctx.less(x, 0)?, ctx.unary(Unary::Ceil, x)?, ctx.unary(Unary::Floor, x)?);
     ctx.select(&negative, up, down)
 }

@@ -4,28 +4,14 @@ use tch2trt_network::converter::*;
 
 use crate::arguments::dimensions;
 use crate::convolution::{spatially, widened};
+use crate::windows::{amounts, pooled};
 
 #[tensorrt_converter("aten::max_pool1d", "aten::max_pool2d", "aten::max_pool3d")]
 pub(crate) fn max_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (size, window) = window(args)?;
     spatially(ctx, args.tensor("self")?, dimensions(args), |ctx, x| {
         let window = trimmed(x, &size, window);
-        if window.dilation.iter().all(|&step| step == 1) {
-            return ctx.layer(Layer::Pooling { op: Pooling::Max, size, window }, &[x]);
-        }
-        // TensorRT's pooling has no dilation. A maximum can be taken one axis and one tap at a time.
-        let mut x = ctx.pad(x, &amounts(&window.before, &window.after), f64::NEG_INFINITY)?;
-        for (index, axis) in (2..x.rank()).enumerate() {
-            let (stride, dilation) = (window.stride[index], window.dilation[index]);
-            let length = (x.size(axis) - dilation * (size[index] - 1) - 1).floor_div(stride) + 1;
-            ctx.require_at_least(&length, 1)?;
-            let first = ctx.slice(&x, axis, 0, &length, stride)?;
-            x = (1..size[index]).try_fold(first, |most, tap| {
-                let next = ctx.slice(&x, axis, tap * dilation, &length, stride)?;
-                ctx.max(most, next)
-            })?;
-        }
-        Ok(x)
+        pooled(ctx, x, Pooling::Max, size, window)
     })
 }
 
@@ -52,7 +38,7 @@ fn avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             *padding -= done;
         }
         let op = Pooling::Average { count_padding: count_padding && window.before == window.after };
-        let mean = ctx.layer(Layer::Pooling { op, size, window }, &[&x])?;
+        let mean = pooled(ctx, &x, op, size, window)?;
         divisor.map_or(Ok(mean.clone()), |divisor| ctx.mul(&mean, volume as f64 / divisor as f64))
     })
 }
@@ -82,8 +68,4 @@ fn trimmed(x: &Tensor, size: &[i64], mut window: Window) -> Window {
         }
     }
     window
-}
-
-fn amounts(before: &[i64], after: &[i64]) -> Vec<(Dim, Dim)> {
-    before.iter().zip(after).map(|(&before, &after)| (before.into(), after.into())).collect()
 }

@@ -2,9 +2,13 @@
 
 use tch2trt_network::converter::*;
 
+use crate::arguments::flag;
 use crate::arithmetic::lerp;
 use crate::axes::counting;
-use crate::formula::float_formula;
+use crate::formula::{float_formula, formula};
+
+/// Rounding errors in a ratio show long before this many positions along an axis.
+const MOST_CHECKED_POSITIONS: i64 = 1 << 16;
 
 /// How one axis is resized.
 pub(crate) struct Stretch {
@@ -41,7 +45,9 @@ fn upsample(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         ),
     };
     let stretches = stretches(args, x, aligned)?;
-    if ctx.prefers_plugins() && x.dtype().is_float() {
+    // The walk adds this argument where the layout of `x` in PyTorch's memory changes the result.
+    let channels_last = flag(args, "channels_last")?;
+    if ctx.prefers_plugins() && x.dtype().is_float() && !channels_last {
         let name = args.op().split("upsample_").last().unwrap_or_default();
         let name = name[..name.len() - "2d".len()].replace('_', "-");
         let (sizes, factors): (Vec<_>, Vec<_>) =
@@ -58,12 +64,35 @@ fn upsample(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         return ctx.layer(Layer::Resize { shape, mode, coordinates }, &[x]);
     }
     let by_hand = |ctx: &mut Context, x: &Tensor| {
-        stretches.iter().try_fold(x.clone(), |x, stretch| stretch.by_hand(ctx, &x, mode, coordinates))
+        stretches.iter().try_fold(x.clone(), |x, stretch| {
+            let ignores_factor = match (mode, coordinates) {
+                (Interpolation::Linear, _) => stretch.to.equal_to(&stretch.from),
+                (Interpolation::Nearest, Coordinates::Asymmetric) => {
+                    let same = stretch.to.equal_to(&stretch.from);
+                    let double = stretch.to.equal_to(&stretch.from * 2);
+                    (same + double) * has_nearest_shortcuts(&stretches, channels_last)
+                }
+                _ => 0.into(),
+            };
+            stretch.by_hand(ctx, &x, mode, coordinates, &ignores_factor)
+        })
     };
     match mode {
         Interpolation::Nearest => by_hand(ctx, x),
         _ if x.dtype().is_float() => ctx.in_f32(x, by_hand),
         _ => unsupported!("PyTorch interpolates {} in fixed point; convert it to float first", x.dtype()),
+    }
+}
+
+/// 1 where PyTorch runs the one nearest kernel that ignores the factor of an axis whose size stays or doubles. On
+/// the CPU it does so for channels-last tensors, and for small pictures.
+fn has_nearest_shortcuts(stretches: &[Stretch], channels_last: bool) -> Dim {
+    const LARGEST_HEIGHT_PLUS_WIDTH: i64 = 128;
+    match stretches {
+        [height, width] if !channels_last => {
+            (&height.to + &width.to).less_than(LARGEST_HEIGHT_PLUS_WIDTH + 1)
+        }
+        _ => i64::from(channels_last).into(),
     }
 }
 
@@ -107,12 +136,15 @@ impl Stretch {
             let half = i64::from(coordinates == Coordinates::HalfPixel);
             let rounded =
                 |index: i64| ((index as f32 + half as f32 / 2.0) * (from as f32 / to as f32)) as i64;
-            (0..to).all(|index| rounded(index) == (2 * index + half) * from / (2 * to))
+            (0..to.min(MOST_CHECKED_POSITIONS))
+                .all(|index| rounded(index) == (2 * index + half) * from / (2 * to))
         };
+        // With a factor, the ratio is the same at all sizes, so the largest stands for the rest.
+        let largest = self.given.map(|_| (self.from.bounds().1, self.to.bounds().1));
+        let sizes = self.from.constant().zip(self.to.constant()).or(largest);
         self.factor.is_none()
             && (coordinates != Coordinates::AlignCorners || self.to.bounds().0 > 1)
-            && (mode != Interpolation::Nearest
-                || self.from.constant().zip(self.to.constant()).is_none_or(exact))
+            && (mode != Interpolation::Nearest || sizes.is_none_or(exact))
     }
 
     /// The distance in the input between neighbouring outputs.
@@ -125,18 +157,25 @@ impl Stretch {
         }
     }
 
-    /// Resizes one axis with gathers, by PyTorch's own formula.
+    /// Resizes one axis with gathers, by PyTorch's own formula. Where `ignores_factor` is 1, the size stays or
+    /// doubles, and only the sizes place the samples.
     fn by_hand(
         &self,
         ctx: &mut Context,
         x: &Tensor,
         mode: Interpolation,
         coordinates: Coordinates,
+        ignores_factor: &Dim,
     ) -> Result<Tensor> {
-        if self.from == self.to && (self.factor.is_none() || mode == Interpolation::Linear) {
+        if self.from == self.to && (self.factor.is_none() || *ignores_factor == 1) {
             return Ok(x.clone());
         }
-        let scale = self.scale(ctx, coordinates == Coordinates::AlignCorners)?;
+        let mut scale = self.scale(ctx, coordinates == Coordinates::AlignCorners)?;
+        if self.factor.is_some() && *ignores_factor != 0 {
+            scale = formula(ctx, [ignores_factor, &self.from, &self.to], |[ignores, from, to]| {
+                ignores.gt(0).select(from.eq(to).select(1.0, 0.5), scale)
+            })?;
+        }
         let half = if coordinates == Coordinates::HalfPixel { 0.5 } else { 0.0 };
         let indices = ctx.iota(&self.to)?;
         let centres = ctx.add(indices, half)?;

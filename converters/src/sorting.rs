@@ -28,7 +28,7 @@ fn topk(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
 
 #[tensorrt_converter("aten::sort")]
 fn sort(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    // On the CPU, PyTorch's sort is stable whether asked to be or not.
+    // Unless it is asked to be stable, PyTorch's sort promises no order of equal values, so this one will do.
     args.ignore(&["stable"]);
     let x = args.tensor("self")?;
     sorted(ctx, x, args.axis("dim", x)?, args.bool("descending")?)

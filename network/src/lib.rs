@@ -19,6 +19,8 @@ mod dim;
 mod dtype;
 mod dump;
 mod error;
+#[doc(hidden)]
+pub mod formula;
 mod infer;
 pub mod layer;
 mod network;

@@ -1,8 +1,10 @@
 //! A model that has become a network, and what can be done with it.
 
 mod reduced;
+mod ties;
 
 use std::fmt;
+use std::sync::Once;
 
 use tch::Tensor;
 use tch2trt_network::{Layer, Network, Origin};
@@ -27,6 +29,7 @@ pub struct Conversion {
     exact: Network,
     /// At the precision asked for, if that is fp16 or bf16.
     reduced: Option<Reduced>,
+    warning_of_ties: Once,
 }
 
 impl Conversion {
@@ -77,6 +80,7 @@ impl Conversion {
             padding,
             exact: passes::finish(exact)?,
             reduced,
+            warning_of_ties: Once::new(),
         })
     }
 
@@ -195,10 +199,6 @@ impl Conversion {
 
     fn run(&self, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         eval::run(network, &self.padding, inputs)
-    }
-
-    fn reference(&self, values: &[Tensor]) -> Result<Vec<Tensor>> {
-        verify::reference(&self.model.0, &self.inputs, values, &self.result)
     }
 }
 

@@ -240,10 +240,19 @@ fn layer(layer: &Layer, inputs: &[tch::Tensor], sizes: &Sizes) -> Outcome<Vec<tc
 
 fn reduce(op: Reduce, x: &tch::Tensor, axes: &[i64]) -> Outcome {
     match op {
-        // As NvInfer.h defines them. It says nothing of `I64`, so integers stay an error.
-        Reduce::Max | Reduce::Min if x.numel() == 0 && x.is_floating_point() => x
-            .f_sum_dim_intlist(axes, true, None)?
-            .f_full_like(if op == Reduce::Max { f64::NEG_INFINITY } else { f64::INFINITY }),
+        // As NvInfer.h defines them. It says nothing of `I64`, which stays an error.
+        Reduce::Max | Reduce::Min if x.numel() == 0 && x.f_kind()? != Kind::Int64 => {
+            let (lowest, highest) = match x.f_kind()? {
+                Kind::Int => (i32::MIN.into(), i32::MAX.into()),
+                Kind::Int8 => (i8::MIN.into(), i8::MAX.into()),
+                _ => (f64::NEG_INFINITY, f64::INFINITY),
+            };
+            x.f_sum_dim_intlist(axes, true, None)?.f_full_like(if op == Reduce::Max {
+                lowest
+            } else {
+                highest
+            })
+        }
         Reduce::Sum => x.f_sum_dim_intlist(axes, true, None),
         Reduce::Mean => x.f_mean_dim(axes, true, None),
         Reduce::Max => x.f_amax(axes, true),

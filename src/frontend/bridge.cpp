@@ -15,6 +15,9 @@
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/jit.h>
 
+#include "ties.h"
+#include "traced_numbers.h"
+
 namespace jit = torch::jit;
 using c10::IValue;
 
@@ -308,6 +311,7 @@ bool t2t_module_load(char const* path, jit::Module** loaded, Sink sink) noexcept
             if (auto* graph = jit::tryToGraphFunction(*function)) keep_on_cpu(graph->graph()->block());
         }
         TORCH_CHECK(module->find_method("forward"), "it has no `forward` method");
+        TracedNumbers().restore(module->get_method("forward").graph()->block());
         out.open(Tag::Tuple, 3);
         out.value(training);
         out.value(module->_ivalue());
@@ -423,6 +427,11 @@ bool t2t_current_stream(int8_t device, Sink sink) noexcept {
         auto stream = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(c10::Device(c10::kCUDA, device));
         out.value(reinterpret_cast<int64_t>(stream.native_handle()));
     });
+}
+
+// Sends whether ordering ties by index has made a difference on this thread since the last call.
+bool t2t_ties_order_by_index(bool wanted, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) { out.value(ties::order_by_index(wanted)); });
 }
 
 void t2t_tracing_abandon() noexcept { jit::tracer::abandon(); }

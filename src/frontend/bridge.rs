@@ -75,7 +75,17 @@ unsafe extern "C" {
     ) -> bool;
     fn t2t_tensor_is_number(tensor: *const c_void) -> bool;
     fn t2t_tensors_share_storage(a: *const c_void, b: *const c_void) -> bool;
+    fn t2t_ties_order_by_index(wanted: bool, sink: Sink) -> bool;
     safe fn t2t_tracing_abandon();
+}
+
+/// Runs `body` with libtorch ordering equal values by their indices, and says whether that made a difference.
+pub(crate) fn with_ties_by_index<T>(body: impl FnOnce() -> T) -> Result<(T, bool)> {
+    // SAFETY: the sink outlives the call.
+    let order = |wanted| exchange(|sink| unsafe { t2t_ties_order_by_index(wanted, sink) });
+    order(true)?;
+    let result = body();
+    Ok((result, order(false)?.into_bool() == Some(true)))
 }
 
 /// A loaded `torch::jit::Module`.

@@ -19,7 +19,12 @@ impl Walk<'_> {
             Some(Value::Object(object)) => {
                 let module = object.path.clone().unwrap_or_else(|| self.scope.module.clone());
                 let outer = std::mem::replace(&mut self.scope.module, module);
+                // A subclass has another name, and this attribute all the same.
+                let is_encoder = object.attributes.borrow().contains_key("use_nested_tensor");
+                let was_in_encoder = std::mem::replace(&mut self.nesting.in_encoder, is_encoder);
                 let results = self.call(&format!("{}.{name}", object.class), arguments);
+                self.nesting.in_encoder = was_in_encoder;
+                self.nesting.has_asked &= !is_encoder;
                 self.scope.module = outer;
                 results
             }

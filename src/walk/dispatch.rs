@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use tch2trt_network::converter::{Args, Converter};
+use tch2trt_network::converter::{Arg, Args, Converter};
 use tch2trt_network::{Error, Tensor};
 
 use super::value::{Content, TensorRef, Value, stateful};
@@ -25,6 +25,9 @@ impl Walk<'_> {
     pub(super) fn operator(&mut self, operator: &Rc<Operator>, inputs: &[Value]) -> Step<Vec<Value>> {
         let schema = &operator.schema;
         if let Some(result) = self.on_growing_list(&schema.name, inputs)? {
+            return Ok(vec![result]);
+        }
+        if let Some(result) = self.on_nested(operator, inputs)? {
             return Ok(vec![result]);
         }
         match (inputs.first(), schema.arguments.first().is_some_and(|first| first.is_written)) {
@@ -149,7 +152,10 @@ impl Walk<'_> {
             return Err(Stop::unsupported("it computes with a number that depends on the data"));
         }
 
-        let args = self.arguments(schema, inputs)?;
+        let mut args = self.arguments(schema, inputs)?;
+        if self.resizes_channels_last(schema, inputs)? {
+            args.push("channels_last", Arg::Bool(true), false);
+        }
         let mut outputs = self.run_converter(converter, &args)?;
         if let (Some(target), [Some(result)]) = (written_tensor(schema, inputs)?, &mut outputs[..])
             && let Some(ty) = target.content().ty()

@@ -21,6 +21,7 @@ mod folding;
 mod items;
 mod language;
 mod loops;
+mod nested;
 mod numbers;
 mod queries;
 mod regions;
@@ -169,6 +170,7 @@ struct Walk<'a> {
     shortenable: HashMap<TensorId, (&'static Converter, Args)>,
     /// What each placeholder in a list stands for.
     stacks: Vec<(Rc<str>, Value)>,
+    nesting: nested::Nesting,
     /// The lists that have been read inside branches and loops.
     lists_read: Vec<stacks::List>,
     /// The value of each count on the samples.
@@ -194,6 +196,7 @@ impl<'a> Walk<'a> {
             region: None,
             shortenable: HashMap::new(),
             stacks: Vec::new(),
+            nesting: nested::Nesting::default(),
             lists_read: Vec::new(),
             counts: HashMap::new(),
             steps: 0,

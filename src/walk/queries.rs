@@ -5,7 +5,7 @@ use tch2trt_network::{DType, TensorType};
 
 use super::value::{Content, TensorRef, Value};
 use super::{Mode, Step, Stop, Walk, containers};
-use crate::frontend::{Data, Operator};
+use crate::frontend::{Data, Operator, Schema};
 use crate::tensors;
 
 /// Their answers depend on a tensor's type at most.
@@ -69,6 +69,32 @@ impl Walk<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// Whether this is a nearest resize that PyTorch gives to its channels-last kernel, with a factor that this
+    /// kernel treats differently. Only the samples show a layout.
+    pub(super) fn resizes_channels_last(&self, schema: &Schema, inputs: &[Value]) -> Step<bool> {
+        let ("aten::upsample_nearest2d" | "aten::upsample_nearest3d", [Value::Tensor(x), _, factors @ ..]) =
+            (&*schema.name, inputs)
+        else {
+            return Ok(false);
+        };
+        let mut factors = factors.iter().flat_map(|value| match value {
+            Value::List(list) => list.items(),
+            single => vec![single.clone()],
+        });
+        let is_fractional = |factor: Value| match factor.known() {
+            Some(Data::Float(factor)) => (1.0..3.0).contains(&factor) && factor.fract() != 0.0,
+            _ => false,
+        };
+        if !factors.any(is_fractional) {
+            return Ok(false);
+        } else if self.mode == Mode::Quick {
+            return Err(Stop::NeedsSamples);
+        }
+        let slot = x.slot();
+        let Some(sample) = slot.sample.as_ref().filter(|sample| sample.dim() > 3) else { return Ok(false) };
+        Ok(sample.size()[1] > 3 && !sample.is_contiguous() && sample.f_movedim(1, -1)?.is_contiguous())
     }
 
     /// The one element of `tensor`, as the Python type that matches `dtype`.

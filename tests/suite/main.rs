@@ -27,3 +27,4 @@ mod sizes;
 mod spellings;
 mod strictness;
 mod support;
+mod values;

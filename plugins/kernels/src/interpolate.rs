@@ -89,7 +89,9 @@ impl Plugin for Interpolate {
         let mut arguments = vec![Argument::Input(0), Argument::Output(0), Argument::I64(y.count() as i64)];
         arguments.extend([self.mode as i32, (!self.align_corners).into()].map(Argument::I32));
         let given = x.shape[first..].iter().zip(&y.shape[first..]).enumerate();
-        let given = given.map(|(axis, (&from, &to))| (from, to, self.scale(axis, from, to)));
+        let is_small_picture = matches!(y.shape[first..], [height, width] if height + width <= 128);
+        let given =
+            given.map(|(axis, (&from, &to))| (from, to, self.scale(axis, from, to, is_small_picture)));
         for (from, to, scale) in std::iter::repeat_n((1, 1, 1.0), 5 - x.shape.len()).chain(given) {
             arguments.extend([Argument::I32(from as i32), Argument::I32(to as i32), Argument::F32(scale)]);
         }
@@ -133,10 +135,14 @@ impl Interpolate {
         }
     }
 
-    /// The step in the input from one output element to the next, in single precision as PyTorch has it.
-    fn scale(&self, axis: usize, from: i64, to: i64) -> f32 {
+    /// The step in the input from one output element to the next, in single precision as PyTorch has it. Its
+    /// linear kernels ignore the factor of an axis whose size stays, and so does its nearest kernel for small
+    /// pictures, if the size stays or doubles.
+    fn scale(&self, axis: usize, from: i64, to: i64, is_small_picture: bool) -> f32 {
+        let has_shortcuts = self.mode == Mode::Nearest && is_small_picture;
         match self.factor(axis) {
-            _ if self.mode == Mode::Linear && from == to => 1.0,
+            _ if (self.mode == Mode::Linear || has_shortcuts) && to == from => 1.0,
+            _ if has_shortcuts && to == 2 * from => 0.5,
             _ if self.align_corners => (from - 1) as f32 / (to - 1).max(1) as f32,
             Some(factor) => (1.0 / factor) as f32,
             None => from as f32 / to as f32,

@@ -3,6 +3,7 @@
 
 mod along_axes;
 mod counts;
+mod edges;
 mod formulas;
 mod layers;
 mod movement;
@@ -27,7 +28,7 @@ macro_rules! tables {
 use tables;
 
 pub fn rows() -> Vec<(&'static str, &'static str)> {
-    [along_axes::ALL, counts::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL]
+    [along_axes::ALL, counts::ALL, edges::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL]
         .concat()
         .concat()
 }

@@ -22,7 +22,7 @@ impl Context<'_> {
         sub => Sub,
         /// `a * b`.
         mul => Mul,
-        /// `a // b`.
+        /// `floor(a / b)`. For floats the quotient is rounded first, so unlike `//` it makes 10 of 1 and 0.1.
         floor_div => FloorDiv,
         /// The smaller of each pair.
         min => Min,

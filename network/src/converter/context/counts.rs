@@ -60,8 +60,15 @@ impl Context<'_> {
             (Layer::Slice { start, stride, outside: None, .. }, [x]) if x.rank() == 1 => {
                 self.size_in(x, start[0].constant()? + index * stride[0])
             }
-            (Layer::Concat { axis: 0 }, [first, ..]) if index < first.count().bounds().0 => {
-                self.size_in(first, index)
+            (Layer::Concat { axis: 0 }, parts) => {
+                let mut index = index;
+                for part in parts {
+                    if index < part.count().bounds().0 {
+                        return self.size_in(part, index);
+                    }
+                    index -= part.count().constant()?;
+                }
+                None
             }
             _ => None,
         }

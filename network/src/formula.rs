@@ -6,16 +6,31 @@
 use std::cell::RefCell;
 use std::ops;
 
-use tch2trt_network::converter::*;
+use crate::converter::*;
+
+/// The exponents of normal `F32` numbers.
+const EXPONENTS: ops::RangeInclusive<i64> = -126..=127;
+
+/// The bits after the point in an `F32` number.
+pub const FRACTION_BITS: i64 = 23;
 
 /// The value of `write`, given a term for each of `inputs`.
-pub(crate) fn formula<const N: usize>(
+pub fn formula<const N: usize>(
     ctx: &mut Context,
     inputs: [impl Into<Operand>; N],
     write: impl FnOnce([Term; N]) -> Term,
 ) -> Result<Tensor> {
+    let [result] = formulas(ctx, |tape| [write(inputs.map(|input| input.on(tape)))])?;
+    Ok(result)
+}
+
+/// As [`formula`], with several results, and with inputs that are put on the tape by [`Value::on`].
+pub fn formulas<const N: usize>(
+    ctx: &mut Context,
+    write: impl FnOnce(&Tape) -> [Term; N],
+) -> Result<[Tensor; N]> {
     let tape = Tape::default();
-    let result = write(inputs.map(|input| input.on(&tape))).index;
+    let results = write(&tape).map(|term| term.index);
     let mut values: Vec<Operand> = Vec::new();
     for step in tape.0.take() {
         let tensor = |ctx: &mut Context, index: usize| ctx.cast(&values[index], values[index].dtype());
@@ -29,14 +44,21 @@ pub(crate) fn formula<const N: usize>(
                 tensor(ctx, c).and_then(|c| ctx.select(&c, &values[a], &values[b]))?.into()
             }
             Step::Reduce(op, x, axes) => tensor(ctx, x).and_then(|x| ctx.reduce(op, &x, &axes))?.into(),
+            Step::PowerOfTwo(position) => {
+                let powers = EXPONENTS.map(|exponent| 2_f64.powi(exponent as i32));
+                let table = ctx.constant(DType::F32, &[EXPONENTS.count() as i64], powers)?;
+                tensor(ctx, position).and_then(|position| ctx.gather(&table, 0, &position))?.into()
+            }
         };
         values.push(value);
     }
-    ctx.cast(&values[result], values[result].dtype())
+    let results = results.iter().map(|&index| ctx.cast(&values[index], values[index].dtype()));
+    let results = results.collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|index| results[index].clone()))
 }
 
 /// As [`formula`], computed in `F32` and rounded once, to the inputs' common type if that is floating-point.
-pub(crate) fn float_formula<const N: usize>(
+pub fn float_formula<const N: usize>(
     ctx: &mut Context,
     inputs: [impl Into<Operand>; N],
     write: impl FnOnce([Term; N]) -> Term,
@@ -48,7 +70,7 @@ pub(crate) fn float_formula<const N: usize>(
 
 /// The steps so far. Each refers to earlier ones by position.
 #[derive(Default)]
-pub(crate) struct Tape(RefCell<Vec<Step>>);
+pub struct Tape(RefCell<Vec<Step>>);
 
 enum Step {
     Given(Operand),
@@ -58,6 +80,8 @@ enum Step {
     TrueDiv(usize, usize),
     Select(usize, usize, usize),
     Reduce(Reduce, usize, Vec<usize>),
+    /// Takes a position in [`EXPONENTS`].
+    PowerOfTwo(usize),
 }
 
 impl Tape {
@@ -70,13 +94,13 @@ impl Tape {
 
 /// A value within a formula. `/` is true division, and `&`, `|` and `!` are logical.
 #[derive(Clone, Copy)]
-pub(crate) struct Term<'a> {
+pub struct Term<'a> {
     tape: &'a Tape,
     index: usize,
 }
 
 /// What a term can be combined with: another term, a tensor or a number.
-pub(crate) trait Value<'a> {
+pub trait Value<'a> {
     fn on(self, tape: &'a Tape) -> Term<'a>;
 }
 
@@ -94,10 +118,10 @@ impl<'a, T: Into<Operand>> Value<'a> for T {
 
 macro_rules! methods {
     (unary: $($unary:ident $unary_op:ident),*; binary: $($binary:ident $binary_op:ident),*) => {
-        $(pub(crate) fn $unary(self) -> Self {
+        $(pub fn $unary(self) -> Self {
             self.unary(Unary::$unary_op)
         })*
-        $(pub(crate) fn $binary(self, other: impl Value<'a>) -> Self {
+        $(pub fn $binary(self, other: impl Value<'a>) -> Self {
             self.binary(Binary::$binary_op, other)
         })*
     };
@@ -111,72 +135,101 @@ impl<'a> Term<'a> {
     }
 
     /// `value` as a term of the same formula.
-    pub(crate) fn term(self, value: impl Value<'a>) -> Self {
+    pub fn term(self, value: impl Value<'a>) -> Self {
         value.on(self.tape)
     }
 
-    pub(crate) fn unary(self, op: Unary) -> Self {
+    pub fn unary(self, op: Unary) -> Self {
         self.tape.record(Step::Unary(op, self.index))
     }
 
-    pub(crate) fn binary(self, op: Binary, other: impl Value<'a>) -> Self {
+    pub fn binary(self, op: Binary, other: impl Value<'a>) -> Self {
         self.tape.record(Step::Binary(op, self.index, self.term(other).index))
     }
 
-    pub(crate) fn cast(self, dtype: DType) -> Self {
+    pub fn cast(self, dtype: DType) -> Self {
         self.tape.record(Step::Cast(self.index, dtype))
     }
 
     /// `then` where `self` holds, and `otherwise` elsewhere.
-    pub(crate) fn select(self, then: impl Value<'a>, otherwise: impl Value<'a>) -> Self {
+    pub fn select(self, then: impl Value<'a>, otherwise: impl Value<'a>) -> Self {
         self.tape.record(Step::Select(self.index, self.term(then).index, self.term(otherwise).index))
     }
 
     /// The reduced axes stay, with size 1.
-    pub(crate) fn reduce(self, op: Reduce, axes: &[usize]) -> Self {
+    pub fn reduce(self, op: Reduce, axes: &[usize]) -> Self {
         self.tape.record(Step::Reduce(op, self.index, axes.to_vec()))
     }
 
-    pub(crate) fn square(self) -> Self {
+    pub fn square(self) -> Self {
         self * self
     }
 
-    pub(crate) fn sum(self, axes: &[usize]) -> Self {
+    pub fn sum(self, axes: &[usize]) -> Self {
         self.reduce(Reduce::Sum, axes)
     }
 
     /// How many elements along `axes` are nonzero, as `I64`.
-    pub(crate) fn count(self, axes: &[usize]) -> Self {
+    pub fn count(self, axes: &[usize]) -> Self {
         self.cast(DType::Bool).cast(DType::I64).sum(axes)
     }
 
     /// Not the negation of `gt`, which would be true for a NaN.
-    pub(crate) fn le(self, other: impl Value<'a>) -> Self {
+    pub fn le(self, other: impl Value<'a>) -> Self {
         let other = self.term(other);
         self.lt(other) | self.eq(other)
     }
 
-    pub(crate) fn ge(self, other: impl Value<'a>) -> Self {
+    pub fn ge(self, other: impl Value<'a>) -> Self {
         self.term(other).le(self)
     }
 
-    pub(crate) fn clamp(self, low: impl Value<'a>, high: impl Value<'a>) -> Self {
+    pub fn clamp(self, low: impl Value<'a>, high: impl Value<'a>) -> Self {
         self.max(low).min(high)
     }
 
-    /// Python's `%`.
-    pub(crate) fn modulo(self, divisor: impl Value<'a>) -> Self {
+    /// Python's `%`, for integers.
+    pub fn modulo(self, divisor: impl Value<'a>) -> Self {
         let divisor = self.term(divisor);
         self - self.floor_div(divisor) * divisor
     }
 
     /// Whether the sign bit is set. Only its reciprocal shows the sign of a zero.
-    pub(crate) fn negative(self) -> Self {
+    pub fn negative(self) -> Self {
         self.lt(0) | self.unary(Unary::Recip).lt(0)
     }
 
+    /// The same `F32` value, and all that is computed from it stays `F32` in an fp16 engine, because the precision
+    /// pass never narrows a `Floor` or what meets its result.
+    pub fn never_narrowed(self) -> Self {
+        self.max(self.floor())
+    }
+
+    /// Two to the power of an integer, which is clamped to the exponents of normal `F32` numbers. It is looked
+    /// up, because TensorRT does not promise that `Pow` is exact.
+    pub fn power_of_two(self) -> Self {
+        let position = self.clamp(*EXPONENTS.start(), *EXPONENTS.end()) - *EXPONENTS.start();
+        self.tape.record(Step::PowerOfTwo(position.index))
+    }
+
+    /// For a positive and finite `F32`, an exponent with which its [`Term::mantissa`] is exact and below 2^26.
+    /// It leaves room for the logarithm to be one off.
+    pub fn exponent(self) -> Self {
+        ((self.log() * std::f64::consts::LOG2_E).floor() - 1).clamp(-126, 125).cast(DType::I64)
+    }
+
+    /// The integer that gives this `F32` when it is multiplied by two to the power of `exponent - FRACTION_BITS`.
+    pub fn mantissa(self, exponent: Self) -> Self {
+        (self * (-exponent).power_of_two() * (1_i64 << FRACTION_BITS)).cast(DType::I64)
+    }
+
+    /// C's `%`, for integers.
+    pub fn truncated_modulo(self, divisor: Self) -> Self {
+        self - self.binary(Binary::Div, divisor) * divisor
+    }
+
     /// The polynomial with these coefficients, highest power first.
-    pub(crate) fn polynomial(self, coefficients: &[f64]) -> Self {
+    pub fn polynomial(self, coefficients: &[f64]) -> Self {
         coefficients[1..].iter().fold(self.term(coefficients[0]), |sum, &next| sum * self + next)
     }
 }
