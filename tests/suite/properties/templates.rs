@@ -69,12 +69,14 @@ const RESIZING: &str = "\
     V = F3;for _ in range(H):;  V = torch.max_pool1d(V, [2], [2], [0], [1], True);
     V = X;for _ in range(H):;  V = torch.slice(V, D, 0, (V.size(D) + 1) // 2);V = V.clone();";
 
+// PyTorch leaves the order of ties open unless a sort is stable, so the others give only what any order would.
 const ARITHMETIC: &str = "\
     Q % .1 | Q // .1 | Q.fmod(-.3) | Q % -S | (Q * 2).round() / 2 % .1 | (Q * 2).round() / 2 // .1 | Q.round().fmod(.2)
     Q * 1e7 % 6.2831855 | Q % (R.abs() + .25) | Q // (R.abs() + .25) | Q.fmod(R.abs() + .25) | Q % N | Q // -N
     Q.round().div(.2, rounding_mode='floor') | Q.round().div(-.2, rounding_mode='trunc')
-    Q.relu().argsort(D, K) | Q.round().sort(D, K)[1] | Q.round().sort(stable=True, dim=D, descending=K)[1]
-    (X > .317).long().argsort(D, K) | Q.round().max(D, K)[1] | Q.round().argmin(D, K)
+    Q.round().sort(stable=True, dim=D, descending=K)[1] | (X > .317).long().argsort(stable=True, dim=D, descending=K)
+    Q.relu().gather(D, Q.relu().argsort(D, K)) | Q.round().argsort(D, K).sort(D)[0]
+    Q.round().max(D, K)[1] | Q.round().argmin(D, K)
     X + int(ids[0].item() / 3) % 7 | X + int(ids[0].item()) * int(ids[1].item()) % 5 | X + int(ids[1].item()) // N % 4
     X + (float(ids[0].item()) + .5) % 2 | X + int(int(ids[0].item()) * S) % 3 | X * float(Q.amax().item())
     X + int((Y > .317).sum().item()) % 3 | X + int(int((Y > .317).sum().item()) * S) % 3
