@@ -4,6 +4,7 @@ mod attention;
 mod bytes;
 mod compose;
 mod convolutions;
+mod joined_outputs;
 mod linear;
 mod padding;
 mod perturb;
@@ -31,9 +32,14 @@ use crate::Result;
 /// the patterns for what must stay in fp32.
 pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, Padding)> {
     let (mut network, padding) = padding::pad(network)?;
-    for pass in
-        [simplify::prune, bytes::widen, simplify::fold_constants, simplify::merge_repeats, simplify::prune]
-    {
+    for pass in [
+        simplify::prune,
+        bytes::widen,
+        simplify::fold_constants,
+        simplify::merge_repeats,
+        simplify::drop_idle_selects,
+        simplify::prune,
+    ] {
         network = pass(&network)?;
     }
     let pins = |network: &Network| -> HashSet<String> {
@@ -67,7 +73,7 @@ pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, 
 
 /// What the builder is given, once the types are settled.
 pub(crate) fn finish(network: Network) -> Result<Network> {
-    let network = workarounds::apply(network)?;
+    let network = joined_outputs::separate(workarounds::apply(network)?)?;
     if is_finished(&network) {
         return Ok(network);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Error, Layer, Network, Node, Tensor};
 
 use super::rewrite::{constant, copy, rewrite};
@@ -77,5 +78,15 @@ pub(super) fn merge_repeats(network: &Network) -> Result<Network> {
             made.insert(key.clone(), copy(new, node, inputs)?);
         }
         Ok(made[&key].clone())
+    })
+}
+
+/// Drops each choice between a constant and itself, which TensorRT-RTX fails to build for integers.
+pub(super) fn drop_idle_selects(network: &Network) -> Result<Network> {
+    rewrite(network, |new, node, inputs| match (&node.layer, inputs) {
+        (Layer::Select, [_, then, otherwise]) if then == otherwise && then.weights().is_some() => {
+            Ok(vec![Context::new(new).expand(then, node.outputs[0].shape())?])
+        }
+        _ => copy(new, node, inputs),
     })
 }

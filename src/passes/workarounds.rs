@@ -43,7 +43,7 @@ fn fragile_nodes(network: &Network) -> HashSet<TensorId> {
 }
 
 /// `x`, by a computation that changes no value and that TensorRT does not simplify away.
-fn computed(ctx: &mut Context, x: &Tensor) -> Built<Tensor> {
+pub(super) fn computed(ctx: &mut Context, x: &Tensor) -> Built<Tensor> {
     match x.dtype() {
         _ if x.weights().is_some() => Ok(x.clone()),
         DType::Bool => ctx.binary(Binary::Xor, x, false),

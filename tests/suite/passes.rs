@@ -3,7 +3,7 @@
 use tch2trt::network::{DType, Layer, Network};
 use tch2trt::{Conversion, Options, Precision};
 
-use crate::support::Case;
+use crate::support::{Case, check_all};
 
 fn converted(shapes: &str, body: &str, precision: Precision) -> Conversion {
     let case = Case::new(shapes, body);
@@ -165,4 +165,23 @@ fn attention_in_fp32_is_right_when_long_masked_or_odd() {
 fn a_gather_that_is_transposed_reshaped_and_read_twice_builds() {
     let body = "x = a.index_select(0, torch.tensor([1, 0])).transpose(1, 2).reshape([6, 4])\nreturn torch.where(x > 0, 9.0, x)";
     Case::new("2x4x3", body).check().unwrap();
+}
+
+#[test]
+fn a_dynamic_concatenation_builds_as_an_output_beside_a_branch() {
+    check_all(&[
+        ("4 1..5x2", "a + 1 if bool(a.sum() > 0) else a - 1, torch.cat([b, b])"),
+        ("4 1..5:i64", "b.roll([-2], [0]), b + 1 if b.size(0) > 2 else b - 1"),
+    ]);
+}
+
+#[test]
+fn a_choice_between_equal_constants_is_dropped() {
+    for (shapes, body, selects) in [
+        ("3x2", "torch.where(a > 0, torch.arange(2), torch.arange(2))", 0),
+        ("1..3x2", "torch.where(a > 0, torch.ones([2]) > 0, torch.ones([2]) > 0)", 0),
+        ("3x2", "torch.where(a > 0, torch.arange(2), torch.arange(2) + 1)", 1),
+    ] {
+        assert_eq!(count(converted(shapes, body, Precision::Fp32).network(), "Select"), selects, "{body}");
+    }
 }

@@ -37,7 +37,7 @@ impl Leg {
             legs.push(Self::Export);
         }
         let period = setting("PROPERTY_BUILD", 4);
-        if seed % period == period - 1 {
+        if (seed + 1).is_multiple_of(period) {
             legs.push(if (seed / period).is_multiple_of(2) { Self::BuildFp32 } else { Self::BuildFp16 });
         }
         legs

@@ -30,11 +30,11 @@ impl Verdict {
     /// libtorch runs the program, so only an operator's name or the ranges excuse an error.
     pub fn of_error(error: Error) -> Outcome {
         let text = error.to_string();
+        // As where a dynamic size broadcasts by being 1, which a network cannot leave open.
+        let is_about_sizes = text.contains("narrow the ranges") || text.contains("sizes do not fit");
         match error {
             Error::Unsupported(report) => Ok(Self::Refused(report.obstacles()[0].op.clone())),
-            Error::Operator { origin, .. } if text.contains("narrow the ranges") => {
-                Ok(Self::Refused(origin.op))
-            }
+            Error::Operator { origin, .. } if is_about_sizes => Ok(Self::Refused(origin.op)),
             _ if text.contains("the exported program requires") => Ok(Self::Refused("a guard".into())),
             _ => Err(text),
         }
