@@ -17,7 +17,7 @@ use super::verdict::{Outcome, Verdict};
 use super::worker::Worker;
 use super::{exported, reduced, scripted};
 
-const SHRINKING_TIME: Duration = Duration::from_secs(3);
+const SHRINKING_TIME: Duration = Duration::from_secs(10);
 const PROGRESS_EVERY: u64 = 500;
 
 /// One way of trying a program.
