@@ -16,6 +16,8 @@ mod batching;
 mod control;
 pub mod converter;
 mod dim;
+#[doc(hidden)]
+pub mod double;
 mod dtype;
 mod dump;
 mod error;

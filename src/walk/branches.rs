@@ -134,26 +134,24 @@ impl Walk<'_> {
             (chosen.iter(), matches!(condition.sample(&self.counts), Some(Data::Bool(false))));
         let mut made: Vec<(Value, Value)> = Vec::new();
         let merged = zip(&both[0].results, &both[1].results, true, &mut |a, b| {
-            Ok(settled(condition, a, b).unwrap_or_else(|| {
-                let result = chosen
-                    .next()
-                    .map_or(Value::Unknown, |tensor| self.delivered(tensor, if is_false { b } else { a }));
-                for source in [a, b] {
-                    let Some(base) = source.tensors().pop().map(|tensor| tensor.slot().base()) else {
-                        continue;
-                    };
-                    let shares =
-                        |own: &Value| own.tensors().iter().any(|own| Rc::ptr_eq(&own.slot().base(), &base));
-                    made.iter()
-                        .filter(|(own, _)| shares(own))
-                        .for_each(|(_, earlier)| may_be(&result, earlier));
-                    made.push((source.clone(), result.clone()));
-                    if base.born < start {
-                        may_be(&result, source);
-                    }
+            if let Some(value) = settled(condition, a, b) {
+                return Ok(value);
+            }
+            let Some(tensor) = chosen.next() else { return Ok(Value::Unknown) };
+            let result = self.delivered(tensor, if is_false { b } else { a })?;
+            for source in [a, b] {
+                let Some(base) = source.tensors().pop().map(|tensor| tensor.slot().base()) else {
+                    continue;
+                };
+                let shares =
+                    |own: &Value| own.tensors().iter().any(|own| Rc::ptr_eq(&own.slot().base(), &base));
+                made.iter().filter(|(own, _)| shares(own)).for_each(|(_, earlier)| may_be(&result, earlier));
+                made.push((source.clone(), result.clone()));
+                if base.born < start {
+                    may_be(&result, source);
                 }
-                result
-            }))
+            }
+            Ok(result)
         })?;
         self.learn_counts(std::slice::from_ref(&merged));
         Ok(if let Value::Tuple(results) = merged { results.to_vec() } else { Vec::new() })

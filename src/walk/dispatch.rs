@@ -101,6 +101,16 @@ impl Walk<'_> {
         }
     }
 
+    /// As if the model had called the operator, so that the result has its sample.
+    pub(super) fn call_aten(&mut self, name: &str, overload: &str, inputs: &[Value]) -> Step<Value> {
+        let operator = Operator::find(&format!("aten::{name}"), overload).map_err(Stop::Invalid)?;
+        self.only_result(&operator, inputs)
+    }
+
+    pub(super) fn only_result(&mut self, operator: &Rc<Operator>, inputs: &[Value]) -> Step<Value> {
+        Ok(self.operator(operator, inputs)?.pop().unwrap_or(Value::Unknown))
+    }
+
     /// The results of the operator's functional form, as new tensors that alias nothing.
     pub(super) fn compute(&mut self, operator: &Operator, inputs: &[Value]) -> Step<Vec<Value>> {
         let schema = &operator.schema;

@@ -56,6 +56,7 @@ impl Walk<'_> {
                 | "prim::data",
                 [value, ..],
             ) => one(value.clone()),
+            ("prim::tolist", [x @ Value::Tensor(_), ..]) if x.known().is_none() => one(self.items_of(x)?),
             ("prim::RaiseException", [message, ..]) => {
                 let message = if let Value::Str(text) = message { text } else { "an exception" };
                 return Err(Stop::Invalid(format!("the model raises: {}", message.trim())));

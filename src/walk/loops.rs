@@ -196,7 +196,7 @@ impl Walk<'_> {
             else {
                 return Ok(value.clone());
             };
-            let state = self.delivered(tensor, like);
+            let state = self.delivered(tensor, like)?;
             may_be(&state, value);
             after.iter().for_each(|iteration| may_be(&state, &iteration.leaves[position].1));
             Ok(state)
@@ -219,7 +219,7 @@ impl Walk<'_> {
         frame: &mut Frame,
     ) -> Step<Iteration> {
         let before = self.bind(states, current, carried, None)?;
-        let mut arguments = vec![self.delivered(counter, &Value::Int(0.into()))];
+        let mut arguments = vec![self.delivered(counter, &Value::Int(0.into()))?];
         if let Value::Tuple(all) = &before {
             arguments.extend(all.iter().cloned());
         }
@@ -265,7 +265,7 @@ impl Walk<'_> {
                 // What a `return` inside the loop sets has no value before it.
                 (Value::Unknown, Some(tensor)) => {
                     let zeros = self.context().full(tensor.shape(), 0, tensor.dtype())?;
-                    self.delivered(&zeros, after)
+                    self.delivered(&zeros, after)?
                 }
                 (_, Some(_)) if self.carried(before)?.is_some() => before.clone(),
                 _ => return Err(changes(&before.describe(), &after.describe())),

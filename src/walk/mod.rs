@@ -17,6 +17,7 @@ mod control;
 mod copies;
 mod counts;
 mod dispatch;
+mod floats;
 mod folding;
 mod items;
 mod language;
@@ -171,6 +172,7 @@ struct Walk<'a> {
     /// What each placeholder in a list stands for.
     stacks: Vec<(Rc<str>, Value)>,
     nesting: nested::Nesting,
+    floats: floats::Floats,
     /// The lists that have been read inside branches and loops.
     lists_read: Vec<stacks::List>,
     /// The value of each count on the samples.
@@ -197,6 +199,7 @@ impl<'a> Walk<'a> {
             shortenable: HashMap::new(),
             stacks: Vec::new(),
             nesting: nested::Nesting::default(),
+            floats: floats::Floats::default(),
             lists_read: Vec::new(),
             counts: HashMap::new(),
             steps: 0,

@@ -101,16 +101,6 @@ impl Walk<'_> {
         self.nesting.batches.push((placeholder.clone(), batch));
         Value::Missing(placeholder)
     }
-
-    /// As if the model had called the operator, so that the result has its sample.
-    fn call_aten(&mut self, name: &str, overload: &str, inputs: &[Value]) -> Step<Value> {
-        let operator = Operator::find(&format!("aten::{name}"), overload).map_err(Stop::Invalid)?;
-        self.only_result(&operator, inputs)
-    }
-
-    fn only_result(&mut self, operator: &Rc<Operator>, inputs: &[Value]) -> Step<Value> {
-        Ok(self.operator(operator, inputs)?.pop().unwrap_or(Value::Unknown))
-    }
 }
 
 fn int(value: i64) -> Value {

@@ -62,10 +62,18 @@ impl Walk<'_> {
                 }
             }
             ("aten::Int" | "aten::IntImplicit", []) => self.item(tensor, DType::I64)?,
-            ("aten::Float" | "aten::FloatImplicit", []) => self.item(tensor, DType::F32)?,
+            ("aten::Float" | "aten::FloatImplicit", []) if dtype.is_float() => {
+                self.item(tensor, DType::F32)?
+            }
+            ("aten::Float" | "aten::FloatImplicit", []) => {
+                let whole = self.item(tensor, DType::I64)?;
+                self.call_aten("Float", "int", &[whole])?
+            }
             ("aten::Bool" | "aten::is_nonzero", []) => self.item(tensor, DType::Bool)?,
             ("aten::item" | "aten::ScalarImplicit" | "aten::_local_scalar_dense", []) => {
-                self.item(tensor, dtype)?
+                // Python has one type of integer and one of float.
+                let wide = if dtype.is_float() { DType::F32 } else { DType::I64 };
+                self.item(tensor, if dtype == DType::Bool { dtype } else { wide })?
             }
             _ => return Ok(None),
         }))
@@ -120,6 +128,7 @@ impl Walk<'_> {
             return Ok(Value::Int(size));
         }
         let number = ctx.reshape(&tensor, &[])?;
-        Ok(Value::Number(ctx.cast(number, dtype)?, sample))
+        let number = ctx.cast(number, dtype)?;
+        Ok(Value::Number(self.float_item(number)?, sample))
     }
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tch2trt_network::{Origin, Tensor};
 
+use super::floats::is_float;
 use super::stacks::List;
 use super::value::{Content, Slot, TensorRef, Value};
 use super::{Mode, Step, Stop, Walk};
@@ -98,21 +99,25 @@ impl Walk<'_> {
                 self.refresh(&tensor.slot())?;
                 Some(self.tensor(&tensor.content())?)
             }
-            Value::Bool(_) | Value::Int(_) | Value::Float(_) | Value::Number(..) => Some(self.number(value)?),
+            float if is_float(float) => Some(self.packed_float(float)?),
+            Value::Bool(_) | Value::Int(_) | Value::Number(..) => Some(self.number(value)?),
             _ => None,
         })
     }
 
     /// What comes out for a value that went in as `like`, whose sample it takes.
-    pub(super) fn delivered(&self, tensor: &Tensor, like: &Value) -> Value {
+    pub(super) fn delivered(&mut self, tensor: &Tensor, like: &Value) -> Step<Value> {
         let sample = like.sample(&self.counts).filter(|_| self.mode > Mode::Quick);
-        match (like, sample) {
+        Ok(match (like, sample) {
             (Value::Tensor(_), Some(Data::Tensor(sample))) => {
                 Value::Tensor(TensorRef::new(Content::Network(tensor.clone()), Some(sample.copy())))
             }
             (Value::Tensor(_), _) => Value::of_content(Content::Network(tensor.clone())),
+            (float, sample) if is_float(float) => {
+                Value::Number(self.unpacked_float(tensor)?, sample.and_then(Data::into_scalar))
+            }
             (_, sample) => Value::Number(tensor.clone(), sample.and_then(Data::into_scalar)),
-        }
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use tch::{CModule, IValue, Kind, Tensor};
 use tch2trt::{Conversion, Options, Precision};
 
-use crate::support::{Case, agree, python, randn, root, tensors};
+use crate::support::{Case, agree, check_all, python, randn, root, tensors};
 
 /// Both what the conversion and what libtorch make of `inputs`.
 fn both(case: &Case, conversion: &Conversion, inputs: Vec<Tensor>) -> [Vec<Tensor>; 2] {
@@ -200,4 +200,86 @@ fn a_padded_encoder_converts_in_every_form() {
 #[test]
 fn a_traces_floats_are_numbers() {
     assert_matches_eager("traced_floats.pt", &["1..20:i64"]);
+}
+
+#[test]
+fn arithmetic_on_items_is_done_in_double_precision() {
+    let body = "x, y, n = float(a[0]), float(a[1]), int(b)\n\
+                p, q, r = x * 0.1 + y, n / 3 - x / y, torch.sqrt(abs(x * y * 0.7))\n\
+                return torch.tensor([p, q, r, x % 0.7, p // 0.3, max(p, r), torch.round(x * 10)]), \
+                torch.tensor([(p + 1) - 1 < p, p * 3 / 3 == p, q >= n / 3, r * r > abs(x * y * 0.7), x > 0.1, x == 0.1])";
+    let case = Case::new("2 ():i64", body);
+    let conversion = case.prepare(Precision::Fp32).unwrap();
+    let mut random = fastrand::Rng::with_seed(0);
+    let awkward = awkward_floats();
+    for trial in 0..50 {
+        let mut float = || match trial % 2 {
+            // Only dividing by a zero would show its sign, and there Python raises.
+            0 => awkward[random.usize(..awkward.len())] + 0.0,
+            _ => random.f32() * 20.0 - 10.0,
+        };
+        let floats = Tensor::from_slice(&[float(), float()]);
+        assert_exact(&case, &conversion, vec![floats, Tensor::from(random.i64(..) >> random.u32(..64))]);
+    }
+}
+
+#[test]
+fn items_are_rounded_as_python_rounds_them() {
+    let body = "n, x = a[0].item(), float(b)\n\
+                return torch.tensor([int(n / 3), torch.floor(n / int(a[1])), torch.ceil(float(a[0]) * 0.1), \
+                int(x * 100), int(x * (len(a) / 3)), int(x + 1e12), int(float(n) * 1024.5)])";
+    let case = Case::new("2..3:i32 ()", body);
+    let conversion = case.prepare(Precision::Fp32).unwrap();
+    conversion.build().unwrap();
+    for (n, x) in
+        [(100_000_001, 0.29_f32), (-2_147_483_647, -0.07), (30, 3.0), (0, 1e-9), (16_777_217, -1e-9)]
+    {
+        assert_exact(&case, &conversion, vec![Tensor::from_slice(&[n, -7, 1]), Tensor::from(x)]);
+    }
+}
+
+#[test]
+fn narrow_items_widen() {
+    check_all(&[
+        (
+            "2:u8 2:i8 2:i32",
+            "m, n, k = a[0].item(), b[0].item(), c[0].item() * 1000\nreturn torch.tensor([int(m * m), int(n * n - m), int(k * k * k)])",
+        ),
+        (
+            "2:f16 2:bool",
+            "x = a[0].item()\nreturn torch.tensor([float(x * 60000 * 7), float(b[0]) + float(b[1])])",
+        ),
+        (
+            "2x2:i64 3",
+            "rows: List[List[int]] = a.tolist()\nxs: List[float] = b.tolist()\nreturn b * sum(rows[0]) + max(rows[1]), b * int(sum(xs) * 7)",
+        ),
+    ]);
+}
+
+#[test]
+fn loops_and_branches_carry_doubles() {
+    let body = "total = 1e9\nfor i in range(len(a)):\n  total += float(a[i])\n\
+                step = total * 0.5 if bool(a[0] > 0) else 0.1\n\
+                while step > 5e8:\n  step = step - 0.25\nreturn a * (total - 1e9), a * int(step * 10 % 7)";
+    check_all(&[("1..9", body)]);
+}
+
+#[test]
+fn a_float_that_is_only_approximate_cannot_be_rounded() {
+    let sum = "x = 0.\nfor i in range(14):\n  x = x + float(a[i])\n";
+    let refusal = Case::new("14", &format!("{sum}return a * int(x)")).refusal().to_string();
+    assert!(refusal.contains("aten::Int") && refusal.contains("only in f32"), "{refusal}");
+    check_all(&[("14", &format!("{sum}return a * x"))]);
+}
+
+#[test]
+fn doubles_are_right_to_the_last_bit() {
+    let body = "x, y = int(a[0]) / 7e17, int(a[1]) / 9e17\n\
+                return torch.tensor([int(z * 2.**55) for z in [x + y, x * y, x / (abs(y) + 1), torch.sqrt(abs(x))]])";
+    let case = Case::new("2:i64", body);
+    let conversion = case.prepare(Precision::Fp32).unwrap();
+    let mut random = fastrand::Rng::with_seed(0);
+    for _ in 0..50 {
+        assert_exact(&case, &conversion, vec![Tensor::from_slice(&[random.i64(..), random.i64(..) >> 3])]);
+    }
 }

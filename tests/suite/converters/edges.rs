@@ -10,7 +10,7 @@ super::tables! {
     ]
     wide_pooling: [
         ("1x1x400..410x400", "torch.avg_pool2d(a, [400]), torch.max_pool2d(a, [390, 300], [7, 90], [3, 20], [1], True), torch.avg_pool2d(a, [390, 300], [7, 90], [3, 20], True), torch.avg_pool2d(a, [390], [9], [30], True, False), torch.avg_pool2d(a, [390], [9], [30], True, True, 999)"),
-        ("1x1x640x640", "torch.adaptive_avg_pool2d(a, [2, 2]), torch.adaptive_max_pool2d(a, [2, 1]), torch.max_pool2d_with_indices(a, [320])"),
+        ("1x1x634x634", "torch.adaptive_avg_pool2d(a, [2, 2]), torch.adaptive_max_pool2d(a, [2, 1]), torch.max_pool2d_with_indices(a, [317])"),
         ("1x1x100001..210000", "torch.max_pool1d(a, [100001], [40000], [7], [1], True), torch.avg_pool1d(a, [100001], [50000], [50000], True, False), torch.avg_pool1d(a, [100000], [50000], [9]), torch.avg_pool1d(a, [2], [70000]), torch.max_pool1d(a, [77], [5000], [2], [3])"),
         ("1x1x50x50x50", "torch.avg_pool3d(a, [48], [2]), torch.max_pool3d(a, [48], [2], [1])"),
     ]
