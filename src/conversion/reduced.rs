@@ -7,7 +7,7 @@ use tch2trt_tensorrt::manifest::Padding;
 use super::{Conversion, mismatch};
 use crate::inputs::Inputs;
 use crate::passes::{Reduction, Survey};
-use crate::pinning::{self, Limit, Search};
+use crate::pinning::{self, Limit, Miss, Search};
 use crate::verify::{self, Difference};
 use crate::{
     Deviation, Diagnosis, Error, Options, Overflow, Pin, PinReason, Precision, Result, Runner, Stage,
@@ -25,8 +25,7 @@ pub(super) struct Reduced {
     outputs: Option<Vec<Tensor>>,
     /// Those of the network in the model's own types, if the search ran that very network.
     exact_outputs: Option<Vec<Tensor>>,
-    /// Whether its error is above the default limit only because near-ties are flipped.
-    flips_ties: bool,
+    miss: Option<Miss>,
 }
 
 impl Reduced {
@@ -59,13 +58,13 @@ impl Reduced {
                     pins,
                     outputs: None,
                     exact_outputs: None,
-                    flips_ties: false,
+                    miss: None,
                 }));
             }
         };
         let limit = Limit {
             share: options.max_error.unwrap_or(DEFAULT_MAX_ERROR),
-            counts_ties: options.max_error.is_some(),
+            is_strict: options.max_error.is_some(),
         };
         let trial =
             Search { reduction: &reduction, padding, samples: &samples, exact: &exact_outputs, limit }
@@ -83,14 +82,7 @@ impl Reduced {
         }
         let passes::Reduced { network, overflows, pins, .. } = trial.reduced;
         let exact_outputs = if passes::is_finished(exact) { Some(exact_outputs) } else { None };
-        Ok(Some(Self {
-            network,
-            overflows,
-            pins,
-            outputs: trial.outputs,
-            exact_outputs,
-            flips_ties: trial.flips_ties,
-        }))
+        Ok(Some(Self { network, overflows, pins, outputs: trial.outputs, exact_outputs, miss: trial.miss }))
     }
 }
 
@@ -190,12 +182,16 @@ impl Conversion {
             }
             Some(limit) if error > limit => return Err(too_inexact(difference, limit)),
             None if error > DEFAULT_MAX_ERROR => {
-                let flips_ties = self.reduced.as_ref().is_some_and(|reduced| reduced.flips_ties);
-                let cause = if flips_ties {
-                    "\nrounding flips near-ties in an argmax, a top-k or a threshold; --max-error keeps enough in fp32 \
-                     to stop that on the samples"
-                } else {
-                    ""
+                let cause = match self.reduced.as_ref().and_then(|reduced| reduced.miss) {
+                    Some(Miss::NearTies) => {
+                        "\nrounding only flips near-ties in an argmax, a top-k or a threshold; \
+                         --max-error keeps enough in fp32 to stop that on the samples"
+                    }
+                    Some(Miss::Diffuse) => {
+                        "\nrounding changes what the model selects, and half of it in fp32 is not enough; \
+                         --max-error keeps as much in fp32 as it takes"
+                    }
+                    None => "",
                 };
                 log::warn!(
                     "{precision} costs `{}` more than {}%: {}{cause}",

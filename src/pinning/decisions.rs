@@ -20,6 +20,14 @@ const ENOUGH_VALUES: f64 = 32.0;
 /// An operand that is smaller than this is measured against this.
 const SMALLEST_OPERAND: f64 = 1e-2;
 
+/// Which decisions a reduced precision changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flips {
+    None,
+    NearTies,
+    More,
+}
+
 /// A layer that turns floats into something discrete.
 struct Decision<'a> {
     outcome: &'a Tensor,
@@ -79,14 +87,14 @@ impl Decisions {
         Ok(Some(Self(values)))
     }
 
-    /// Runs the reduced network with these decisions. It gives the outputs, and whether all that the network would
-    /// have decided otherwise was a near-tie, with operands within `limit`.
+    /// Runs the reduced network with these decisions. It gives the outputs, and what the network would have decided
+    /// otherwise. A near-tie is one whose operands are within `limit`.
     pub(super) fn impose(
         &self,
         reduced: &Network,
         samples: &[tch::Tensor],
         limit: f64,
-    ) -> Result<(Vec<tch::Tensor>, bool)> {
+    ) -> Result<(Vec<tch::Tensor>, Flips)> {
         let places = places(reduced);
         let decisions: Vec<_> = reduced.nodes().iter().filter_map(decision).collect();
         let mut flipped = vec![false; decisions.len()];
@@ -112,7 +120,14 @@ impl Decisions {
         let is_tie = |(place, drift): (&Place, &Drift)| {
             !flipped[place.0] || drift.is_within(limit, decisions[place.0].rounds)
         };
-        Ok((outputs, drifts.iter().all(is_tie)))
+        let flips = if !flipped.contains(&true) {
+            Flips::None
+        } else if drifts.iter().all(is_tie) {
+            Flips::NearTies
+        } else {
+            Flips::More
+        };
+        Ok((outputs, flips))
     }
 }
 

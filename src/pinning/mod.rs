@@ -14,7 +14,7 @@ use tch::Tensor;
 use tch2trt_network::{Network, Origin};
 use tch2trt_tensorrt::manifest::Padding;
 
-use self::decisions::Decisions;
+use self::decisions::{Decisions, Flips};
 use crate::passes::{self, Reduced, Reduction};
 use crate::{Result, eval, tensors, verify};
 
@@ -24,13 +24,15 @@ const WORK: usize = 4 << 30;
 const TRIALS: [usize; 2] = [12, 96];
 /// A backward pass holds all the activations and their gradients, so a run above this size goes without.
 const MOST_BYTES_FOR_GRADIENTS: usize = 2 << 30;
+/// Up to this many operators, a model is small enough to be kept in fp32 whole.
+const SMALL_MODEL: usize = 32;
 
 /// The error that is allowed.
 #[derive(Clone, Copy)]
 pub(crate) struct Limit {
     pub(crate) share: f64,
-    /// Whether a flipped near-tie counts as an error.
-    pub(crate) counts_ties: bool,
+    /// Whether it must be met at any cost. Otherwise a changed decision may be left as it is.
+    pub(crate) is_strict: bool,
 }
 
 /// A finished reduced network, and how it does on the samples.
@@ -40,8 +42,25 @@ pub(crate) struct Trial {
     pub(crate) outputs: Option<Vec<Tensor>>,
     /// Against the fp32 network.
     pub(crate) error: f64,
-    /// Whether the error is above the limit only because near-ties are flipped.
-    pub(crate) flips_ties: bool,
+    /// Why the error is left above the limit, if it is.
+    pub(crate) miss: Option<Miss>,
+}
+
+/// Why a limit that is not strict is missed.
+#[derive(Clone, Copy)]
+pub(crate) enum Miss {
+    /// Only near-ties are flipped.
+    NearTies,
+    /// Decisions change, and pinning half of the model is not enough.
+    Diffuse,
+}
+
+/// How a network does with the fp32 network's decisions.
+struct Imposed {
+    outputs: Option<Vec<Tensor>>,
+    flips: Flips,
+    /// Whether nothing but near-ties is above the limit.
+    suffices: bool,
 }
 
 pub(crate) struct Search<'a> {
@@ -60,21 +79,28 @@ impl Search<'_> {
         if plain.error <= self.limit.share {
             return Ok(plain);
         }
-        let decisions = if self.limit.counts_ties {
+        let decisions = if self.limit.is_strict {
             None
         } else {
             Decisions::record(self.reduction.network, self.samples)?
         };
-        let mut imposed_outputs = None;
-        if let Some(decisions) = &decisions {
-            let (outputs, is_within) = self.with_decisions(decisions, &[])?;
-            if is_within {
-                return Ok(Trial { flips_ties: true, ..plain });
-            }
-            imposed_outputs = outputs;
+        let imposed = decisions.as_ref().map(|decisions| self.with_decisions(decisions, &[])).transpose()?;
+        if imposed.as_ref().is_some_and(|imposed| imposed.suffices) {
+            return Ok(Trial { miss: Some(Miss::NearTies), ..plain });
         }
-        let got = imposed_outputs.as_ref().or(plain.outputs.as_ref());
-        let ranked = self.ranked(&plain.reduced.rounding, got.map_or(&[], |got| got));
+        let got = imposed.as_ref().map_or(&plain.outputs, |imposed| &imposed.outputs);
+        let mut ranked = self.ranked(&plain.reduced.rounding, got.as_deref().unwrap_or_default());
+        if let (Some(decisions), Some(imposed)) = (&decisions, imposed)
+            && imposed.flips != Flips::None
+            && plain.error.is_finite()
+            && ranked.len() > SMALL_MODEL
+        {
+            // Such a model would decide otherwise again on the next input, so fp32 buys little for its price.
+            ranked.truncate(ranked.len() / 2);
+            if !self.with_decisions(decisions, &ranked)?.suffices {
+                return Ok(Trial { miss: Some(Miss::Diffuse), ..plain });
+            }
+        }
         drop(plain);
 
         let mut best = None;
@@ -82,7 +108,7 @@ impl Search<'_> {
         let chosen = fewest(ranked.len(), trials, |chosen| {
             let pins: Vec<_> = chosen.iter().map(|at| ranked[*at].clone()).collect();
             if let Some(decisions) = &decisions {
-                return Ok(self.with_decisions(decisions, &pins)?.1);
+                return Ok(self.with_decisions(decisions, &pins)?.suffices);
             }
             let trial = self.trial(&pins)?;
             let is_within = trial.error <= self.limit.share;
@@ -95,7 +121,8 @@ impl Search<'_> {
             Some(best) => best,
             None => self.trial(&chosen.iter().map(|at| ranked[*at].clone()).collect::<Vec<_>>())?,
         };
-        Ok(Trial { flips_ties: decisions.is_some() && best.error > self.limit.share, ..best })
+        let is_missed = decisions.is_some() && best.error > self.limit.share;
+        Ok(Trial { miss: is_missed.then_some(Miss::NearTies), ..best })
     }
 
     fn reduce(&self, pins: &[Arc<Origin>]) -> Result<Reduced> {
@@ -110,27 +137,21 @@ impl Search<'_> {
         let outputs = eval::run(&reduced.network, self.padding, self.samples).ok();
         let error = self.error(outputs.as_deref())?;
         log::debug!("with {} operators pinned, the error is {error:.2e}", pins.len());
-        Ok(Trial { reduced, outputs, error, flips_ties: false })
+        Ok(Trial { reduced, outputs, error, miss: None })
     }
 
-    /// The outputs with the fp32 network's decisions, and whether nothing but near-ties is above the limit.
-    fn with_decisions(
-        &self,
-        decisions: &Decisions,
-        pins: &[Arc<Origin>],
-    ) -> Result<(Option<Vec<Tensor>>, bool)> {
+    fn with_decisions(&self, decisions: &Decisions, pins: &[Arc<Origin>]) -> Result<Imposed> {
         let network = self.reduce(pins)?.network;
-        let Ok((outputs, only_ties)) = decisions.impose(&network, self.samples, self.limit.share) else {
-            return Ok((None, false));
+        let Ok((outputs, flips)) = decisions.impose(&network, self.samples, self.limit.share) else {
+            return Ok(Imposed { outputs: None, flips: Flips::None, suffices: false });
         };
         let outputs = trimmed(&network, self.padding, outputs).ok();
         let error = self.error(outputs.as_deref())?;
         log::debug!(
-            "with {} operators pinned and the decisions of fp32, the error is {error:.2e}{}",
-            pins.len(),
-            if only_ties { "" } else { ", and more than near-ties would flip" }
+            "with {} operators pinned and the decisions of fp32, the error is {error:.2e} (flips: {flips:?})",
+            pins.len()
         );
-        Ok((outputs, only_ties && error <= self.limit.share))
+        Ok(Imposed { outputs, flips, suffices: flips != Flips::More && error <= self.limit.share })
     }
 
     fn error(&self, outputs: Option<&[Tensor]>) -> Result<f64> {
@@ -148,7 +169,9 @@ impl Search<'_> {
     fn ranked(&self, operators: &[Arc<Origin>], got: &[Tensor]) -> Vec<Arc<Origin>> {
         let Reduction { network, dtype, survey, .. } = self.reduction;
         let mut effects = HashMap::new();
-        if survey.bytes <= MOST_BYTES_FOR_GRADIENTS && !got.is_empty() {
+        if survey.bytes > MOST_BYTES_FOR_GRADIENTS {
+            log::debug!("the search goes without gradients, as a run makes {} bytes", survey.bytes);
+        } else if !got.is_empty() {
             match sensitivity::sensitivities(network, self.padding, self.samples, *dtype, got) {
                 Ok(found) => effects = found,
                 Err(error) => log::debug!("the search goes without gradients: {error}"),

@@ -58,7 +58,7 @@ pub(crate) fn scales(expected: &Tensor) -> Outcome {
     Ok(scales)
 }
 
-/// The scale of each row of `slices`.
+/// The scale of each row of `slices`, which are those of one axis.
 fn slice_scales(slices: &Tensor, whole: f64) -> Outcome {
     let (count, elements) = slices.size2()?;
     let low = slices.f_amin(1, false)?.f_to_kind(Kind::Double)?;

@@ -224,6 +224,18 @@ fn a_near_tie_is_chased_only_for_a_limit_that_the_user_set() {
 }
 
 #[test]
+fn half_of_a_deep_model_is_not_pinned_unasked_for_what_it_selects() {
+    let body = "x = a\nfor i in range(20):\n  x = (x @ self.w([8, 8]).roll(i) / 8).tanh() + x\nreturn (x * 3000).sin()";
+    let errors = |body: &str| {
+        let conversion = Case::new("16x8", body).prepare(Precision::Fp16).unwrap();
+        (conversion.pins().len(), conversion.verify().unwrap().reduced_error.unwrap())
+    };
+    assert!(matches!(errors(body), (20, ..0.02)), "{:?}", errors(body));
+    let longer = body.replace("tanh()", "tanh().relu()");
+    assert!(matches!(errors(&format!("{longer}.argmax(1)")), (0, 0.02..)));
+}
+
+#[test]
 fn rows_that_depend_on_the_data_are_matched_as_sets() {
     let scores = "s = (a @ self.w([8, 1]) / 1e4 + 0.5)[:, 0]\nboxes = a[:, :4] * 300";
     let error = |kept: &str| {

@@ -174,11 +174,14 @@ impl<'a> Reduction<'a> {
     /// Why `node` may fail at the reduced precision on inputs unlike the samples.
     fn hazard(&self, node: &Node) -> Option<PinReason> {
         let adds = matches!(node.layer, Layer::Binary(Binary::Add | Binary::Sub));
+        let only_reads = rearranges(&node.layer) || matches!(node.layer, Layer::Softmax { .. });
         let multiplies = matches!(policy(node, self.dtype), Policy::Reduced) && !is_table_lookup(node);
         self.rounded(node).find_map(|x| {
             let reach = self.reaches.of(x);
             let magnitude = self.reaches.magnitude(x);
-            if reach.fill > self.range(x) || (adds && reach.fill > 0.0) {
+            // A mask's value needs no headroom where it is only moved, or ends in a softmax.
+            let fill_range = if only_reads { self.range(x).max(F16_MAX) } else { self.range(x) };
+            if reach.fill > fill_range || (adds && reach.fill > 0.0) {
                 return Some(PinReason::Mask);
             }
             if multiplies && reach.integers && reach.growth > 2.0 && magnitude > SMALL_INTEGER {

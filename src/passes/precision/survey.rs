@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tch2trt_network::{DType, Layer, Network, Tensor, TensorId};
+use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
 use crate::Result;
 use crate::eval::{evaluate, scores};
@@ -42,7 +42,10 @@ impl Survey {
                 *peak = peak.max(largest_finite(&scores(query, key)?)?);
             }
             kept.entry(tensor.id()).and_modify(|kept| *kept = Some(value.shallow_clone()));
-            if tensor.weights().is_none() {
+            let is_view = |node: &Node| {
+                matches!(node.layer, Layer::Constant(_) | Layer::Reshape(_) | Layer::Transpose(_))
+            };
+            if !network.maker(tensor).is_some_and(is_view) {
                 bytes += value.numel() * DType::F32.size();
             }
             Ok(())

@@ -257,8 +257,8 @@ impl Argument {
 
 /// How far from PyTorch the network was on the samples.
 ///
-/// An error is the largest difference in an output, as a share of that output's largest magnitude in
-/// PyTorch (or of 0.01, if that is larger), for the worst output.
+/// An error is the largest difference in the worst output, as a share of the largest magnitude that PyTorch has in
+/// that part of the output. A part is the whole, or a column, a channel or a group of values that is much smaller.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verification {
