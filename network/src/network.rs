@@ -78,20 +78,23 @@ pub struct Requirement {
     pub relation: Relation,
     pub right: Dim,
     pub origin: Arc<Origin>,
+    holds: Dim,
+    /// How the model itself puts it, if it does.
+    wording: Option<String>,
 }
 
 impl Requirement {
     /// 1 for the sizes that meet it, and 0 for the others.
     pub fn holds(&self) -> Dim {
-        match self.relation {
-            Relation::Equal => self.left.equal_to(&self.right),
-            Relation::AtLeast => self.right.less_than(&self.left + 1),
-        }
+        self.holds.clone()
     }
 }
 
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(wording) = &self.wording {
+            return f.write_str(wording);
+        }
         let relation = if self.relation == Relation::Equal { "equal" } else { "be at least" };
         write!(f, "{} must {relation} {}", self.left, self.right)
     }
@@ -211,17 +214,38 @@ impl Network {
     /// This fails if they do not for the samples, or at the ranges' minimum, optimum or maximum, where
     /// TensorRT needs the network to be valid. The engine checks the sizes in between as it meets them.
     pub fn require(&mut self, left: &Dim, relation: Relation, right: &Dim) -> Result<()> {
+        self.require_in_words(left, relation, right, None)
+    }
+
+    /// As [`Network::require`], with the words that messages and the manifest use for it.
+    #[doc(hidden)]
+    pub fn require_in_words(
+        &mut self,
+        left: &Dim,
+        relation: Relation,
+        right: &Dim,
+        wording: Option<String>,
+    ) -> Result<()> {
         if left == right {
             return Ok(());
         }
-        let requirement =
-            Requirement { left: left.clone(), relation, right: right.clone(), origin: self.origin.clone() };
         let same =
             |other: &Requirement| (&other.left, other.relation, &other.right) == (left, relation, right);
         if self.requirements.iter().any(same) {
             return Ok(());
         }
-        let holds = requirement.holds();
+        let holds = match relation {
+            Relation::Equal => left.equal_to(right),
+            Relation::AtLeast => right.less_than(left + 1),
+        };
+        let requirement = Requirement {
+            left: left.clone(),
+            relation,
+            right: right.clone(),
+            origin: self.origin.clone(),
+            holds: holds.clone(),
+            wording,
+        };
         if holds.depends_on_data() {
             if self.checked.insert((holds.clone(), self.excuse.as_ref().map(Tensor::id))) {
                 let holds = self.add_one(Layer::Size(holds), &[])?;
@@ -246,6 +270,12 @@ impl Network {
             self.requirements.push(requirement);
         }
         Ok(())
+    }
+
+    /// Takes over the requirements of a network that has the same inputs.
+    #[doc(hidden)]
+    pub fn adopt_requirements(&mut self, other: &Network) {
+        self.requirements.clone_from(&other.requirements);
     }
 
     pub(crate) fn check(&mut self, holds: &Tensor, failure: &str) -> Result<()> {

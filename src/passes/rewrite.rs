@@ -34,10 +34,7 @@ pub(super) fn rewrite_nodes(
         counterparts
             .insert(port.tensor.id(), new.add_input(&port.name, port.tensor.ty().clone()).map_err(whole)?);
     }
-    for requirement in old.requirements() {
-        new.set_origin(requirement.origin.clone());
-        new.require(&requirement.left, requirement.relation, &requirement.right).map_err(whole)?;
-    }
+    new.adopt_requirements(old);
     for node in old.nodes() {
         new.set_origin(node.origin.clone());
         let inputs: Vec<_> =

@@ -4,7 +4,17 @@ use std::collections::BTreeMap;
 use std::iter::{Product, Sum};
 use std::ops::{Add, Mul, Neg, Sub};
 
-use super::{Atom, Dim, Monomial, Operator, Symbol};
+use super::application::Application;
+use super::{Atom, Dim, Monomial, Operator, Point, Symbol};
+
+// Past any of these limits, a sum or a product becomes one atom, so that the next operation starts small again.
+const MOST_TERMS: usize = 1 << 12;
+const MOST_FACTORS: usize = 32;
+const LARGEST_COEFFICIENT: u64 = 1 << 30;
+/// The operations in a sum that has no products. A chain such as `n += n % 3` adds one with each step.
+const MOST_SUMMED_OPERATIONS: usize = 16;
+/// Two divisions become one up to this divisor, which also multiplies the numerator.
+const LARGEST_MERGED_DIVISOR: i64 = 1 << 24;
 
 impl Dim {
     /// Python's `self // divisor`. Dividing by zero gives zero, so check for that first.
@@ -14,7 +24,9 @@ impl Dim {
             Some(0) => 0.into(),
             Some(negative @ ..0) => (-self).floor_div_by(negative.saturating_neg()),
             Some(positive) => self.floor_div_by(positive),
-            None => self.exact_div(&divisor).unwrap_or_else(|| apply(Operator::FloorDiv, self, &divisor)),
+            None => self
+                .exact_div(&divisor)
+                .unwrap_or_else(|| Application::dim(Operator::FloorDiv, self, &divisor)),
         }
     }
 
@@ -68,15 +80,23 @@ impl Dim {
         only(left, right).zip(only(right, left)).filter(|_| a.checked_neg() == Some(*b))
     }
 
+    /// The largest number that divides `number` and every coefficient.
+    pub(super) fn common_factor(&self, number: i64) -> i64 {
+        self.terms.iter().fold(number, |common, (_, coefficient)| gcd(common, *coefficient)).saturating_abs()
+    }
+
     fn extreme(&self, operator: Operator, other: Dim) -> Dim {
         // Comparing bounds first keeps `i64::MAX`, a slice's open end, out of the subtraction.
-        let never_more = |a: &Dim, b: &Dim| a.interval().1 <= b.interval().0 || (a - b).bounds().1 <= 0;
+        let never_more = |a: &Dim, b: &Dim| {
+            Point::ALL[1..].iter().all(|point| a.at(*point) <= b.at(*point))
+                && (a.interval().1 <= b.interval().0 || (a - b).bounds().1 <= 0)
+        };
         let (low, high) = if never_more(self, &other) {
             (self, &other)
         } else if never_more(&other, self) {
             (&other, self)
         } else {
-            return apply(operator, Ord::min(self, &other), Ord::max(self, &other));
+            return Application::dim(operator, Ord::min(self, &other), Ord::max(self, &other));
         };
         if operator == Operator::Min { low.clone() } else { high.clone() }
     }
@@ -104,13 +124,16 @@ impl Dim {
         }
         // (a // c + b) // d is (a + b * c) // (c * d), which keeps a chain of strides flat.
         for term in varying() {
-            if let ([Atom::Apply(Operator::FloorDiv, inner)], 1) = (&term.0.0[..], term.1)
-                && let Some(both) = inner.1.constant().and_then(|first| first.checked_mul(divisor))
+            if let ([Atom::Apply(inner)], 1) = (&term.0.0[..], term.1)
+                && inner.operator == Operator::FloorDiv
+                && let Some(both) = inner.right.constant().map(|first| first.saturating_mul(divisor))
+                && both <= LARGEST_MERGED_DIVISOR
             {
-                return whole + (&inner.0 + (&rest - Dim::term(term.clone())) * &inner.1).floor_div_by(both);
+                let others = &rest - Dim::term(term.clone());
+                return whole + (&inner.left + others * &inner.right).floor_div_by(both);
             }
         }
-        whole + apply(Operator::FloorDiv, &rest, &divisor.into())
+        whole + Application::dim(Operator::FloorDiv, &rest, &divisor.into())
     }
 
     /// Polynomial long division, if it leaves no remainder.
@@ -133,6 +156,18 @@ impl Dim {
         let (low, high) = self.bounds();
         if low == high { low.into() } else { self }
     }
+
+    fn is_unwieldy(&self) -> bool {
+        let degree = self.terms.last().map_or(0, |(monomial, _)| monomial.0.len());
+        let operations = self.atoms().filter_map(Atom::application).count();
+        let is_large = |(monomial, coefficient): &(Monomial, i64)| {
+            !monomial.0.is_empty() && coefficient.unsigned_abs() > LARGEST_COEFFICIENT
+        };
+        self.terms.len() > MOST_TERMS
+            || degree > MOST_FACTORS
+            || (degree == 1 && operations > MOST_SUMMED_OPERATIONS)
+            || self.terms.iter().any(is_large)
+    }
 }
 
 impl Monomial {
@@ -146,12 +181,6 @@ impl Monomial {
         }
         Monomial(atoms)
     }
-}
-
-fn apply(operator: Operator, left: &Dim, right: &Dim) -> Dim {
-    let dim = Dim::atom(Atom::Apply(operator, (left.clone(), right.clone()).into()));
-    let (low, high) = dim.interval();
-    if low == high { low.into() } else { dim }
 }
 
 fn collect(terms: impl IntoIterator<Item = (Monomial, i64)>) -> Dim {
@@ -168,7 +197,8 @@ fn gcd(a: i64, b: i64) -> i64 {
 }
 
 fn add(left: &Dim, right: &Dim) -> Dim {
-    collect(left.terms.iter().chain(&right.terms).cloned())
+    let sum = collect(left.terms.iter().chain(&right.terms).cloned());
+    if sum.is_unwieldy() { Application::dim(Operator::Add, left, right) } else { sum }
 }
 
 fn sub(left: &Dim, right: &Dim) -> Dim {
@@ -176,13 +206,20 @@ fn sub(left: &Dim, right: &Dim) -> Dim {
 }
 
 fn mul(left: &Dim, right: &Dim) -> Dim {
-    collect(left.terms.iter().flat_map(|(a, x)| {
+    if left.terms.len() * right.terms.len() > MOST_TERMS {
+        return Application::dim(Operator::Mul, left, right);
+    }
+    let product = collect(left.terms.iter().flat_map(|(a, x)| {
         right.terms.iter().map(move |(b, y)| {
             let mut atoms = [&a.0[..], &b.0[..]].concat();
             atoms.sort();
             (Monomial(atoms), x.saturating_mul(*y))
         })
-    }))
+    }));
+    // Terms that cancel each other can overflow where the factors would not.
+    let (low, high) = product.interval();
+    let may_overflow = product.terms.len() > 1 && low.unsigned_abs().max(high.unsigned_abs()) > 1 << 60;
+    if may_overflow || product.is_unwieldy() { Application::dim(Operator::Mul, left, right) } else { product }
 }
 
 macro_rules! operators {

@@ -1,12 +1,12 @@
 //! The values that a size takes: at one point, and over the inputs' whole ranges.
 
-use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::grid::{Grid, extremes};
 use super::{Atom, Dim, Operator, Symbol};
 
-/// Up to this many combinations of input sizes, trying them all is cheap enough.
-const EXHAUSTIVE_LIMIT: i64 = 1 << 13;
+/// An operation with no more atoms than this is quicker to compute again than to look up.
+const SHORT: usize = 16;
 
 /// One choice of all the inputs' sizes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,53 +21,43 @@ pub enum Point {
     Max,
 }
 
+impl Point {
+    pub(super) const ALL: [Self; 4] = [Self::Sample, Self::Min, Self::Opt, Self::Max];
+}
+
 impl Dim {
     /// Its value when each symbol has the value that `value_of` gives.
     pub fn evaluate(&self, value_of: &dyn Fn(&Symbol) -> i64) -> i64 {
-        self.terms.iter().fold(0, |sum, (monomial, coefficient)| {
-            let factors = monomial.0.iter().map(|atom| match atom {
-                Atom::Symbol(symbol) => value_of(symbol),
-                Atom::Apply(operator, pair) => {
-                    operator.apply(pair.0.evaluate(value_of), pair.1.evaluate(value_of))
-                }
-            });
-            sum.saturating_add(factors.fold(*coefficient, i64::saturating_mul))
-        })
+        self.evaluate_shared(value_of, &mut HashMap::new())
     }
 
     /// Its value at `point`. For checks and messages: a layer built from this would hold for one shape.
     pub fn at(&self, point: Point) -> i64 {
-        self.evaluate(&|symbol| match point {
-            Point::Sample => symbol.sample,
-            Point::Min => symbol.min,
-            Point::Opt => symbol.opt,
-            Point::Max => symbol.max,
+        self.polynomial(|atom| match (atom, point) {
+            (Atom::Apply(application), _) => application.at_points[point as usize],
+            (Atom::Symbol(symbol), Point::Sample) => symbol.sample,
+            (Atom::Symbol(symbol), Point::Min) => symbol.min,
+            (Atom::Symbol(symbol), Point::Opt) => symbol.opt,
+            (Atom::Symbol(symbol), Point::Max) => symbol.max,
         })
     }
 
     /// A lower and an upper bound that hold for all inputs. They are tight when the ranges are small.
     pub fn bounds(&self) -> (i64, i64) {
-        let symbols = self.symbols();
-        let atoms = self.terms.iter().flat_map(|(monomial, _)| &monomial.0);
-        // Intervals lose only where one symbol occurs twice.
-        let plain =
-            atoms.clone().all(|atom| matches!(atom, Atom::Symbol(_))) && atoms.count() == symbols.len();
-        match assignments(symbols, EXHAUSTIVE_LIMIT) {
-            Some(all) if !plain => extremes(all.map(|value_of| self.evaluate(&value_of))),
-            _ => self.interval(),
+        if let Some(exact) = self.exact_bounds() {
+            return exact;
         }
+        let mut groups = BTreeMap::<Grid, Dim>::new();
+        for term in &self.terms {
+            groups.entry(Grid::spanning(term.0.0.iter())).or_default().terms.push(term.clone());
+        }
+        let each = groups.values().map(|group| group.exact_bounds().unwrap_or_else(|| group.interval()));
+        each.fold((0, 0), |sum, bounds| Operator::Add.over(sum, bounds))
     }
 
     /// The symbols that it depends on.
     pub fn symbols(&self) -> BTreeSet<&Symbol> {
-        let mut symbols = BTreeSet::new();
-        for atom in self.terms.iter().flat_map(|(monomial, _)| &monomial.0) {
-            match atom {
-                Atom::Symbol(symbol) => drop(symbols.insert(&**symbol)),
-                Atom::Apply(_, pair) => symbols.extend(pair.0.symbols().into_iter().chain(pair.1.symbols())),
-            }
-        }
-        symbols
+        self.atoms().flat_map(Atom::symbols).map(|symbol| &**symbol).collect()
     }
 
     /// Bounds by interval arithmetic: quick, and loose.
@@ -75,16 +65,52 @@ impl Dim {
         self.terms.iter().fold((0, 0), |sum, (monomial, coefficient)| {
             let factors = monomial.0.iter().map(|atom| match atom {
                 Atom::Symbol(symbol) => (symbol.min, symbol.max),
-                Atom::Apply(operator, pair) => operator.over(pair.0.interval(), pair.1.interval()),
+                Atom::Apply(application) => application.interval,
             });
             Operator::Add
                 .over(sum, factors.fold((*coefficient, *coefficient), |a, b| Operator::Mul.over(a, b)))
         })
     }
+
+    /// The bounds that trying every point would give, if there are few enough.
+    fn exact_bounds(&self) -> Option<(i64, i64)> {
+        let grid = Grid::spanning(self.atoms());
+        // Intervals lose only where one symbol occurs twice.
+        if self.atoms().map(|atom| atom.symbols().len()).sum::<usize>() == grid.symbols().len() {
+            return Some(self.interval());
+        }
+        grid.is_small().then(|| extremes(grid.tabulate(self).into_iter()))
+    }
+
+    /// `known` has the values of the long operations so far, by fingerprint.
+    fn evaluate_shared(&self, value_of: &dyn Fn(&Symbol) -> i64, known: &mut HashMap<u128, i64>) -> i64 {
+        self.polynomial(|atom| {
+            let application = match atom {
+                Atom::Symbol(symbol) => return value_of(symbol),
+                Atom::Apply(application) => application,
+            };
+            if let Some(value) = known.get(&application.fingerprint) {
+                return *value;
+            }
+            let left = application.left.evaluate_shared(value_of, known);
+            let right = application.right.evaluate_shared(value_of, known);
+            let value = application.operator.apply(left, right);
+            if application.written_atoms > SHORT {
+                known.insert(application.fingerprint, value);
+            }
+            value
+        })
+    }
+
+    fn polynomial(&self, mut value_of: impl FnMut(&Atom) -> i64) -> i64 {
+        self.terms.iter().fold(0, |sum, (monomial, coefficient)| {
+            sum.saturating_add(monomial.0.iter().map(&mut value_of).fold(*coefficient, i64::saturating_mul))
+        })
+    }
 }
 
 impl Operator {
-    fn apply(self, a: i64, b: i64) -> i64 {
+    pub(super) fn apply(self, a: i64, b: i64) -> i64 {
         match self {
             Self::Add => a.saturating_add(b),
             Self::Mul => a.saturating_mul(b),
@@ -96,31 +122,9 @@ impl Operator {
         }
     }
 
-    fn over(self, (a, b): (i64, i64), (c, d): (i64, i64)) -> (i64, i64) {
+    pub(super) fn over(self, (a, b): (i64, i64), (c, d): (i64, i64)) -> (i64, i64) {
         // A quotient is also extreme where the divisor is nearest zero.
         let rights = [c, d, -1, 0, 1].into_iter().filter(|right| (c..=d).contains(right));
         extremes(rights.flat_map(|right| [self.apply(a, right), self.apply(b, right)]))
     }
-}
-
-fn extremes(values: impl Iterator<Item = i64>) -> (i64, i64) {
-    values.fold((i64::MAX, i64::MIN), |(low, high), value| (low.min(value), high.max(value)))
-}
-
-/// Every way to give `symbols` values in their ranges, unless there are more than `limit`.
-pub(super) fn assignments(
-    symbols: BTreeSet<&Symbol>,
-    limit: i64,
-) -> Option<impl Iterator<Item = impl Fn(&Symbol) -> i64>> {
-    let span = |symbol: &Symbol| symbol.max.saturating_sub(symbol.min).saturating_add(1);
-    let count = symbols.iter().map(|symbol| span(symbol)).fold(1, i64::saturating_mul);
-    let symbols: Rc<[&Symbol]> = symbols.into_iter().collect();
-    let assignment = move |index: i64| {
-        let symbols = symbols.clone();
-        move |symbol: &Symbol| {
-            let earlier = symbols.iter().take_while(|other| **other != symbol);
-            symbol.min + index / earlier.map(|other| span(other)).product::<i64>() % span(symbol)
-        }
-    };
-    (count <= limit).then(|| (0..count).map(assignment))
 }

@@ -1,18 +1,23 @@
 //! Sizes: integers that may depend on the inputs' sizes.
 //!
 //! A [`Dim`] is a polynomial over atoms in a canonical form, so that sizes which were reached by
-//! different arithmetic still compare equal.
+//! different arithmetic still compare equal. Atoms are shared, so a chain of operations that each use their
+//! operand twice costs in proportion to its length.
 
+mod application;
 mod arithmetic;
+mod display;
 mod evaluate;
+mod grid;
 pub(crate) mod real;
+mod rounding;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Ordering;
-use std::fmt;
 use std::sync::Arc;
 
+use application::Application;
 pub use evaluate::Point;
 pub use real::Real;
 
@@ -57,8 +62,8 @@ struct Monomial(Vec<Atom>);
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Atom {
     Symbol(Arc<Symbol>),
-    /// Never a sum or a product: the polynomial holds those.
-    Apply(Operator, Arc<(Dim, Dim)>),
+    /// It is a sum or a product only where the polynomial would grow too large.
+    Apply(Arc<Application>),
 }
 
 /// An operation on two sizes.
@@ -98,16 +103,13 @@ impl Dim {
 
     /// Whether it involves a count, and so cannot be worked out from the inputs' shapes.
     pub fn depends_on_data(&self) -> bool {
-        self.terms.iter().flat_map(|(monomial, _)| &monomial.0).any(|atom| match atom {
-            Atom::Symbol(symbol) => symbol.is_count,
-            Atom::Apply(_, pair) => pair.0.depends_on_data() || pair.1.depends_on_data(),
-        })
+        self.atoms().flat_map(Atom::symbols).any(|symbol| symbol.is_count)
     }
 
     /// The symbol, if that is all it is.
     pub fn symbol(&self) -> Option<&Symbol> {
-        match self.expr() {
-            Expr::Symbol(symbol) => Some(symbol),
+        match &self.terms[..] {
+            [(monomial, 1)] if let [Atom::Symbol(symbol)] = &monomial.0[..] => Some(symbol),
             _ => None,
         }
     }
@@ -117,14 +119,18 @@ impl Dim {
         let (monomial, coefficient) = match &self.terms[..] {
             [] => return Expr::Constant(0),
             [term] => term,
-            [first, rest @ ..] => {
-                return Expr::Apply(Operator::Add, Dim { terms: rest.to_vec() }, Dim::term(first.clone()));
+            [constant, rest @ ..] if constant.0.0.is_empty() => {
+                return Expr::Apply(Operator::Add, Dim { terms: rest.to_vec() }, Dim::term(constant.clone()));
+            }
+            // The last term is the deepest, so the rest is often a size that has been computed already.
+            [rest @ .., last] => {
+                return Expr::Apply(Operator::Add, Dim { terms: rest.to_vec() }, Dim::term(last.clone()));
             }
         };
         match (&monomial.0[..], *coefficient) {
             ([], value) => Expr::Constant(value),
             ([Atom::Symbol(symbol)], 1) => Expr::Symbol(symbol),
-            ([Atom::Apply(operator, pair)], 1) => Expr::Apply(*operator, pair.0.clone(), pair.1.clone()),
+            ([Atom::Apply(inner)], 1) => Expr::Apply(inner.operator, inner.left.clone(), inner.right.clone()),
             ([first, rest @ ..], _) => {
                 let rest = Dim::term((Monomial(rest.to_vec()), *coefficient));
                 Expr::Apply(Operator::Mul, rest, Dim::atom(first.clone()))
@@ -138,6 +144,20 @@ impl Dim {
 
     fn atom(atom: Atom) -> Self {
         Self::term((Monomial(vec![atom]), 1))
+    }
+
+    fn atoms(&self) -> impl Iterator<Item = &Atom> + Clone {
+        self.terms.iter().flat_map(|(monomial, _)| &monomial.0)
+    }
+}
+
+impl Atom {
+    /// The symbols that it depends on, in order.
+    fn symbols(&self) -> &[Arc<Symbol>] {
+        match self {
+            Self::Symbol(symbol) => std::slice::from_ref(symbol),
+            Self::Apply(application) => application.grid.symbols(),
+        }
     }
 }
 
@@ -175,49 +195,5 @@ impl From<Symbol> for Dim {
 impl PartialEq<i64> for Dim {
     fn eq(&self, other: &i64) -> bool {
         self.constant() == Some(*other)
-    }
-}
-
-/// As a Python expression.
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.terms.is_empty() {
-            return f.write_str("0");
-        }
-        for (index, (monomial, coefficient)) in self.terms.iter().rev().enumerate() {
-            f.write_str(match (index, *coefficient < 0) {
-                (0, false) => "",
-                (0, true) => "-",
-                (_, false) => " + ",
-                (_, true) => " - ",
-            })?;
-            let mut factors: Vec<_> = monomial.0.iter().map(Atom::to_string).collect();
-            if coefficient.unsigned_abs() != 1 || factors.is_empty() {
-                factors.insert(0, coefficient.unsigned_abs().to_string());
-            }
-            f.write_str(&factors.join(" * "))?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Atom {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let grouped = |dim: &Dim| match dim.expr() {
-            Expr::Apply(Operator::Add | Operator::Mul, ..) => format!("({dim})"),
-            _ => dim.to_string(),
-        };
-        match self {
-            Self::Symbol(symbol) => f.write_str(&symbol.name),
-            Self::Apply(Operator::Min, pair) => write!(f, "min({}, {})", pair.0, pair.1),
-            Self::Apply(Operator::Max, pair) => write!(f, "max({}, {})", pair.0, pair.1),
-            Self::Apply(_, pair) => write!(f, "({} // {})", grouped(&pair.0), grouped(&pair.1)),
-        }
-    }
-}
-
-impl fmt::Debug for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

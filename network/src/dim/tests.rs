@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::layer::{Binary, Unary};
 
 fn symbol(name: &str, min: i64, max: i64) -> Dim {
     Symbol::new(name, [min, min, max], min).into()
@@ -42,6 +43,78 @@ fn equated_symbols_ignore_common_factors() {
     let (left, right) = (&a * &c * 4).equated_symbols(&(&b * &c * 4)).unwrap();
     assert_eq!([left.name, right.name], ["a", "b"]);
     assert_eq!((&a * 2).equated_symbols(&b), None);
+}
+
+/// Applies `step` to a size and to some of its values, which must then agree.
+#[track_caller]
+fn repeat(times: usize, max: i64, step: fn(&Dim) -> Dim) -> Dim {
+    let last = |start: Dim| (0..times).fold(start, |size, _| step(&size));
+    let dim = last(symbol("n", 1, max));
+    for value in [1, 2, 777, max / 3, max - 1, max] {
+        assert_eq!(last(value.into()), dim.evaluate(&|_| value), "at {value}");
+    }
+    dim
+}
+
+#[test]
+fn a_chain_that_uses_each_size_twice_grows_with_its_length() {
+    let steps: [fn(&Dim) -> Dim; 4] = [
+        |n| (n + n.modulo(2)).floor_div(2),
+        |n| n + n.modulo(7) * 5,
+        |n| (n * n + 1).modulo(1009),
+        |n| n.at_least(n.floor_div(2) + 9) - n.less_than(40),
+    ];
+    for step in steps {
+        for max in [1000, 1 << 30] {
+            let [short, long] = [40, 160].map(|times| repeat(times, max, step).to_string().len());
+            assert!(long <= 6 * short, "{short} characters, and then {long}");
+        }
+    }
+}
+
+#[test]
+fn a_float_is_rounded_as_python_would_at_every_size() {
+    let formulas: [fn(Real) -> Option<Real>; 9] = [
+        |n| n.apply(Binary::Mul, 1.15),
+        |n| n.apply(Binary::Mul, 0.29)?.apply(Binary::Sub, 100.0),
+        |n| n.apply(Binary::Div, std::f64::consts::SQRT_2),
+        |n| n.apply(Binary::Div, 2.0)?.apply(Binary::Sub, 7.0),
+        |n| n.single().apply(Binary::Mul, f64::from(0.7_f32)).map(|product| product.single()),
+        |n| Real::from(800.0).apply(Binary::Div, n.clone())?.apply(Binary::Mul, n)?.apply(Binary::Min, 9.5),
+        |n| Real::from(800.0).apply(Binary::Div, n),
+        |n| n.map(Unary::Sqrt),
+        |n| Some(n.log2()),
+    ];
+    type Rounding = (fn(&Real) -> Option<Dim>, fn(f64) -> f64);
+    let roundings: [Rounding; 4] = [
+        (Real::floor, f64::floor),
+        (Real::ceil, f64::ceil),
+        (Real::trunc, f64::trunc),
+        (Real::round, f64::round_ties_even),
+    ];
+    for (index, formula) in formulas.into_iter().enumerate() {
+        let real = formula(symbol("n", 1, 1200).into()).unwrap();
+        for (ours, pythons) in roundings {
+            let dim = ours(&real).unwrap_or_else(|| panic!("formula {index} is refused"));
+            for n in 1..=1200 {
+                assert_eq!(dim.evaluate(&|_| n) as f64, pythons(real.evaluate(&|_| n)), "{index} at {n}");
+            }
+        }
+    }
+}
+
+#[test]
+fn floats_of_several_sizes_compare_over_any_range() {
+    let [h, w] = ["h", "w"].map(|name| Real::from(symbol(name, 1, 100_000)));
+    let ratio = h.apply(Binary::Div, w.clone()).unwrap();
+    let scaled = h.apply(Binary::Mul, 1.15).unwrap();
+    for (a, b) in [(&ratio, &Real::from(1.15)), (&Real::from(1.15), &ratio), (&scaled, &w), (&w, &scaled)] {
+        let less = a.less_than(b).unwrap();
+        for (h, w) in [(23, 20), (115, 100), (116, 100), (100, 115), (100, 114), (20, 23), (99_999, 7)] {
+            let value_of = |symbol: &Symbol| if symbol.name == "h" { h } else { w };
+            assert_eq!(less.evaluate(&value_of) == 1, a.evaluate(&value_of) < b.evaluate(&value_of));
+        }
+    }
 }
 
 /// An expression, with the value that plain integer arithmetic gives it at `a`, `b`.

@@ -82,7 +82,8 @@ pub fn canonical(network: &Network) -> Vec<String> {
     lines.extend(network.outputs().iter().map(|output| {
         format!("output {} {} {:x}", output.name, port(&output.tensor), names[&output.tensor.id()])
     }));
-    lines.extend(network.requirements().iter().map(ToString::to_string));
+    let requirements = network.requirements().iter();
+    lines.extend(requirements.map(|each| format!("require {} {:?} {}", each.left, each.relation, each.right)));
     lines.sort();
     lines.dedup();
     lines

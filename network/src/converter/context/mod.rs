@@ -6,8 +6,11 @@ mod counts;
 mod movement;
 mod reduction;
 
+use std::f64::consts::LN_2;
+
 use super::Operand;
 use crate::dim::real::Form;
+use crate::layer::Unary;
 use crate::plugin::PluginCall;
 use crate::{DType, Dim, Layer, Network, Real, Relation, Result, Scalar, Tensor, Weights};
 
@@ -90,15 +93,18 @@ impl<'a> Context<'a> {
 
     /// A float that depends on the inputs' sizes, as an `F32` tensor of rank 0.
     pub fn real(&mut self, real: &Real) -> Result<Tensor> {
-        match &real.0 {
-            Form::Constant(value) => self.cast(*value, DType::F32),
-            Form::Size(dim) => self.cast(dim, DType::F32),
-            Form::Single(real) => self.real(real),
-            Form::Apply(op, pair) => {
-                let (a, b) = (self.real(&pair.0)?, self.real(&pair.1)?);
-                self.binary(*op, a, b)
-            }
+        let mut values = Vec::<Tensor>::new();
+        for form in real.program().0 {
+            values.push(match form {
+                Form::Constant(value) => self.cast(value, DType::F32)?,
+                Form::Size(dim) => self.cast(dim, DType::F32)?,
+                Form::Binary(op, a, b) => self.binary(op, &values[a], &values[b])?,
+                Form::Unary(op, a) => self.unary(op, &values[a])?,
+                Form::Log2(a) => self.unary(Unary::Log, &values[a]).and_then(|log| self.div(log, LN_2))?,
+                Form::Single(a) => values[a].clone(),
+            });
         }
+        Ok(values.swap_remove(values.len() - 1))
     }
 
     /// Computes `formula(x)` in `F32` and rounds once, to `x`'s type if that is floating-point, as PyTorch's

@@ -1,0 +1,294 @@
+//! From a float that depends on sizes back to an integer, with the result that Python gives at every size.
+//!
+//! An engine computes sizes in integers, so a rounding becomes the division of a nearby fraction. Where no
+//! floating-point operation can have rounded, that is right as it stands. Otherwise every size in the ranges is tried,
+//! and an offset in the numerator corrects the stretches where the two differ.
+
+use super::grid::Grid;
+use super::real::{Form, Program, Real};
+use super::{Dim, Symbol};
+use crate::layer::{Binary, Unary};
+
+/// Up to this many combinations of sizes, a rounding is proved by trying them all.
+const PROOF_LIMIT: i64 = 1 << 22;
+/// Each correction costs the engine a few operations on its shapes.
+const MOST_CORRECTIONS: usize = 256;
+/// The denominator for a constant that is near no simple fraction, and the largest in an exact value.
+const FINEST: i64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    Floor,
+    Ceil,
+    Trunc,
+    /// Halves go to the even neighbour.
+    Nearest,
+}
+
+#[derive(Clone)]
+struct Fraction {
+    above: Dim,
+    below: Dim,
+}
+
+impl Real {
+    /// `floor(self)`, if integer arithmetic can give the same for every size in the ranges, rounding errors included.
+    pub fn floor(&self) -> Option<Dim> {
+        self.rounded(Rounding::Floor)
+    }
+
+    /// `ceil(self)`, on the terms of [`Real::floor`].
+    pub fn ceil(&self) -> Option<Dim> {
+        self.rounded(Rounding::Ceil)
+    }
+
+    /// `int(self)`, on the terms of [`Real::floor`].
+    pub fn trunc(&self) -> Option<Dim> {
+        self.rounded(Rounding::Trunc)
+    }
+
+    /// `round(self)`, on the terms of [`Real::floor`].
+    pub fn round(&self) -> Option<Dim> {
+        self.rounded(Rounding::Nearest)
+    }
+
+    /// 1 where `self < other` and 0 elsewhere, on the terms of [`Real::floor`].
+    pub fn less_than(&self, other: &Real) -> Option<Dim> {
+        if let Some((a, b)) = self.constant().zip(other.constant()) {
+            return Some(i64::from(a < b).into());
+        }
+        if self.constant().is_some_and(f64::is_infinite) || other.constant().is_some_and(f64::is_infinite) {
+            return Some(i64::from(self.constant().unwrap_or(0.0) < other.constant().unwrap_or(0.0)).into());
+        }
+        let whole = |fraction: &Fraction| (fraction.below == 1).then(|| fraction.above.clone());
+        match (self.correctly_rounded(), other.correctly_rounded()) {
+            // Fractions of such small integers are too far apart to round to the same float.
+            (Some(a), Some(b))
+                if let [left, right] = [&a.above * &b.below, &b.above * &a.below]
+                    && has_bits(&left, 51)
+                    && has_bits(&right, 51) =>
+            {
+                Some(left.less_than(right))
+            }
+            (_, Some(b)) if let Some(b) = whole(&b) => Some(self.floor()?.less_than(b)),
+            (Some(a), _) if let Some(a) = whole(&a) => Some(a.less_than(other.ceil()?)),
+            _ => {
+                // Clamping leaves only the changes of sign to reproduce.
+                let gap = self.apply(Binary::Sub, other.clone())?;
+                Some(-gap.apply(Binary::Max, -1.0)?.apply(Binary::Min, 0.0)?.floor()?)
+            }
+        }
+    }
+
+    /// Whether no operation in it rounds at any size in the ranges.
+    pub fn is_exact(&self) -> bool {
+        self.exact().is_some()
+    }
+
+    fn rounded(&self, rounding: Rounding) -> Option<Dim> {
+        if let Some(value) = self.constant() {
+            return value.is_finite().then(|| (rounding.of_float(value) as i64).into());
+        }
+        if let Some(fraction) = self.correctly_rounded().filter(|fraction| has_bits(&fraction.above, 51)) {
+            return Some(rounding.of_fraction(&fraction));
+        }
+        let program = self.program();
+        let first = program.sizes().next()?;
+        let symbols = Grid::spanning(program.sizes().flat_map(Dim::atoms));
+        let (low, high) = first.bounds();
+        // A function of one size, such as an area, need only be tried at that size's values.
+        if program.sizes().all(|size| size == first) && high.saturating_sub(low) < symbols.points() {
+            let stand_in = Dim::from(Symbol::new("", [low, low, high], low));
+            return prove(&program, rounding, Some(first), &|_| stand_in.clone());
+        }
+        let only = if let [only] = symbols.symbols() { Some(Symbol::clone(only).into()) } else { None };
+        prove(&program, rounding, only.as_ref(), &Dim::clone)
+    }
+
+    fn exact(&self) -> Option<Fraction> {
+        let mut fractions = Vec::<Fraction>::new();
+        for form in &self.program().0 {
+            let fraction = match form {
+                Form::Constant(value) => {
+                    let scaled = value * FINEST as f64;
+                    (scaled.fract() == 0.0 && scaled.abs() < 1e18).then(|| Fraction::new(scaled as i64, FINEST))?
+                }
+                other => Fraction::of(other, &fractions, &Dim::clone)?,
+            };
+            let below = fraction.below.constant().filter(|below| (1..=FINEST).contains(below))?;
+            let bits = if matches!(form, Form::Single(_)) { 24 } else { 53 };
+            if below.count_ones() != 1 || !has_bits(&fraction.above, bits) {
+                return None;
+            }
+            fractions.push(fraction);
+        }
+        fractions.pop()
+    }
+
+    /// The fraction that this is the nearest float to, with a positive denominator, if there is a plain one.
+    fn correctly_rounded(&self) -> Option<Fraction> {
+        let fraction = self.exact().or_else(|| match &*self.0 {
+            Form::Constant(value) => Fraction::near(*value).filter(|near| near.to_f64() == Some(*value)),
+            Form::Binary(Binary::Div, a, b) => a.exact()?.apply(Binary::Div, &b.exact()?),
+            _ => None,
+        })?;
+        (fraction.below.bounds().0 > 0).then_some(fraction)
+    }
+}
+
+/// Tries every point. `probe` gives what to try in place of each of the program's sizes, and `variable` is the one
+/// size that they all follow from, if there is one.
+fn prove(
+    program: &Program,
+    rounding: Rounding,
+    variable: Option<&Dim>,
+    probe: &dyn Fn(&Dim) -> Dim,
+) -> Option<Dim> {
+    let probes: Vec<_> = program.sizes().map(|size| (size, probe(size))).collect();
+    let grid = Grid::spanning(probes.iter().flat_map(|(_, probe)| probe.atoms()));
+    if grid.points() > PROOF_LIMIT {
+        return None;
+    }
+    let at = |dim: &Dim, point: i64| dim.evaluate(&|symbol| grid.value(symbol, point));
+    // Python raises an error where the float is not finite, so any result will do there.
+    let expected = || {
+        let mut values = Vec::new();
+        let probes = &probes;
+        (0..grid.points()).filter_map(move |point| {
+            let size_of = |size: &Dim| {
+                probes.iter().find(|(own, _)| std::ptr::eq(*own, size)).map_or(0, |(_, probe)| at(probe, point))
+            };
+            let value = program.run(&size_of, &mut values);
+            value.is_finite().then(|| (point, rounding.of_float(value) as i64))
+        })
+    };
+
+    let fractions = Fraction::of_program(program, probe).zip(Fraction::of_program(program, &Dim::clone));
+    if let Some((tried, fraction)) = &fractions {
+        let candidate = rounding.of_fraction(tried);
+        if expected().all(|(point, value)| at(&candidate, point) == value) {
+            return Some(rounding.of_fraction(fraction));
+        }
+    }
+
+    let variable = variable?;
+    let (tried, fraction) = fractions
+        .filter(|(tried, _)| tried.below.bounds().0 > 0)
+        .unwrap_or_else(|| (Fraction::new(0, 1), Fraction::new(0, 1)));
+    let mut stretches = Vec::<Stretch>::new();
+    for (point, value) in expected() {
+        let below = at(&tried.below, point);
+        let least = value.checked_mul(below)?.checked_sub(at(&tried.above, point))?;
+        let most = least.checked_add(below - 1)?;
+        match stretches.last_mut() {
+            Some(last) if least <= last.most && last.least <= most => {
+                last.least = last.least.max(least);
+                last.most = last.most.min(most);
+            }
+            _ => stretches.push(Stretch { start: grid.symbols().first()?.min + point, least, most }),
+        }
+        if stretches.len() > MOST_CORRECTIONS {
+            return None;
+        }
+    }
+    let corrections = stretches.windows(2).map(|pair| {
+        Dim::from(pair[1].start - 1).less_than(variable) * pair[1].least.saturating_sub(pair[0].least)
+    });
+    Some((fraction.above + stretches.first()?.least + corrections.sum::<Dim>()).floor_div(fraction.below))
+}
+
+/// From `start` to the next stretch, any offset from `least` to `most` makes the floor of a fraction right.
+struct Stretch {
+    start: i64,
+    least: i64,
+    most: i64,
+}
+
+fn has_bits(dim: &Dim, bits: u32) -> bool {
+    let (low, high) = dim.bounds();
+    low.unsigned_abs().max(high.unsigned_abs()) <= 1 << bits
+}
+
+impl Rounding {
+    fn of_float(self, value: f64) -> f64 {
+        match self {
+            Self::Floor => value.floor(),
+            Self::Ceil => value.ceil(),
+            Self::Trunc => value.trunc(),
+            Self::Nearest => value.round_ties_even(),
+        }
+    }
+
+    fn of_fraction(self, Fraction { above, below }: &Fraction) -> Dim {
+        match self {
+            Self::Floor => above.floor_div(below),
+            Self::Ceil => above.ceil_div(below),
+            Self::Trunc => above.floor_div(below).at_least(0) + above.ceil_div(below).at_most(0),
+            Self::Nearest => {
+                let raised = above * 2 + below;
+                let is_tie_above_even = raised.modulo(below * 4).equal_to(below * 2);
+                raised.floor_div(below * 2) - is_tie_above_even
+            }
+        }
+    }
+}
+
+impl Fraction {
+    /// Two constants are put in lowest terms, and a constant denominator is made positive.
+    fn new(above: impl Into<Dim>, below: impl Into<Dim>) -> Self {
+        let above = above.into();
+        let below = below.into();
+        let Some(constant) = below.constant().filter(|constant| *constant != 0) else {
+            return Self { above, below };
+        };
+        let common = above.common_factor(constant) * constant.signum();
+        Self { above: above.floor_div(common), below: below.floor_div(common) }
+    }
+
+    /// The simplest fraction that is as near to `value` as an `F32` would be, or else a fine one.
+    fn near(value: f64) -> Option<Self> {
+        let is_whole = |scaled: f64| (scaled - scaled.round()).abs() <= scaled.abs() * 2e-7;
+        let below = (1..=10_000).find(|&below| is_whole(value * below as f64)).unwrap_or(FINEST);
+        let above = (value * below as f64).round();
+        (above.abs() < 1e15).then(|| Self::new(above as i64, below))
+    }
+
+    fn of_program(program: &Program, size: &dyn Fn(&Dim) -> Dim) -> Option<Self> {
+        let mut fractions = Vec::new();
+        for form in &program.0 {
+            fractions.push(Self::of(form, &fractions, size)?);
+        }
+        fractions.pop()
+    }
+
+    /// What an operation would give if nothing were rounded. `earlier` has that for the operations before it.
+    fn of(form: &Form<usize>, earlier: &[Self], size: &dyn Fn(&Dim) -> Dim) -> Option<Self> {
+        match form {
+            Form::Constant(value) => Self::near(*value),
+            Form::Size(dim) => Some(Self::new(size(dim), 1)),
+            Form::Binary(op, a, b) => earlier[*a].apply(*op, &earlier[*b]),
+            Form::Unary(Unary::Abs, a) => Some(Self::new(earlier[*a].above.abs(), earlier[*a].below.abs())),
+            Form::Single(a) => Some(earlier[*a].clone()),
+            Form::Unary(..) | Form::Log2(_) => None,
+        }
+    }
+
+    fn apply(&self, op: Binary, other: &Self) -> Option<Self> {
+        let left = &self.above * &other.below;
+        let right = &other.above * &self.below;
+        let below = &self.below * &other.below;
+        Some(match op {
+            Binary::Add => Self::new(left + right, below),
+            Binary::Sub => Self::new(left - right, below),
+            Binary::Mul => Self::new(&self.above * &other.above, below),
+            Binary::Div => Self::new(left, right),
+            Binary::Min => Self::new(left.at_most(right), below),
+            Binary::Max => Self::new(left.at_least(right), below),
+            _ => return None,
+        })
+    }
+
+    fn to_f64(&self) -> Option<f64> {
+        Some(self.above.constant()? as f64 / self.below.constant()? as f64)
+    }
+}
