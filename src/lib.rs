@@ -26,6 +26,7 @@ extern crate tch2trt_converters as _;
 extern crate tch2trt_kernels as _;
 extern crate torch_sys as _;
 
+mod assumption;
 mod conversion;
 mod error;
 mod eval;
@@ -44,7 +45,8 @@ mod verify;
 mod walk;
 mod zip_file;
 
-pub use conversion::Conversion;
+pub use assumption::{Assumption, Suspect};
+pub use conversion::{Conversion, TriedSizes};
 pub use error::{Error, Result};
 pub use frontend::extensions::{declare_operator, load_operator_library};
 pub use gpu::{Benchmark, Latency, Runner, enable_cuda};

@@ -49,7 +49,11 @@ impl Model {
             Err(_) => Err(failed("it panicked".into())),
         };
         set(true)?;
-        model
+        let mut model = model?;
+        if let Some(module) = Rc::get_mut(&mut model.0) {
+            module.is_traced = true;
+        }
+        Ok(model)
     }
 }
 

@@ -3,8 +3,10 @@
 Beside `NAME.pt2` go `NAME.N.feed` and `NAME.N.expected`: the tensors of a call of the eager model, in order.
 """
 
+import dataclasses
 import json
 import logging
+import math
 import sys
 import warnings
 import zipfile
@@ -109,6 +111,48 @@ class Layers(nn.Module):
         return F.scaled_dot_product_attention(y, y, y, is_causal=True).log_softmax(-1), y.unfold(2, 3, 2)
 
 
+class Keywords(nn.Module):
+    def forward(self, *tensors, **others):
+        return tensors[0] + tensors[1].first[1:] * others["y"]
+
+
+@dataclasses.dataclass
+class Box:
+    first: Tensor
+
+
+torch.export.register_dataclass(Box, serialized_type_name="Box")
+
+
+class Call(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, y, z=None):
+        return self.function(x, y) if z is None else self.function(x, y, z)
+
+
+def within_mask(new, mask, past):
+    torch._check(past.size(0) + new.size(0) <= mask.size(0))
+    return torch.cat([past, new]).sum() + mask.sum()
+
+
+def patches(x):
+    """Positions as DINOv3 makes them, and a square as Swin pads it."""
+    grid = F.avg_pool2d(x, 4)
+    rows, columns = (torch.arange(0.5, size) / size for size in grid.shape[2:])
+    tokens = (grid + rows[:, None] * columns).flatten(2).transpose(1, 2)
+    return tokens.reshape(x.size(0), -1), F.pad(grid, [0, -grid.size(3) % 3])
+
+
+def rounded(x):
+    length = x.size(0)
+    part = x[: torch.sym_int(length * 0.29)].sum() + x[: torch.sym_int(length**0.5)].sum()
+    is_tall = length / x.size(1) > 1.15 and math.ceil(length * 0.3) < math.floor(length / 1.5)
+    return part if is_tall else x.sum()
+
+
 def branching(x):
     return x.sin() if x.size(0) > 4 else x.cos()
 
@@ -163,11 +207,11 @@ def main(folder: Path) -> None:
     torch.manual_seed(0)
     folder.mkdir(parents=True, exist_ok=True)
 
-    def save(name, model, calls, dynamic=None, decompose=False, keywords=None):
+    def save(name, model, calls, dynamic=None, decompose=False, keywords=None, strict=False):
         """The first of `calls` is the sample."""
         model, keywords = (model if isinstance(model, nn.Module) else Function(model)).eval(), keywords or {}
         calls = [call if isinstance(call, tuple) else (call,) for call in calls]
-        program = torch.export.export(model, calls[0], keywords, dynamic_shapes=dynamic)
+        program = torch.export.export(model, calls[0], keywords, dynamic_shapes=dynamic, strict=strict)
         torch.export.save(program.run_decompositions() if decompose else program, folder / f"{name}.pt2")
         for index, call in enumerate(calls):
             for kind, value in [("feed", (call, keywords)), ("expected", model(*call, **keywords))]:
@@ -206,6 +250,41 @@ def main(folder: Path) -> None:
     save("strided_part", lambda x: x[:, 1:].as_strided([2, 2], [1, 2]), [randn(3, 4)])
     save("spectral", nn.Sequential(nn.ReLU(), Function(lambda x: torch.fft.rfft(x).abs())), [randn(2, 8)])
 
+    up_to_eight, free = {0: Dim.DYNAMIC(max=8)}, {0: Dim.DYNAMIC}
+    boxed = [(randn(3), Box(randn(4)))]
+    shapes = {"tensors": (up_to_eight, [free]), "y": free}
+    save("keywords", Keywords(), boxed, shapes, keywords={"y": randn(3)})
+    pairs = [(randn(a), randn(b)) for a, b in [(5, 3), (8, 1), (2, 1)]]
+    longer = Call(lambda x, y: x.sum() - y.sum() if x.size(0) >= y.size(0) else y.sum())
+    save("ordered", longer, pairs, [up_to_eight] * 2)
+    save("ordered_strictly", longer, pairs, [up_to_eight] * 2, strict=True)
+    save(
+        "even",
+        lambda x: x * 2 if x.size(0) % 2 != 1 else x,
+        [randn(4), randn(2), randn(8)],
+        [{0: Dim.DYNAMIC(max=9)}],
+    )
+    steps = [(randn(new), randn(new + past), randn(past)) for new, past in [(3, 6), (1, 8), (8, 8)]]
+    save(
+        "step",
+        Call(lambda new, mask, past: torch.cat([past, new]) * mask),
+        steps,
+        [up_to_eight, free, up_to_eight],
+    )
+    save("step_within", Call(within_mask), steps, [free] * 3)
+    pictures = [randn(2, 1, 16, 20), randn(1, 1, 8, 8), randn(3, 1, 37, 55)]
+    save("patches", patches, pictures, [{0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}])
+    save("rounded", rounded, [randn(20, 4), randn(100, 86), randn(49, 9)], [{0: Dim.AUTO, 1: Dim.AUTO}])
+    save("squeezed", Call(lambda x, y: x.squeeze() + y.sum()), pairs[:2], [up_to_eight] * 2)
+    save("large_dynamic", lambda x: F.linear(x, x), [randn(2, 4) * 1000], any_batch)
+    for name, function, dynamic in [
+        ("timestep", lambda x, t: x * t + t // 7 if t > 5 else x, [None, Dim.DYNAMIC]),
+        ("bounded_integer", lambda x, t: torch.arange(t) * x.sum(), [None, Dim.DYNAMIC(max=20)]),
+        ("unbounded_integer", lambda x, t: torch.arange(t) * x.sum(), [None, Dim.DYNAMIC]),
+        ("integer_is_a_size", lambda x, t: torch.arange(t) * x, [free, Dim.DYNAMIC]),
+    ]:
+        save(name, Call(function), [(torch.ones(9), 9)], dynamic)
+
     def edited(source, target, edit):
         with zipfile.ZipFile(folder / source) as old, zipfile.ZipFile(folder / target, "w") as new:
             for name in old.namelist():
@@ -215,7 +294,11 @@ def main(folder: Path) -> None:
 
     future = {"schema_version": {"major": 99, "minor": 1}, "laid_out": "otherwise"}
     edited("fixed.pt2", "future.pt2", lambda _: future)
-    edited("unbounded.pt2", "obscure.pt2", lambda old: old | {"guards_code": ["log(L['x'].size()[0]) < 2"]})
+    obscure = {"guards_code": ["log(L['x'].size()[0]) < 2"]}
+    edited("unbounded.pt2", "obscure.pt2", lambda old: old | obscure)
+    edited("from_two.pt2", "obscure_bounded.pt2", lambda old: old | obscure)
+    long = " + ".join(f"L['x'].size()[0] % {divisor}" for divisor in range(2, 400)) + " < 2000"
+    edited("unbounded.pt2", "long_guard.pt2", lambda old: old | {"guards_code": [long]})
 
 
 if __name__ == "__main__":

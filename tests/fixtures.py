@@ -235,6 +235,7 @@ def main(folder):
     for name, model in {"spectral": Spectral(), "extended": Extended()}.items():
         torch.jit.trace(model.eval(), torch.randn(1, 3, 8)).save(folder / f"{name}.trace.pt")
         torch.jit.script(model).save(folder / f"{name}.script.pt")
+    torch.jit.trace(lambda x: x / len(x), torch.randn(12)).save(str(folder / "length.pt"))
     scripted = {
         "counting_buffer": CountingBuffer(),
         "counting_attribute": CountingAttribute(),

@@ -26,7 +26,9 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
                     format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
                 }
                 (Ok(ready), false) => {
-                    summary::tensors(&ready.inputs(), &ready.outputs()) + "every operator is supported\n"
+                    summary::tensors(&ready.inputs(), &ready.outputs())
+                        + &summary::conditions(ready)
+                        + "every operator is supported\n"
                 }
                 (Err(_), _) => String::new(),
             };
@@ -64,6 +66,7 @@ pub fn run(command: &Command, options: Options, out: &mut Output) -> Result<()> 
                 out.results += &precision::kept(&conversion);
                 out.results += &precision::losses(&diagnosis.losses, precision);
             }
+            out.results += &summary::conditions(&conversion);
             out.results += &summary::verification(Some(verdict?), precision);
         }
         Command::Eval { source, numerics, files } => {
@@ -118,7 +121,7 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
     let engine = conversion.build()?;
     interrupt::finish_first();
     engine.save(output)?;
-    out.results = summary::engine(&engine, output) + &precision::kept(&conversion);
+    out.results = summary::engine(&engine, &conversion, output) + &precision::kept(&conversion);
     if let Some(stats) = engine.stats().filter(|_| arguments.stats) {
         let stats = json!({
             "build_seconds": stats.build_time.as_secs_f64(),

@@ -6,7 +6,7 @@ use indicatif::HumanBytes;
 use tch2trt::tensorrt::manifest::TensorSpec;
 use tch2trt::tensorrt::triton::Entry;
 use tch2trt::tensorrt::{Flavor, Manifest};
-use tch2trt::{Benchmark, Deviation, Engine, Latency, Precision, Verification};
+use tch2trt::{Assumption, Benchmark, Conversion, Deviation, Engine, Latency, Precision, Verification};
 
 pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec]) -> String {
     let width = inputs.iter().chain(outputs).map(|spec| spec.name.len()).max().unwrap_or(0);
@@ -18,6 +18,33 @@ pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec]) -> String {
         .map(|spec| line("input", spec))
         .chain(outputs.iter().map(|spec| line("output", spec)))
         .collect()
+}
+
+/// What the engine requires of its sizes, what the conversion assumed, and the sizes that it was verified at.
+pub fn conditions(conversion: &Conversion) -> String {
+    const SHOWN: usize = 3;
+    const LONGEST: usize = 200;
+    let requirements = conversion.network().requirements();
+    let brief = requirements.iter().map(ToString::to_string).filter(|text| text.len() <= LONGEST);
+    let mut lines: Vec<_> = brief.take(SHOWN).map(|text| ("sizes", text)).collect();
+    if lines.len() < requirements.len() {
+        lines.push(("sizes", format!("the manifest lists all {} requirements", requirements.len())));
+    }
+    for assumption in conversion.assumptions() {
+        let label = match assumption {
+            Assumption::Frozen { .. } | Assumption::Limited { .. } => "sizes",
+            Assumption::GeneratedSamples { .. } | Assumption::ResizedSamples { .. } => "samples",
+            Assumption::Narrowed { .. } => "types",
+            _ => "assumed",
+        };
+        lines.push((label, assumption.to_string()));
+    }
+    lines.extend(conversion.tried_sizes().map(|tried| ("tried", tried.to_string())));
+    let printable = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
+    let line = |(label, text): (&str, String)| {
+        format!("{label:7} {}\n", text.chars().map(printable).collect::<String>())
+    };
+    lines.into_iter().map(line).collect()
 }
 
 pub fn verification(verification: Option<Verification>, precision: Precision) -> String {
@@ -44,11 +71,12 @@ pub fn deviations(heading: &str, deviations: &[Deviation], precision: Precision)
     )
 }
 
-pub fn engine(engine: &Engine, path: &Path) -> String {
+pub fn engine(engine: &Engine, conversion: &Conversion, path: &Path) -> String {
     let (manifest, size) = (engine.manifest(), HumanBytes(engine.plan().len() as u64));
     format!("engine  {}  ({size}, {}, {})\n", path.display(), manifest.precision, manifest.tensorrt)
         + &tensors(&manifest.inputs, &manifest.outputs)
         + &verification(manifest.verification, manifest.precision)
+        + &conditions(conversion)
 }
 
 pub fn benchmark(benchmark: &Benchmark) -> String {

@@ -1,22 +1,29 @@
 //! A model that has become a network, and what can be done with it.
 
+mod attempts;
 mod reduced;
 mod ties;
+mod shapes;
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Once;
 
 use tch::Tensor;
-use tch2trt_network::{Layer, Network, Origin};
+use tch2trt_network::{Layer, Network, Origin, Symbol};
+use tch2trt_tensorrt::Error as TensorRtError;
 use tch2trt_tensorrt::manifest::{Padding, Structure, TensorSpec};
 
 use self::reduced::Reduced;
+pub use self::shapes::TriedSizes;
 use crate::eval;
 use crate::gpu::bench;
 use crate::inputs::{self, Inputs};
 use crate::verify::{self, Difference};
-use crate::walk::{Mode, walk};
-use crate::{Benchmark, Engine, Error, Model, Options, Result, Runner, Samples, Stage, Verification, passes};
+use crate::{
+    Assumption, Benchmark, Engine, Error, Model, Options, Result, Runner, Samples, Stage, Verification,
+    passes,
+};
 
 /// A converted model, ready to be verified, evaluated on the CPU, or built. [`Options::prepare`] makes one.
 pub struct Conversion {
@@ -30,37 +37,32 @@ pub struct Conversion {
     /// At the precision asked for, if that is fp16 or bf16.
     reduced: Option<Reduced>,
     warning_of_ties: Once,
+    assumptions: Vec<Assumption>,
+    tried: RefCell<Option<TriedSizes>>,
 }
 
 impl Conversion {
     pub(crate) fn new(model: Model, samples: Samples, mut options: Options) -> Result<Self> {
-        let mut inputs = Inputs::resolve(&model.0, samples, &options)?;
+        let inputs = Inputs::resolve(&model.0, samples, &options)?;
         options.begin(Stage::Converting);
-        let mut choices = if options.shapes.is_empty() && options.profiles.is_empty() {
-            inputs.with_stored_ranges(&model.0)
-        } else {
-            Vec::new()
-        };
-        if choices.is_empty() {
-            choices.push(inputs.clone());
-        }
-        let walked = loop {
-            inputs = choices.remove(0);
-            match walk(&model.0, &mut inputs, &options, Mode::Quick) {
-                Err(error) if !choices.is_empty() => {
-                    log::debug!("a size of 1 does not suit the program: {error}")
+        let (inputs, walked) =
+            attempts::walk_freely(&model.0, &inputs, &options).map_err(|error| match error {
+                // If PyTorch objects to the samples as well, it is the better judge of why.
+                Error::Operator { origin, message } => {
+                    let theirs = verify::run(&model.0, &inputs, &inputs.samples()).err();
+                    Error::at(
+                        &origin,
+                        theirs.map_or(message.clone(), |theirs| format!("{message}\n{theirs}")),
+                    )
                 }
-                outcome => break outcome,
-            }
-        };
-        let walked = walked.map_err(|error| match error {
-            // If PyTorch objects to the samples as well, it is the better judge of why.
-            Error::Operator { origin, message } => {
-                let theirs = verify::run(&model.0, &inputs, &inputs.samples()).err();
-                Error::at(&origin, theirs.map_or(message.clone(), |theirs| format!("{message}\n{theirs}")))
-            }
-            other => other,
-        })?;
+                other => other,
+            })?;
+        let assumptions = [&inputs.assumptions[..], &walked.assumptions].concat();
+        for warning in
+            walked.warnings.iter().cloned().chain(assumptions.iter().filter_map(Assumption::warning))
+        {
+            log::warn!("{warning}");
+        }
         let (exact, padding) = passes::prepare(&walked.network, &options.pinned)?;
         let is_idle = |pattern: &&String| {
             !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
@@ -81,7 +83,19 @@ impl Conversion {
             exact: passes::finish(exact)?,
             reduced,
             warning_of_ties: Once::new(),
+            assumptions,
+            tried: RefCell::default(),
         })
+    }
+
+    /// What the conversion took for granted or chose by itself, such as a size that it froze.
+    pub fn assumptions(&self) -> &[Assumption] {
+        &self.assumptions
+    }
+
+    /// The dynamic sizes that [`Conversion::verify`] has compared at, if there are any and it has run.
+    pub fn tried_sizes(&self) -> Option<TriedSizes> {
+        self.tried.borrow().clone().filter(|tried| !tried.names.is_empty())
     }
 
     /// The engine's input tensors.
@@ -114,7 +128,8 @@ impl Conversion {
             .collect())
     }
 
-    /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes and one other.
+    /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
+    /// ones, and at more where that is quick, such as the largest.
     ///
     /// It fails if they disagree in the model's own types, or if the reduced precision makes a value
     /// non-finite. An error above [`Options::max_error`] fails too, and one above its default is a warning.
@@ -123,23 +138,8 @@ impl Conversion {
         let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
         let samples = self.inputs.samples();
         let expected = self.reference(&samples)?;
-        let mut error = self.judge(&self.inputs, &expected, tolerance, "")?;
-        // A size that a converter took for a constant shows only at another shape.
-        for resized in self.inputs.at_other_shapes(self.exact.requirements())? {
-            let shapes: Vec<_> = resized.tensors.iter().map(|input| input.sample.size()).collect();
-            match self.reference(&resized.samples()) {
-                Ok(expected) => {
-                    error = error.max(self.judge(
-                        &resized,
-                        &expected,
-                        tolerance,
-                        &format!(" at the shapes {shapes:?}"),
-                    )?)
-                }
-                // Cropping can make values meaningless, such as indices into what was cut off.
-                Err(why) => log::warn!("the shapes {shapes:?} are not verified: {why}"),
-            }
-        }
+        let error = self.judge(&self.inputs, &expected, tolerance, "")?;
+        let error = error.max(self.judge_at_other_sizes(tolerance)?);
         for (port, value) in self.exact.outputs().iter().zip(&expected) {
             if value.numel() > 0 && value.f_isnan()?.f_all()?.f_int64_value(&[])? != 0 {
                 log::warn!(
@@ -181,6 +181,43 @@ impl Conversion {
         manifest.padding = self.padding.clone();
         manifest.verification = verification;
         Ok(engine)
+    }
+
+    /// The worst error at the sizes that both PyTorch and the engine take the samples at.
+    fn judge_at_other_sizes(&self, tolerance: f64) -> Result<f64> {
+        let mut tried = shapes::choose(&self.exact, &self.inputs.symbols());
+        let mut worst = 0_f64;
+        let mut skipped = Vec::new();
+        for point in tried.points.split_off(1) {
+            let size_of = |symbol: &Symbol| {
+                tried.names.iter().position(|name| *name == symbol.name).map_or(symbol.sample, |at| point[at])
+            };
+            let shapes: Vec<Vec<_>> = (self.inputs.tensors.iter())
+                .map(|input| input.ty.shape.iter().map(|dim| dim.evaluate(&size_of)).collect())
+                .collect();
+            let judged = self.inputs.resized(&self.model.0, &size_of).and_then(|resized| {
+                let expected = self.reference(&resized.samples())?;
+                self.judge(&resized, &expected, tolerance, &format!(" at the shapes {shapes:?}"))
+            });
+            match judged {
+                Ok(error) => {
+                    worst = worst.max(error);
+                    tried.points.push(point);
+                }
+                // Cropping can make values meaningless, such as indices into what was cut off, and repeating can take
+                // a count past its capacity. Neither gives a wrong result.
+                Err(why @ (Error::Model(_) | Error::Limit(_) | Error::TensorRt(TensorRtError::Check(_)))) => {
+                    skipped.push((shapes, why));
+                }
+                Err(other) => return Err(other),
+            }
+        }
+        if let [(shapes, why), more @ ..] = &skipped[..] {
+            let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+            log::warn!("the shapes {shapes:?}{more} are not verified: {why}");
+        }
+        self.tried.replace(Some(tried));
+        Ok(worst)
     }
 
     /// The error in the model's own types, unless it is too large.

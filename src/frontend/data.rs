@@ -70,11 +70,16 @@ impl Data {
 
     /// Its tensors in order, outside objects.
     pub(crate) fn tensors(&self) -> Vec<&Tensor> {
+        let leaves = self.leaves().into_iter();
+        leaves.filter_map(|leaf| if let Self::Tensor(tensor) = leaf { Some(tensor) } else { None }).collect()
+    }
+
+    /// All that is in its lists, tuples and dicts' values, in order.
+    pub(crate) fn leaves(&self) -> Vec<&Self> {
         match self {
-            Self::Tensor(tensor) => vec![tensor],
-            Self::List(items) | Self::Tuple(items) => items.iter().flat_map(Self::tensors).collect(),
-            Self::Dict(entries) => entries.iter().flat_map(|(_, item)| item.tensors()).collect(),
-            _ => Vec::new(),
+            Self::List(items) | Self::Tuple(items) => items.iter().flat_map(Self::leaves).collect(),
+            Self::Dict(entries) => entries.iter().flat_map(|(_, item)| item.leaves()).collect(),
+            leaf => vec![leaf],
         }
     }
 

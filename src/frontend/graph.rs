@@ -1,8 +1,7 @@
 //! The body of a function, in TorchScript's form.
 //!
-//! Exported programs use two kinds of node that TorchScript lacks. `prim::Flatten` gives all the tensors in its
-//! inputs, in order. `prim::Require` fails unless its one input is true or its two are equal, and its
-//! attribute says what is required.
+//! Exported programs use two kinds of node that TorchScript lacks. `prim::Flatten` gives all the leaves of its
+//! inputs, in order. `prim::Require` fails unless its input is true, and its attribute says what is required.
 
 use std::rc::Rc;
 

@@ -8,6 +8,7 @@ mod data;
 mod export;
 pub(crate) mod extensions;
 mod graph;
+pub(crate) mod guards;
 mod identify;
 mod schema;
 mod source;
@@ -35,8 +36,11 @@ pub(crate) struct Module {
     pub(crate) root: Data,
     /// The arguments of `forward`, without `self`.
     pub(crate) arguments: Vec<Parameter>,
-    /// What an exported program records of its input tensors.
+    /// What an exported program records of its inputs, and the sizes that it is right for.
     pub(crate) stored: Vec<StoredInput>,
+    pub(crate) guards: guards::Guards,
+    /// It was traced from Rust. A trace from Python shows in the source of each node.
+    pub(crate) is_traced: bool,
     functions: RefCell<HashMap<String, Rc<Block>>>,
 }
 

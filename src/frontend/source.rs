@@ -8,6 +8,8 @@ pub(crate) struct Source {
     pub(crate) line: String,
     /// The line is PyTorch's own, so the user would rather hear of its caller.
     pub(crate) in_torch: bool,
+    /// `torch.jit.trace` recorded the node.
+    pub(crate) is_traced: bool,
 }
 
 impl Source {
@@ -15,7 +17,8 @@ impl Source {
         let [file, line, text] = data.into_fields()?;
         let own = Self::new(&file.into_string()?, line.into_index()?)?;
         let text = text.into_string()?;
-        Some(if own.in_torch { Self::in_stack(&text).unwrap_or(own) } else { own })
+        let source = if own.in_torch { Self::in_stack(&text).unwrap_or(own) } else { own };
+        Some(Self { is_traced: text.contains("_trace.py("), ..source })
     }
 
     /// The innermost of the user's frames in a trace's stack, whose lines read `path(41): function`.
@@ -44,6 +47,6 @@ impl Source {
         let mut parts = file.rsplit(['/', '\\']);
         let name = parts.next().filter(|name| !name.is_empty() && !name.starts_with("<eval"))?;
         let in_torch = parts.take_while(|part| !part.ends_with("-packages")).any(|part| part == "torch");
-        Some(Self { line: format!("{name}:{line}"), in_torch })
+        Some(Self { line: format!("{name}:{line}"), in_torch, is_traced: false })
     }
 }

@@ -53,7 +53,15 @@ pub(super) fn load(path: &Path) -> Result<Module> {
     }
     let (script, arguments) =
         (Some((handle, path.to_owned())), forward.arguments.into_iter().skip(1).collect());
-    Ok(Module { script, root, arguments, stored: Vec::new(), functions: Default::default() })
+    Ok(Module {
+        script,
+        root,
+        arguments,
+        stored: Vec::new(),
+        guards: Default::default(),
+        is_traced: false,
+        functions: Default::default(),
+    })
 }
 
 /// This comes first, so that libtorch never parses what is damaged.

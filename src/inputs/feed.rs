@@ -5,7 +5,7 @@ use tch2trt_tensorrt::manifest::{Argument, Structure};
 
 use super::nesting::canonical;
 use super::samples::Given;
-use super::{Samples, narrowed, no_such_input};
+use super::{Samples, integers, narrowed, no_such_input};
 use crate::{Error, Result};
 
 /// The tensors of `feed` in the engine's order, with the engine's names. Anything else in `feed` must be what
@@ -38,6 +38,7 @@ pub(crate) fn order(arguments: &[Argument], feed: Samples) -> Result<Vec<(String
             for (Argument { name, value: own, .. }, value) in arguments.iter().zip(values) {
                 let value =
                     value.to_structure().map_err(|what| Error::Inputs(format!("`{name}` holds {what}")))?;
+                let value = integers::as_tensors(own, &value);
                 own.zip(&value, &mut |name, tensor| given.push((name, tensor.shallow_clone()))).ok_or_else(
                     || {
                         Error::Inputs(format!(

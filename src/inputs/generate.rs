@@ -9,7 +9,7 @@ use crate::{Result, limits, tensors};
 /// Floats are uniform in -1..1 and bytes cover their range. Other integers are 0 or 1, which suits token ids,
 /// masks and indices alike. The values depend on `seed` alone, and libtorch's generator is left as it is.
 pub(super) fn generate(shape: &Shape, default: DType, seed: usize) -> Result<Tensor> {
-    let sizes: Vec<_> = shape.axes.iter().map(|axis| axis.opt.unwrap_or(axis.max)).collect();
+    let sizes = shape.sample_sizes();
     let count = sizes.iter().copied().fold(1, i64::saturating_mul);
     let (dtype, mut random) = (shape.dtype.unwrap_or(default), fastrand::Rng::with_seed(seed as u64));
     limits::check_sample_bytes(

@@ -2,29 +2,33 @@
 
 mod feed;
 mod generate;
+mod integers;
 mod nesting;
 mod ranges;
+mod resize;
 mod samples;
 mod shape;
+mod stored;
+mod supply;
 
 use std::rc::Rc;
 
 pub(crate) use feed::order;
-use samples::Given;
 pub use samples::{Sample, Samples};
 pub use shape::{Axis, Shape};
 use tch::{Device, Kind, Tensor};
-use tch2trt_network::{DType, Origin, TensorType};
+use tch2trt_network::{Origin, TensorType};
 use tch2trt_tensorrt::manifest::{Argument, Structure};
 
 use crate::frontend::{Data, Module};
-use crate::{Error, Obstacle, Options, Report, Result, limits, tensors};
+use crate::{Assumption, Error, Obstacle, Options, Report, Result, limits, tensors};
 
 #[derive(Clone)]
 pub(crate) struct Inputs {
     /// Each argument's name and value, with indices into `tensors` as leaves.
     pub(crate) arguments: Vec<(String, Structure<usize>)>,
     pub(crate) tensors: Vec<Input>,
+    pub(crate) assumptions: Vec<Assumption>,
 }
 
 #[derive(Clone)]
@@ -35,6 +39,8 @@ pub(crate) struct Input {
     pub(crate) path: String,
     pub(crate) ty: TensorType,
     pub(crate) sample: Rc<Tensor>,
+    /// The model takes it as a Python `int`, and the engine as a tensor of rank 0.
+    is_integer: bool,
     /// The range of each axis in each profile, if there are several.
     profiles: Vec<Vec<[i64; 3]>>,
 }
@@ -52,10 +58,21 @@ impl Inputs {
             )])
             .into());
         }
-        let mut inputs = Self { arguments: Vec::new(), tensors: Vec::new() };
-        for (parameter, value) in module.arguments.iter().zip(arguments(module, samples, options)?) {
+        let mut inputs = Self { arguments: Vec::new(), tensors: Vec::new(), assumptions: Vec::new() };
+        let (arguments, supplied) = supply::arguments(module, samples, options)?;
+        inputs.assumptions.extend(supplied.assumptions());
+        for (parameter, value) in module.arguments.iter().zip(arguments) {
+            if parameter.template.is_none() {
+                inputs.assumptions.extend(fixed_number(&parameter.name, &value));
+            }
             let structure = value.try_map(&parameter.name, &mut |path, sample| inputs.push(path, sample))?;
             inputs.arguments.push((parameter.name.clone(), structure));
+        }
+        for (input, stored) in inputs.tensors.iter_mut().zip(&module.stored) {
+            input.is_integer = stored.is_integer && input.ty.shape.is_empty();
+        }
+        if supplied.has_integers {
+            inputs.align_integers(module);
         }
         let names = options.input_names_for(inputs.tensors.len())?;
         inputs.tensors.iter_mut().zip(names).for_each(|(input, name)| input.name.clone_from(name));
@@ -82,7 +99,12 @@ impl Inputs {
     /// The arguments of `forward`, with `values` in place of the samples.
     pub(crate) fn arguments_with(&self, values: &[Tensor]) -> Vec<Data> {
         let argument = |(_, value): &(String, Structure<usize>)| {
-            Data::from(&value.map(|index| values[*index].shallow_clone()))
+            let with_integers = integers::substitute(value, &|index| {
+                let value = &values[*index];
+                let integer = self.tensors[*index].is_integer.then(|| value.f_int64_value(&[]).ok());
+                integer.flatten().map_or_else(|| Structure::Tensor(value.shallow_clone()), Structure::Int)
+            });
+            Data::from(&with_integers)
         };
         self.arguments.iter().map(argument).collect()
     }
@@ -96,7 +118,8 @@ impl Inputs {
 
     /// The input that each shape is for.
     fn assign<'a>(&self, shapes: &'a [Shape]) -> Result<Vec<(usize, &'a Shape)>> {
-        let (mut next, mut assigned) = (0..self.tensors.len(), Vec::<(usize, _)>::new());
+        let mut next = (0..self.tensors.len()).filter(|index| !self.tensors[*index].is_integer);
+        let mut assigned = Vec::<(usize, _)>::new();
         for shape in shapes {
             shape.validate()?;
             let index = shape.name.as_ref().map_or_else(|| next.next(), |name| self.find(name));
@@ -115,6 +138,9 @@ impl Inputs {
         let unfit = || {
             Error::Inputs(format!("`{path}` is {}, which TensorRT cannot take", tensors::describe(sample)))
         };
+        if sample.f_kind().ok() == Some(Kind::Double) {
+            self.assumptions.push(Assumption::Narrowed { what: format!("the input `{path}`") });
+        }
         let sample = &narrowed(path, sample)?;
         let ty = tensors::type_of(sample).ok_or_else(unfit)?;
         limits::check_sample_bytes(
@@ -127,6 +153,7 @@ impl Inputs {
             path: path.to_owned(),
             ty,
             sample,
+            is_integer: false,
             profiles: Vec::new(),
         });
         Ok(self.tensors.len() - 1)
@@ -142,49 +169,15 @@ impl Inputs {
     }
 }
 
-/// The arguments of `forward`, with samples generated for the inputs that have only a shape.
-fn arguments(module: &Module, samples: Samples, options: &Options) -> Result<Vec<Structure<Tensor>>> {
-    let parameters = &module.arguments;
-    let canonical =
-        |name: &str| nesting::canonical(parameters.iter().map(|parameter| &*parameter.name), name);
-    let mut named: Vec<_> = match samples.0 {
-        Given::InOrder(values) if !values.is_empty() => return nesting::from_values(parameters, &values),
-        Given::InOrder(_) => Vec::new(),
-        Given::Named(named) => named.into_iter().map(|(name, tensor)| (canonical(&name), tensor)).collect(),
+/// A number that a scripted model takes as an argument is part of the engine.
+fn fixed_number(name: &str, value: &Structure<Tensor>) -> Option<Assumption> {
+    let value = match value {
+        Structure::Int(value) => value.to_string(),
+        Structure::Float(value) => format!("{value:?}"),
+        Structure::Bool(value) => value.to_string(),
+        _ => return None,
     };
-    let (given, mut next) = (named.len(), 0..);
-    let default = module.float_kind().and_then(tensors::dtype).unwrap_or(DType::F32);
-    for shape in &options.shapes {
-        let name = match &shape.name {
-            Some(name) if given > 0 && options.input_names.contains(name) => continue,
-            Some(name) => canonical(name),
-            None if given > 0 => continue,
-            None => {
-                let position = next.next().unwrap_or(0_usize);
-                module
-                    .stored
-                    .get(position)
-                    .map_or_else(|| canonical(&position.to_string()), |input| input.path.clone())
-            }
-        };
-        if named.iter().all(|(known, _)| *known != name) {
-            let stored = module.stored.iter().find(|input| input.path == name).and_then(|input| input.dtype);
-            named.push((name, generate::generate(shape, stored.unwrap_or(default), named.len())?));
-        }
-    }
-    for input in module.stored.iter().filter(|_| given == 0) {
-        if named.iter().all(|(known, _)| *known != input.path) {
-            let generated = || {
-                generate::generate(
-                    &Shape::new(input.sizes.clone()),
-                    input.dtype.unwrap_or(default),
-                    named.len(),
-                )
-            };
-            named.push((input.path.clone(), input.sample.as_ref().map_or_else(generated, |x| Ok(x.copy()))?));
-        }
-    }
-    nesting::from_names(parameters, &named)
+    Some(Assumption::frozen(name, value, "only a scripted model's tensors are inputs"))
 }
 
 /// TensorRT has no f64, and NumPy makes it unasked, so an input of that type is taken as f32.

@@ -3,6 +3,7 @@
 use tch::Tensor;
 use tch2trt_tensorrt::manifest::{Key, Structure};
 
+use super::integers;
 use crate::frontend::{Data, Parameter, Type, TypeKind};
 use crate::{Error, Result, limits};
 
@@ -19,13 +20,20 @@ fn signature(parameters: &[Parameter]) -> String {
     format!("the model takes ({})", each.join(", "))
 }
 
-pub(super) fn from_values(parameters: &[Parameter], values: &[Data]) -> Result<Vec<Structure<Tensor>>> {
+/// `integers` are the values, by path, of the dynamic integers that may be left off.
+pub(super) fn from_values(
+    parameters: &[Parameter],
+    values: &[Data],
+    integers: &[(String, Tensor)],
+) -> Result<Vec<Structure<Tensor>>> {
     let misfit = |problem: String| Error::Inputs(format!("{problem}; {}", signature(parameters)));
     if values.len() > parameters.len() {
         return Err(misfit(format!("there are {} samples", values.len())));
     }
     let argument = |(position, parameter): (usize, &Parameter)| {
-        let Some(value) = values.get(position) else { return left_off(parameter).map_err(misfit) };
+        let Some(value) = values.get(position) else {
+            return from_those_under(parameter, integers).map_err(misfit);
+        };
         if value.is_deeper_than(limits::NESTING) {
             return Err(limits::too_deep(&format!("`{}`", parameter.name)));
         }
@@ -33,7 +41,7 @@ pub(super) fn from_values(parameters: &[Parameter], values: &[Data]) -> Result<V
             value.to_structure().map_err(|what| misfit(format!("`{}` holds {what}", parameter.name)))?;
         (parameter.template.as_ref().map_or_else(
             || conformed(structure.map(Tensor::shallow_clone), &parameter.ty),
-            |template| like(template, &structure),
+            |template| like(template, &integers::as_tensors(template, &structure)),
         ))
         .ok_or_else(|| misfit(format!("the sample for `{}` has another type", parameter.name)))
     };
@@ -53,13 +61,19 @@ pub(super) fn from_names(
             return Err(Error::Inputs(format!("`{name}` is given twice")));
         }
     }
+    parameters.iter().map(|parameter| from_those_under(parameter, tensors).map_err(misfit)).collect()
+}
+
+fn from_those_under(
+    parameter: &Parameter,
+    tensors: &[(String, Tensor)],
+) -> Result<Structure<Tensor>, String> {
     let all: Vec<_> = tensors.iter().map(|(name, tensor)| (&**name, tensor)).collect();
-    let argument = |parameter: &Parameter| match &under(&all, &parameter.name)[..] {
+    match &under(&all, &parameter.name)[..] {
         [] => left_off(parameter),
         given if let Some(template) = &parameter.template => fill(template, &parameter.name, given),
         given => nest(&parameter.ty, &parameter.name, given),
-    };
-    parameters.iter().map(|parameter| argument(parameter).map_err(misfit)).collect()
+    }
 }
 
 type Named<'a> = (&'a str, &'a Tensor);

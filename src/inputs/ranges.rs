@@ -1,32 +1,21 @@
-//! The inputs' dynamic sizes: their ranges, their profiles, and samples at other sizes.
+//! The inputs' dynamic sizes: their ranges and their profiles.
 
-use std::collections::HashMap;
-
-use tch::{Device, Kind, Tensor};
 use tch2trt_network::{DType, Dim, Point, Relation, Requirement, Symbol};
 use tch2trt_tensorrt::manifest::Profile;
 
 use super::{Axis, Input, Inputs, Shape};
-use crate::frontend::Module;
-use crate::{Error, Result};
-
-/// How far from a sample's size to look for another that the model takes.
-const FURTHEST: i64 = 256;
+use crate::{Assumption, Error, Result};
 
 impl Inputs {
-    /// These inputs with the ranges that an exported program records, the more generous first.
-    pub(crate) fn with_stored_ranges(&self, module: &Module) -> Vec<Self> {
-        let widened = |choice: usize| {
-            let mut inputs = self.clone();
-            let mut pairs = inputs.tensors.iter_mut().zip(&module.stored);
-            pairs
-                .try_for_each(|(input, stored)| input.widen(&Shape::new(stored.ranges[choice].clone())))
-                .ok()?;
-            Some(inputs)
-        };
-        let choices =
-            if module.stored.iter().all(|input| input.ranges[0] == input.ranges[1]) { 0..1 } else { 0..2 };
-        choices.filter(|_| !module.stored.is_empty()).filter_map(widened).collect()
+    /// The dynamic sizes, each once.
+    pub(crate) fn symbols(&self) -> Vec<&Symbol> {
+        let mut symbols = Vec::new();
+        for symbol in self.tensors.iter().flat_map(|input| &input.ty.shape).filter_map(Dim::symbol) {
+            if !symbols.contains(&symbol) {
+                symbols.push(symbol);
+            }
+        }
+        symbols
     }
 
     /// Makes the ranges so far the first profile, and then widens them to span the `further` ones too.
@@ -103,6 +92,8 @@ impl Inputs {
             let max = dims.iter().map(|dim| dim.at(Point::Max)).fold(first.max, i64::min);
             if (a.min, a.max) != (b.min, b.max) {
                 log::warn!("{} and {} must be equal, so both are limited to {min}..{max}", a.name, b.name);
+                let reason = format!("it must equal {}", b.name);
+                self.assumptions.push(Assumption::Limited { size: a.name.clone(), min, max, reason });
             }
             let shared =
                 Dim::from(Symbol::new(&first.name, [min, first.opt.min(max).max(min), max], first.sample));
@@ -111,68 +102,6 @@ impl Inputs {
         }
         merged
     }
-
-    /// The samples at the smallest shapes, and at one other that meets `requirements`, where those are new.
-    pub(crate) fn at_other_shapes(&self, requirements: &[Requirement]) -> Result<Vec<Self>> {
-        let symbols: Vec<_> =
-            self.tensors.iter().flat_map(|input| &input.ty.shape).filter_map(Dim::symbol).collect();
-        let at = |size: fn(&Symbol) -> i64| {
-            symbols.iter().map(|symbol| (&*symbol.name, size(symbol))).collect::<HashMap<_, _>>()
-        };
-        let (sample, smallest, mut other) =
-            (at(|symbol| symbol.sample), at(|symbol| symbol.min), at(|symbol| symbol.sample));
-        for symbol in &symbols {
-            let near =
-                (1..=FURTHEST).flat_map(|distance| [symbol.sample + distance, symbol.sample - distance]);
-            let met = |size: &i64| {
-                let value_of =
-                    |each: &Symbol| if each.name == symbol.name { *size } else { other[&*each.name] };
-                requirements.iter().all(|requirement| requirement.holds().evaluate(&value_of) == 1)
-            };
-            let found = near.filter(|size| (symbol.min + 1..=symbol.max).contains(size)).find(met);
-            other.extend(found.map(|size| (&*symbol.name, size)));
-        }
-        // Sizes that can only change together are known to fit at the maximum.
-        if other == sample {
-            other = at(|symbol| symbol.max);
-        }
-        [smallest, other].iter().filter(|sizes| **sizes != sample).map(|sizes| self.resized(sizes)).collect()
-    }
-
-    /// Each sample is cropped, or repeated from its start.
-    fn resized(&self, sizes: &HashMap<&str, i64>) -> Result<Self> {
-        let mut resized = self.clone();
-        for input in &mut resized.tensors {
-            for (axis, dim) in (0..).zip(&mut input.ty.shape) {
-                let Some(mut symbol) = dim.symbol().cloned() else { continue };
-                let (from, to) = (symbol.sample, sizes[&*symbol.name]);
-                input.sample = if from == 0 {
-                    let mut shape = input.sample.size();
-                    shape[axis as usize] = to;
-                    Tensor::f_zeros(shape, (input.sample.f_kind()?, Device::Cpu))?
-                } else {
-                    repeated(&input.sample, axis, to)?
-                }
-                .into();
-                symbol.sample = to;
-                *dim = symbol.into();
-            }
-        }
-        Ok(resized)
-    }
-}
-
-/// Floats shrink a little with each repeat: PyTorch leaves the order of equal values open, as in a top-k.
-fn repeated(x: &Tensor, axis: i64, length: i64) -> Result<Tensor> {
-    let (from, positions) = (x.size()[axis as usize], Tensor::f_arange(length, (Kind::Int64, Device::Cpu))?);
-    let repeated = x.f_index_select(axis, &positions.f_remainder(from)?)?;
-    if !x.is_floating_point() {
-        return Ok(repeated);
-    }
-    let mut along = vec![1; x.dim()];
-    along[axis as usize] = length;
-    let divisors = positions.f_floor_divide_scalar(from)?.f_mul_scalar(0.0137)?.f_add_scalar(1)?;
-    Ok(repeated.f_div(&divisors.f_reshape(along)?)?.f_to_kind(x.f_kind()?)?)
 }
 
 impl Input {

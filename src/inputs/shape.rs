@@ -66,6 +66,11 @@ impl Shape {
         self
     }
 
+    /// The sizes for a sample that is made from the shape.
+    pub(super) fn sample_sizes(&self) -> Vec<i64> {
+        self.axes.iter().map(|axis| axis.opt.unwrap_or(axis.max)).collect()
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         let ordered =
             |axis: &Axis| [0, axis.min, axis.opt.unwrap_or(axis.min), axis.max, i32::MAX.into()].is_sorted();

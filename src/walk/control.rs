@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use tch2trt_network::{Origin, Point, Relation};
+use tch2trt_network::Origin;
 
 use super::value::Value;
 use super::{Scope, Step, Stop, Walk};
 use crate::frontend::{Block, Node, ValueId};
-use crate::{Error, limits};
+use crate::limits;
 
 /// The values of one function call.
 pub(super) type Frame = HashMap<ValueId, Value>;
@@ -56,10 +56,15 @@ impl Walk<'_> {
             ("prim::Loop", [trips, condition, carried @ ..], [body]) => {
                 self.unroll(trips, condition, carried, body, frame)
             }
-            ("prim::Require", ..) => self.require(inputs, node.name()).map(|()| Vec::new()),
+            ("prim::Require", [truth], _) => self.require(truth, node.name()).map(|()| Vec::new()),
             _ => match (self.language(node, inputs)?, &node.operator) {
                 (Some(results), _) => Ok(results),
-                (None, Some(operator)) => self.operator(operator, inputs),
+                (None, Some(operator)) => {
+                    if self.module.is_traced || node.source.as_ref().is_some_and(|source| source.is_traced) {
+                        self.traced_constants.note(&self.origin, &operator.schema, inputs);
+                    }
+                    self.operator(operator, inputs)
+                }
                 (None, None)
                     if node.kind.starts_with("prim::") || node.kind.starts_with("higher_order::") =>
                 {
@@ -68,29 +73,6 @@ impl Walk<'_> {
                 (None, None) => Err(Stop::unsupported(crate::report::NOT_LOADED)),
             },
         }
-    }
-
-    /// One value must be true, or two equal.
-    fn require(&mut self, values: &[Value], what: &str) -> Step<()> {
-        let (left, right) = match values {
-            [Value::Bool(truth)] => (truth, &1.into()),
-            [Value::Int(left), Value::Int(right)] => (left, right),
-            _ => {
-                self.drop_check();
-                return Ok(());
-            }
-        };
-        let unmet =
-            if left.at(Point::Sample) == right.at(Point::Sample) { "shape ranges" } else { "samples" };
-        let failed = |_| {
-            Stop::Failed(
-                Error::Inputs(format!(
-                    "the exported program requires {what}, and the {unmet} do not meet that"
-                ))
-                .into(),
-            )
-        };
-        self.network.require(left, Relation::Equal, right).map_err(failed)
     }
 
     pub(super) fn drop_check(&mut self) {

@@ -20,7 +20,7 @@ impl Walk<'_> {
                 set_attribute(object, node.name(), value)?;
                 Vec::new()
             }
-            ("prim::Flatten", _) => inputs.iter().flat_map(Value::tensors).map(Value::Tensor).collect(),
+            ("prim::Flatten", _) => inputs.iter().flat_map(Value::leaves).collect(),
             ("prim::ListConstruct", _) => one(Value::list(inputs.to_vec())),
             ("prim::TupleConstruct", _) => one(Value::Tuple(inputs.into())),
             ("prim::DictConstruct", _) => one(containers::dict_of(inputs.chunks_exact(2))?),

@@ -19,6 +19,7 @@ mod counts;
 mod dispatch;
 mod floats;
 mod folding;
+mod guards;
 mod items;
 mod language;
 mod loops;
@@ -28,6 +29,7 @@ mod queries;
 mod regions;
 mod size_tensors;
 mod stacks;
+mod traces;
 mod value;
 
 use std::collections::{BTreeSet, HashMap};
@@ -35,13 +37,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tch2trt_network::converter::{Args, Context, Converter, Registry};
-use tch2trt_network::{DType, Network, Origin, Tensor, TensorId};
+use tch2trt_network::{DType, Network, Origin, Scalar, Tensor, TensorId};
 use tch2trt_tensorrt::manifest::{Key, Structure};
 use value::{Content, TensorRef, Value};
 
 use crate::frontend::{Module, Source};
 use crate::inputs::Inputs;
-use crate::{Error, Obstacle, Options, Report, Result, limits};
+use crate::{Assumption, Error, Obstacle, Options, Report, Result, limits};
 
 /// A model as a network.
 pub(crate) struct Walked {
@@ -50,6 +52,8 @@ pub(crate) struct Walked {
     pub(crate) result: Structure,
     /// If asked for, each converter's results beside libtorch's.
     pub(crate) probes: Vec<Probe>,
+    pub(crate) warnings: BTreeSet<String>,
+    pub(crate) assumptions: Vec<Assumption>,
 }
 
 pub(crate) struct Probe {
@@ -88,10 +92,7 @@ pub(crate) fn walk(
             }
             _ if !walk.obstacles.is_empty() => Err(Report::new(walk.obstacles).into()),
             Err(stop) => Err(stop.into_error(&walk.origin)),
-            Ok(result) => {
-                walk.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-                Ok(Walked { network: walk.network, result, probes: walk.probes })
-            }
+            Ok(result) => Ok(walk.finish(result)),
         };
     }
 }
@@ -164,6 +165,9 @@ struct Walk<'a> {
     /// Once there is one, the network is useless, and the walk goes on only to find the rest.
     obstacles: Vec<Obstacle>,
     warnings: BTreeSet<String>,
+    /// The first place where a Python float that is known only at run time became a tensor.
+    narrowed_float: Option<Arc<Origin>>,
+    traced_constants: traces::TracedConstants,
     probes: Vec<Probe>,
     /// The innermost branch or loop body that the data decides on.
     region: Option<regions::Region>,
@@ -194,6 +198,8 @@ impl<'a> Walk<'a> {
             origin: Origin::new("the model's inputs", "", None).into(),
             obstacles: Vec::new(),
             warnings: BTreeSet::new(),
+            narrowed_float: None,
+            traced_constants: Default::default(),
             probes: Vec::new(),
             region: None,
             shortenable: HashMap::new(),
@@ -207,16 +213,44 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn forward(&mut self, inputs: &Inputs) -> Step<Structure> {
-        let mut arguments = vec![Value::of_module(&self.module.root, "")];
-        let mut tensors = Vec::new();
+    fn finish(self, result: Structure) -> Walked {
+        let suspects = self.traced_constants.suspects(&self.network);
+        let traced = suspects.map(|suspects| Assumption::TracedSizes { suspects });
+        let narrowed = self.narrowed_float.map(|origin| Assumption::Narrowed {
+            what: format!("Python's arithmetic on floats, as for {origin},"),
+        });
+        let assumptions = traced.into_iter().chain(narrowed).collect();
+        Walked { network: self.network, result, probes: self.probes, warnings: self.warnings, assumptions }
+    }
+
+    /// The arguments of `forward`, without `self`.
+    fn inputs(&mut self, inputs: &Inputs) -> Step<Vec<Value>> {
+        let mut values = Vec::new();
         for input in &inputs.tensors {
             let tensor = self.network.add_input(&input.name, input.ty.clone())?;
-            let sample = (self.mode > Mode::Quick).then(|| input.sample.copy());
-            tensors.push(Value::Tensor(TensorRef::new(Content::Network(tensor), sample)));
+            values.push(match input.integer() {
+                Some(sample) => Value::Number(tensor, Some(Scalar::Int(sample))),
+                None => {
+                    let sample = (self.mode > Mode::Quick).then(|| input.sample.copy());
+                    Value::Tensor(TensorRef::new(Content::Network(tensor), sample))
+                }
+            });
         }
-        arguments
-            .extend(inputs.arguments.iter().map(|(_, structure)| Value::of_structure(structure, &tensors)));
+        let arguments = |values: &[Value]| -> Vec<_> {
+            inputs.arguments.iter().map(|(_, structure)| Value::of_structure(structure, values)).collect()
+        };
+        let mut bindings = self.guard(&arguments(&values))?;
+        for (input, value) in inputs.tensors.iter().zip(&mut values) {
+            if let Some(size) = self.integer_argument(&input.path, &mut bindings)? {
+                *value = size;
+            }
+        }
+        Ok(arguments(&values))
+    }
+
+    fn forward(&mut self, inputs: &Inputs) -> Step<Structure> {
+        let mut arguments = vec![Value::of_module(&self.module.root, "")];
+        arguments.extend(self.inputs(inputs)?);
         let result = self.call_method("forward", arguments)?.pop().unwrap_or(Value::None);
 
         self.enter(Origin::new("the model's result", "", None));
@@ -275,6 +309,9 @@ impl<'a> Walk<'a> {
 
     /// A number as a tensor of rank 0.
     fn number(&mut self, value: &Value) -> Step<Tensor> {
+        if matches!(value, Value::Float(real) if real.constant().is_none()) {
+            self.narrowed_float.get_or_insert_with(|| self.origin.clone());
+        }
         let mut ctx = Context::new(&mut self.network);
         Ok(match value {
             Value::Bool(truth) if truth.constant().is_some() => ctx.cast(truth, DType::Bool)?,

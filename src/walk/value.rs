@@ -245,7 +245,7 @@ impl Value {
         })
     }
 
-    fn leaves(&self) -> Vec<Value> {
+    pub(super) fn leaves(&self) -> Vec<Value> {
         match self {
             Self::List(list) => list.items.borrow().iter().flat_map(Self::leaves).collect(),
             Self::Tuple(items) => items.iter().flat_map(Self::leaves).collect(),

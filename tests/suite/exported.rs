@@ -11,7 +11,7 @@ use tch2trt::{Conversion, Error, Options, Precision, Samples, tensor_files};
 use crate::support::{agree, python, randn, root};
 
 /// A file that `tests/exported.py` writes.
-fn file(name: &str) -> PathBuf {
+pub fn file(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("exported");
         let status = Command::new(python()).arg(root().join("tests/exported.py")).arg(&folder).status();
@@ -21,12 +21,12 @@ fn file(name: &str) -> PathBuf {
     FOLDER.join(name)
 }
 
-fn prepare(name: &str, shapes: &[&str]) -> tch2trt::Result<Conversion> {
+pub fn prepare(name: &str, shapes: &[&str]) -> tch2trt::Result<Conversion> {
     let options = shapes.iter().fold(Options::new(), |options, shape| options.shape(shape.parse().unwrap()));
     options.prepare(file(&format!("{name}.pt2")), Samples::generated())
 }
 
-fn failure(name: &str, shapes: &[&str]) -> String {
+pub fn failure(name: &str, shapes: &[&str]) -> String {
     prepare(name, shapes).unwrap_err().to_string()
 }
 
@@ -38,7 +38,7 @@ fn in_order(name: &str) -> Vec<Tensor> {
 
 /// Converts and builds a program, and compares it on the first `calls` that were recorded.
 #[track_caller]
-fn check(name: &str, shapes: &[&str], calls: usize) -> Conversion {
+pub fn check(name: &str, shapes: &[&str], calls: usize) -> Conversion {
     let conversion = prepare(name, shapes).unwrap();
     for call in 0..calls {
         let feed = names(conversion.inputs()).into_iter().zip(in_order(&format!("{name}.{call}.feed")));
@@ -52,12 +52,12 @@ fn check(name: &str, shapes: &[&str], calls: usize) -> Conversion {
     conversion
 }
 
-fn names(tensors: Vec<TensorSpec>) -> Vec<String> {
+pub fn names(tensors: Vec<TensorSpec>) -> Vec<String> {
     tensors.into_iter().map(|spec| spec.name).collect()
 }
 
 /// The smallest and largest size of each axis of each input.
-fn ranges(conversion: &Conversion) -> Vec<[i64; 2]> {
+pub fn ranges(conversion: &Conversion) -> Vec<[i64; 2]> {
     let range = |size| match size {
         Size::Fixed(size) => [size; 2],
         Size::Dynamic { min, max, .. } => [min, max],
@@ -209,11 +209,4 @@ fn the_kind_of_file_is_told_from_its_content() {
 fn branches_loops_and_sizes_may_depend_on_the_data() {
     check("deciding", &[], 3);
     check("choosing", &[], 3);
-}
-
-#[test]
-fn a_guard_that_cannot_be_read_fixes_its_sizes() {
-    prepare("obscure", &["3x4"]).unwrap();
-    let error = failure("obscure", &["1..8x4"]);
-    assert!(error.contains("x.size(0) to be 3, for tch2trt cannot check `log("), "{error}");
 }

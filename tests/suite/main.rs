@@ -1,5 +1,6 @@
 //! The integration tests, as one program so that they link once. All use the real libtorch and TensorRT.
 
+mod assumptions;
 mod command;
 mod conformance;
 mod control_flow;
@@ -10,6 +11,7 @@ mod diagnosis;
 mod engines;
 mod exported;
 mod gpu;
+mod guards;
 mod host_evaluation;
 mod inputs;
 mod limits;

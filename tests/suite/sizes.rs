@@ -24,6 +24,21 @@ fn arithmetic_on_sizes_stays_symbolic() {
 }
 
 #[test]
+fn floats_bits_and_powers_of_sizes_are_pythons() {
+    check_all(&[
+        ("1..100", "a[:int(len(a) * 0.29)], a[:int(torch.sqrt(len(a)))], a[:int(torch.round(len(a) / 2))]"),
+        ("1..20", "a[:len(a) & 6], a[:len(a) >> 1], a * (len(a) ^ 5 | 8), a * (len(a) / 2 % 1.5)"),
+        ("2..20", "torch.pad(a, [0, int(2 ** torch.ceil(torch.log(len(a)) / .693)) - len(a)])"),
+    ]);
+}
+
+#[test]
+fn a_long_chain_of_halvings_builds() {
+    let step = "a = torch.avg_pool2d(torch.pad(a, [0, a.size(3) % 2, 0, a.size(2) % 2]), [2, 2])\n";
+    check_all(&[("1x1x1..9x4097..9000", &format!("{}return a.flatten(1)", step.repeat(14)))]);
+}
+
+#[test]
 fn arithmetic_on_numbers_from_the_data_is_pythons() {
     check_all(&[
         ("4 4:i32", "n = int(b[0])\nreturn a * (n % 4), a * (n % -3), a * (-7 % n), a * (float(a[0]) % .7)"),

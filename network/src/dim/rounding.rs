@@ -57,7 +57,7 @@ impl Real {
         if let Some((a, b)) = self.constant().zip(other.constant()) {
             return Some(i64::from(a < b).into());
         }
-        if self.constant().is_some_and(f64::is_infinite) || other.constant().is_some_and(f64::is_infinite) {
+        if self.constant().or(other.constant()).is_some_and(|value| !value.is_finite()) {
             return Some(i64::from(self.constant().unwrap_or(0.0) < other.constant().unwrap_or(0.0)).into());
         }
         let whole = |fraction: &Fraction| (fraction.below == 1).then(|| fraction.above.clone());
@@ -111,7 +111,8 @@ impl Real {
             let fraction = match form {
                 Form::Constant(value) => {
                     let scaled = value * FINEST as f64;
-                    (scaled.fract() == 0.0 && scaled.abs() < 1e18).then(|| Fraction::new(scaled as i64, FINEST))?
+                    (scaled.fract() == 0.0 && scaled.abs() < 1e18)
+                        .then(|| Fraction::new(scaled as i64, FINEST))?
                 }
                 other => Fraction::of(other, &fractions, &Dim::clone)?,
             };
@@ -156,7 +157,10 @@ fn prove(
         let probes = &probes;
         (0..grid.points()).filter_map(move |point| {
             let size_of = |size: &Dim| {
-                probes.iter().find(|(own, _)| std::ptr::eq(*own, size)).map_or(0, |(_, probe)| at(probe, point))
+                probes
+                    .iter()
+                    .find(|(own, _)| std::ptr::eq(*own, size))
+                    .map_or(0, |(_, probe)| at(probe, point))
             };
             let value = program.run(&size_of, &mut values);
             value.is_finite().then(|| (point, rounding.of_float(value) as i64))

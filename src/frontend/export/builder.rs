@@ -55,12 +55,11 @@ impl Builder {
         )[0]
     }
 
-    /// One value that must be true, or two that must be equal.
-    pub(super) fn require(&mut self, values: &[ValueId], what: String) {
+    pub(super) fn require(&mut self, truth: ValueId, what: String) {
         self.add(
             Node {
                 kind: "prim::Require".into(),
-                inputs: values.into(),
+                inputs: vec![truth],
                 attribute: Data::Str(what),
                 ..Node::default()
             },

@@ -76,9 +76,7 @@ impl Machine<'_> {
         Ok(match (&*node.kind, &inputs[..]) {
             ("prim::Constant", _) => vec![node.attribute.clone()],
             ("prim::GetAttr", _) => self.state.get(node.name()).copied().cloned().into_iter().collect(),
-            ("prim::Flatten", _) => {
-                inputs.iter().flat_map(Data::tensors).map(|x| Data::Tensor(x.shallow_clone())).collect()
-            }
+            ("prim::Flatten", _) => inputs.iter().flat_map(Data::leaves).cloned().collect(),
             ("prim::ListConstruct", _) => vec![Data::List(inputs)],
             ("prim::TupleConstruct", _) => vec![Data::Tuple(inputs)],
             ("prim::DictConstruct", _) => vec![Data::Dict(
@@ -88,7 +86,6 @@ impl Machine<'_> {
             ("prim::If", [Data::Bool(truth)]) => self.block(&node.blocks[usize::from(!truth)])?,
             ("prim::Loop", [_, carried @ ..]) => self.repeat(&node.blocks[0], carried.to_vec())?,
             ("prim::Require", [Data::Bool(true)]) => Vec::new(),
-            ("prim::Require", [Data::Int(a), Data::Int(b)]) if a == b => Vec::new(),
             ("prim::Require", _) => return Err(format!("the exported program requires {}", node.name())),
             (other, _) => return Err(format!("libtorch cannot run {other}")),
         })

@@ -2,13 +2,12 @@
 
 mod archive;
 mod builder;
-mod expression;
 mod interpret;
 mod nodes;
 mod pickle;
 mod regions;
 mod schema;
-mod sizes;
+mod stored;
 mod tree;
 
 use std::collections::HashMap;
@@ -18,26 +17,15 @@ use archive::Archive;
 use builder::Builder;
 pub(super) use interpret::forward;
 use schema::{Argument, InputSpec, OutputSpec, Program, SymInt};
-use tch::Tensor;
-use tch2trt_network::{DType, Origin};
+pub(crate) use stored::StoredInput;
+use tch2trt_network::Origin;
 use tch2trt_tensorrt::manifest::Structure;
 
 use super::{Data, Module, Parameter, ValueId};
-use crate::{Axis, Error, Obstacle, Report, Result, tensors};
+use crate::{Error, Obstacle, Report, Result};
 
 const CLASS: &str = "Program";
 pub(super) const FORWARD: &str = "Program.forward";
-
-/// What a program records of one of its input tensors.
-pub(crate) struct StoredInput {
-    pub(crate) path: String,
-    pub(crate) dtype: Option<DType>,
-    /// The sizes that it was exported with.
-    pub(crate) sizes: Vec<i64>,
-    pub(crate) sample: Option<Tensor>,
-    /// Its bounded ranges: with export's habitual lower bound of 2 taken for 1, and then as they are.
-    pub(crate) ranges: [Vec<Axis>; 2],
-}
 
 pub(super) fn load(path: &Path) -> Result<Module> {
     let mut archive = Archive::open(path)?;
@@ -70,35 +58,25 @@ pub(super) fn load(path: &Path) -> Result<Module> {
     }
     let arguments = tree::parameters(call, &mut leaves.iter().map(|leaf| template(graph, leaf)))?;
     let given: Vec<_> = arguments.iter().map(|_| builder.input()).collect();
-    let mut inputs = Vec::new();
-    for leaf in leaves {
-        match (leaf, template(graph, leaf)?) {
-            (Argument::Tensor(tensor), _) => inputs.push((leaf, graph.tensor(&tensor.name)?)),
-            (_, fixed) => scope.bind(leaf, builder.constant(Data::from(&fixed.map(|()| Tensor::new())))),
-        }
+    for (leaf, value) in leaves.iter().zip(builder.node("prim::Flatten", &given, leaves.len())) {
+        scope.bind(leaf, value);
     }
-    let values = builder.node("prim::Flatten", &given, inputs.len());
-    inputs.iter().zip(&values).for_each(|((leaf, _), value)| scope.bind(leaf, *value));
-    let paths = arguments.iter().flat_map(paths_in);
-    let inputs: Vec<_> = paths
-        .zip(values)
-        .zip(inputs)
-        .map(|((path, value), (_, meta))| sizes::Input { path, value, meta })
-        .collect();
-    sizes::require_all(&mut builder, &program, &inputs);
 
     scope.translate(&mut builder)?;
     let result = result(&mut builder, &scope, &program, &call.out_spec)?;
     let functions = HashMap::from([(FORWARD.to_owned(), builder.finish(vec![result]).into())]).into();
-    let stored = stored(&program, &inputs, archive.samples()?);
+    let paths: Vec<_> = arguments.iter().flat_map(paths_in).collect();
+    let (stored, guards) = stored::read(&program, &leaves, &paths, archive.samples()?)?;
     archive.check_unread()?;
-    Ok(Module { script: None, root: Data::Object(CLASS.into(), state), arguments, stored, functions })
+    let root = Data::Object(CLASS.into(), state);
+    Ok(Module { script: None, root, arguments, stored, guards, is_traced: false, functions })
 }
 
-/// An integer that was exported as dynamic is fixed at its sample, as all numbers are in an engine.
+/// A tensor stands for each leaf that is an input of the engine.
 fn template(graph: &schema::Graph, leaf: &Argument) -> Result<Structure<()>> {
     let fixed = match leaf {
         Argument::Tensor(_) => return Ok(Structure::Tensor(())),
+        _ if stored::dynamic_integer(graph, leaf).is_some() => return Ok(Structure::Tensor(())),
         Argument::SymInt(schema::Symbolic::Name(name)) => {
             graph.sym_int_values.get(name).and_then(SymInt::sample).map(Data::Int)
         }
@@ -132,24 +110,6 @@ fn result(builder: &mut Builder, scope: &nodes::Scope, program: &Program, spec: 
         }
     }
     Ok(builder.structure(&tree::unflatten(spec, &mut leaves.into_iter())?))
-}
-
-fn stored(program: &Program, inputs: &[sizes::Input], samples: Vec<Tensor>) -> Vec<StoredInput> {
-    let describe = |input: &sizes::Input| StoredInput {
-        path: input.path.clone(),
-        dtype: schema::kind(input.meta.dtype).and_then(tensors::dtype),
-        sizes: input.meta.sizes.iter().map(|size| size.sample().unwrap_or(1)).collect(),
-        sample: None,
-        ranges: [true, false].map(|from_one| sizes::ranges(program, input.meta, from_one)),
-    };
-    let mut stored: Vec<_> = inputs.iter().map(describe).collect();
-    let fits = |(input, x): (&StoredInput, &Tensor)| {
-        input.sizes == x.size() && input.dtype == tensors::dtype(x.kind())
-    };
-    if stored.len() == samples.len() && stored.iter().zip(&samples).all(fits) {
-        stored.iter_mut().zip(samples).for_each(|(input, x)| input.sample = Some(x));
-    }
-    stored
 }
 
 fn malformed(reason: impl std::fmt::Display) -> Error {

@@ -98,7 +98,7 @@ impl<'a> Scope<'a> {
                 let expression = message
                     .split_once("for expression ")
                     .and_then(|(_, rest)| rest.split(" on node ").next());
-                builder.require(&[truth], expression.unwrap_or(message).into());
+                builder.require(truth, expression.unwrap_or(message).into());
                 return Ok(Vec::new());
             }
             // While it is exported, the transformers library puts this Python function in place of the operator.
@@ -205,7 +205,10 @@ impl<'a> Scope<'a> {
             ("pow", "int", &[x, _]) if let Some(&Argument::Int(power @ 1..=8)) = exponent => {
                 return Ok((1..power).fold(x, |product, _| builder.call("aten::mul", "int", &[product, x])));
             }
-            ("pow", "int", _) => return Ok(builder.call("aten::pow", "int_to_int", &inputs)),
+            ("pow", "int", _) => {
+                let power = builder.call("aten::pow", "int", &inputs);
+                return Ok(builder.call("aten::Int", "float", &[power]));
+            }
             ("sym_not", ..) => return Ok(builder.call("aten::__not__", "", &inputs)),
             ("sym_ite", _, &[truth, then, otherwise]) => {
                 let blocks = [then, otherwise]
@@ -217,7 +220,7 @@ impl<'a> Scope<'a> {
                     1,
                 )[0]);
             }
-            (name, ..) => super::expression::operator_name(name),
+            (name, ..) => operator_name(name),
         };
         Ok(builder.call(&name, &overload, &inputs))
     }
@@ -259,4 +262,20 @@ impl<'a> Scope<'a> {
         };
         all.iter().map(value).collect()
     }
+}
+
+/// The TorchScript operator for one of Python's functions on numbers.
+fn operator_name(function: &str) -> String {
+    let name = match function {
+        "sym_max" | "sym_min" => return format!("prim::{}", &function[4..]),
+        "mod" => "remainder",
+        "truediv" => "div",
+        "trunc" | "sym_int" => "Int",
+        "sym_float" => "Float",
+        "and_" | "or_" | "xor" | "lshift" | "rshift" => {
+            return format!("aten::__{}__", function.trim_end_matches('_'));
+        }
+        other => other.trim_start_matches('_').trim_start_matches("sym_"),
+    };
+    format!("aten::{name}")
 }

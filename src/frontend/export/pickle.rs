@@ -60,9 +60,17 @@ fn find_tensors(mut read: impl FnMut(&str) -> Option<Vec<u8>>) -> Option<Vec<Ten
     // The count ends a search of a value that holds itself.
     for _ in 0..crate::limits::LIST_LENGTH {
         let Some(at) = pending.pop() else { return Some(tensors) };
-        match items(&at) {
-            [function, arguments] if text(function) == Some("_rebuild_tensor_v2") => {
-                let [storage, offset, sizes, strides, ..] = items(arguments) else { return None };
+        let rebuilt = match items(&at) {
+            [function, arguments] if text(function) == Some("_rebuild_tensor_v2") => Some(items(arguments)),
+            // A tensor that has attributes, as export gives one with `Dim.DYNAMIC`, is rebuilt in two steps.
+            [function, _class, arguments, _attributes] if text(function) == Some("_rebuild_tensor_v2") => {
+                Some(items(arguments))
+            }
+            _ => None,
+        };
+        match rebuilt {
+            Some(arguments) => {
+                let [storage, offset, sizes, strides, ..] = arguments else { return None };
                 let [_, class, key, ..] = items(storage) else { return None };
                 let (_, kind) = STORAGES.iter().find(|(name, _)| {
                     text(class).and_then(|class| class.strip_suffix("Storage")) == Some(name)
@@ -71,8 +79,8 @@ fn find_tensors(mut read: impl FnMut(&str) -> Option<Vec<u8>>) -> Option<Vec<Ten
                 tensors
                     .push(archive::view(&storage, *kind, [ints(sizes)?, ints(strides)?], int(offset)?).ok()?);
             }
-            all if pending.len() < crate::limits::LIST_LENGTH => pending.extend(all.iter().rev()),
-            _ => return None,
+            None if pending.len() < crate::limits::LIST_LENGTH => pending.extend(items(&at).iter().rev()),
+            None => return None,
         }
     }
     None

@@ -83,7 +83,8 @@ pub fn canonical(network: &Network) -> Vec<String> {
         format!("output {} {} {:x}", output.name, port(&output.tensor), names[&output.tensor.id()])
     }));
     let requirements = network.requirements().iter();
-    lines.extend(requirements.map(|each| format!("require {} {:?} {}", each.left, each.relation, each.right)));
+    lines
+        .extend(requirements.map(|each| format!("require {} {:?} {}", each.left, each.relation, each.right)));
     lines.sort();
     lines.dedup();
     lines
