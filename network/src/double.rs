@@ -68,21 +68,23 @@ impl Double {
 
     /// The value of a float that is computed from sizes, unless it takes a function that is not rounded exactly.
     pub fn of_real(ctx: &mut Context, real: &Real) -> Result<Option<Self>> {
-        match &real.0 {
-            Form::Constant(value) => Self::constant(ctx, *value).map(Some),
-            Form::Size(dim) => ctx.cast(dim, DType::I64).and_then(|size| Self::of(ctx, &size)).map(Some),
-            Form::Single(real) => {
-                let Some(double) = Self::of_real(ctx, real)? else { return Ok(None) };
-                double.single(ctx).and_then(|single| Self::of(ctx, &single)).map(Some)
-            }
-            Form::Apply(op, pair) => match (Self::of_real(ctx, &pair.0)?, Self::of_real(ctx, &pair.1)?) {
-                (Some(a), Some(b)) if *op != Binary::Pow => a.binary(ctx, *op, &b).map(Some),
-                (Some(a), _) if *op == Binary::Pow && pair.1.constant() == Some(0.5) => {
-                    Self::compute(ctx, [&a], |[a]| a.sqrt()).map(Some)
+        let mut values = Vec::<Self>::new();
+        let program = real.program().0;
+        for form in &program {
+            values.push(match *form {
+                Form::Constant(value) => Self::constant(ctx, value)?,
+                Form::Size(ref dim) => ctx.cast(dim, DType::I64).and_then(|size| Self::of(ctx, &size))?,
+                Form::Single(a) => values[a].single(ctx).and_then(|single| Self::of(ctx, &single))?,
+                Form::Unary(Unary::Abs, a) => Self::compute(ctx, [&values[a]], |[a]| a.abs())?,
+                Form::Unary(Unary::Sqrt, a) => Self::compute(ctx, [&values[a]], |[a]| a.sqrt())?,
+                Form::Binary(Binary::Pow, a, b) if program[b] == Form::Constant(0.5) => {
+                    Self::compute(ctx, [&values[a]], |[a]| a.sqrt())?
                 }
-                _ => Ok(None),
-            },
+                Form::Binary(op, a, b) if op != Binary::Pow => values[a].binary(ctx, op, &values[b])?,
+                _ => return Ok(None),
+            });
         }
+        Ok(values.pop())
     }
 
     /// The double that `write` makes of `operands`.

@@ -2,8 +2,8 @@
 
 mod attempts;
 mod reduced;
-mod ties;
 mod shapes;
+mod ties;
 
 use std::cell::RefCell;
 use std::fmt;

@@ -38,6 +38,14 @@ pub(super) fn deconvolution(
 }
 
 pub(super) fn pooling(op: Pooling, x: &Tensor, size: &[i64], window: &Window) -> Outcome {
+    // libtorch takes an empty batch, but not an empty set of channels.
+    if x.size()[1] == 0 {
+        let mut shape = x.size();
+        let channels = shape[..2].to_vec();
+        shape[..2].copy_from_slice(&[0, 1]);
+        let pooled = pooling(op, &x.f_reshape(shape)?, size, window)?;
+        return pooled.f_reshape([&channels, &pooled.size()[2..]].concat());
+    }
     let (stride, zeros, ones) = (&window.stride, vec![0; size.len()], vec![1; size.len()]);
     let average = |x: &Tensor| match size.len() {
         2 => pad(x, window, 1, 0.0)?.f_avg_pool2d(size, stride, &zeros, false, true, None),

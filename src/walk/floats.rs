@@ -157,7 +157,12 @@ impl Walk<'_> {
         let is_needless = inputs.iter().all(|input| self.is_single(input));
         let single = match &double {
             Some(double) if is_affordable && !is_needless => double.single(&mut self.context())?,
-            _ => self.in_f32(inputs, in_f32)?,
+            _ => {
+                if !is_needless {
+                    self.narrowed_float.get_or_insert_with(|| self.origin.clone());
+                }
+                self.in_f32(inputs, in_f32)?
+            }
         };
         self.floats.rounded.insert(single.id(), Rounded { double, depth });
         Ok(single)

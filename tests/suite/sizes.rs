@@ -19,6 +19,7 @@ fn arithmetic_on_sizes_stays_symbolic() {
             "n = ops.prim.NumToTensor(a.size(0))\nreturn a[:int((n.to(6) * 0.5).floor())], a[int(n.floor_divide(3)):], a * (n - 1)",
         ),
         ("1..40", "a + self.w([50])[:len(a)]"),
+        ("0..5x4", "torch.adaptive_avg_pool1d(a, [2]), torch.max_pool1d(a[:, None], [2])"),
         ("1..7", "a[-2:][::2] + self.w([8]), a[1:].log_softmax(0)"),
     ]);
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::grid::{Grid, extremes};
-use super::{Atom, Dim, Operator, Symbol};
+use super::{Atom, Dim, Monomial, Operator, Symbol};
 
 /// An operation with no more atoms than this is quicker to compute again than to look up.
 const SHORT: usize = 16;
@@ -52,7 +52,9 @@ impl Dim {
             groups.entry(Grid::spanning(term.0.0.iter())).or_default().terms.push(term.clone());
         }
         let each = groups.values().map(|group| group.exact_bounds().unwrap_or_else(|| group.interval()));
-        each.fold((0, 0), |sum, bounds| Operator::Add.over(sum, bounds))
+        let grouped = each.fold((0, 0), |sum, bounds| Operator::Add.over(sum, bounds));
+        let relaxed = self.relaxed_bounds();
+        (grouped.0.max(relaxed.0), grouped.1.min(relaxed.1))
     }
 
     /// The symbols that it depends on.
@@ -63,12 +65,8 @@ impl Dim {
     /// Bounds by interval arithmetic: quick, and loose.
     pub(super) fn interval(&self) -> (i64, i64) {
         self.terms.iter().fold((0, 0), |sum, (monomial, coefficient)| {
-            let factors = monomial.0.iter().map(|atom| match atom {
-                Atom::Symbol(symbol) => (symbol.min, symbol.max),
-                Atom::Apply(application) => application.interval,
-            });
-            Operator::Add
-                .over(sum, factors.fold((*coefficient, *coefficient), |a, b| Operator::Mul.over(a, b)))
+            let term = Operator::Mul.over((*coefficient, *coefficient), monomial.interval());
+            Operator::Add.over(sum, term)
         })
     }
 
@@ -106,6 +104,21 @@ impl Dim {
         self.terms.iter().fold(0, |sum, (monomial, coefficient)| {
             sum.saturating_add(monomial.0.iter().map(&mut value_of).fold(*coefficient, i64::saturating_mul))
         })
+    }
+}
+
+impl Atom {
+    pub(super) fn interval(&self) -> (i64, i64) {
+        match self {
+            Self::Symbol(symbol) => (symbol.min, symbol.max),
+            Self::Apply(application) => application.interval,
+        }
+    }
+}
+
+impl Monomial {
+    pub(super) fn interval(&self) -> (i64, i64) {
+        self.0.iter().map(Atom::interval).fold((1, 1), |a, b| Operator::Mul.over(a, b))
     }
 }
 

@@ -10,6 +10,7 @@ mod display;
 mod evaluate;
 mod grid;
 pub(crate) mod real;
+mod relaxation;
 mod rounding;
 #[cfg(test)]
 mod tests;

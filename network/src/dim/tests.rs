@@ -73,6 +73,13 @@ fn a_chain_that_uses_each_size_twice_grows_with_its_length() {
 }
 
 #[test]
+fn bounds_stay_tight_over_a_range_too_large_to_try() {
+    let (low, high) = repeat(12, 1 << 30, |n| (n + n.modulo(2)).floor_div(2)).bounds();
+    assert!((0..=1).contains(&low) && (1 << 18..(1 << 18) + 2).contains(&high), "{low}..{high}");
+    assert_eq!(symbol("n", 1, 1 << 30).modulo(7).bounds(), (0, 6));
+}
+
+#[test]
 fn a_float_is_rounded_as_python_would_at_every_size() {
     let formulas: [fn(Real) -> Option<Real>; 9] = [
         |n| n.apply(Binary::Mul, 1.15),
@@ -122,7 +129,7 @@ fn expressions(a: i64, b: i64) -> impl Strategy<Value = (Dim, i64)> {
     let leaf = prop_oneof![
         (-9..10_i64).prop_map(|value| (Dim::from(value), value)),
         Just((symbol("a", 0, 12), a)),
-        Just((symbol("b", 1, 9000), b)),
+        Just((symbol("b", 1, 90_000), b)),
     ];
     leaf.prop_recursive(4, 6, 2, |inner| {
         (inner.clone(), inner, 0..10).prop_map(|((p, x), (q, y), operator)| match operator {

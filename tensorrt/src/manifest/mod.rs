@@ -199,7 +199,9 @@ impl From<&Port> for TensorSpec {
     fn from(port: &Port) -> Self {
         let size = |dim: &Dim| match (dim.constant(), dim.bounds()) {
             (Some(size), _) => Size::Fixed(size),
-            (None, (min, max)) => Size::Dynamic { expr: dim.to_string(), min, opt: dim.at(Point::Opt), max },
+            (None, (min, max)) => {
+                Size::Dynamic { expr: dim.to_string(), min: min.max(0), opt: dim.at(Point::Opt), max }
+            }
         };
         let shape = port.tensor.shape().iter().map(size).collect();
         Self { name: port.name.clone(), dtype: port.tensor.dtype(), shape }

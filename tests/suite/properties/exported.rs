@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::json;
 use tch::Tensor;
-use tch2trt::{Conversion, Options, Samples, tensor_files};
+use tch2trt::{Assumption, Conversion, Options, Samples, tensor_files};
 
 use super::inputs::{Input, Values};
 use super::programs::Program;
@@ -113,6 +113,6 @@ fn blame_export(program: &Program, feed: usize, conversion: &Conversion, why: St
     if !program.inputs().iter().any(is_small) {
         return Ok(Verdict::Misrecorded);
     }
-    let _ = (conversion, why);
-    Ok(Verdict::Assumed)
+    let is_said = conversion.assumptions().iter().any(|each| matches!(each, Assumption::SizeOfOne { .. }));
+    if is_said { Ok(Verdict::Assumed) } else { Err(why) }
 }

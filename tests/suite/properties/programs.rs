@@ -13,7 +13,7 @@ use crate::support::{script, tensors};
 
 const MOST_ELEMENTS: usize = 5000;
 const HIGHEST_RANK: usize = 6;
-const MOST_HALVINGS: i64 = 4;
+const MOST_HALVINGS: i64 = 12;
 /// A larger operand would magnify the last step's rounding past the tolerance.
 const LARGEST_OPERAND: f64 = 100.0;
 
