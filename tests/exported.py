@@ -276,6 +276,7 @@ def main(folder: Path) -> None:
     save("patches", patches, pictures, [{0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}])
     save("rounded", rounded, [randn(20, 4), randn(100, 86), randn(49, 9)], [{0: Dim.AUTO, 1: Dim.AUTO}])
     save("squeezed", Call(lambda x, y: x.squeeze() + y.sum()), pairs[:2], [up_to_eight] * 2)
+    save("indexed", Call(lambda x, y: x[y]), [(randn(9), torch.tensor([8, 7]))], [free, None])
     save("large_dynamic", lambda x: F.linear(x, x), [randn(2, 4) * 1000], any_batch)
     for name, function, dynamic in [
         ("timestep", lambda x, t: x * t + t // 7 if t > 5 else x, [None, Dim.DYNAMIC]),

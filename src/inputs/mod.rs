@@ -58,8 +58,25 @@ impl Inputs {
             )])
             .into());
         }
+        let (inputs, has_cropped) = Self::supplied(module, &samples, options, true)?;
+        // Cropping can leave indices that point into what was cut off.
+        let has_indices = inputs.tensors.iter().any(|input| input.ty.dtype.is_integer());
+        let copies = || inputs.samples().iter().map(Tensor::copy).collect::<Vec<_>>();
+        if has_cropped && has_indices && module.forward(&inputs.arguments_with(&copies())).is_err() {
+            return Ok(Self::supplied(module, &samples, options, false)?.0);
+        }
+        Ok(inputs)
+    }
+
+    /// Also says whether a stored sample was cropped. Without `uses_stored`, missing samples are all generated.
+    fn supplied(
+        module: &Module,
+        samples: &Samples,
+        options: &Options,
+        uses_stored: bool,
+    ) -> Result<(Self, bool)> {
         let mut inputs = Self { arguments: Vec::new(), tensors: Vec::new(), assumptions: Vec::new() };
-        let (arguments, supplied) = supply::arguments(module, samples, options)?;
+        let (arguments, supplied) = supply::arguments(module, samples, options, uses_stored)?;
         inputs.assumptions.extend(supplied.assumptions());
         for (parameter, value) in module.arguments.iter().zip(arguments) {
             if parameter.template.is_none() {
@@ -89,7 +106,7 @@ impl Inputs {
                 )));
             }
         }
-        Ok(inputs)
+        Ok((inputs, supplied.has_cropped))
     }
 
     pub(crate) fn samples(&self) -> Vec<Tensor> {

@@ -15,6 +15,9 @@ use crate::{Assumption, Options, Result, tensors};
 pub(super) struct Supplied {
     generated: Vec<String>,
     resized: Vec<String>,
+    uses_stored: bool,
+    /// Whether a stored sample became smaller along some axis.
+    pub(super) has_cropped: bool,
     /// Whether the dynamic integers all have their stored values.
     pub(super) has_integers: bool,
 }
@@ -34,9 +37,10 @@ impl Supplied {
         let fits = |input: &&StoredInput| {
             input.sizes.len() == sizes.len() && shape.dtype.is_none_or(|dtype| input.dtype == Some(dtype))
         };
-        match stored.filter(fits).and_then(|input| input.sample.as_ref()) {
+        match stored.filter(fits).filter(|_| self.uses_stored).and_then(|input| input.sample.as_ref()) {
             Some(sample) if sample.size() == sizes => Ok(sample.copy()),
             Some(sample) if sample.numel() > 0 => {
+                self.has_cropped |= sample.size().iter().zip(&sizes).any(|(from, to)| to < from);
                 self.resized.push(path.to_owned());
                 resize::to_sizes(path, sample, &sizes)
             }
@@ -53,8 +57,9 @@ impl Supplied {
 /// The arguments of `forward`.
 pub(super) fn arguments(
     module: &Module,
-    samples: Samples,
+    samples: &Samples,
     options: &Options,
+    uses_stored: bool,
 ) -> Result<(Vec<Structure<Tensor>>, Supplied)> {
     let parameters = &module.arguments;
     let canonical =
@@ -62,13 +67,13 @@ pub(super) fn arguments(
     let integers = module.stored.iter().filter(|input| input.is_integer);
     let integers: Vec<_> =
         integers.filter_map(|input| Some((input.path.clone(), input.sample.as_ref()?.copy()))).collect();
-    let mut supplied = Supplied::default();
-    let mut named: Vec<_> = match samples.0 {
+    let mut supplied = Supplied { uses_stored, ..Supplied::default() };
+    let mut named: Vec<_> = match &samples.0 {
         Given::InOrder(values) if !values.is_empty() => {
-            return Ok((nesting::from_values(parameters, &values, &integers)?, supplied));
+            return Ok((nesting::from_values(parameters, values, &integers)?, supplied));
         }
         Given::InOrder(_) => Vec::new(),
-        Given::Named(named) => named.into_iter().map(|(name, tensor)| (canonical(&name), tensor)).collect(),
+        Given::Named(named) => named.iter().map(|(name, x)| (canonical(name), x.shallow_clone())).collect(),
     };
     let has_samples = !named.is_empty();
     let lacks = |named: &[(String, Tensor)], path: &str| named.iter().all(|(known, _)| known != path);

@@ -88,6 +88,14 @@ fn stored_samples_are_cropped_or_repeated_for_a_shape() {
 }
 
 #[test]
+fn samples_are_generated_if_cropping_the_stored_ones_spoils_them() {
+    let options = Options::new().shape("2..5".parse().unwrap());
+    let conversion = options.prepare(file("indexed.pt2"), Samples::generated()).unwrap();
+    conversion.verify().unwrap();
+    assert_eq!(conversion.assumptions()[0].to_string(), "samples were generated for `x`, `y`");
+}
+
+#[test]
 fn verification_tries_odd_and_even_sizes_and_the_largest_if_that_is_quick() {
     let tried = |shapes: &str, body: &str| {
         let case = Case::new(shapes, body);
