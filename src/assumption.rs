@@ -12,7 +12,7 @@ pub enum Assumption {
     /// A size or a number that the model lets vary has one value in the engine.
     #[non_exhaustive]
     Frozen { name: String, value: String, reason: String },
-    /// A size has a narrower range than it was given or exported with.
+    /// A size has another range than it was given or exported with.
     #[non_exhaustive]
     Limited { size: String, min: i64, max: i64, reason: String },
     /// The engine takes less than `least` for a size, and an exported program cannot tell what the model does there.

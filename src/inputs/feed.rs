@@ -23,7 +23,13 @@ pub(crate) fn order(arguments: &[Argument], feed: Samples) -> Result<Vec<(String
             for (name, tensor) in named.into_iter().filter(|(name, tensor)| !is_fixed(name, tensor)) {
                 let by_name = inputs.iter().find(|(_, own)| **own == name);
                 let found = by_name.or_else(|| inputs.iter().find(|(path, _)| *path == path_of(&name)));
-                let unknown = || no_such_input(&format!("`{name}`"), inputs.iter().map(|(_, name)| *name));
+                let argument = arguments.iter().find(|argument| argument.name == path_of(&name));
+                let unknown = || match argument.and_then(|argument| fixed_number(&argument.value)) {
+                    Some(fixed) => {
+                        Error::Inputs(format!("`{}` is fixed at {fixed} in the engine", path_of(&name)))
+                    }
+                    None => no_such_input(&format!("`{name}`"), inputs.iter().map(|(_, name)| *name)),
+                };
                 given.push((found.ok_or_else(unknown)?.1, tensor));
             }
         }
@@ -63,11 +69,14 @@ pub(crate) fn order(arguments: &[Argument], feed: Samples) -> Result<Vec<(String
 
 /// Whether `argument` is a number that was fixed at this very value.
 fn is_fixed_at(argument: &Structure, value: &Tensor) -> bool {
-    let fixed = match argument {
-        Structure::Int(fixed) => *fixed as f64,
-        Structure::Float(fixed) => *fixed,
-        Structure::Bool(fixed) => f64::from(*fixed),
-        _ => return false,
-    };
-    value.dim() == 0 && value.f_double_value(&[]).is_ok_and(|value| value == fixed)
+    value.dim() == 0 && value.f_double_value(&[]).is_ok_and(|value| Some(value) == fixed_number(argument))
+}
+
+fn fixed_number(argument: &Structure) -> Option<f64> {
+    match argument {
+        Structure::Int(fixed) => Some(*fixed as f64),
+        Structure::Float(fixed) => Some(*fixed),
+        Structure::Bool(fixed) => Some(f64::from(*fixed)),
+        _ => None,
+    }
 }

@@ -80,7 +80,7 @@ impl Inputs {
         inputs.assumptions.extend(supplied.assumptions());
         for (parameter, value) in module.arguments.iter().zip(arguments) {
             if parameter.template.is_none() {
-                inputs.assumptions.extend(fixed_number(&parameter.name, &value));
+                inputs.assumptions.extend(frozen_argument(&parameter.name, &value));
             }
             let structure = value.try_map(&parameter.name, &mut |path, sample| inputs.push(path, sample))?;
             inputs.arguments.push((parameter.name.clone(), structure));
@@ -96,6 +96,9 @@ impl Inputs {
 
         for (index, shape) in inputs.assign(&options.shapes)? {
             inputs.tensors[index].widen(shape)?;
+        }
+        if !options.shapes.is_empty() && options.profiles.is_empty() {
+            inputs.follow_relations(module, &|path| supplied.has(path))?;
         }
         inputs.add_profiles(&options.profiles)?;
         for (input, stored) in inputs.tensors.iter().zip(&module.stored) {
@@ -187,7 +190,7 @@ impl Inputs {
 }
 
 /// A number that a scripted model takes as an argument is part of the engine.
-fn fixed_number(name: &str, value: &Structure<Tensor>) -> Option<Assumption> {
+fn frozen_argument(name: &str, value: &Structure<Tensor>) -> Option<Assumption> {
     let value = match value {
         Structure::Int(value) => value.to_string(),
         Structure::Float(value) => format!("{value:?}"),

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use tch2trt_network::Dim;
+use tch2trt_network::{Dim, Point, Symbol};
 
-use super::{Axis, Inputs, Shape};
-use crate::Assumption;
+use super::{Axis, Inputs, Shape, resize};
 use crate::frontend::Module;
-use crate::frontend::guards::{Freedom, Range, Variable};
+use crate::frontend::guards::{Freedom, Range, Term, Variable};
+use crate::{Assumption, Result};
 
 /// How many values from the end of a range are tried for one that meets the guards.
 const FURTHEST: usize = 1 << 12;
@@ -58,6 +58,55 @@ impl Inputs {
             }
         }
         inputs
+    }
+
+    /// Gives a size that is computed from others, as a mask's length is from the past and the new tokens, the range
+    /// that theirs imply. No other range has valid ends. Samples that `is_supplied` names are resized to suit.
+    pub(super) fn follow_relations(
+        &mut self,
+        module: &Module,
+        is_supplied: &dyn Fn(&str) -> bool,
+    ) -> Result<()> {
+        let guards = &module.guards;
+        let Some(sample) = self.sample_point(module) else { return Ok(()) };
+        let [min, opt, max, sample] = [Point::Min, Point::Opt, Point::Max, Point::Sample].map(|at| {
+            let value = |(variable, sample): (&Variable, &i64)| {
+                self.size_of(module, variable).map_or(*sample, |dim| dim.at(at))
+            };
+            let mut point: Vec<_> = guards.variables.iter().zip(&sample).map(value).collect();
+            guards.complete(&mut point);
+            point
+        });
+        for (index, variable) in guards.variables.iter().enumerate() {
+            let path = &module.stored[variable.input].path;
+            let input = self.tensors.iter_mut().find(|input| input.path == *path);
+            let (Freedom::Follows(term), Some(axis), Some(input)) = (&variable.freedom, variable.axis, input)
+            else {
+                continue;
+            };
+            // Two sizes that are simply equal become one, over what their ranges share.
+            let is_a_copy = matches!(guards.terms.get(*term), Term::Variable(_));
+            let range = [min[index], opt[index], max[index]];
+            let mut sizes = input.sample.size();
+            if is_a_copy
+                || range[0] < 0
+                || !range.is_sorted()
+                || (sizes[axis] != sample[index] && !is_supplied(path))
+            {
+                continue;
+            }
+            sizes[axis] = sample[index];
+            input.sample = resize::to_sizes(path, &input.sample, &sizes)?.into();
+            let implied =
+                Dim::from(Symbol::new(format!("{}.size({axis})", input.name), range, sample[index]));
+            if implied.bounds() != input.ty.shape[axis].bounds() {
+                let (min, max) = implied.bounds();
+                let reason = "it follows from other sizes".into();
+                self.assumptions.push(Assumption::Limited { size: variable.name.clone(), min, max, reason });
+            }
+            input.ty.shape[axis] = implied;
+        }
+        Ok(())
     }
 
     /// Where the engine's ranges differ from the program's. `has_shapes` says that the user gave the ranges, and

@@ -10,9 +10,10 @@ use super::{Samples, Shape, nesting, resize};
 use crate::frontend::{Module, StoredInput};
 use crate::{Assumption, Options, Result, tensors};
 
-/// The paths of the inputs whose samples are not the user's, nor an exported program's as they were.
+/// The inputs whose samples are not the user's, by path, and those among them that were generated or resized.
 #[derive(Default)]
 pub(super) struct Supplied {
+    paths: Vec<String>,
     generated: Vec<String>,
     resized: Vec<String>,
     uses_stored: bool,
@@ -23,6 +24,10 @@ pub(super) struct Supplied {
 }
 
 impl Supplied {
+    pub(super) fn has(&self, path: &str) -> bool {
+        self.paths.iter().any(|own| own == path)
+    }
+
     pub(super) fn assumptions(&self) -> impl Iterator<Item = Assumption> {
         let generated = Assumption::GeneratedSamples { inputs: self.generated.clone() };
         let resized = Assumption::ResizedSamples { inputs: self.resized.clone() };
@@ -34,6 +39,7 @@ impl Supplied {
     fn sample(&mut self, path: &str, shape: &Shape, module: &Module, seed: usize) -> Result<Tensor> {
         let stored = module.stored.iter().find(|input| input.path == path);
         let sizes = shape.sample_sizes();
+        self.paths.push(path.to_owned());
         let fits = |input: &&StoredInput| {
             input.sizes.len() == sizes.len() && shape.dtype.is_none_or(|dtype| input.dtype == Some(dtype))
         };

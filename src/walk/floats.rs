@@ -11,7 +11,7 @@ use tch2trt_network::formula::formula;
 use tch2trt_network::layer::{Binary, Unary};
 use tch2trt_network::{DType, Layer, Tensor, TensorId};
 
-use super::numbers::real;
+use super::numbers::{real, transcendental};
 use super::value::Value;
 use super::{Step, Stop, Walk};
 
@@ -84,6 +84,16 @@ impl Walk<'_> {
                 |ctx, [a]| ctx.unary(Unary::Sqrt, a),
                 |ctx, a| Double::compute(ctx, a, |[a]| a.sqrt()),
             )?,
+            ("pow", [a, b]) if constant(b) == Some(0.5) => {
+                return self.float_arithmetic("sqrt", std::slice::from_ref(a));
+            }
+            ("pow", [a, b]) if constant(b) == Some(2.0) => {
+                return self.float_arithmetic("mul", &[a.clone(), a.clone()]);
+            }
+            ("pow", [a, b]) => self.only_in_f32([a, b], |ctx, [a, b]| ctx.binary(Binary::Pow, a, b))?,
+            (_, [a]) if let Some(op) = transcendental(name) => {
+                self.only_in_f32([a], |ctx, [a]| ctx.unary(op, a))?
+            }
             ("add", [a, b]) => self.float([a, b], |ctx, [a, b]| ctx.add(a, b), binary(Binary::Add))?,
             ("sub", [a, b]) => self.float([a, b], |ctx, [a, b]| ctx.sub(a, b), binary(Binary::Sub))?,
             ("mul", [a, b]) => self.float([a, b], |ctx, [a, b]| ctx.mul(a, b), binary(Binary::Mul))?,
@@ -191,6 +201,18 @@ impl Walk<'_> {
         let rounded = self.in_f64(inputs, in_f64)?;
         let single = rounded.double.as_ref().ok_or_else(inexact)?.single(&mut self.context())?;
         self.floats.rounded.insert(single.id(), rounded);
+        Ok(single)
+    }
+
+    /// The result of an operation whose double is not computed. It can feed tensors, but cannot be rounded or compared.
+    fn only_in_f32<const N: usize>(
+        &mut self,
+        inputs: [&Value; N],
+        in_f32: impl FnOnce(&mut Context, [&Tensor; N]) -> Built<Tensor>,
+    ) -> Step<Tensor> {
+        self.narrowed_float.get_or_insert_with(|| self.origin.clone());
+        let single = self.in_f32(inputs, in_f32)?;
+        self.floats.rounded.insert(single.id(), Rounded { double: None, depth: 0 });
         Ok(single)
     }
 
@@ -314,6 +336,6 @@ fn single_below(value: f64) -> f32 {
 fn inexact() -> Stop {
     Stop::unsupported(format!(
         "it rounds or compares a Python float that the engine has only in f32, because it comes from more than \
-         {DEEPEST} operations in a row or {MOST_OPERATIONS} in all, or from a power of a size; compute it with tensors"
+         {DEEPEST} operations in a row or {MOST_OPERATIONS} in all, or from a power or a function of `math`; compute it with tensors"
     ))
 }

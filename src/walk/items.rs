@@ -5,7 +5,7 @@ use tch2trt_network::layer::Unary;
 use tch2trt_network::{DType, Tensor};
 
 use super::floats::is_float;
-use super::numbers::real;
+use super::numbers::{real, transcendental};
 use super::value::Value;
 use super::{Step, Stop, Walk};
 
@@ -19,7 +19,9 @@ impl Walk<'_> {
         if !inputs.iter().all(is_number) || !inputs.iter().any(|input| matches!(input, Value::Number(..))) {
             return Ok(None);
         }
-        if matches!(name, "Float" | "div" | "sqrt") || inputs.iter().any(is_float) {
+        let makes_a_float =
+            matches!(name, "Float" | "div" | "sqrt" | "pow") || transcendental(name).is_some();
+        if makes_a_float || inputs.iter().any(is_float) {
             return self.float_arithmetic(name, inputs);
         }
         let mut operands = inputs.iter().map(|input| self.number(input)).collect::<Step<Vec<_>>>()?;

@@ -15,9 +15,7 @@ const BINARY: [(&str, Binary); 7] = [
     ("min", Binary::Min),
     ("max", Binary::Max),
 ];
-const UNARY: [(&str, Unary); 12] = [
-    ("abs", Unary::Abs),
-    ("sqrt", Unary::Sqrt),
+const TRANSCENDENTAL: [(&str, Unary); 10] = [
     ("exp", Unary::Exp),
     ("log", Unary::Log),
     ("sin", Unary::Sin),
@@ -93,8 +91,14 @@ fn of_one_float(name: &str, a: Real) -> Step<Option<Value>> {
         "Float" => Some(Value::Float(a)),
         "log2" => Some(Value::Float(a.log2())),
         "neg" => a.apply(Binary::Mul, -1.0).map(Value::Float),
-        _ => UNARY.iter().find(|(own, _)| *own == name).and_then(|(_, op)| a.map(*op)).map(Value::Float),
+        "abs" => a.map(Unary::Abs).map(Value::Float),
+        "sqrt" => a.map(Unary::Sqrt).map(Value::Float),
+        _ => transcendental(name).and_then(|op| a.map(op)).map(Value::Float),
     })
+}
+
+pub(super) fn transcendental(name: &str) -> Option<Unary> {
+    TRANSCENDENTAL.iter().find(|(own, _)| *own == name).map(|(_, op)| *op)
 }
 
 fn of_two_floats(name: &str, a: &Real, b: Real) -> Step<Option<Value>> {

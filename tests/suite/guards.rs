@@ -69,6 +69,11 @@ fn a_size_may_be_the_sum_of_others_or_bounded_by_it() {
     assert!(!takes(&exact, &[&[2], &[6], &[3]]));
     assert!(exact.tried_sizes().unwrap().points.iter().any(|point| point[0] % 2 == 0 && point[0] < 8));
 
+    for mask in ["1..99", "9", "4..12"] {
+        let implied = check("step", &["1..8", mask, "1..8"], 3);
+        assert!(says(&implied, "y.size(0) is limited to 2..16, because it follows from other sizes"));
+    }
+
     let within = check("step_within", &["1..3..8", "4..9..20", "3..6..8"], 3);
     assert!(takes(&within, &[&[1], &[4], &[3]]));
     assert!(!takes(&within, &[&[2], &[4], &[3]]));

@@ -44,6 +44,10 @@ fn arithmetic_on_numbers_from_the_data_is_pythons() {
     check_all(&[
         ("4 4:i32", "n = int(b[0])\nreturn a * (n % 4), a * (n % -3), a * (-7 % n), a * (float(a[0]) % .7)"),
         ("4", "x = float(a[0]) * 3\nreturn a * torch.floor(x), a * torch.ceil(x), a * torch.sqrt(abs(x))"),
+        (
+            "4 4:i32",
+            "t = abs(int(b[0])) / 10\nreturn a * t ** .5, a * t ** 2, a * t ** 1.5, a * torch.exp(-t)",
+        ),
         ("4 4:i32", "for i in range(int(b[0]), 5, 2):\n  a = a.sin() + i\nreturn a"),
         ("4 4:i32", "for i in range(4, int(b[1]), -3):\n  a = a.sin() + i\nreturn a"),
     ]);
