@@ -271,6 +271,11 @@ def main(folder: Path) -> None:
         steps,
         [up_to_eight, free, up_to_eight],
     )
+    layers = [
+        (randn(new), randn(new + past), [randn(past) for _ in range(24)]) for new, past in [(3, 6), (1, 8)]
+    ]
+    attend = Call(lambda new, mask, pasts: sum(torch.cat([past, new]) * mask for past in pasts))
+    save("step_of_layers", attend, layers, [free, free, [free] * 24])
     save("step_within", Call(within_mask), steps, [free] * 3)
     pictures = [randn(2, 1, 16, 20), randn(1, 1, 8, 8), randn(3, 1, 37, 55)]
     save("patches", patches, pictures, [{0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}])

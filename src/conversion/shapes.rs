@@ -1,14 +1,18 @@
 //! The sizes that verification tries beside the samples'. A size that was taken for a constant, or a rounding that
 //! goes the wrong way, shows only at some.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fmt;
 
-use tch2trt_network::{Dim, Layer, Network, Node, Step, Symbol};
+use tch2trt_network::{Dim, Layer, Network, Node, Requirement, Step, Symbol};
 
 /// How far from the size that is wanted to look for one that the network takes.
 const FURTHEST: i64 = 256;
-/// With how many of those sizes another size is moved too, as a sum must be.
-const PAIRED: usize = 4;
+/// For how many of those sizes other sizes are moved too, as a sum must be.
+const WITH_OTHERS: usize = 4;
+/// How many sizes are each tried alone at their smallest.
+const ALONE: usize = 6;
 const RANDOM_POINTS: u64 = 6;
 
 // Work is counted in multiplications, of which two cores do about 3e10 in a second.
@@ -46,8 +50,7 @@ impl fmt::Display for TriedSizes {
 
 /// Chooses the points, which are the same from run to run.
 pub(super) fn choose(network: &Network, symbols: &[&Symbol]) -> TriedSizes {
-    let space =
-        Space { symbols, conditions: network.requirements().iter().map(|each| each.holds()).collect() };
+    let space = Space::new(network, symbols);
     let each = |size: &dyn Fn(usize, &Symbol) -> i64| -> Vec<_> {
         symbols.iter().enumerate().map(|(index, symbol)| size(index, symbol)).collect()
     };
@@ -82,7 +85,7 @@ pub(super) fn choose(network: &Network, symbols: &[&Symbol]) -> TriedSizes {
     }
 
     let mixed = [0, 1].into_iter().map(|first| with_parity(&|index| (first + index as i64) % 2));
-    let alone = (0..symbols.len())
+    let alone = (0..symbols.len().min(ALONE))
         .map(|least| each(&|index, symbol| if index == least { symbol.min } else { symbol.sample }));
     let random = (0..RANDOM_POINTS).map(|seed| {
         each(&|index, symbol| {
@@ -108,45 +111,74 @@ pub(super) fn choose(network: &Network, symbols: &[&Symbol]) -> TriedSizes {
 /// The points that a network takes. A point has a size for each symbol.
 struct Space<'a> {
     symbols: &'a [&'a Symbol],
-    conditions: Vec<Dim>,
+    positions: HashMap<&'a str, usize>,
+    /// What must be 1, with the positions of its symbols.
+    conditions: Vec<(Dim, Vec<usize>)>,
 }
 
-impl Space<'_> {
+impl<'a> Space<'a> {
+    fn new(network: &Network, symbols: &'a [&'a Symbol]) -> Self {
+        let positions: HashMap<_, _> = symbols.iter().map(|symbol| &*symbol.name).zip(0..).collect();
+        let condition = |holds: Dim| {
+            let used =
+                holds.symbols().iter().filter_map(|symbol| positions.get(&*symbol.name).copied()).collect();
+            (holds, used)
+        };
+        let conditions = network.requirements().iter().map(Requirement::holds).map(condition).collect();
+        Self { symbols, positions, conditions }
+    }
+
     fn value(&self, dim: &Dim, point: &[i64]) -> i64 {
-        dim.evaluate(&|symbol| {
-            self.symbols
-                .iter()
-                .position(|own| own.name == symbol.name)
-                .map_or(symbol.sample, |index| point[index])
-        })
+        dim.evaluate(&|symbol| self.positions.get(&*symbol.name).map_or(symbol.sample, |index| point[*index]))
+    }
+
+    fn first_unmet(&self, point: &[i64]) -> Option<&(Dim, Vec<usize>)> {
+        self.conditions.iter().find(|(holds, _)| self.value(holds, point) != 1)
     }
 
     fn takes(&self, point: &[i64]) -> bool {
-        self.conditions.iter().all(|condition| self.value(condition, point) == 1)
+        self.first_unmet(point).is_none()
     }
 
     /// Moves each size of `start` as near to `target` as the network allows, to one that `prefers` likes if it can.
     fn approach(&self, start: &[i64], target: &[i64], prefers: &dyn Fn(usize, i64) -> bool) -> Vec<i64> {
         let mut point = start.to_vec();
+        let mut settled = Vec::new();
         for index in 0..point.len() {
+            // A size that had to move with another has no freedom of its own.
+            if target[index] == start[index] || point[index] != start[index] {
+                continue;
+            }
+            settled.push(index);
             let others = || self.around(index, target[index]).filter(|size| *size != start[index]);
             let preferred = || others().filter(|size| prefers(index, *size));
             let with = |size: i64| replaced(&point, index, size);
             let takes = |moved: &Vec<i64>| self.takes(moved);
-            let with_partner = |moved: Vec<i64>| {
-                let partners = (0..moved.len()).rev().filter(|partner| *partner != index);
-                let mut pairs =
-                    partners.flat_map(|at| self.around(at, moved[at]).map(move |size| (at, size)));
-                pairs.find_map(|(at, size)| Some(replaced(&moved, at, size)).filter(takes))
-            };
-            if target[index] != start[index] {
-                let moved = (preferred().map(with).find(takes))
-                    .or_else(|| others().map(with).find(takes))
-                    .or_else(|| preferred().take(PAIRED).map(with).find_map(with_partner));
-                point = moved.unwrap_or(point);
-            }
+            let moved = (preferred().map(with).find(takes))
+                .or_else(|| others().map(with).find(takes))
+                .or_else(|| preferred().take(WITH_OTHERS).find_map(|size| self.mended(with(size), &settled)));
+            point = moved.unwrap_or(point);
         }
         point
+    }
+
+    /// `point` with sizes other than the `settled` ones moved, each at most once, until the network takes it.
+    fn mended(&self, mut point: Vec<i64>, settled: &[usize]) -> Option<Vec<i64>> {
+        let mut settled = settled.to_vec();
+        while let Some((holds, used)) = self.first_unmet(&point) {
+            let mut free: Vec<_> = used.iter().copied().filter(|index| !settled.contains(index)).collect();
+            // The size that most conditions share, such as a mask's length, mends most by moving.
+            let uses =
+                |index: &usize| self.conditions.iter().filter(|(_, used)| used.contains(index)).count();
+            free.sort_by_key(|index| Reverse((uses(index), self.symbols[*index].max)));
+            let mut moves =
+                free.into_iter().flat_map(|at| self.around(at, point[at]).map(move |size| (at, size)));
+            let (index, size) =
+                moves.find(|(at, size)| self.value(holds, &replaced(&point, *at, *size)) == 1)?;
+            point[index] = size;
+            settled.push(index);
+        }
+        Some(point)
     }
 
     /// The sizes within a symbol's range, from `centre` outwards.

@@ -60,6 +60,11 @@ impl Walk<'_> {
                 (&name[6..], [a, b])
             }
             ("aten::rsub", _) => ("sub", [b, a]),
+            // TorchScript's own `//` on floats rounds the quotient first, and a tensor's does not.
+            ("aten::floor_divide", _) | ("aten::div", "floor") if dtype.is_float() => {
+                let quotient = real(&a).zip(real(&b)).and_then(|(a, b)| a.floor_div(&b));
+                return Ok(quotient.map(|quotient| (Value::Float(quotient.into()), dtype)));
+            }
             ("aten::floor_divide", _) | ("aten::div", "floor") => ("floordiv", [a, b]),
             ("aten::div", "trunc") if positive(&a) && positive(&b) => ("floordiv", [a, b]),
             ("aten::min" | "aten::minimum", _) => ("min", [a, b]),

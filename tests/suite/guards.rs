@@ -80,6 +80,13 @@ fn a_size_may_be_the_sum_of_others_or_bounded_by_it() {
 }
 
 #[test]
+fn the_sizes_of_all_layers_move_together_in_verification() {
+    let shapes = [&["1..3..8", "2..9..40"][..], &["1..6..32"; 24]].concat();
+    let tried = check("step_of_layers", &shapes, 2).tried_sizes().unwrap();
+    assert!(tried.points.len() > 5, "{tried}");
+}
+
+#[test]
 fn guards_with_floats_leave_a_picture_any_size() {
     let conversion = check("patches", &["1..3x1x8..16..2000x8..20..2000"], 3);
     assert!(conversion.network().requirements().len() < 5, "{:?}", conversion.network().requirements());

@@ -28,6 +28,7 @@ fn arithmetic_on_sizes_stays_symbolic() {
 fn floats_bits_and_powers_of_sizes_are_pythons() {
     check_all(&[
         ("1..100", "a[:int(len(a) * 0.29)], a[:int(torch.sqrt(len(a)))], a[:int(torch.round(len(a) / 2))]"),
+        ("1..20", "n = ops.prim.NumToTensor(a.size(0)).to(7)\nreturn torch.arange(int(n.floor_divide(.1)))"),
         ("1..20", "a[:len(a) & 6], a[:len(a) >> 1], a * (len(a) ^ 5 | 8), a * (len(a) / 2 % 1.5)"),
         ("2..20", "torch.pad(a, [0, int(2 ** torch.ceil(torch.log(len(a)) / .693)) - len(a)])"),
     ]);

@@ -34,9 +34,21 @@ impl Real {
     /// `op(self, other)` in double precision, if `op` is `Add`, `Sub`, `Mul`, `Div`, `Pow`, `Min` or `Max`.
     pub fn apply(&self, op: Binary, other: impl Into<Real>) -> Option<Real> {
         let other = other.into();
+        if op == Binary::FloorDiv {
+            return None;
+        }
         let value = binary(op, self.constant().unwrap_or(1.0), other.constant().unwrap_or(1.0))?;
         let known = self.constant().and(other.constant()).is_some();
         Some(if known { value.into() } else { Self(Form::Binary(op, self.clone(), other).into()) })
+    }
+
+    /// `self // divisor` as Python and PyTorch have it, where `1 // 0.1` is 9, on the terms of [`Real::floor`].
+    pub fn floor_div(&self, divisor: &Real) -> Option<Dim> {
+        if let Some((a, b)) = self.constant().zip(divisor.constant()) {
+            return Self::from(binary(Binary::FloorDiv, a, b)?).floor();
+        }
+        let op = if self.is_exact() && divisor.is_exact() { Binary::Div } else { Binary::FloorDiv };
+        Self(Form::Binary(op, self.clone(), divisor.clone()).into()).floor()
     }
 
     /// `op(self)` in double precision, if `op` is `Abs`, `Sqrt`, `Exp`, `Log`, or a circular or hyperbolic function.
@@ -116,6 +128,8 @@ fn binary(op: Binary, a: f64, b: f64) -> Option<f64> {
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
+        // The remainder is exact, so this is not rounded up to a whole number as `a / b` can be.
+        Binary::FloorDiv => ((a - a % b) / b).round() - f64::from(a % b != 0.0 && (a < 0.0) != (b < 0.0)),
         Binary::Pow => a.powf(b),
         Binary::Min => a.min(b),
         Binary::Max => a.max(b),

@@ -109,6 +109,7 @@ impl Real {
         let mut fractions = Vec::<Fraction>::new();
         for form in &self.program().0 {
             let fraction = match form {
+                Form::Binary(Binary::FloorDiv, ..) => return None,
                 Form::Constant(value) => {
                     let scaled = value * FINEST as f64;
                     (scaled.fract() == 0.0 && scaled.abs() < 1e18)
@@ -285,7 +286,7 @@ impl Fraction {
             Binary::Add => Self::new(left + right, below),
             Binary::Sub => Self::new(left - right, below),
             Binary::Mul => Self::new(&self.above * &other.above, below),
-            Binary::Div => Self::new(left, right),
+            Binary::Div | Binary::FloorDiv => Self::new(left, right),
             Binary::Min => Self::new(left.at_most(right), below),
             Binary::Max => Self::new(left.at_least(right), below),
             _ => return None,

@@ -111,6 +111,15 @@ fn a_float_is_rounded_as_python_would_at_every_size() {
 }
 
 #[test]
+fn a_floored_quotient_is_not_the_floor_of_the_rounded_one() {
+    let n = Real::from(symbol("n", 1, 300));
+    for (divisor, expected) in [(0.1, [9, 29, 2999]), (-0.1, [-10, -30, -3000]), (1.5, [0, 2, 200])] {
+        let quotient = n.floor_div(&divisor.into()).unwrap();
+        assert_eq!([1, 3, 300].map(|n| quotient.evaluate(&|_| n)), expected);
+    }
+}
+
+#[test]
 fn floats_of_several_sizes_compare_over_any_range() {
     let [h, w] = ["h", "w"].map(|name| Real::from(symbol(name, 1, 100_000)));
     let ratio = h.apply(Binary::Div, w.clone()).unwrap();
