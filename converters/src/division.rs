@@ -101,7 +101,7 @@ impl<'a> Division<'a> {
         let rough = self.signs_differ().select(self.rounded(towards_zero - 1), towards_zero);
         let whole = (rough - rough.floor()).gt(0.5).select(rough.floor() + 1, rough.floor());
         // A zero has the sign of the true quotient.
-        b.eq(0).select(a / b, rough.eq(0).select(a / b * 0, whole))
+        b.eq(0).select(a / b, rough.eq(0).select(a / b * 0.0, whole))
     }
 
     /// PyTorch truncates the rounded quotient, which an approximate division could leave just short of a whole
