@@ -77,8 +77,8 @@ pub(super) fn choose(network: &Network, symbols: &[&Symbol]) -> TriedSizes {
         is_new
     };
     add(each(&|_, symbol| symbol.min));
-    add(with_parity(&|_| 1));
     add(with_parity(&|_| 0));
+    add(with_parity(&|_| 1));
     let lacks_largest = work(&largest) > LARGEST.0.max(LARGEST.1 * work(&sample));
     if !lacks_largest {
         add(largest);

@@ -61,7 +61,7 @@ fn the_summary_says_what_was_frozen_generated_narrowed_and_tried() {
         "samples samples were generated for `a`",
         "types   the input `a` is narrowed from f64 to f32",
         "types   Python's arithmetic on floats, as for aten::mul",
-        "tried   a.size(0) = 6, 1, 5, 4, 9",
+        "tried   a.size(0) = 6, 1, 4, 5, 9",
     ] {
         assert!(summary.contains(line), "{summary}");
     }
