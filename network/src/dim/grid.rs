@@ -38,6 +38,13 @@ impl Grid {
         symbol.min + point / stride(&self.0, symbol) % span(symbol)
     }
 
+    /// The index of a point, as a size.
+    pub(super) fn index(&self) -> Dim {
+        let part =
+            |symbol: &Arc<Symbol>| (Dim::from(Symbol::clone(symbol)) - symbol.min) * stride(&self.0, symbol);
+        self.0.iter().map(part).sum()
+    }
+
     /// The value of `dim` at each point. The grid must be small, and have all of its symbols.
     pub(super) fn tabulate(&self, dim: &Dim) -> Vec<i64> {
         let mut sums = vec![0_i64; self.points() as usize];
@@ -74,7 +81,11 @@ fn span(symbol: &Symbol) -> i64 {
 }
 
 fn stride(symbols: &[Arc<Symbol>], symbol: &Symbol) -> i64 {
-    symbols.iter().take_while(|earlier| ***earlier != *symbol).map(|earlier| span(earlier)).product()
+    symbols
+        .iter()
+        .take_while(|earlier| ***earlier != *symbol)
+        .map(|earlier| span(earlier))
+        .fold(1, i64::saturating_mul)
 }
 
 fn combine(results: &mut [i64], operands: &[i64], operation: impl Fn(i64, i64) -> i64) {

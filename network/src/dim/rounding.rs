@@ -99,10 +99,9 @@ impl Real {
         // A function of one size, such as an area, need only be tried at that size's values.
         if program.sizes().all(|size| size == first) && high.saturating_sub(low) < symbols.points() {
             let stand_in = Dim::from(Symbol::new("", [low, low, high], low));
-            return prove(&program, rounding, Some(first), &|_| stand_in.clone());
+            return prove(&program, rounding, &(first - low), &|_| stand_in.clone());
         }
-        let only = if let [only] = symbols.symbols() { Some(Symbol::clone(only).into()) } else { None };
-        prove(&program, rounding, only.as_ref(), &Dim::clone)
+        prove(&program, rounding, &symbols.index(), &Dim::clone)
     }
 
     fn exact(&self) -> Option<Fraction> {
@@ -138,14 +137,9 @@ impl Real {
     }
 }
 
-/// Tries every point. `probe` gives what to try in place of each of the program's sizes, and `variable` is the one
-/// size that they all follow from, if there is one.
-fn prove(
-    program: &Program,
-    rounding: Rounding,
-    variable: Option<&Dim>,
-    probe: &dyn Fn(&Dim) -> Dim,
-) -> Option<Dim> {
+/// Tries every point. `probe` gives what to try in place of each of the program's sizes, and `index` is the number
+/// of a point, in terms of the program's own.
+fn prove(program: &Program, rounding: Rounding, index: &Dim, probe: &dyn Fn(&Dim) -> Dim) -> Option<Dim> {
     let probes: Vec<_> = program.sizes().map(|size| (size, probe(size))).collect();
     let grid = Grid::spanning(probes.iter().flat_map(|(_, probe)| probe.atoms()));
     if grid.points() > PROOF_LIMIT {
@@ -176,7 +170,6 @@ fn prove(
         }
     }
 
-    let variable = variable?;
     let (tried, fraction) = fractions
         .filter(|(tried, _)| tried.below.bounds().0 > 0)
         .unwrap_or_else(|| (Fraction::new(0, 1), Fraction::new(0, 1)));
@@ -190,19 +183,19 @@ fn prove(
                 last.least = last.least.max(least);
                 last.most = last.most.min(most);
             }
-            _ => stretches.push(Stretch { start: grid.symbols().first()?.min + point, least, most }),
+            _ => stretches.push(Stretch { start: point, least, most }),
         }
         if stretches.len() > MOST_CORRECTIONS {
             return None;
         }
     }
     let corrections = stretches.windows(2).map(|pair| {
-        Dim::from(pair[1].start - 1).less_than(variable) * pair[1].least.saturating_sub(pair[0].least)
+        Dim::from(pair[1].start - 1).less_than(index) * pair[1].least.saturating_sub(pair[0].least)
     });
     Some((fraction.above + stretches.first()?.least + corrections.sum::<Dim>()).floor_div(fraction.below))
 }
 
-/// From `start` to the next stretch, any offset from `least` to `most` makes the floor of a fraction right.
+/// From the point `start` to the next stretch, any offset from `least` to `most` makes the floor of a fraction right.
 struct Stretch {
     start: i64,
     least: i64,

@@ -133,6 +133,17 @@ fn floats_of_several_sizes_compare_over_any_range() {
     }
 }
 
+#[test]
+fn two_rounded_floats_compare_as_python_would_even_at_ties() {
+    let [a, b] = [("h", 0.3), ("w", 0.7)]
+        .map(|(name, factor)| Real::from(symbol(name, 2, 150)).apply(Binary::Mul, factor).unwrap());
+    let less = b.less_than(&a).unwrap();
+    for (h, w) in (2..=150).flat_map(|h| (2..=70).map(move |w| (h, w))) {
+        let ours = less.evaluate(&|symbol| if symbol.name == "h" { h } else { w });
+        assert_eq!(ours == 1, w as f64 * 0.7 < h as f64 * 0.3, "at {h} and {w}");
+    }
+}
+
 /// An expression, with the value that plain integer arithmetic gives it at `a`, `b`.
 fn expressions(a: i64, b: i64) -> impl Strategy<Value = (Dim, i64)> {
     let leaf = prop_oneof![
