@@ -8,7 +8,7 @@ use tch2trt_network::{Layer, Network, Node, Tensor};
 
 use crate::api::{Definition, cuda, registry};
 use crate::files::{check_writable, failed, write_atomically};
-use crate::lower::lower;
+use crate::lower::{Branching, lower};
 use crate::manifest::{Flavor, PluginId};
 use crate::{BuildOptions, Engine, Error, FLAVOR, Gpu, Manifest, Result};
 
@@ -54,11 +54,23 @@ pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
         registry::provide(&options.plugin_libraries, &plugins)?;
     }
 
-    let definition = define(network, network.nodes(), &named_outputs(network), &options)?;
+    let lowered = |branching| define(network, network.nodes(), &named_outputs(network), &options, branching);
+    let definition = lowered(Branching::Conditional)?;
     let started = Instant::now();
-    let built = definition.build().map_err(|error| match culprit(network, &options) {
-        Some(node) => error.at(&node.origin),
-        None => error,
+    let built = definition.build().or_else(|error| {
+        // TensorRT-RTX's compiler fails on some conditionals whose sizes are computed at run time.
+        if can_do_without_conditionals(network)
+            && let Ok(built) = lowered(Branching::Select).and_then(Definition::build)
+        {
+            log::warn!(
+                "TensorRT cannot build the model's conditionals, so the engine computes both branches of each"
+            );
+            return Ok(built);
+        }
+        Err(match culprit(network, &options) {
+            Some(node) => error.at(&node.origin),
+            None => error,
+        })
     })?;
     let (kernels, activation_bytes) = (built.transcript.kernels, built.transcript.activation_bytes);
     let stats = BuildStats { build_time: started.elapsed(), kernels, activation_bytes };
@@ -77,10 +89,22 @@ pub fn with_definition<T>(
     inspect: impl FnOnce(*mut c_void, *mut c_void) -> T,
 ) -> Result<T> {
     let lowered = |network: &Network| {
-        define(network, network.nodes(), &named_outputs(network), &BuildOptions::default())
+        define(
+            network,
+            network.nodes(),
+            &named_outputs(network),
+            &BuildOptions::default(),
+            Branching::Conditional,
+        )
     };
     let definition = network.map_or_else(Definition::new, lowered)?;
     Ok(inspect(definition.as_ptr(), crate::api::logger()))
+}
+
+/// A `while` loop might never end in a branch that is not meant to be taken.
+fn can_do_without_conditionals(network: &Network) -> bool {
+    let has = |wanted: fn(&Layer) -> bool| network.nodes().iter().any(|node| wanted(&node.layer));
+    has(|layer| matches!(layer, Layer::Conditional)) && !has(|layer| matches!(layer, Layer::While))
 }
 
 fn named_outputs(network: &Network) -> Vec<(&str, &Tensor)> {
@@ -92,6 +116,7 @@ fn define(
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
     options: &BuildOptions,
+    branching: Branching,
 ) -> Result<Definition> {
     let read = |path: &std::path::Path| {
         if path.exists() { std::fs::read(path).map_err(failed("read", path)) } else { Ok(Vec::new()) }
@@ -104,7 +129,7 @@ fn define(
         }
         other => other,
     })?;
-    lower(&definition, network, nodes, outputs, &options.profiles)?;
+    lower(&definition, network, nodes, outputs, &options.profiles, branching)?;
     Ok(definition)
 }
 
@@ -122,7 +147,7 @@ fn culprit<'a>(network: &'a Network, options: &BuildOptions) -> Option<&'a Node>
             made.filter(|tensor| !read.contains(&tensor.id()) && tensor.weights().is_none()).collect();
         let names: Vec<_> = (0..loose.len()).map(|index| format!("#{index}")).collect();
         let outputs: Vec<_> = names.iter().map(String::as_str).zip(loose).collect();
-        define(network, nodes, &outputs, options).and_then(Definition::build).is_ok()
+        define(network, nodes, &outputs, options, Branching::Conditional).and_then(Definition::build).is_ok()
     };
     log::debug!("the build failed; looking for the node at fault");
     // Half a loop cannot be built.

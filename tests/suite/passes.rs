@@ -176,6 +176,22 @@ fn a_dynamic_concatenation_builds_as_an_output_beside_a_branch() {
 }
 
 #[test]
+fn conditionals_that_the_builder_fails_on_become_selects() {
+    check_all(&[
+        (
+            "4x4x2..6 ():i64",
+            "x = a.clamp(-1, 1)\ny = x + 1 if int(b) > 1 else x - 1\n\
+             return torch.upsample_nearest1d(y.softmax(2).abs(), None, [2.])",
+        ),
+        (
+            "0..5x1..4x1..7x3",
+            "x = a + 3\ny = torch.max_pool2d(x, [2], [2], [1])\n\
+             return y, x + 1 if x.size(0) // 2 >= max(y.size(0) - 2, 1) else x - 1",
+        ),
+    ]);
+}
+
+#[test]
 fn a_choice_between_equal_constants_is_dropped() {
     for (shapes, body, selects) in [
         ("3x2", "torch.where(a > 0, torch.arange(2), torch.arange(2))", 0),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tch2trt_network::layer::Along;
 use tch2trt_network::{Dim, Node, Step, Tensor};
 
-use super::Lowering;
+use super::{Branching, Lowering};
 use crate::api::{self, sys};
 use crate::{Error, FLAVOR, Flavor, Result};
 
@@ -54,7 +54,7 @@ impl<'a> Lowering<'a> {
         node: &Node,
         branches: &[Vec<Step>; 2],
     ) -> Result<Vec<api::Tensor<'a>>> {
-        if self.is_in_branch && !self.axes.is_empty() && FLAVOR == Flavor::Rtx {
+        if self.branching == Branching::Select {
             return self.both_branches(node, branches);
         }
         let (trt, mut outside, mut seen) = (self.trt, Vec::new(), HashSet::new());
@@ -68,9 +68,12 @@ impl<'a> Lowering<'a> {
                 outside.push((x.id(), outer));
             }
         }
-        let outer = std::mem::replace(&mut self.is_in_branch, true);
+        // With dynamic shapes, TensorRT-RTX cannot build one conditional inside another, so the inner one selects.
+        let can_nest = self.axes.is_empty() || FLAVOR != Flavor::Rtx;
+        let nested = if can_nest { Branching::Conditional } else { Branching::Select };
+        let outer = std::mem::replace(&mut self.branching, nested);
         branches.iter().try_for_each(|steps| self.steps(steps))?;
-        self.is_in_branch = outer;
+        self.branching = outer;
         self.enter(&node.origin);
         let ([then, otherwise], mut outputs) = (node.halves(), Vec::new());
         for (then, otherwise) in then.iter().zip(otherwise) {
@@ -84,7 +87,6 @@ impl<'a> Lowering<'a> {
         Ok(outputs)
     }
 
-    /// With dynamic shapes, TensorRT-RTX cannot build one conditional inside another, so the inner one selects.
     fn both_branches(&mut self, node: &Node, branches: &[Vec<Step>; 2]) -> Result<Vec<api::Tensor<'a>>> {
         branches.iter().try_for_each(|steps| self.steps(steps))?;
         self.enter(&node.origin);

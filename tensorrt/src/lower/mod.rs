@@ -15,6 +15,15 @@ use crate::api::{self, Definition};
 use crate::manifest::Profile;
 use crate::{Error, Result};
 
+/// What a conditional is lowered to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Branching {
+    /// TensorRT's own, which computes one branch.
+    Conditional,
+    /// A choice between the results of both.
+    Select,
+}
+
 /// Defines `nodes`, which are the first of `network`'s, with `outputs` as the outputs.
 pub(crate) fn lower(
     definition: &Definition,
@@ -22,6 +31,7 @@ pub(crate) fn lower(
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
     profiles: &[Profile],
+    branching: Branching,
 ) -> Result<()> {
     let mut lowering = Lowering {
         trt: definition,
@@ -30,7 +40,7 @@ pub(crate) fn lower(
         shapes: HashMap::new(),
         axes: HashMap::new(),
         loops: Vec::new(),
-        is_in_branch: false,
+        branching,
         scope: "input".into(),
         layer_count: 0,
     };
@@ -77,7 +87,7 @@ struct Lowering<'a> {
     /// An input and an axis where each symbol can be read.
     axes: HashMap<String, (api::Tensor<'a>, i64)>,
     loops: Vec<control::OpenLoop<'a>>,
-    is_in_branch: bool,
+    branching: Branching,
     /// What the layers being added are named after.
     scope: String,
     layer_count: usize,

@@ -45,6 +45,10 @@ pub fn compare(program: &Program, expected: &[Vec<Tensor>], worker: &mut Worker)
                 Err(why) => excuse_by_sharing(program, &conversion, why),
             },
             Err(error) if feed > 0 && is_unmet_requirement(&error) => Ok(Verdict::MatchesWithinLimits),
+            // A decomposition can divide by zero at a size of 1, and then the file fails in PyTorch too.
+            Err(error) if has_small_size(program, feed) && !runs_in_pytorch(program, feed, worker) => {
+                blame_export(program, feed, &conversion, error.to_string())
+            }
             Err(error) => Err(error.to_string()),
         };
         let place = |why| format!("as {style}, on {}: {why}", program.describe_feed(feed));
@@ -93,10 +97,22 @@ fn write_feed(program: &Program, feed: usize, worker: &Worker) {
     tensor_files::save(worker.path("feed.safetensors"), &named_feed(program, feed)).unwrap();
 }
 
+fn runs_in_pytorch(program: &Program, feed: usize, worker: &mut Worker) -> bool {
+    write_feed(program, feed, worker);
+    worker.ask(&json!("run")).is_ok()
+}
+
+fn has_small_size(program: &Program, feed: usize) -> bool {
+    let is_small = |input: &Input| {
+        let sizes = input.sizes(program.seed, feed);
+        input.axes.iter().zip(sizes).any(|([min, max], size)| min < max && size < 2)
+    };
+    program.inputs().iter().any(is_small)
+}
+
 /// Whether PyTorch, when it loads the file, takes the feed and gets `got` too.
 fn is_recorded(program: &Program, feed: usize, got: &[Tensor], worker: &mut Worker) -> bool {
-    write_feed(program, feed, worker);
-    if worker.ask(&json!("run")).is_err() {
+    if !runs_in_pytorch(program, feed, worker) {
         return false;
     }
     let mut results = tensor_files::load(worker.path("results.safetensors")).unwrap();
@@ -106,11 +122,7 @@ fn is_recorded(program: &Program, feed: usize, got: &[Tensor], worker: &mut Work
 
 /// Export takes every dynamic size to be at least 2 and leaves no trace of that, so the conversion must say it.
 fn blame_export(program: &Program, feed: usize, conversion: &Conversion, why: String) -> Outcome {
-    let is_small = |input: &Input| {
-        let sizes = input.sizes(program.seed, feed);
-        input.axes.iter().zip(sizes).any(|([min, max], size)| min < max && size < 2)
-    };
-    if !program.inputs().iter().any(is_small) {
+    if !has_small_size(program, feed) {
         return Ok(Verdict::Misrecorded);
     }
     let is_said = conversion.assumptions().iter().any(|each| matches!(each, Assumption::SizeOfOne { .. }));
