@@ -280,6 +280,7 @@ def main(folder: Path) -> None:
     pictures = [randn(2, 1, 16, 20), randn(1, 1, 8, 8), randn(3, 1, 37, 55)]
     save("patches", patches, pictures, [{0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}])
     save("rounded", rounded, [randn(20, 4), randn(100, 86), randn(49, 9)], [{0: Dim.AUTO, 1: Dim.AUTO}])
+    save("reciprocal", lambda x: x * (1 / (x.size(0) - 1)), [randn(4), randn(3)], [{0: Dim.AUTO(max=8)}])
     save("squeezed", Call(lambda x, y: x.squeeze() + y.sum()), pairs[:2], [up_to_eight] * 2)
     save("indexed", Call(lambda x, y: x[y]), [(randn(9), torch.tensor([8, 7]))], [free, None])
     save("large_dynamic", lambda x: F.linear(x, x), [randn(2, 4) * 1000], any_batch)

@@ -6,7 +6,7 @@
 use tch2trt_network::converter::*;
 
 use crate::arguments::operands;
-use crate::formula::{FRACTION_BITS, Term, formula};
+use crate::formula::{FRACTION_BITS, Term, fenced, formula};
 
 #[tensorrt_converter("aten::div", "aten::divide", "aten::true_divide")]
 fn div(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -39,7 +39,8 @@ fn quotient(
     let working = if is_single { DType::F32 } else { dtype };
     let a = ctx.cast(a, dtype)?;
     let b = ctx.cast(b, working)?;
-    formula(ctx, [a], |[a]| of_floats(Division::new(a, &b, working)).cast(dtype))
+    let quotient = formula(ctx, [a], |[a]| of_floats(Division::new(a, &b, working)).cast(dtype))?;
+    fenced(ctx, &quotient)
 }
 
 #[tensorrt_converter("aten::remainder", "aten::fmod")]
@@ -48,12 +49,13 @@ fn remainder(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let dtype = result_type(&[&a, &b]);
     let a = ctx.cast(a, dtype)?;
     let b = ctx.cast(b, dtype)?;
-    formula(ctx, [a], |[a]| match (args.op() == "aten::fmod", dtype.is_float()) {
+    let rest = formula(ctx, [a], |[a]| match (args.op() == "aten::fmod", dtype.is_float()) {
         (true, false) => a.truncated_modulo(a.term(b)),
         (false, false) => a.modulo(b),
         (true, true) => Division::new(a, &b, dtype).fmod.cast(dtype),
         (false, true) => Division::new(a, &b, dtype).remainder().cast(dtype),
-    })
+    })?;
+    if dtype.is_float() { fenced(ctx, &rest) } else { Ok(rest) }
 }
 
 /// A division of floats. The terms are `F32`.

@@ -4,7 +4,7 @@
 
 use crate::converter::*;
 use crate::dim::real::Form;
-use crate::formula::{FRACTION_BITS, Tape, Term, Value, formula, formulas};
+use crate::formula::{FRACTION_BITS, Tape, Term, Value, fenced, formula, formulas};
 
 /// The bits in a double's mantissa.
 const DIGITS: i64 = 53;
@@ -103,7 +103,7 @@ impl Double {
         write: impl FnOnce([Parts; N]) -> Term,
     ) -> Result<Tensor> {
         let [result] = formulas(ctx, |tape| [write(operands.map(|operand| operand.parts(tape)))])?;
-        Ok(result)
+        fenced(ctx, &result)
     }
 
     /// `op` is `Add`, `Sub`, `Mul`, `Div`, `Min` or `Max`.

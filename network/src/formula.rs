@@ -278,3 +278,16 @@ impl ops::Not for Term<'_> {
         self.unary(Unary::Not)
     }
 }
+
+/// The result of a long formula, through a running sum if it has one element. TensorRT-RTX looks back from a
+/// normalization along every path through pointwise work on scalars, which can take for ever, and stops at that layer.
+pub fn fenced(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
+    if x.count() != 1 {
+        return Ok(x.clone());
+    }
+    let number = ctx.cast(x, if x.dtype() == DType::Bool { DType::I32 } else { x.dtype() })?;
+    let row = ctx.reshape(&number, &[1.into()])?;
+    let sum = ctx.layer(Layer::CumulativeSum { axis: 0 }, &[&row])?;
+    let sum = ctx.reshape(&sum, x.shape())?;
+    ctx.cast(sum, x.dtype())
+}

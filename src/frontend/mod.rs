@@ -57,6 +57,10 @@ impl Module {
         })
     }
 
+    pub(crate) fn is_exported(&self) -> bool {
+        self.script.is_none()
+    }
+
     /// The file that libtorch can load it from again.
     pub(crate) fn file(&self) -> Option<&Path> {
         self.script.as_ref().map(|(_, path)| &**path).filter(|path| path.exists())

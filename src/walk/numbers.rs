@@ -34,6 +34,16 @@ impl Walk<'_> {
         if let ("floordiv" | "remainder" | "__range_length", [.., Value::Int(divisor)]) = (name, inputs) {
             self.network.require(&divisor.abs(), Relation::AtLeast, &1.into())?;
         }
+        // TorchScript gives an infinity here, but an exported program is Python, which raises an error. A decomposed
+        // resize does that at a size of 1.
+        if let ("div", [_, divisor]) = (name, inputs)
+            && self.module.is_exported()
+            && let Ok(Some(is_nonzero)) = compare("ne", divisor, &Value::Int(0.into()))
+            && is_nonzero.constant().is_none()
+            && !is_nonzero.depends_on_data()
+        {
+            self.require(&Value::Bool(is_nonzero), "a divisor that it computes from sizes not to be zero")?;
+        }
         on_sizes(name, inputs)
     }
 }

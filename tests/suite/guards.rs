@@ -63,6 +63,11 @@ fn only_the_size_that_fails_at_one_starts_at_two() {
 }
 
 #[test]
+fn a_size_that_python_would_divide_by_zero_at_is_left_out() {
+    assert_eq!(ranges(&check("reciprocal", &[], 2)), [[2, 8]]);
+}
+
+#[test]
 fn a_size_may_be_the_sum_of_others_or_bounded_by_it() {
     let exact = check("step", &[], 3);
     assert_eq!(ranges(&exact), [[1, 8], [2, 16], [1, 8]]);

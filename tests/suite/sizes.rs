@@ -55,6 +55,16 @@ fn arithmetic_on_numbers_from_the_data_is_pythons() {
 }
 
 #[test]
+fn long_formulas_on_scalars_that_reach_a_normalization_build() {
+    check_all(&[
+        ("6x2..6x1..5 2:i64", "torch.layer_norm(a + int(int(b[0]) / 3) % 7, [a.size(-1)])"),
+        ("6x2..6x1..5 2:i64", "(a + (float(b[0]) + .5) % 2 + a).var([-2], False, False)"),
+        ("6x2..6x5 2:i64", "torch.layer_norm(a + (b[0].to(6) % .3 % .07 % .011).floor_divide(.003), [5])"),
+        ("6x4x5 2:i64", "torch.layer_norm(a * (int(b[0]) / 3 * .7 > .3), [5])"),
+    ]);
+}
+
+#[test]
 fn a_wildcard_keeps_its_static_size() {
     let conversion = prepared("1..8x2..128x768", "a.view([a.size(0), a.size(1), -1, 64])");
     assert_eq!(conversion.outputs()[0].to_string(), "f32[1..8, 2..128, 12, 64]");

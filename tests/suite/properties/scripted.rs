@@ -50,7 +50,7 @@ pub fn compare(program: &Program, expected: &[Vec<Tensor>]) -> Outcome {
 }
 
 pub fn is_unmet_requirement(error: &Error) -> bool {
-    matches!(error, Error::Inputs(text) if text.contains("these sizes do not suit") || text.contains(", and must "))
+    matches!(error, Error::Inputs(text) if ["these sizes do not suit", ", and must ", "is fixed at"].iter().any(|words| text.contains(words)))
         || matches!(error, Error::TensorRt(tch2trt::tensorrt::Error::Check(text)) if text.contains("program requires"))
 }
 
