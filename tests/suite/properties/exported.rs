@@ -107,7 +107,7 @@ fn has_small_size(program: &Program, feed: usize) -> bool {
         let sizes = input.sizes(program.seed, feed);
         input.axes.iter().zip(sizes).any(|([min, max], size)| min < max && size < 2)
     };
-    program.inputs().iter().any(is_small)
+    program.inputs().iter().filter(|input| input.values != Values::Number).any(is_small)
 }
 
 /// Whether PyTorch, when it loads the file, takes the feed and gets `got` too.
