@@ -6,11 +6,11 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::layer::{Binary, Unary};
 use tch2trt_network::{DType, Layer, Network, Tensor};
 
-use super::rewrite::{Built, cast, copy, rewrite};
 use crate::Result;
+use crate::passes::rewrite::{Built, cast, copy, rewrite};
 
 /// Computes every `U8` and `I8` tensor as `I32`, wrapped around wherever PyTorch's would overflow.
-pub(super) fn widen(network: &Network) -> Result<Network> {
+pub(crate) fn widen(network: &Network) -> Result<Network> {
     // Sums and products may wrap around once, at their end. A long chain of wraps takes the builder minutes.
     let exacting = network
         .nodes()

@@ -8,9 +8,9 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::{Layer, Network, Node};
 use tch2trt_tensorrt::{FLAVOR, Flavor};
 
-use super::rewrite::{copy, rewrite};
 use super::workarounds::computed;
 use crate::Result;
+use crate::passes::rewrite::{copy, rewrite};
 
 /// Puts a computation between each such concatenation and its output.
 pub(super) fn separate(network: Network) -> Result<Network> {

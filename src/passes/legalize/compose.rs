@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Layer, Network, Node, Tensor, unsupported};
 
-use super::products::{self, Attention};
-use super::rewrite::{Built, copy, rewrite};
 use crate::Result;
+use crate::passes::products::{self, Attention};
+use crate::passes::rewrite::{Built, copy, rewrite};
 
 /// Replaces each layer that `is_missing` picks, or refuses it by name if others cannot make it.
 pub(super) fn compose(network: &Network, is_missing: fn(&Node) -> bool) -> Result<Network> {
