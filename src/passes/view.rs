@@ -104,17 +104,13 @@ fn take_inner(runs: &mut Vec<Run>, size: &Dim) -> Option<Vec<Run>> {
     let (mut taken, mut left) = (Vec::new(), size.clone());
     while left != 1 {
         let run = runs.pop()?;
-        if let Some(rest) = exactly(&left, &run.size) {
+        if let Some(rest) = left.exact_div(&run.size) {
             left = rest;
             taken.insert(0, run);
         } else {
-            runs.push(Run { size: exactly(&run.size, &left)?, stride: &run.stride * &left });
+            runs.push(Run { size: run.size.exact_div(&left)?, stride: &run.stride * &left });
             taken.insert(0, Run { size: std::mem::replace(&mut left, 1.into()), ..run });
         }
     }
     Some(taken)
-}
-
-fn exactly(whole: &Dim, part: &Dim) -> Option<Dim> {
-    Some(whole.floor_div(part)).filter(|times| times * part == *whole)
 }

@@ -25,7 +25,7 @@ impl Dim {
             Some(negative @ ..0) => (-self).floor_div_by(negative.saturating_neg()),
             Some(positive) => self.floor_div_by(positive),
             None => self
-                .exact_div(&divisor)
+                .polynomial_div(&divisor)
                 .unwrap_or_else(|| Application::dim(Operator::FloorDiv, self, &divisor)),
         }
     }
@@ -37,6 +37,13 @@ impl Dim {
             Some(positive @ 1..) => (self + (positive - 1)).floor_div(positive),
             _ => -(-self).floor_div(divisor),
         }
+    }
+
+    /// `self / divisor`, if the forms of the two show that it leaves no remainder.
+    pub fn exact_div(&self, divisor: impl Into<Dim>) -> Option<Dim> {
+        let divisor = divisor.into();
+        let quotient = self.floor_div(&divisor);
+        (&quotient * divisor == *self).then_some(quotient)
     }
 
     /// Python's `self % divisor`.
@@ -102,7 +109,8 @@ impl Dim {
     }
 
     fn floor_div_by(&self, divisor: i64) -> Dim {
-        let (mut whole, mut rest) = (Vec::new(), Vec::new());
+        let mut whole = Vec::new();
+        let mut rest = Vec::new();
         for (monomial, coefficient) in self.terms.iter().cloned() {
             if monomial.0.is_empty() || coefficient % divisor == 0 {
                 whole.push((monomial.clone(), coefficient.div_euclid(divisor)));
@@ -111,7 +119,8 @@ impl Dim {
                 rest.push((monomial, coefficient));
             }
         }
-        let (whole, rest) = (collect(whole), collect(rest));
+        let whole = collect(whole);
+        let rest = collect(rest);
         if rest.constant().is_some() {
             return whole;
         }
@@ -137,9 +146,10 @@ impl Dim {
     }
 
     /// Polynomial long division, if it leaves no remainder.
-    fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
+    fn polynomial_div(&self, divisor: &Dim) -> Option<Dim> {
         let (lead, factor) = divisor.terms.last()?;
-        let (mut rest, mut quotient) = (self.clone(), Dim::default());
+        let mut rest = self.clone();
+        let mut quotient = Dim::default();
         while let Some((monomial, coefficient)) = rest.terms.last().cloned() {
             let left = monomial.without(lead);
             if left.0.len() + lead.0.len() != monomial.0.len() || coefficient.checked_rem(*factor)? != 0 {
