@@ -17,7 +17,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Criterion::default().sample_size(10).warm_up_time(Duration::from_secs(1)).configure_from_args();
     for (case, form) in MODELS {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/cases").join(case);
-        let (file, mut named) = (folder.join(form), tensor_files::load(folder.join("samples.safetensors"))?);
+        let file = folder.join(form);
+        let mut named = tensor_files::load(folder.join("samples.safetensors"))?;
         named.sort_by(|a, b| a.0.cmp(&b.0));
         let samples: Vec<_> = named.into_iter().map(|(_, x)| x).collect();
         let model = Model::load(&file)?;

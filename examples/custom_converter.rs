@@ -11,8 +11,10 @@ use tch2trt::converter::{Args, Context, Result, Tensor, Unary, tensorrt_converte
 /// `sqrt(self² + other²)`. With `override`, this stays valid if a later release has its own.
 #[tensorrt_converter("aten::hypot", override)]
 fn hypot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.tensor("self")?, args.tensor("other")?);
-    let (a_squared, b_squared) = (ctx.mul(a, a)?, ctx.mul(b, b)?);
+    let a = args.tensor("self")?;
+    let b = args.tensor("other")?;
+    let a_squared = ctx.mul(a, a)?;
+    let b_squared = ctx.mul(b, b)?;
     let sum = ctx.add(a_squared, b_squared)?;
     ctx.unary(Unary::Sqrt, &sum)
 }

@@ -62,7 +62,8 @@ tch2trt::register_plugin!(Swish);
 
 #[tensorrt_converter("mine::swish")]
 fn swish(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, beta) = (args.tensor("x")?, args.float("beta")?);
+    let x = args.tensor("x")?;
+    let beta = args.float("beta")?;
     let call =
         PluginCall::new("Swish", "1").field("beta", Field::F32(vec![beta as f32])).output(x.ty().clone());
     Ok(ctx.plugin(call, &[x])?.remove(0))
@@ -70,8 +71,8 @@ fn swish(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args().skip(1);
-    let (model, library) =
-        (arguments.next().ok_or("usage: custom_plugin MODEL.pt [LIBRARY]")?, arguments.next());
+    let model = arguments.next().ok_or("usage: custom_plugin MODEL.pt [LIBRARY]")?;
+    let library = arguments.next();
     match &library {
         Some(library) => tch2trt::load_operator_library(library)?,
         None => tch2trt::declare_operator("mine::swish(Tensor x, float beta) -> Tensor")?,

@@ -42,7 +42,8 @@ fn tanh(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::leaky_relu")]
 fn leaky_relu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, alpha) = (args.tensor("self")?, args.float("negative_slope")?);
+    let x = args.tensor("self")?;
+    let alpha = args.float("negative_slope")?;
     if ctx.prefers_plugins() {
         return crate::plugins::leaky_relu(ctx, x, alpha);
     }
@@ -60,7 +61,8 @@ fn rrelu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::prelu")]
 fn prelu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, weight) = (args.tensor("self")?, args.tensor("weight")?);
+    let x = args.tensor("self")?;
+    let weight = args.tensor("weight")?;
     let slope = if x.rank() > 1 {
         ctx.along(weight, 1, x.rank())?
     } else {
@@ -133,7 +135,8 @@ fn hardswish(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::softplus")]
 fn softplus_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (beta, threshold) = (args.float("beta")?, args.float("threshold")?);
+    let beta = args.float("beta")?;
+    let threshold = args.float("threshold")?;
     float_formula(ctx, [args.tensor("self")?], |[x]| {
         let scaled = x * beta;
         scaled.gt(threshold).select(x, softplus(scaled) / beta)
@@ -156,7 +159,8 @@ fn log_sigmoid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::threshold")]
 fn threshold(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, limit) = (args.tensor("self")?, args.operand("threshold")?);
+    let x = args.tensor("self")?;
+    let limit = args.operand("threshold")?;
     let value = ctx.cast(args.operand("value")?, x.dtype())?;
     formula(ctx, [x], |[x]| x.le(limit).select(value, x))
 }
@@ -170,7 +174,8 @@ fn hardshrink(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::softshrink")]
 fn softshrink(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, lambda) = (args.tensor("self")?, args.float("lambd")?);
+    let x = args.tensor("self")?;
+    let lambda = args.float("lambd")?;
     let inner = clip(ctx, x, -lambda, lambda)?;
     ctx.sub(x, inner)
 }
@@ -181,7 +186,8 @@ fn glu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let axis = args.axis("dim", x)?;
     let half = x.size(axis).floor_div(2);
     ctx.require_equal(&x.size(axis), &half * 2)?;
-    let (value, gate) = (ctx.slice(x, axis, 0, &half, 1)?, ctx.slice(x, axis, &half, &half, 1)?);
+    let value = ctx.slice(x, axis, 0, &half, 1)?;
+    let gate = ctx.slice(x, axis, &half, &half, 1)?;
     let gate = ctx.activation(&gate, Activation::Sigmoid)?;
     ctx.mul(value, gate)
 }
@@ -195,7 +201,8 @@ fn softmax(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// A softmax in which a row that is all -inf gives zeros.
 #[tensorrt_converter("aten::_safe_softmax")]
 fn safe_softmax(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, shares) = (args.tensor("self")?, softmax(ctx, args)?);
+    let x = args.tensor("self")?;
+    let shares = softmax(ctx, args)?;
     let axes = [args.axis("dim", x)?];
     formula(ctx, [x], |[x]| x.eq(f64::NEG_INFINITY).reduce(Reduce::Min, &axes).select(0, shares))
 }

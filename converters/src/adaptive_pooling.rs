@@ -17,7 +17,8 @@ use crate::windows::pooled;
     "aten::_adaptive_avg_pool3d"
 )]
 fn adaptive_avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, wanted) = (args.tensor("self")?, output_size(args)?);
+    let x = args.tensor("self")?;
+    let wanted = output_size(args)?;
     if !x.dtype().is_float() {
         unsupported!("`self` is {}, and must be floating-point", x.dtype());
     }
@@ -30,8 +31,8 @@ fn adaptive_avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             x.clone(),
             |x, (axis, to)| {
                 let (taps, inside) = windows(ctx, &x.size(axis), to)?;
-                let (values, inside) =
-                    (ctx.gather(&x, axis, &taps)?, starting_at(ctx, &inside, axis, x.rank() + 1)?);
+                let values = ctx.gather(&x, axis, &taps)?;
+                let inside = starting_at(ctx, &inside, axis, x.rank() + 1)?;
                 let inside = ctx.with_rank(&inside, values.rank())?;
                 let mean = formula(ctx, [inside], |[inside]| {
                     inside.select(values, 0).sum(&[axis + 1]) / inside.count(&[axis + 1])
@@ -44,7 +45,8 @@ fn adaptive_avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::adaptive_max_pool1d", "aten::adaptive_max_pool2d", "aten::adaptive_max_pool3d")]
 fn adaptive_max_pool(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    let (x, wanted) = (args.tensor("self")?, output_size(args)?);
+    let x = args.tensor("self")?;
+    let wanted = output_size(args)?;
     let sizes = &x.shape()[x.axis(-(wanted.len() as i64))?..];
     let taps = sizes
         .iter()
@@ -67,7 +69,7 @@ fn evenly(ctx: &mut Context, x: &Tensor, wanted: &[Dim], op: Reduce) -> Result<O
     if wanted.iter().all(|size| *size == 1) {
         return ctx.reduce(op, x, &(first..x.rank()).collect::<Vec<_>>()).map(Some);
     }
-    let divides = |(from, to): (&Dim, &Dim)| from.floor_div(to).constant().filter(|&size| to * size == *from);
+    let divides = |(from, to): (&Dim, &Dim)| from.exact_div(to)?.constant();
     let Some(mut size) = x.shape()[first..].iter().zip(wanted).map(divides).collect::<Option<Vec<_>>>()
     else {
         return Ok(None);
@@ -87,7 +89,8 @@ fn evenly(ctx: &mut Context, x: &Tensor, wanted: &[Dim], op: Reduce) -> Result<O
 /// than the row repeats its last position.
 fn windows(ctx: &mut Context, from: &Dim, to: &Dim) -> Result<(Tensor, Tensor)> {
     ctx.require_at_least(to, 1)?;
-    let (outputs, steps) = (counting(ctx, to, 0, 2)?, ctx.iota(from.ceil_div(to) + 1)?);
+    let outputs = counting(ctx, to, 0, 2)?;
+    let steps = ctx.iota(from.ceil_div(to) + 1)?;
     let positions = formula(ctx, [&outputs], |[i]| (i * from).floor_div(to) + steps)?;
     let last = formula(ctx, [&outputs], |[i]| ((i + 1) * from - 1).floor_div(to))?;
     let taps = ctx.min(&positions, last)?;

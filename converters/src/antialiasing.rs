@@ -9,7 +9,8 @@ use crate::resizing::{Stretch, stretches};
 
 #[tensorrt_converter("aten::_upsample_bilinear2d_aa", "aten::_upsample_bicubic2d_aa")]
 fn antialiased(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, aligned) = (first_of(args, &["input", "self"])?, args.bool("align_corners")?);
+    let x = first_of(args, &["input", "self"])?;
+    let aligned = args.bool("align_corners")?;
     if !x.dtype().is_float() {
         unsupported!("PyTorch interpolates {} in fixed point; convert it to float first", x.dtype());
     }
@@ -47,11 +48,13 @@ impl Filter {
             Some(factor) => ((1.0 / factor).ceil() as i64).into(),
             None => from.ceil_div((to - i64::from(aligned)).at_least(1)),
         };
-        let (outputs, steps) = (counting(ctx, to, 0, 2)?, ctx.iota(widest * (2 * self.radius) + 1)?);
+        let outputs = counting(ctx, to, 0, 2)?;
+        let steps = ctx.iota(widest * (2 * self.radius) + 1)?;
         let scale = stretch.scale(ctx, aligned)?;
         // PyTorch leaves an axis alone if its size stays, whatever the factor.
         let scale = formula(ctx, [scale], |[scale]| scale.term(from).eq(to).select(1, scale))?;
-        let (centre, width) = (formula(ctx, [outputs], |[i]| (i + 0.5) * &scale)?, ctx.max(scale, 1)?);
+        let centre = formula(ctx, [outputs], |[i]| (i + 0.5) * &scale)?;
+        let width = ctx.max(scale, 1)?;
         let taps = formula(ctx, [&centre, &width], |[centre, width]| {
             (centre - width * self.radius + 0.5).floor().cast(DType::I64).max(0) + steps
         })?;

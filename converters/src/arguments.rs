@@ -24,7 +24,8 @@ pub(crate) fn operands(args: &Args) -> Result<[Operand; 2]> {
 
 /// An axis among `rank`, where a negative value counts from the end.
 pub(crate) fn axis_among(args: &Args, name: &str, rank: usize) -> Result<usize> {
-    let (dim, rank) = (args.int(name)?, rank as i64);
+    let dim = args.int(name)?;
+    let rank = rank as i64;
     ensure!((-rank..rank).contains(&dim), "`{name}` = {dim} is out of range for {rank} axes");
     Ok(dim.rem_euclid(rank) as usize)
 }

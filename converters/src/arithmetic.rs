@@ -30,7 +30,8 @@ fn combine(ctx: &mut Context, args: &Args, op: Binary, a: Operand, b: Operand) -
         return ctx.binary(op, a, b);
     }
     let dtype = result_type(&[&a, &b]);
-    let (a, b) = (ctx.cast(a, dtype)?, ctx.cast(b, dtype)?);
+    let a = ctx.cast(a, dtype)?;
+    let b = ctx.cast(b, dtype)?;
     let scaled = ctx.mul(b, alpha)?;
     // The type of `alpha` does not count: an integer leaves bools as they are.
     let scaled = ctx.cast(scaled, dtype)?;
@@ -49,7 +50,8 @@ fn mul(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::pow")]
 fn pow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (base, exponent) = (args.operand("self")?, args.operand("exponent")?);
+    let base = args.operand("self")?;
+    let exponent = args.operand("exponent")?;
     let dtype = result_type(&[&base, &exponent]);
     let x = ctx.cast(base, dtype)?;
     match exponent.scalar().map(Scalar::to_f64) {
@@ -73,7 +75,9 @@ fn pow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 /// By repeated squaring. A negative power rounds to zero, unless the base is 1 or -1.
 fn integer_power<'a>(base: Term<'a>, exponent: Term<'a>, bits: i64) -> Term<'a> {
-    let (mut power, mut factor, mut rest) = (base.term(1), base, exponent);
+    let mut power = base.term(1);
+    let mut factor = base;
+    let mut rest = exponent;
     for _ in 0..bits {
         let half = rest.floor_div(2);
         (power, factor, rest) = (rest.eq(half * 2).select(power, power * factor), factor.square(), half);
@@ -110,7 +114,8 @@ fn clamp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::addcmul", "aten::addcdiv")]
 fn add_combined(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.tensor("tensor1")?, args.tensor("tensor2")?);
+    let a = args.tensor("tensor1")?;
+    let b = args.tensor("tensor2")?;
     let term = if args.op() == "aten::addcmul" { ctx.mul(a, b)? } else { ctx.div(a, b)? };
     let term = scaled(ctx, &term, args.operand("value")?)?;
     ctx.add(args.tensor("self")?, term)
@@ -145,7 +150,8 @@ fn atan2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::hypot")]
 fn hypot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     float_formula(ctx, operands(args)?, |[a, b]| {
-        let (long, short) = (a.abs().max(b.abs()), a.abs().min(b.abs()));
+        let long = a.abs().max(b.abs());
+        let short = a.abs().min(b.abs());
         let length = long * (long.eq(0).select(0, short / long).square() + 1).sqrt();
         (a.infinite() | b.infinite()).select(f64::INFINITY, length)
     })

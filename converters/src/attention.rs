@@ -26,15 +26,17 @@ struct Attention {
 )]
 fn scaled_dot_product_attention(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let query = scaled(ctx, args.tensor("query")?, args.optional("scale", Args::operand)?)?;
-    let (key, value, causal) =
-        (args.tensor("key")?.clone(), args.tensor("value")?.clone(), args.bool("is_causal")?);
+    let key = args.tensor("key")?.clone();
+    let value = args.tensor("value")?.clone();
+    let causal = args.bool("is_causal")?;
     // The kernel's own operator has no such argument, and always shares heads.
     let grouped = args.optional("enable_gqa", Args::bool)? != Some(false);
     let mut attention = Attention { query, key, value, mask: None, causal, grouped };
     let Some(mask) = args.optional("attn_mask", Args::tensor)? else { return attention.result(ctx) };
 
     // A query that may attend to nothing gives zeros in PyTorch, where a plain softmax gives NaN.
-    let (best, is_bool) = (ctx.reduce(Reduce::Max, mask, &[mask.axis(-1)?])?, mask.dtype() == DType::Bool);
+    let best = ctx.reduce(Reduce::Max, mask, &[mask.axis(-1)?])?;
+    let is_bool = mask.dtype() == DType::Bool;
     let nothing = if is_bool { ctx.unary(Unary::Not, &best)? } else { ctx.equal(best, f64::NEG_INFINITY)? };
     attention.mask = Some(if is_bool { ctx.or(mask, &nothing)? } else { ctx.select(&nothing, 0, mask)? });
     let result = attention.result(ctx)?;
@@ -44,8 +46,8 @@ fn scaled_dot_product_attention(ctx: &mut Context, args: &Args) -> Result<Tensor
 #[tensorrt_converter("aten::_native_multi_head_attention")]
 fn native_multi_head_attention(ctx: &mut Context, args: &Args) -> Result<(Tensor, Option<Tensor>)> {
     let inputs = [args.tensor("query")?, args.tensor("key")?, args.tensor("value")?];
-    let (attention, average) =
-        (heads(ctx, args, inputs, args.int("num_head")?)?, args.bool("average_attn_weights")?);
+    let attention = heads(ctx, args, inputs, args.int("num_head")?)?;
+    let average = args.bool("average_attn_weights")?;
     if !args.bool("need_weights")? {
         let mixed = attention.result(ctx)?;
         return Ok((merged(ctx, args, &mixed)?, None));
@@ -60,12 +62,14 @@ fn native_multi_head_attention(ctx: &mut Context, args: &Args) -> Result<(Tensor
 
 #[tensorrt_converter("aten::_transformer_encoder_layer_fwd")]
 fn transformer_encoder_layer(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (norm_first, epsilon, count) = (args.bool("norm_first")?, args.float("eps")?, args.int("num_heads")?);
+    let norm_first = args.bool("norm_first")?;
+    let epsilon = args.float("eps")?;
+    let count = args.int("num_heads")?;
     let activation = if args.bool("use_gelu")? { Activation::GeluErf } else { Activation::Relu };
     let mut x = args.tensor("src")?.clone();
     for block in 1..=2 {
-        let (scale, shift) =
-            (args.tensor(&format!("norm_weight_{block}"))?, args.tensor(&format!("norm_bias_{block}"))?);
+        let scale = args.tensor(&format!("norm_weight_{block}"))?;
+        let shift = args.tensor(&format!("norm_bias_{block}"))?;
         let norm = |ctx: &mut Context, x: &Tensor| layer_norm(ctx, x, 2, Some(scale), Some(shift), epsilon);
         let input = if norm_first { norm(ctx, &x)? } else { x.clone() };
         let update = if block == 1 {
@@ -87,16 +91,20 @@ fn transformer_encoder_layer(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 /// Projects `[batch, length, features]` inputs, and splits them into heads.
 fn heads(ctx: &mut Context, args: &Args, inputs: [&Tensor; 3], heads: i64) -> Result<Attention> {
-    let (features, weight, bias) =
-        (args.int("embed_dim")?, args.tensor("qkv_weight")?, args.tensor("qkv_bias")?);
+    let features = args.int("embed_dim")?;
+    let weight = args.tensor("qkv_weight")?;
+    let bias = args.tensor("qkv_bias")?;
     let mut project = |index: usize| {
         let start = index as i64 * features;
-        let (weight, bias) = (ctx.narrow(weight, 0, start, features)?, ctx.narrow(bias, 0, start, features)?);
+        let weight = ctx.narrow(weight, 0, start, features)?;
+        let bias = ctx.narrow(bias, 0, start, features)?;
         let x = ctx.linear(inputs[index], &weight, Some(&bias))?;
         let x = ctx.reshape_axes(&x, 2..3, &[heads.into(), Dim::from(features).floor_div(heads)])?;
         ctx.transpose(&x, 1, 2)
     };
-    let (query, key, value) = (project(0)?, project(1)?, project(2)?);
+    let query = project(0)?;
+    let key = project(1)?;
+    let value = project(2)?;
     let kind = args.optional("mask_type", Args::int)?;
     let mask = args.optional("mask", Args::tensor)?.map(|mask| {
         // These operators read any nonzero value as "masked", even in a float mask. Type 1 masks padding.
@@ -136,10 +144,8 @@ impl Attention {
         }
         let mut inputs = vec![query.clone(), key.clone(), value.clone()];
         if let Some(mask) = &self.mask {
-            let (dtype, mask) = (
-                if mask.dtype() == DType::Bool { DType::Bool } else { query.dtype() },
-                ctx.with_rank(mask, 4)?,
-            );
+            let dtype = if mask.dtype() == DType::Bool { DType::Bool } else { query.dtype() };
+            let mask = ctx.with_rank(mask, 4)?;
             inputs.push(ctx.full(&[mask.size(0), mask.size(1), query.size(2), key.size(2)], mask, dtype)?);
         }
         ctx.layer(Layer::Attention { causal: self.causal }, &inputs.iter().collect::<Vec<_>>())

@@ -19,7 +19,9 @@ fn bitwise(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         return logical(ctx, args);
     }
     let [a, b] = integers(ctx, args)?;
-    let (dtype, a, b) = (a.dtype(), widened(ctx, &a)?, widened(ctx, &b)?);
+    let dtype = a.dtype();
+    let a = widened(ctx, &a)?;
+    let b = widened(ctx, &b)?;
     let both = common_bits(ctx, &a, &b, value_bits(dtype))?;
     let result = formula(ctx, [a, b, both], |[a, b, both]| match args.op() {
         name if name.contains("and") => both,
@@ -37,7 +39,8 @@ pub(crate) fn widened(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
 
 /// `a & b`, with the bits laid out along a new axis.
 fn common_bits(ctx: &mut Context, a: &Tensor, b: &Tensor, bits: i64) -> Result<Tensor> {
-    let (dtype, axis) = (a.dtype(), a.rank().max(b.rank()));
+    let dtype = a.dtype();
+    let axis = a.rank().max(b.rank());
     // A constant mask has no bits above its highest.
     let mask = b.scalar().map(Scalar::to_i64).filter(|mask| *mask > 0);
     let worths = powers_of_two(ctx, dtype, mask.map_or(bits, |mask| i64::from(mask.ilog2()) + 1))?;
@@ -93,9 +96,11 @@ fn common_divisor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// Taking the remainder that is nearer to zero at least halves `b`, so one step for each bit is enough. They are
 /// a loop, which TensorRT builds in a fraction of the time.
 fn euclid(ctx: &mut Context, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let (shape, steps) = (ctx.broadcast_shape(&[a, b])?, ctx.iota(value_bits(a.dtype()))?);
+    let shape = ctx.broadcast_shape(&[a, b])?;
+    let steps = ctx.iota(value_bits(a.dtype()))?;
     let mut size = |x| ctx.unary(Unary::Abs, x).and_then(|x| ctx.expand(&x, &shape));
-    let (initial, along) = ([size(a)?, size(b)?], Along { axis: 0, reverse: false });
+    let initial = [size(a)?, size(b)?];
+    let along = Along { axis: 0, reverse: false };
     let (mut last, _) = ctx.scan(&steps, along, &initial, |ctx, step, state| {
         let pair = [&state[0], &state[1]];
         let smaller = formula(ctx, pair, |[a, b]| {

@@ -8,8 +8,10 @@ use crate::formula::{float_formula, formula};
 
 #[tensorrt_converter("aten::diff")]
 fn diff(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, order) = (args.tensor("self")?, args.int("n")?);
-    let (before, after) = (args.optional("prepend", Args::tensor)?, args.optional("append", Args::tensor)?);
+    let x = args.tensor("self")?;
+    let order = args.int("n")?;
+    let before = args.optional("prepend", Args::tensor)?;
+    let after = args.optional("append", Args::tensor)?;
     let axis = args.axis("dim", x)?;
     if order == 0 {
         return Ok(x.clone());
@@ -47,7 +49,8 @@ fn trapezoid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::gradient")]
 fn gradient(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    let (x, second_order) = (args.tensor("self")?, args.int("edge_order")? == 2);
+    let x = args.tensor("self")?;
+    let second_order = args.int("edge_order")? == 2;
     let spacing = if args.has("spacing") { args.get("spacing")? } else { &Arg::Float(1.0) };
     let along = |(index, axis): (usize, usize)| {
         ctx.require_at_least(&x.size(axis), 2 + i64::from(second_order))?;
@@ -85,7 +88,8 @@ fn derivative(
 ) -> Result<Tensor> {
     let [left, right] = neighbours(ctx, x, axis)?;
     let chords = formula(ctx, [left, right], |[left, right]| (right - left) / widths)?;
-    let ([before, after], [near, far]) = (neighbours(ctx, &chords, axis)?, neighbours(ctx, widths, axis)?);
+    let [before, after] = neighbours(ctx, &chords, axis)?;
+    let [near, far] = neighbours(ctx, widths, axis)?;
     let inner = formula(ctx, [before, after, near, far], |[before, after, near, far]| {
         (before * far + after * near) / (near + far)
     })?;

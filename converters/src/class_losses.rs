@@ -18,7 +18,8 @@ fn nll(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::cross_entropy_loss")]
 fn cross_entropy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (target, smoothing) = (args.tensor("target")?, args.float("label_smoothing")?);
+    let target = args.tensor("target")?;
+    let smoothing = args.float("label_smoothing")?;
     ctx.in_f32(args.tensor("self")?, |ctx, x| {
         let axis = class_axis(x);
         let log_p = formula(ctx, [x], |[x]| log_softmax(x, axis))?;
@@ -38,12 +39,15 @@ fn cross_entropy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 /// The loss for a `target` of class numbers. Its mean is over the weights of those that are not ignored.
 fn labelled(ctx: &mut Context, args: &Args, log_p: &Tensor, smoothing: f64) -> Result<Tensor> {
-    let (axis, weights) = (class_axis(log_p), class_weights(ctx, args, log_p)?);
+    let axis = class_axis(log_p);
+    let weights = class_weights(ctx, args, log_p)?;
     let target = labels(ctx, args, log_p)?;
     let ignored = ctx.equal(&target, args.dim("ignore_index")?)?;
     let target = ctx.select(&ignored, 0, target)?;
-    let (own, weight) = (take_along(ctx, log_p, axis, &target)?, take_along(ctx, &weights, axis, &target)?);
-    let (mean, all) = (args.int("reduction")? == MEAN, (0..log_p.rank()).collect::<Vec<_>>());
+    let own = take_along(ctx, log_p, axis, &target)?;
+    let weight = take_along(ctx, &weights, axis, &target)?;
+    let mean = args.int("reduction")? == MEAN;
+    let all = (0..log_p.rank()).collect::<Vec<_>>();
     let losses = formula(ctx, [log_p, &own, &weight, &ignored], |[all_classes, own, weight, ignored]| {
         let mut loss = -own * weight;
         if smoothing > 0.0 {
@@ -59,10 +63,13 @@ fn labelled(ctx: &mut Context, args: &Args, log_p: &Tensor, smoothing: f64) -> R
 
 #[tensorrt_converter("aten::multi_margin_loss")]
 fn multi_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, squared, margin) =
-        (ctx.with_rank(args.tensor("self")?, 2)?, args.float("p")? == 2.0, args.float("margin")?);
-    let (target, weights) = (labels(ctx, args, &x)?, class_weights(ctx, args, &x)?);
-    let (own, weight) = (take_along(ctx, &x, 1, &target)?, take_along(ctx, &weights, 1, &target)?);
+    let x = ctx.with_rank(args.tensor("self")?, 2)?;
+    let squared = args.float("p")? == 2.0;
+    let margin = args.float("margin")?;
+    let target = labels(ctx, args, &x)?;
+    let weights = class_weights(ctx, args, &x)?;
+    let own = take_along(ctx, &x, 1, &target)?;
+    let weight = take_along(ctx, &weights, 1, &target)?;
     let classes = positions_along(ctx, &x, 1)?;
     let losses = float_formula(ctx, [x, own], |[x, own]| {
         let excess = margin - own + x;
@@ -77,14 +84,20 @@ fn multi_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::multilabel_margin_loss")]
 fn multilabel_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let given = args.tensor("self")?;
-    let (x, target) = (ctx.with_rank(given, 2)?, ctx.with_rank(args.tensor("target")?, 2)?);
+    let x = ctx.with_rank(given, 2)?;
+    let target = ctx.with_rank(args.tensor("target")?, 2)?;
     limit_pairs(&(x.count() * x.size(1)))?;
-    let (least, index) = (running(ctx, Reduce::Min, &target, 1)?, ctx.max(&target, 0)?);
+    let least = running(ctx, Reduce::Min, &target, 1)?;
+    let index = ctx.max(&target, 0)?;
     let own = take_along(ctx, &x, 1, &index)?;
     let [own, least, index] = [own, least, index].map(|listed| ctx.unsqueeze(&listed, 2));
-    let (least, index, scores, classes) = (least?, index?, ctx.unsqueeze(&x, 1)?, ctx.iota(x.size(1))?);
+    let least = least?;
+    let index = index?;
+    let scores = ctx.unsqueeze(&x, 1)?;
+    let classes = ctx.iota(x.size(1))?;
     let losses = float_formula(ctx, [scores, own?], |[scores, own]| {
-        let (listed, excess) = (own.term(least).gt(-1), 1.0 - own + scores);
+        let listed = own.term(least).gt(-1);
+        let excess = 1.0 - own + scores;
         let is_label = (listed & own.term(index).eq(classes)).reduce(Reduce::Max, &[1]);
         (listed & !is_label & excess.gt(0)).select(excess, 0).sum(&[1, 2]) / x.size(1)
     })?;
@@ -105,7 +118,8 @@ fn labels(ctx: &mut Context, args: &Args, scores: &Tensor) -> Result<Tensor> {
 
 /// `weight`, or ones, along the classes of `scores`.
 fn class_weights(ctx: &mut Context, args: &Args, scores: &Tensor) -> Result<Tensor> {
-    let (axis, given) = (class_axis(scores), args.optional("weight", Args::operand)?);
+    let axis = class_axis(scores);
+    let given = args.optional("weight", Args::operand)?;
     let weights = ctx.full(&[scores.size(axis)], given.unwrap_or(1.into()), DType::F32)?;
     ctx.along(&weights, axis, scores.rank())
 }

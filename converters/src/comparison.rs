@@ -25,7 +25,9 @@ comparisons! {
 
 #[tensorrt_converter("aten::isclose")]
 fn isclose(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (relative, absolute, equal_nan) = (args.float("rtol")?, args.float("atol")?, args.bool("equal_nan")?);
+    let relative = args.float("rtol")?;
+    let absolute = args.float("atol")?;
+    let equal_nan = args.bool("equal_nan")?;
     let dtype = args.tensor("self")?.dtype().or_float();
     formula(ctx, operands(args)?, |[a, b]| {
         let gap = (a.cast(dtype) - b.cast(dtype)).abs();
@@ -74,7 +76,8 @@ fn isreal(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::isfinite")]
 fn isfinite(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (nan, infinite) = (isnan(ctx, args)?, isinf(ctx, args)?);
+    let nan = isnan(ctx, args)?;
+    let infinite = isinf(ctx, args)?;
     let either = ctx.or(nan, infinite)?;
     ctx.unary(Unary::Not, &either)
 }
@@ -91,8 +94,9 @@ fn nan_to_num(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             return Ok(x.clone());
         }
     };
-    let (nan, high, low) =
-        (isnan(ctx, args)?, ctx.equal(x, f64::INFINITY)?, ctx.equal(x, f64::NEG_INFINITY)?);
+    let nan = isnan(ctx, args)?;
+    let high = ctx.equal(x, f64::INFINITY)?;
+    let low = ctx.equal(x, f64::NEG_INFINITY)?;
     let cases = [(nan, "nan", 0.0), (high, "posinf", largest), (low, "neginf", -largest)];
     cases.into_iter().try_fold(x.clone(), |x, (found, name, default)| {
         ctx.select(&found, args.optional(name, Args::float)?.unwrap_or(default), x)
@@ -116,7 +120,8 @@ fn masked_fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::triu", "aten::tril")]
 fn triangle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, diagonal) = (args.tensor("self")?, args.dim("diagonal")?);
+    let x = args.tensor("self")?;
+    let diagonal = args.dim("diagonal")?;
     let offsets = diagonal_offsets(ctx, &x.size(x.axis(-2)?), &x.size(x.axis(-1)?))?;
     let outside = if args.op() == "aten::triu" {
         ctx.less(offsets, diagonal)?
@@ -128,7 +133,8 @@ fn triangle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 /// A matrix of `column - row`.
 pub(crate) fn diagonal_offsets(ctx: &mut Context, rows: &Dim, columns: &Dim) -> Result<Tensor> {
-    let (rows, columns) = (ctx.iota(rows)?, ctx.iota(columns)?);
+    let rows = ctx.iota(rows)?;
+    let columns = ctx.iota(columns)?;
     let rows = ctx.along(&rows, 0, 2)?;
     ctx.sub(columns, rows)
 }

@@ -15,13 +15,16 @@ use tch2trt_network::converter::*;
 )]
 fn convolution(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["benchmark", "deterministic", "cudnn_enabled", "allow_tf32"]);
-    let (x, kernel, bias) =
-        (args.tensor("input")?, args.tensor("weight")?, args.optional("bias", Args::tensor)?);
+    let x = args.tensor("input")?;
+    let kernel = args.tensor("weight")?;
+    let bias = args.optional("bias", Args::tensor)?;
     let Some(sizes) = Dim::constants(kernel.shape()).filter(|sizes| sizes.len() > 2) else {
         unsupported!("`weight` is {}, and must have a fixed shape of rank 3 to 5", kernel.ty());
     };
-    let (axes, groups) = (sizes.len() - 2, args.int("groups")?);
-    let (stride, dilation) = (args.ints_per_axis("stride", axes)?, args.ints_per_axis("dilation", axes)?);
+    let axes = sizes.len() - 2;
+    let groups = args.int("groups")?;
+    let stride = args.ints_per_axis("stride", axes)?;
+    let dilation = args.ints_per_axis("dilation", axes)?;
     let reach = || sizes[2..].iter().zip(&dilation).map(|(size, step)| (size - 1) * step);
     let (before, after) = match args.get("padding")? {
         Arg::Str(mode) if mode == "same" => reach().map(|total| (total / 2, total - total / 2)).unzip(),
@@ -100,7 +103,8 @@ pub(crate) fn spatially(
     apply: impl FnOnce(&mut Context, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     ensure!((axes + 1..=axes + 2).contains(&x.rank()), "{} does not have {axes} spatial axes", x.ty());
-    let (unbatched, lone) = (x.rank() == axes + 1, axes == 1);
+    let unbatched = x.rank() == axes + 1;
+    let lone = axes == 1;
     let one = |wanted: bool| vec![Dim::from(1); wanted.into()];
     let full = ctx.reshape(x, &[&one(unbatched), x.shape(), &one(lone)].concat())?;
     let y = apply(ctx, &full)?;

@@ -30,7 +30,8 @@ fn identity(_: &mut Context, args: &Args) -> Result<Tensor> {
     "aten::feature_alpha_dropout"
 )]
 fn dropout(_: &mut Context, args: &Args) -> Result<Tensor> {
-    let (p, train) = (args.float("p")?, args.optional("train", Args::bool)?.unwrap_or(true));
+    let p = args.float("p")?;
+    let train = args.optional("train", Args::bool)?.unwrap_or(true);
     if train && p > 0.0 {
         unsupported!("`train` is true; call `model.eval()` before tracing");
     }
@@ -46,7 +47,8 @@ fn native_dropout(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
 #[tensorrt_converter("aten::to", "aten::_to_copy", "aten::type_as")]
 fn to(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["copy"]);
-    let (x, like) = (args.tensor("self")?, args.optional("other", Args::tensor)?);
+    let x = args.tensor("self")?;
+    let like = args.optional("other", Args::tensor)?;
     ctx.cast(x, args.optional("dtype", Args::dtype)?.or(like.map(Tensor::dtype)).unwrap_or(x.dtype()))
 }
 

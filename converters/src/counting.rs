@@ -19,12 +19,15 @@ fn count_nonzero(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::nonzero_static")]
 fn nonzero_static(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, size, fill) = (args.tensor("self")?, args.dim("size")?, args.dim("fill_value")?);
+    let x = args.tensor("self")?;
+    let size = args.dim("size")?;
+    let fill = args.dim("fill_value")?;
     if x.rank() == 0 || x.count() == 0 {
         return ctx.full(&[size, (x.rank() as i64).into()], fill, DType::I64);
     }
     let marks = formula(ctx, [x], |[x]| x.count(&[]))?;
-    let (marks, rows) = (flat(ctx, &marks)?, ctx.iota(size)?);
+    let marks = flat(ctx, &marks)?;
+    let rows = ctx.iota(size)?;
     let seen = running(ctx, Reduce::Sum, &marks, 0)?;
     let positions = bisect(ctx, &seen, &rows, true)?;
     let coordinate = |axis: usize| {
@@ -39,7 +42,8 @@ fn nonzero_static(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::histc")]
 fn histc(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, bins) = (flat(ctx, args.tensor("self")?)?, args.dim("bins")?);
+    let x = flat(ctx, args.tensor("self")?)?;
+    let bins = args.dim("bins")?;
     let given = [args.float("min")?, args.float("max")?];
     let [low, high] = outer_edges(ctx, &x, Some(given).filter(|[low, high]| low != high), 1.0)?;
     let index = formula(ctx, [&x, &low, &high], |[x, low, high]| {
@@ -62,7 +66,8 @@ fn histogram(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
         }
     };
     let bins = edges.size(0) - 1;
-    let (after, last) = (bisect(ctx, &edges, &x, true)?, ctx.pick(&edges, 0, &bins)?);
+    let after = bisect(ctx, &edges, &x, true)?;
+    let last = ctx.pick(&edges, 0, &bins)?;
     // The last bin includes its upper edge.
     let index = formula(ctx, [&x, &after], |[x, after]| x.eq(last).select(&bins, after) - 1)?;
     let weights = args.optional("weight", Args::tensor)?.map(|weights| flat(ctx, weights)).transpose()?;

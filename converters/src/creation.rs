@@ -24,7 +24,8 @@ use crate::formula::formula;
 )]
 fn filled(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["stride", "physical_layout"]);
-    let (like, given) = (args.optional("self", Args::tensor)?, args.optional("fill_value", Args::operand)?);
+    let like = args.optional("self", Args::tensor)?;
+    let given = args.optional("fill_value", Args::operand)?;
     let shape =
         args.optional("size", Args::dims)?.or(like.map(|like| like.shape().to_vec())).unwrap_or_default();
     let implied = like.map(Tensor::dtype).or(given.as_ref().map(Operand::dtype)).unwrap_or(DType::F32);
@@ -44,7 +45,9 @@ fn arange(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             _ => unsupported!("`{name}` must be a constant or a size"),
         }
     };
-    let (start, end, step) = (bound("start", 0)?, bound("end", 0)?, bound("step", 1)?);
+    let start = bound("start", 0)?;
+    let end = bound("end", 0)?;
+    let step = bound("step", 1)?;
     let dtype =
         args.optional("dtype", Args::dtype)?.unwrap_or(if floating { DType::F32 } else { DType::I64 });
     let (length, start, step): (_, Operand, Operand) = if floating {
@@ -55,7 +58,9 @@ fn arange(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         (length, ctx.real(&start)?.into(), ctx.real(&step)?.into())
     } else {
         let whole = |name, default: i64| Ok(args.optional(name, Args::dim)?.unwrap_or(default.into()));
-        let (start, end, step): (Dim, Dim, Dim) = (whole("start", 0)?, whole("end", 0)?, whole("step", 1)?);
+        let start: Dim = whole("start", 0)?;
+        let end: Dim = whole("end", 0)?;
+        let step: Dim = whole("step", 1)?;
         ctx.require_at_least(&step.abs(), 1)?;
         ((end - &start).ceil_div(&step), start.into(), step.into())
     };
@@ -71,12 +76,13 @@ fn arange(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::linspace", "aten::logspace")]
 fn linspace(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (steps, dtype) = (args.dim("steps")?, args.optional("dtype", Args::dtype)?.unwrap_or(DType::F32));
+    let steps = args.dim("steps")?;
+    let dtype = args.optional("dtype", Args::dtype)?.unwrap_or(DType::F32);
     if !dtype.is_float() {
         unsupported!("`dtype` = {dtype} is not floating-point");
     }
-    let (start, end) =
-        (ctx.cast(args.operand("start")?, DType::F32)?, ctx.cast(args.operand("end")?, DType::F32)?);
+    let start = ctx.cast(args.operand("start")?, DType::F32)?;
+    let end = ctx.cast(args.operand("end")?, DType::F32)?;
     let mut values = evenly_spaced(ctx, &start, &end, &steps)?;
     if let Some(base) = args.optional("base", Args::float)? {
         values = ctx.binary(Binary::Pow, base, values)?;
@@ -134,11 +140,13 @@ fn shape_as_tensor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::one_hot")]
 fn one_hot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, classes) = (args.tensor("self")?, args.dim("num_classes")?);
+    let x = args.tensor("self")?;
+    let classes = args.dim("num_classes")?;
     if classes == -1 {
         unsupported!("without `num_classes`, the size of its result depends on the data");
     }
-    let (labels, classes) = (ctx.unsqueeze(x, x.rank())?, ctx.iota(classes)?);
+    let labels = ctx.unsqueeze(x, x.rank())?;
+    let classes = ctx.iota(classes)?;
     let hot = ctx.equal(labels, classes)?;
     ctx.cast(hot, DType::I64)
 }

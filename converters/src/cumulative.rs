@@ -23,8 +23,10 @@ fn cumprod(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::cummax", "aten::cummin")]
 fn running_extreme(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
     let given = args.tensor("self")?;
-    let (x, axis) = (ctx.with_rank(given, 1)?, args.axis("dim", given)?);
-    let (best, positions) = (running(ctx, direction(args), &x, axis)?, positions_along(ctx, &x, axis)?);
+    let x = ctx.with_rank(given, 1)?;
+    let axis = args.axis("dim", given)?;
+    let best = running(ctx, direction(args), &x, axis)?;
+    let positions = positions_along(ctx, &x, axis)?;
     let records = formula(ctx, [&x], |[x]| (x.eq(&best) | x.nan()).select(positions, 0))?;
     let indices = running(ctx, Reduce::Max, &records, axis)?;
     let values = take_along(ctx, &x, axis, &indices)?;

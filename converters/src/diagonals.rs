@@ -18,7 +18,8 @@ fn diagonal(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn diagonal_scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let order = matrices_last(args, x.rank())?;
-    let (matrices, values) = (ctx.permute(x, &order)?, ctx.cast(args.tensor("src")?, x.dtype())?);
+    let matrices = ctx.permute(x, &order)?;
+    let values = ctx.cast(args.tensor("src")?, x.dtype())?;
     let written = write_diagonal(ctx, &matrices, &args.dim("offset")?, &values)?;
     unpermute(ctx, &written, &order)
 }
@@ -32,7 +33,8 @@ fn diag_embed(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::diag", "aten::diagflat")]
 fn diag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, offset) = (args.tensor("self")?, args.dim(name_among(args, &["diagonal", "offset"]))?);
+    let x = args.tensor("self")?;
+    let offset = args.dim(name_among(args, &["diagonal", "offset"]))?;
     if args.op() == "aten::diag" && x.rank() == 2 {
         return read_diagonal(ctx, x, &offset);
     }
@@ -53,7 +55,8 @@ fn trace(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn block_diag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let blocks =
         args.tensors("tensors")?.into_iter().map(|x| ctx.with_rank(x, 2)).collect::<Result<Vec<_>>>()?;
-    let (width, mut left): (Dim, Dim) = (blocks.iter().map(|block| block.size(1)).sum(), 0.into());
+    let width: Dim = blocks.iter().map(|block| block.size(1)).sum();
+    let mut left: Dim = 0.into();
     let band = |block: &Tensor| {
         left = &left + block.size(1);
         ctx.pad(block, &[(&left - block.size(1), &width - &left)], 0)
@@ -69,8 +72,10 @@ fn matrices_last(args: &Args, rank: usize) -> Result<Vec<usize>> {
 
 pub(crate) fn read_diagonal(ctx: &mut Context, matrices: &Tensor, offset: &Dim) -> Result<Tensor> {
     let first = matrices.axis(-2)?;
-    let (rows, columns) = (matrices.size(first), matrices.size(first + 1));
-    let (row, column) = ((-offset).at_least(0), offset.at_least(0));
+    let rows = matrices.size(first);
+    let columns = matrices.size(first + 1);
+    let row = (-offset).at_least(0);
+    let column = offset.at_least(0);
     let length = (rows - &row).at_most(&columns - &column).at_least(0);
     let positions = progression(ctx, &(row * &columns + column), &length, columns + 1)?;
     let elements = ctx.flatten(matrices, first..first + 2)?;
@@ -79,13 +84,15 @@ pub(crate) fn read_diagonal(ctx: &mut Context, matrices: &Tensor, offset: &Dim) 
 
 fn write_diagonal(ctx: &mut Context, matrices: &Tensor, offset: &Dim, values: &Tensor) -> Result<Tensor> {
     let first = matrices.axis(-2)?;
-    let (columns, length, before) = (matrices.size(first + 1), values.size(first), offset.at_least(0));
+    let columns = matrices.size(first + 1);
+    let length = values.size(first);
+    let before = offset.at_least(0);
     if length == 0 {
         return Ok(matrices.clone());
     }
     let by_column = ctx.pad(values, &[(before.clone(), &columns - length - before)], 0)?;
-    let (row, offsets) =
-        (ctx.unsqueeze(&by_column, first)?, diagonal_offsets(ctx, &matrices.size(first), &columns)?);
+    let row = ctx.unsqueeze(&by_column, first)?;
+    let offsets = diagonal_offsets(ctx, &matrices.size(first), &columns)?;
     let on_diagonal = ctx.equal(offsets, offset)?;
     ctx.select(&on_diagonal, row, matrices)
 }

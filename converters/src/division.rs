@@ -72,7 +72,8 @@ struct Division<'a> {
 impl<'a> Division<'a> {
     fn new(a: Term<'a>, divisor: &Tensor, working: DType) -> Self {
         let [a, b] = [a, a.term(divisor)].map(|x| x.cast(DType::F32).never_narrowed());
-        let (x, y) = (a.abs(), b.abs());
+        let x = a.abs();
+        let y = b.abs();
         // Dividing by a power of two is exact, and from 1 up it cannot overflow.
         let is_power_of_two = divisor
             .scalar()

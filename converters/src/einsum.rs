@@ -15,11 +15,13 @@ type Term = (Tensor, Vec<Label>);
 #[tensorrt_converter("aten::einsum")]
 fn einsum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["path"]);
-    let (equation, tensors) = (args.str("equation")?.replace(' ', ""), args.tensors("tensors")?);
+    let equation = args.str("equation")?.replace(' ', "");
+    let tensors = args.tensors("tensors")?;
     let (left, right) =
         equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     ensure!(left.split(',').count() == tensors.len(), "`equation` does not have {} operands", tensors.len());
-    let (mut terms, mut all) = (Vec::<Term>::new(), Vec::<Label>::new());
+    let mut terms = Vec::<Term>::new();
+    let mut all = Vec::<Label>::new();
     for (text, x) in left.split(',').zip(tensors) {
         let labels = labels(text, x.rank().saturating_sub(text.replace("...", "").len()));
         ensure!(labels.len() == x.rank(), "`{text}` does not fit {}", x.ty());
@@ -47,7 +49,8 @@ fn trilinear(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         Ok(kept.map(|axis| axis as Label).collect::<Vec<_>>())
     };
     let term = |at| Ok((args.tensor(&format!("i{at}"))?.clone(), all_but(&format!("expand{at}"))?));
-    let (terms, output) = ((1..=3).map(term).collect::<Result<Vec<Term>>>()?, all_but("sumdim")?);
+    let terms = (1..=3).map(term).collect::<Result<Vec<Term>>>()?;
+    let output = all_but("sumdim")?;
     contract_all(ctx, terms, &output)
 }
 
@@ -92,8 +95,8 @@ fn contract(ctx: &mut Context, a: Term, b: Term, needed: &[Label]) -> Result<Ter
     let (shared, rows): (Vec<_>, Vec<_>) = a.1.iter().partition(|label| b.1.contains(label));
     let (batch, inner): (Vec<_>, Vec<_>) = shared.into_iter().partition(|label| needed.contains(label));
     let columns: Vec<_> = b.1.iter().copied().filter(|label| !a.1.contains(label)).collect();
-    let (left, right) =
-        (arranged(ctx, &a, &[&batch, &rows, &inner])?, arranged(ctx, &b, &[&batch, &inner, &columns])?);
+    let left = arranged(ctx, &a, &[&batch, &rows, &inner])?;
+    let right = arranged(ctx, &b, &[&batch, &inner, &columns])?;
     let product = product(ctx, &left, &right)?;
     let shape = [sizes(&a, &batch), sizes(&a, &rows), sizes(&b, &columns)].concat();
     Ok((ctx.reshape(&product, &shape)?, [batch, rows, columns].concat()))

@@ -18,7 +18,8 @@ fn embedding(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::embedding_bag", "aten::_embedding_bag", "aten::_embedding_bag_forward_only")]
 fn embedding_bag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["scale_grad_by_freq", "sparse"]);
-    let (table, indices) = (args.tensor("weight")?, flat(ctx, args.tensor("indices")?)?);
+    let table = args.tensor("weight")?;
+    let indices = flat(ctx, args.tensor("indices")?)?;
     let (op, mean) = match args.int("mode")? {
         mode @ (0 | 1) => (Reduce::Sum, mode == 1),
         2 => (Reduce::Max, false),
@@ -30,7 +31,8 @@ fn embedding_bag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     };
     let offsets = args.tensor("offsets")?;
     let count = offsets.size(0) - i64::from(args.bool("include_last_offset")?);
-    let (mut rows, column) = (ctx.gather(table, 0, &indices)?, ctx.along(&indices, 0, 2)?);
+    let mut rows = ctx.gather(table, 0, &indices)?;
+    let column = ctx.along(&indices, 0, 2)?;
     if let Some(weights) = args.optional("per_sample_weights", Args::tensor)? {
         rows = ctx.along(weights, 0, 2).and_then(|weights| ctx.mul(rows, weights))?;
     }

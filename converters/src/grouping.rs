@@ -29,14 +29,13 @@ impl Groups<'_> {
             let values = take_along(ctx, values, axis, &order)?;
             return Groups { keys: &keys, axis, count: self.count.clone() }.combine_sorted(ctx, op, &values);
         }
-        let (groups, keys) =
-            (counting(ctx, &self.count, axis, values.rank() + 1)?, ctx.unsqueeze(self.keys, axis)?);
-        let (member, values) = (ctx.equal(keys, groups)?, ctx.unsqueeze(values, axis)?);
+        let groups = counting(ctx, &self.count, axis, values.rank() + 1)?;
+        let keys = ctx.unsqueeze(self.keys, axis)?;
+        let member = ctx.equal(keys, groups)?;
+        let values = ctx.unsqueeze(values, axis)?;
         let members = or_neutral(ctx, op, &member, &values)?;
-        let (totals, sizes) = (
-            ctx.reduce(op, &members, &[axis + 1])?,
-            formula(ctx, [member], |[member]| member.count(&[axis + 1]))?,
-        );
+        let totals = ctx.reduce(op, &members, &[axis + 1])?;
+        let sizes = formula(ctx, [member], |[member]| member.count(&[axis + 1]))?;
         Ok((ctx.squeeze(&totals, &[axis + 1])?, ctx.squeeze(&sizes, &[axis + 1])?))
     }
 
@@ -47,7 +46,8 @@ impl Groups<'_> {
         op: Reduce,
         values: &Tensor,
     ) -> Result<(Tensor, Tensor)> {
-        let (axis, last) = (self.axis, values.rank() - 1);
+        let axis = self.axis;
+        let last = values.rank() - 1;
         let wide = ctx.cast(values, if values.dtype().is_float() { DType::F32 } else { values.dtype() })?;
         let (combine, neutral) = pairwise(op, wide.dtype());
         let running = doublings(&values.size(axis)).try_fold(wide, |running, by| {
@@ -57,12 +57,15 @@ impl Groups<'_> {
                 key.eq(self.keys).select(value.binary(combine, &running), &running)
             })
         })?;
-        let (keys, groups) = (ctx.transpose(self.keys, axis, last)?, ctx.iota(&self.count)?);
+        let keys = ctx.transpose(self.keys, axis, last)?;
+        let groups = ctx.iota(&self.count)?;
         let groups = ctx.expand(&groups, &resized(keys.shape(), last, &self.count))?;
         let mut edge =
             |right| bisect(ctx, &keys, &groups, right).and_then(|edge| ctx.transpose(&edge, axis, last));
-        let (start, end) = (edge(false)?, edge(true)?);
-        let (sizes, ends) = (ctx.sub(&end, start)?, formula(ctx, [end], |[end]| (end - 1).max(0))?);
+        let start = edge(false)?;
+        let end = edge(true)?;
+        let sizes = ctx.sub(&end, start)?;
+        let ends = formula(ctx, [end], |[end]| (end - 1).max(0))?;
         let totals = take_along(ctx, &running, axis, &ends)?;
         let totals = or_neutral(ctx, op, &sizes, &totals)?;
         Ok((ctx.cast(totals, values.dtype())?, sizes))

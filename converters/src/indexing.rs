@@ -7,8 +7,10 @@ use crate::masks::true_positions;
 
 #[tensorrt_converter("aten::index_select")]
 fn index_select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, index) = (args.tensor("self")?, args.tensor("index")?);
-    let (data, index) = (ctx.with_rank(x, 1)?, ctx.with_rank(index, 1)?);
+    let x = args.tensor("self")?;
+    let index = args.tensor("index")?;
+    let data = ctx.with_rank(x, 1)?;
+    let index = ctx.with_rank(index, 1)?;
     let picked = ctx.gather(&data, args.axis("dim", x)?, &index)?;
     ctx.reshape(&picked, &picked.shape()[..x.rank()])
 }
@@ -16,8 +18,11 @@ fn index_select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::gather")]
 fn gather(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["sparse_grad"]);
-    let (x, index) = (args.tensor("self")?, args.tensor("index")?);
-    let (axis, data, indices) = (args.axis("dim", x)?, ctx.with_rank(x, 1)?, ctx.with_rank(index, 1)?);
+    let x = args.tensor("self")?;
+    let index = args.tensor("index")?;
+    let axis = args.axis("dim", x)?;
+    let data = ctx.with_rank(x, 1)?;
+    let indices = ctx.with_rank(index, 1)?;
     if index.count() == 0 {
         return ctx.full(index.shape(), 0, x.dtype());
     }
@@ -42,7 +47,8 @@ fn take(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::take_along_dim")]
 fn take_along_dim(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, index) = (args.tensor("self")?, args.tensor("indices")?);
+    let x = args.tensor("self")?;
+    let index = args.tensor("indices")?;
     let (x, index, axis) = match args.optional("dim", Args::int)? {
         Some(dim) if x.rank() > 0 => (x.clone(), index.clone(), x.axis(dim)?),
         Some(_) => return Ok(x.clone()),
@@ -71,7 +77,9 @@ pub(crate) struct Selection {
 impl Selection {
     /// `None` stands for `:`.
     pub(crate) fn new(ctx: &mut Context, x: &Tensor, indices: &[Option<&Tensor>]) -> Result<Self> {
-        let (mut axes, mut linear, mut next) = (Vec::new(), None::<Tensor>, 0);
+        let mut axes = Vec::new();
+        let mut linear = None::<Tensor>;
+        let mut next = 0;
         for index in indices {
             let covered = next..next + index.map_or(1, |index| if is_mask(index) { index.rank() } else { 1 });
             next = covered.end;
@@ -127,6 +135,7 @@ pub(crate) fn wrapped(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<T
             return Ok(index);
         }
     }
-    let (negative, from_end) = (ctx.less(&index, 0)?, ctx.add(&index, size)?);
+    let negative = ctx.less(&index, 0)?;
+    let from_end = ctx.add(&index, size)?;
     ctx.select(&negative, from_end, index)
 }

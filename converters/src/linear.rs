@@ -12,8 +12,9 @@ use crate::repeating::copies;
 
 #[tensorrt_converter("aten::linear")]
 fn linear(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, weight, bias) =
-        (args.tensor("input")?, args.tensor("weight")?, args.optional("bias", Args::tensor)?);
+    let x = args.tensor("input")?;
+    let weight = args.tensor("weight")?;
+    let bias = args.optional("bias", Args::tensor)?;
     if x.dtype().is_float() {
         return ctx.linear(x, weight, bias);
     }
@@ -57,17 +58,16 @@ fn summed(ctx: &mut Context, x: &Tensor, axis: usize) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::addmm", "aten::baddbmm", "aten::addbmm", "aten::addmv", "aten::addr")]
 fn add_product(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (
-        first_of(args, &["mat1", "batch1", "mat", "vec1"])?,
-        first_of(args, &["mat2", "batch2", "vec", "vec2"])?,
-    );
+    let a = first_of(args, &["mat1", "batch1", "mat", "vec1"])?;
+    let b = first_of(args, &["mat2", "batch2", "vec", "vec2"])?;
     let product = match args.op() {
         "aten::addr" => outer_product(ctx, a, b)?,
         "aten::addbmm" => contracted(ctx, a, b, &[0, 2], &[0, 1])?,
         _ => product(ctx, a, b)?,
     };
     let product = scaled(ctx, &product, args.operand("alpha")?)?;
-    let (x, beta) = (args.tensor("self")?, args.operand("beta")?);
+    let x = args.tensor("self")?;
+    let beta = args.operand("beta")?;
     // With a `beta` of 0, PyTorch does not read `self`, which is often uninitialised.
     if beta.is(0.0) {
         return Ok(product);
@@ -81,7 +81,8 @@ fn add_product(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// data, so every matrix multiplies every row. The rows after the last run, which PyTorch leaves unset, are zero.
 #[tensorrt_converter("aten::_grouped_mm")]
 fn grouped_mm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (rows, matrices) = (args.tensor("self")?, args.tensor("mat2")?);
+    let rows = args.tensor("self")?;
+    let matrices = args.tensor("mat2")?;
     let Some(ends) = args.optional("offs", Args::tensor)? else { return ctx.matmul(rows, matrices) };
     let (2, 3, Some(groups)) = (rows.rank(), matrices.rank(), matrices.size(0).constant()) else {
         unsupported!("with `offs`, `self` must be one matrix and `mat2` a fixed number of them");
@@ -89,8 +90,10 @@ fn grouped_mm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let positions = counting(ctx, rows.size(0), 0, 2)?;
     let zeros = ctx.full(&[rows.size(0), matrices.size(2)], 0, rows.dtype())?;
     (0..groups).rev().try_fold(zeros, |later, group| {
-        let (matrix, end) = (ctx.pick(matrices, 0, group)?, ctx.pick(ends, 0, group)?);
-        let (own, within) = (ctx.matmul(rows, &matrix)?, ctx.less(&positions, end)?);
+        let matrix = ctx.pick(matrices, 0, group)?;
+        let end = ctx.pick(ends, 0, group)?;
+        let own = ctx.matmul(rows, &matrix)?;
+        let within = ctx.less(&positions, end)?;
         ctx.select(&within, own, later)
     })
 }
@@ -115,7 +118,8 @@ fn inner(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::tensordot")]
 fn tensordot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.tensor("self")?, args.tensor("other")?);
+    let a = args.tensor("self")?;
+    let b = args.tensor("other")?;
     let axes =
         |name, x: &Tensor| args.ints(name)?.into_iter().map(|dim| x.axis(dim)).collect::<Result<Vec<_>>>();
     contracted(ctx, a, b, &axes("dims_self", a)?, &axes("dims_other", b)?)
@@ -137,7 +141,8 @@ fn contracted(
         let full = ctx.expand(&moved, &[&kept[..], &inner].concat())?;
         Ok::<_, Error>((ctx.reshape(&full, &[kept.iter().product(), inner.iter().product()])?, kept))
     };
-    let ((left, rows), (right, columns)) = (matrix(a, a_axes)?, matrix(b, b_axes)?);
+    let (left, rows) = matrix(a, a_axes)?;
+    let (right, columns) = matrix(b, b_axes)?;
     let right = ctx.transpose(&right, 0, 1)?;
     let result = product(ctx, &left, &right)?;
     ctx.reshape(&result, &[rows, columns].concat())
@@ -151,9 +156,11 @@ fn vecdot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::bilinear")]
 fn bilinear(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.tensor("input1")?, args.tensor("input2")?);
+    let a = args.tensor("input1")?;
+    let b = args.tensor("input2")?;
     let last = a.axis(-1)?;
-    let (half, b) = (contracted(ctx, a, args.tensor("weight")?, &[last], &[1])?, ctx.unsqueeze(b, last)?);
+    let half = contracted(ctx, a, args.tensor("weight")?, &[last], &[1])?;
+    let b = ctx.unsqueeze(b, last)?;
     let terms = ctx.mul(half, b)?;
     let y = summed(ctx, &terms, last + 1)?;
     args.optional("bias", Args::tensor)?.map_or(Ok(y.clone()), |bias| ctx.add(&y, bias))
@@ -186,11 +193,14 @@ fn matrix_power(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::kron")]
 fn kron(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.tensor("self")?, args.tensor("other")?);
+    let a = args.tensor("self")?;
+    let b = args.tensor("other")?;
     let rank = a.rank().max(b.rank());
-    let (mut left, mut right) = (ctx.with_rank(a, rank)?, ctx.with_rank(b, rank)?);
+    let mut left = ctx.with_rank(a, rank)?;
+    let mut right = ctx.with_rank(b, rank)?;
     for axis in 0..rank {
-        let (blocks, block) = (left.size(axis), right.size(axis));
+        let blocks = left.size(axis);
+        let block = right.size(axis);
         (left, right) =
             (copies(ctx, &left, axis, axis + 1, &block)?, copies(ctx, &right, axis, axis, &blocks)?);
     }
@@ -199,7 +209,8 @@ fn kron(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::cross", "aten::linalg_cross")]
 fn cross(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.tensor("self")?, args.tensor("other")?);
+    let a = args.tensor("self")?;
+    let b = args.tensor("other")?;
     let first_triple =
         (0..a.rank()).find(|&axis| a.size(axis).equal_to(3) != 0).filter(|&axis| a.size(axis) == 3);
     let Some(axis) = args.optional("dim", Args::int)?.map(|dim| a.axis(dim)).transpose()?.or(first_triple)
@@ -218,7 +229,8 @@ fn vander(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = ctx.with_rank(args.tensor("x")?, 1)?;
     let (x, axis) = (ctx.cast(&x, x.dtype().promote(DType::I64))?, x.rank());
     let width = args.optional("N", Args::dim)?.unwrap_or(x.size(x.axis(-1)?));
-    let (column, exponents) = (ctx.unsqueeze(&x, axis)?, ctx.iota(width)?);
+    let column = ctx.unsqueeze(&x, axis)?;
+    let exponents = ctx.iota(width)?;
     let factors = formula(ctx, [exponents], |[exponent]| exponent.eq(0).select(1, column))?;
     let powers = running(ctx, Reduce::Prod, &factors, axis)?;
     if args.optional("increasing", Args::bool)? == Some(false) {

@@ -109,16 +109,20 @@ fn ldexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::frexp")]
 fn frexp(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    let (x, lowest, highest) = (args.tensor("self")?, -149_i64, 127);
+    let x = args.tensor("self")?;
+    let lowest = -149_i64;
+    let highest = 127;
     let ordinary = formula(ctx, [x], |[x]| x.abs().gt(0) & !x.infinite())?;
     let size = formula(ctx, [x], |[x]| x.term(&ordinary).select(x.cast(DType::F32).abs(), 1))?;
     // The logarithm may be one off, which dividing by an exact power of two then shows.
     let guess =
         formula(ctx, [&size], |[x]| (x.log() * LOG2_E).round().cast(DType::I32).clamp(lowest, highest))?;
     let powers = (lowest..=highest).map(|power| (power as f64).exp2());
-    let (table, row) = (ctx.constant(DType::F32, &[highest - lowest + 1], powers)?, ctx.sub(&guess, lowest)?);
+    let table = ctx.constant(DType::F32, &[highest - lowest + 1], powers)?;
+    let row = ctx.sub(&guess, lowest)?;
     let power = ctx.gather(&table, 0, &row)?;
-    let (ratio, small) = (ctx.div(x, &power)?, ctx.less(size, &power)?);
+    let ratio = ctx.div(x, &power)?;
+    let small = ctx.less(size, &power)?;
     let mantissa =
         formula(ctx, [&small, &ratio], |[small, ratio]| small.select(ratio, ratio / 2).cast(x.dtype()))?;
     let exponent = formula(ctx, [small, guess], |[small, guess]| {

@@ -90,7 +90,9 @@ fn kl_div(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::poisson_nll_loss")]
 fn poisson(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (logarithmic, full, eps) = (args.bool("log_input")?, args.bool("full")?, args.float("eps")?);
+    let logarithmic = args.bool("log_input")?;
+    let full = args.bool("full")?;
+    let eps = args.float("eps")?;
     loss(ctx, args, ["input", "target"], |[x, y]| {
         let loss = if logarithmic { x.exp() - y * x } else { x - y * (x + eps).log() };
         if full { loss + y.le(1).select(0, y * y.log() - y + (y * TAU).log() / 2) } else { loss }
@@ -118,7 +120,8 @@ fn margin_ranking(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::cosine_embedding_loss")]
 fn cosine_embedding(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (target, margin) = (args.tensor("target")?, args.float("margin")?);
+    let target = args.tensor("target")?;
+    let margin = args.float("margin")?;
     let features = [target.rank()];
     let cosine = float_formula(ctx, [args.tensor("input1")?, args.tensor("input2")?], |[a, b]| {
         let [a_size, b_size] = [a, b].map(|x| x.square().sum(&features) + 1e-12);
@@ -134,8 +137,10 @@ fn cosine_embedding(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::triplet_margin_loss")]
 fn triplet_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let points = [args.tensor("anchor")?, args.tensor("positive")?, args.tensor("negative")?];
-    let (margin, p, eps, swap) =
-        (args.float("margin")?, args.float("p")?, args.float("eps")?, args.bool("swap")?);
+    let margin = args.float("margin")?;
+    let p = args.float("p")?;
+    let eps = args.float("eps")?;
+    let swap = args.bool("swap")?;
     let features = [points[0].axis(-1)?];
     let losses = float_formula(ctx, points, |[anchor, positive, negative]| {
         let [near, far, across] = [(anchor, positive), (anchor, negative), (positive, negative)]

@@ -13,7 +13,8 @@ pub(crate) fn true_positions(ctx: &mut Context, mask: &Tensor) -> Result<Tensor>
         return ctx.constant(DType::I64, &[positions.len() as i64], positions);
     }
     let mask = flat(ctx, mask).and_then(|mask| ctx.cast(mask, DType::Bool))?;
-    let (marks, positions) = (ctx.cast(&mask, DType::I32)?, ctx.iota(mask.count())?);
+    let marks = ctx.cast(&mask, DType::I32)?;
+    let positions = ctx.iota(mask.count())?;
     if mask.count() == 0 {
         return Ok(positions);
     }
@@ -25,7 +26,8 @@ pub(crate) fn true_positions(ctx: &mut Context, mask: &Tensor) -> Result<Tensor>
 /// The positions at which `chosen` holds, each at the place that `places` has for it. Those must count from 0.
 pub(crate) fn gathered_at(ctx: &mut Context, chosen: &Tensor, places: &Tensor) -> Result<Tensor> {
     let length = chosen.count();
-    let (positions, slots) = (ctx.iota(&length)?, ctx.full(&[&length + 1], 0, DType::I64)?);
+    let positions = ctx.iota(&length)?;
+    let slots = ctx.full(&[&length + 1], 0, DType::I64)?;
     let places = ctx.select(chosen, places, &length)?;
     let slots = ctx.scatter(&slots, 0, &places, &positions)?;
     let total = formula(ctx, [chosen], |[chosen]| chosen.count(&[0]))?;
@@ -35,10 +37,13 @@ pub(crate) fn gathered_at(ctx: &mut Context, chosen: &Tensor, places: &Tensor) -
 
 #[tensorrt_converter("aten::masked_select")]
 fn masked_select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, mask) = (args.tensor("self")?, args.tensor("mask")?);
+    let x = args.tensor("self")?;
+    let mask = args.tensor("mask")?;
     let shape = ctx.broadcast_shape(&[x, mask])?;
-    let (x, mask) = (ctx.expand(x, &shape)?, ctx.expand(mask, &shape)?);
-    let (x, positions) = (flat(ctx, &x)?, true_positions(ctx, &mask)?);
+    let x = ctx.expand(x, &shape)?;
+    let mask = ctx.expand(mask, &shape)?;
+    let x = flat(ctx, &x)?;
+    let positions = true_positions(ctx, &mask)?;
     ctx.gather(&x, 0, &positions)
 }
 
@@ -60,7 +65,8 @@ fn nonzero_as_tuple(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 
 /// For each axis, the index along it of each nonzero element.
 pub(crate) fn coordinates(ctx: &mut Context, x: &Tensor) -> Result<Vec<Tensor>> {
-    let (mut rest, mut all) = (true_positions(ctx, x)?, Vec::new());
+    let mut rest = true_positions(ctx, x)?;
+    let mut all = Vec::new();
     for size in x.shape().iter().skip(1).rev().map(|size| size.at_least(1)) {
         all.insert(0, formula(ctx, [&rest], |[position]| position.modulo(&size))?);
         rest = ctx.floor_div(rest, size)?;

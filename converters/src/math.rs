@@ -58,7 +58,9 @@ fn trunc_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 fn trunc(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
-    let (negative, up, down) = (ctx.less(x, 0)?, ctx.unary(Unary::Ceil, x)?, ctx.unary(Unary::Floor, x)?);
+    let negative = ctx.less(x, 0)?;
+    let up = ctx.unary(Unary::Ceil, x)?;
+    let down = ctx.unary(Unary::Floor, x)?;
     ctx.select(&negative, up, down)
 }
 
@@ -76,7 +78,8 @@ fn angle_unit(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::round", "aten::special_round")]
 fn round(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, decimals) = (args.tensor("self")?, args.optional("decimals", Args::int)?.unwrap_or(0));
+    let x = args.tensor("self")?;
+    let decimals = args.optional("decimals", Args::int)?.unwrap_or(0);
     let power = 10_f64.powf(decimals.abs() as f64);
     match decimals {
         0 => ctx.unary(Unary::Round, x),

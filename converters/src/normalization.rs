@@ -32,7 +32,8 @@ fn batch_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     "aten::_native_batch_norm_legit_no_training"
 )]
 fn native_batch_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    let (x, normal) = (args.tensor("input")?, batch_norm(ctx, args)?);
+    let x = args.tensor("input")?;
+    let normal = batch_norm(ctx, args)?;
     if !flag(args, "training")? {
         let none = ctx.full(&[0.into()], 0, statistics_type(args)?)?;
         return Ok(vec![normal, none.clone(), none]);
@@ -62,7 +63,9 @@ fn group_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn native_group_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     // These repeat the shape of `input`.
     args.ignore(&["N", "C", "HxW"]);
-    let (x, groups, normal) = (args.tensor("input")?, args.dim("group")?, group_norm(ctx, args)?);
+    let x = args.tensor("input")?;
+    let groups = args.dim("group")?;
+    let normal = group_norm(ctx, args)?;
     let rows = ctx.reshape(x, &grouped(x, groups))?;
     with_statistics(ctx, args, normal, &rows, &[2], &rows.shape()[..2])
 }
@@ -70,15 +73,17 @@ fn native_group_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 #[tensorrt_converter("aten::layer_norm")]
 fn layer_norm_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["cudnn_enable"]);
-    let (x, weight, bias) =
-        (args.tensor("input")?, args.optional("weight", Args::tensor)?, args.optional("bias", Args::tensor)?);
+    let x = args.tensor("input")?;
+    let weight = args.optional("weight", Args::tensor)?;
+    let bias = args.optional("bias", Args::tensor)?;
     let first_axis = first_normalized_axis(ctx, args, x)?;
     layer_norm(ctx, x, first_axis, weight, bias, args.float("eps")?)
 }
 
 #[tensorrt_converter("aten::native_layer_norm")]
 fn native_layer_norm(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    let (x, normal) = (args.tensor("input")?, layer_norm_op(ctx, args)?);
+    let x = args.tensor("input")?;
+    let normal = layer_norm_op(ctx, args)?;
     let first = first_normalized_axis(ctx, args, x)?;
     let shape = [&x.shape()[..first], &vec![1.into(); x.rank() - first]].concat();
     with_statistics(ctx, args, normal, x, &(first..x.rank()).collect::<Vec<_>>(), &shape)
@@ -93,7 +98,8 @@ fn with_statistics(
     axes: &[usize],
     shape: &[Dim],
 ) -> Result<Vec<Tensor>> {
-    let (x, epsilon) = (ctx.cast(x, DType::F32)?, args.float("eps")?);
+    let x = ctx.cast(x, DType::F32)?;
+    let epsilon = args.float("eps")?;
     let mean = ctx.reduce(Reduce::Mean, &x, axes)?;
     let inverse =
         formula(ctx, [&x], |[x]| 1.0 / ((x - &mean).square().reduce(Reduce::Mean, axes) + epsilon).sqrt())?;
@@ -161,10 +167,8 @@ fn grouped(x: &Tensor, groups: Dim) -> [Dim; 3] {
 fn standardized(ctx: &mut Context, x: &Tensor, rows: &[Dim], epsilon: f64) -> Result<Tensor> {
     let rows = ctx.reshape(x, rows)?;
     let rows = ctx.cast(rows, DType::F32)?;
-    let (one, zero) = (
-        ctx.full(&vec![1.into(); rows.rank()], 1, DType::F32)?,
-        ctx.full(&vec![1.into(); rows.rank()], 0, DType::F32)?,
-    );
+    let one = ctx.full(&vec![1.into(); rows.rank()], 1, DType::F32)?;
+    let zero = ctx.full(&vec![1.into(); rows.rank()], 0, DType::F32)?;
     let normal =
         ctx.layer(Layer::Normalization { first_axis: rows.rank() - 1, epsilon }, &[&rows, &one, &zero])?;
     ctx.reshape(&normal, x.shape())
@@ -186,8 +190,10 @@ fn with_running_statistics(ctx: &mut Context, args: &Args, x: &Tensor) -> Result
     let mut wide = |name, default: i64| {
         ctx.cast(args.optional(name, Args::tensor)?.map_or(default.into(), Operand::from), DType::F32)
     };
-    let (mean, variance, weight, bias) =
-        (wide("running_mean", 0)?, wide("running_var", 1)?, wide("weight", 1)?, wide("bias", 0)?);
+    let mean = wide("running_mean", 0)?;
+    let variance = wide("running_var", 1)?;
+    let weight = wide("weight", 1)?;
+    let bias = wide("bias", 0)?;
     let deviation = root(ctx, &variance, args.float("eps")?)?;
     let scale = ctx.div(weight, deviation)?;
     let offset = ctx.mul(mean, &scale)?;

@@ -79,9 +79,12 @@ fn capped(ctx: &mut Context, x: &Tensor, axis: usize, p: f64, limit: f64) -> Res
 
 #[tensorrt_converter("aten::cosine_similarity")]
 fn cosine_similarity(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b, epsilon) = (args.tensor("x1")?, args.tensor("x2")?, args.float("eps")?);
+    let a = args.tensor("x1")?;
+    let b = args.tensor("x2")?;
+    let epsilon = args.float("eps")?;
     let shape = ctx.broadcast_shape(&[a, b])?;
-    let (a, b) = (ctx.expand(a, &shape)?, ctx.expand(b, &shape)?);
+    let a = ctx.expand(a, &shape)?;
+    let b = ctx.expand(b, &shape)?;
     reducing(ctx, args, &a, |ctx, axes| {
         float_formula(ctx, [&a, &b], |pair| {
             let [a, b] = pair.map(|x| x / norm_of(x, 2.0, axes).max(epsilon));
@@ -92,13 +95,16 @@ fn cosine_similarity(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::dist")]
 fn dist(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (gap, p) = (ctx.sub(args.tensor("self")?, args.tensor("other")?)?, args.float("p")?);
+    let gap = ctx.sub(args.tensor("self")?, args.tensor("other")?)?;
+    let p = args.float("p")?;
     reducing(ctx, args, &gap, |ctx, axes| float_formula(ctx, [&gap], |[gap]| norm_of(gap, p, axes)))
 }
 
 #[tensorrt_converter("aten::pairwise_distance")]
 fn pairwise_distance(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b, eps) = (args.tensor("x1")?, args.tensor("x2")?, args.float("eps")?);
+    let a = args.tensor("x1")?;
+    let b = args.tensor("x2")?;
+    let eps = args.float("eps")?;
     let gap = formula(ctx, [a, b], |[a, b]| a - b + eps)?;
     let lengths = row_norms(ctx, &gap, args.float("p")?)?;
     if flag(args, "keepdim")? && gap.rank() > 0 {
@@ -110,23 +116,28 @@ fn pairwise_distance(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::cdist", "aten::_cdist_forward")]
 fn cdist(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (a, b, p) = (args.tensor("x1")?, args.tensor("x2")?, args.float("p")?);
-    let (a_rows, b_rows) = (a.axis(-2)?, b.axis(-2)?);
+    let a = args.tensor("x1")?;
+    let b = args.tensor("x2")?;
+    let p = args.float("p")?;
+    let a_rows = a.axis(-2)?;
+    let b_rows = b.axis(-2)?;
     // PyTorch's own rule for when Euclidean distances come from a matrix product, which loses digits.
     let by_product = match args.optional("compute_mode", Args::int)?.unwrap_or(0) {
         0 => a.size(a_rows).at_least(b.size(b_rows)).bounds().1 > 25,
         mode => mode == 1,
     };
     if p == 2.0 && by_product {
-        let (left, right) = (ctx.cast(a, DType::F32)?, ctx.cast(b, DType::F32)?);
-        let (products, right) =
-            (ctx.linear(&left, &right, None)?, ctx.transpose(&right, b_rows, b_rows + 1)?);
+        let left = ctx.cast(a, DType::F32)?;
+        let right = ctx.cast(b, DType::F32)?;
+        let products = ctx.linear(&left, &right, None)?;
+        let right = ctx.transpose(&right, b_rows, b_rows + 1)?;
         return formula(ctx, [left, right, products], |[left, right, products]| {
             let squares = left.square().sum(&[a_rows + 1]) + right.square().sum(&[b_rows]);
             (squares - products * 2).max(0).sqrt().cast(a.dtype())
         });
     }
-    let (a, b) = (ctx.unsqueeze(a, a_rows + 1)?, ctx.unsqueeze(b, b_rows)?);
+    let a = ctx.unsqueeze(a, a_rows + 1)?;
+    let b = ctx.unsqueeze(b, b_rows)?;
     let gaps = ctx.sub(a, b)?;
     limit_pairs(&gaps.count())?;
     row_norms(ctx, &gaps, p)
@@ -137,13 +148,15 @@ fn pdist(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     limit_pairs(&(x.count() * x.size(0)))?;
     // Row `i` is paired with the `n - 1 - i` rows after it.
-    let (n, rows) = (x.size(0), ctx.iota(x.size(0))?);
+    let n = x.size(0);
+    let rows = ctx.iota(x.size(0))?;
     let ends = formula(ctx, [rows], |[i]| ((i + 1) * (-i + (&n * 2 - 2))).floor_div(2))?;
     let pairs = ctx.iota((&n * (&n - 1)).floor_div(2))?;
     let first = bisect(ctx, &ends, &pairs, true)?;
     let end = ctx.gather(&ends, 0, &first)?;
     let second = formula(ctx, [pairs, end], |[pair, end]| pair - end + n)?;
-    let (a, b) = (ctx.gather(x, 0, &first)?, ctx.gather(x, 0, &second)?);
+    let a = ctx.gather(x, 0, &first)?;
+    let b = ctx.gather(x, 0, &second)?;
     let gaps = ctx.sub(a, b)?;
     row_norms(ctx, &gaps, args.float("p")?)
 }

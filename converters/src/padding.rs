@@ -4,8 +4,9 @@ use tch2trt_network::converter::*;
 
 #[tensorrt_converter("aten::pad", "aten::constant_pad_nd")]
 fn pad(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, amounts, value) =
-        (args.tensor("self")?, amounts(args, "pad")?, args.optional("value", Args::operand)?);
+    let x = args.tensor("self")?;
+    let amounts = amounts(args, "pad")?;
+    let value = args.optional("value", Args::operand)?;
     match args.optional("mode", Args::str)?.unwrap_or("constant") {
         "constant" => ctx.pad(x, &amounts, value.unwrap_or(0.into())),
         "reflect" => ctx.extend(x, &amounts, Outside::Reflect),

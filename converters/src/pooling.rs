@@ -18,11 +18,12 @@ pub(crate) fn max_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::avg_pool1d", "aten::avg_pool2d", "aten::avg_pool3d")]
 fn avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (size, window) = window(args)?;
-    let (count_padding, divisor) =
-        (args.bool("count_include_pad")?, args.optional("divisor_override", Args::int)?);
+    let count_padding = args.bool("count_include_pad")?;
+    let divisor = args.optional("divisor_override", Args::int)?;
     spatially(ctx, args.tensor("self")?, dimensions(args), |ctx, x| {
         let mut window = trimmed(x, &size, window);
-        let (zeros, volume) = (vec![0; size.len()], size.iter().product::<i64>());
+        let zeros = vec![0; size.len()];
+        let volume = size.iter().product::<i64>();
         // TensorRT counts padding only if it is symmetric, and what `ceil_mode` adds never counts.
         let explicit = match divisor {
             Some(_) => (window.before.clone(), window.after.clone()),
@@ -47,7 +48,8 @@ fn avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// window in, provided that it starts inside the input.
 pub(crate) fn window(args: &Args) -> Result<(Vec<i64>, Window)> {
     let axes = dimensions(args);
-    let (mut size, before) = (args.ints_per_axis("kernel_size", axes)?, args.ints_per_axis("padding", axes)?);
+    let mut size = args.ints_per_axis("kernel_size", axes)?;
+    let before = args.ints_per_axis("padding", axes)?;
     let stride =
         if args.ints("stride")?.is_empty() { size.clone() } else { args.ints_per_axis("stride", axes)? };
     let dilation = if args.has("dilation") { args.ints_per_axis("dilation", axes)? } else { vec![1; axes] };
@@ -60,7 +62,8 @@ pub(crate) fn window(args: &Args) -> Result<(Vec<i64>, Window)> {
 /// Takes back the padding from `ceil_mode` that no window reaches.
 fn trimmed(x: &Tensor, size: &[i64], mut window: Window) -> Window {
     for (index, after) in window.after.iter_mut().enumerate() {
-        let (before, span) = (window.before[index], window.dilation[index] * (size[index] - 1) + 1);
+        let before = window.before[index];
+        let span = window.dilation[index] * (size[index] - 1) + 1;
         if let Some(unused) =
             (x.size(index + 2) + (before + *after - span)).modulo(window.stride[index]).constant()
         {

@@ -13,14 +13,18 @@ use crate::pooling::{max_pool, window};
     "aten::max_pool3d_with_indices"
 )]
 fn max_pool_with_indices(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    let (x, values, (size, window)) = (args.tensor("self")?, max_pool(ctx, args)?, window(args)?);
+    let x = args.tensor("self")?;
+    let values = max_pool(ctx, args)?;
+    let (size, window) = window(args)?;
     let taps = |(index, axis): (usize, usize)| {
-        let (length, dilation) = (x.size(axis), window.dilation[index]);
+        let length = x.size(axis);
+        let dilation = window.dilation[index];
         let inputs = [counting(ctx, values.size(axis), 0, 2)?, ctx.iota(size[index])?];
         formula(ctx, inputs, |[output, tap]| {
             let start = output * window.stride[index] - window.before[index];
             // A tap in the padding reads the window's first element instead.
-            let (at, first) = (start + tap * dilation, start.max(start.modulo(dilation)));
+            let at = start + tap * dilation;
+            let first = start.max(start.modulo(dilation));
             at.lt(&length).select(at.max(first), first).min(&length - 1)
         })
     };
@@ -38,7 +42,8 @@ pub(crate) fn largest_of_windows(ctx: &mut Context, x: &Tensor, taps: &[Tensor])
     let positions = ctx.iota(plane.iter().product::<Dim>())?;
     let start = (x.clone(), ctx.reshape(&positions, &plane)?);
     (first..).zip(taps).try_fold(start, |(values, positions), (axis, taps)| {
-        let (values, positions) = (ctx.gather(&values, axis, taps)?, ctx.gather(&positions, axis, taps)?);
+        let values = ctx.gather(&values, axis, taps)?;
+        let positions = ctx.gather(&positions, axis, taps)?;
         let within = [axis + 1];
         let best = ctx.reduce(Reduce::Max, &values, &within)?;
         let index = formula(ctx, [values, positions], |[values, at]| {
@@ -56,10 +61,11 @@ pub(crate) fn largest_of_windows(ctx: &mut Context, x: &Tensor, taps: &[Tensor])
 fn max_unpool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     // PyTorch only checks these.
     args.ignore(&["stride", "padding"]);
-    let (x, sizes) = (args.tensor("self")?, args.dims("output_size")?);
+    let x = args.tensor("self")?;
+    let sizes = args.dims("output_size")?;
     let first = x.axis(-(sizes.len() as i64))?;
-    let (values, indices) =
-        (ctx.flatten(x, first..x.rank())?, ctx.flatten(args.tensor("indices")?, first..x.rank())?);
+    let values = ctx.flatten(x, first..x.rank())?;
+    let indices = ctx.flatten(args.tensor("indices")?, first..x.rank())?;
     let zeros = ctx.full(&[&x.shape()[..first], &[sizes.iter().product()]].concat(), 0, x.dtype())?;
     let planes = ctx.scatter(&zeros, first, &indices, &values)?;
     ctx.reshape_axes(&planes, first..first + 1, &sizes)

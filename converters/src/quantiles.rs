@@ -20,7 +20,8 @@ struct Rows {
 
 impl Rows {
     fn new(ctx: &mut Context, args: &Args) -> Result<Self> {
-        let (x, keep) = (args.tensor("self")?, flag(args, "keepdim")?);
+        let x = args.tensor("self")?;
+        let keep = flag(args, "keepdim")?;
         let axes = args.axes("dim", x)?;
         let size = |axis| if axes.contains(&axis) { keep.then(|| 1.into()) } else { Some(x.size(axis)) };
         let shape: Vec<Dim> = (0..x.rank()).filter_map(size).collect();
@@ -46,7 +47,8 @@ impl Rows {
 
 #[tensorrt_converter("aten::kthvalue")]
 fn kthvalue(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    let (rows, k) = (Rows::new(ctx, args)?, args.dim("k")?);
+    let rows = Rows::new(ctx, args)?;
+    let k = args.dim("k")?;
     ctx.require_at_least(&k, 1)?;
     ctx.require_at_least(&rows.length, &k)?;
     let position = ctx.full(&[1.into(), 1.into()], k - 1, DType::I64)?;
@@ -70,7 +72,8 @@ fn median(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 #[tensorrt_converter("aten::mode")]
 fn mode(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let rows = Rows::new(ctx, args)?;
-    let (starts, positions) = (run_starts(ctx, &rows.values)?, positions_along(ctx, &rows.values, 1)?);
+    let starts = run_starts(ctx, &rows.values)?;
+    let positions = positions_along(ctx, &rows.values, 1)?;
     let starts = ctx.select(&starts, &positions, 0)?;
     let own_start = running(ctx, Reduce::Max, &starts, 1)?;
     let end = formula(ctx, [positions, own_start], |[at, start]| {
@@ -82,8 +85,11 @@ fn mode(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 
 #[tensorrt_converter("aten::quantile", "aten::nanquantile")]
 fn quantile(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (rows, q) = (Rows::new(ctx, args)?, ctx.cast(args.operand("q")?, DType::F32)?);
-    let (numbers, shares, last) = (rows.numbers(ctx)?, flat(ctx, &q)?, &rows.length - 1);
+    let rows = Rows::new(ctx, args)?;
+    let q = ctx.cast(args.operand("q")?, DType::F32)?;
+    let numbers = rows.numbers(ctx)?;
+    let shares = flat(ctx, &q)?;
+    let last = &rows.length - 1;
     let rank = formula(ctx, [numbers, shares], |[numbers, shares]| {
         let rank = (shares * (numbers - 1)).clamp(0, &last);
         // The last element is then a NaN.
@@ -93,7 +99,8 @@ fn quantile(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let position = formula(ctx, [&rank], |[rank]| rank.unary(rounding).cast(DType::I64))?;
         take_along(ctx, &rows.values, 1, &position)
     };
-    let (lower, higher) = (rounded(ctx, Unary::Floor)?, rounded(ctx, Unary::Ceil)?);
+    let lower = rounded(ctx, Unary::Floor)?;
+    let higher = rounded(ctx, Unary::Ceil)?;
     let result = match args.str("interpolation")? {
         "lower" => lower,
         "higher" => higher,

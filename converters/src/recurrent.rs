@@ -15,16 +15,19 @@ struct Cell<'a> {
 
 #[tensorrt_converter("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")]
 fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    let (dropout, train) = (args.float("dropout")?, args.bool("train")?);
+    let dropout = args.float("dropout")?;
+    let train = args.bool("train")?;
     if train && dropout > 0.0 {
         unsupported!("`train` is true; call `model.eval()` before tracing");
     }
 
-    let (layers, directions) =
-        (args.int("num_layers")? as usize, 1 + usize::from(args.bool("bidirectional")?));
-    let (initial, parameters, biased) =
-        (args.tensors("hx")?, args.tensors("params")?, args.bool("has_biases")?);
-    let (each, needed) = (parameters.len() / (layers * directions).max(1), if biased { 4 } else { 2 });
+    let layers = args.int("num_layers")? as usize;
+    let directions = 1 + usize::from(args.bool("bidirectional")?);
+    let initial = args.tensors("hx")?;
+    let parameters = args.tensors("params")?;
+    let biased = args.bool("has_biases")?;
+    let each = parameters.len() / (layers * directions).max(1);
+    let needed = if biased { 4 } else { 2 };
     ensure!(each >= needed, "`params` is too short");
 
     let (mut x, time, live) = match args.optional("batch_sizes", Args::tensor)? {
@@ -45,8 +48,8 @@ fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
                 Cell { op: args.op(), input: pair(0), hidden: pair(1), projection: own.get(needed).copied() };
             let state =
                 initial.iter().map(|all| ctx.pick(all, 0, index as i64)).collect::<Result<Vec<_>>>()?;
-            let (from_input, along) =
-                (ctx.linear(&x, cell.input.0, cell.input.1)?, Along { axis: time, reverse: direction == 1 });
+            let from_input = ctx.linear(&x, cell.input.0, cell.input.1)?;
+            let along = Along { axis: time, reverse: direction == 1 };
             let (state, hidden) = cell.run(ctx, &from_input, along, &state, live.as_ref())?;
             outputs.push(hidden);
             finals.iter_mut().zip(state).for_each(|(all, last)| all.push(last));
@@ -76,7 +79,8 @@ impl Cell<'_> {
         state: &[Tensor],
         live: Option<&Tensor>,
     ) -> Result<(Vec<Tensor>, Tensor)> {
-        let (width, marks) = (from_input.size(2), live.map(|live| ctx.unsqueeze(live, 2)).transpose()?);
+        let width = from_input.size(2);
+        let marks = live.map(|live| ctx.unsqueeze(live, 2)).transpose()?;
         let scanned = ctx.concat(&[from_input].into_iter().chain(&marks).collect::<Vec<_>>(), 2)?;
         ctx.scan(&scanned, along, state, |ctx, now, state| {
             let mut next = ctx.narrow(now, 1, 0, &width).and_then(|now| self.step(ctx, &now, state))?;
@@ -96,7 +100,8 @@ impl Cell<'_> {
     fn step(&self, ctx: &mut Context, from_input: &Tensor, state: &[Tensor]) -> Result<Vec<Tensor>> {
         ensure!(state.len() == 1 + usize::from(self.op.contains("lstm")), "`hx` has {} tensors", state.len());
         let from_hidden = ctx.linear(&state[0], self.hidden.0, self.hidden.1)?;
-        let (sum, width) = (ctx.add(from_input, &from_hidden)?, state[state.len() - 1].size(1));
+        let sum = ctx.add(from_input, &from_hidden)?;
+        let width = state[state.len() - 1].size(1);
         let part =
             |ctx: &mut Context, gates: &Tensor, index: i64| ctx.narrow(gates, 1, &width * index, &width);
         let gate = |ctx: &mut Context, index, activation| {
@@ -104,9 +109,12 @@ impl Cell<'_> {
         };
         Ok(match self.op.trim_end_matches("_cell") {
             "aten::lstm" => {
-                let (admit, keep) = (gate(ctx, 0, Activation::Sigmoid)?, gate(ctx, 1, Activation::Sigmoid)?);
-                let (candidate, emit) = (gate(ctx, 2, Activation::Tanh)?, gate(ctx, 3, Activation::Sigmoid)?);
-                let (kept, admitted) = (ctx.mul(keep, &state[1])?, ctx.mul(admit, candidate)?);
+                let admit = gate(ctx, 0, Activation::Sigmoid)?;
+                let keep = gate(ctx, 1, Activation::Sigmoid)?;
+                let candidate = gate(ctx, 2, Activation::Tanh)?;
+                let emit = gate(ctx, 3, Activation::Sigmoid)?;
+                let kept = ctx.mul(keep, &state[1])?;
+                let admitted = ctx.mul(admit, candidate)?;
                 let memory = ctx.add(kept, admitted)?;
                 let squashed = ctx.activation(&memory, Activation::Tanh)?;
                 let hidden = ctx.mul(emit, squashed)?;
@@ -116,8 +124,10 @@ impl Cell<'_> {
                 ]
             }
             "aten::gru" => {
-                let (reset, keep) = (gate(ctx, 0, Activation::Sigmoid)?, gate(ctx, 1, Activation::Sigmoid)?);
-                let (new, old) = (part(ctx, from_input, 2)?, part(ctx, &from_hidden, 2)?);
+                let reset = gate(ctx, 0, Activation::Sigmoid)?;
+                let keep = gate(ctx, 1, Activation::Sigmoid)?;
+                let new = part(ctx, from_input, 2)?;
+                let old = part(ctx, &from_hidden, 2)?;
                 let old = ctx.mul(reset, old)?;
                 let candidate = ctx.add(new, old)?;
                 let candidate = ctx.activation(&candidate, Activation::Tanh)?;

@@ -20,7 +20,8 @@ pub(crate) fn accumulate(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::nansum", "aten::nanmean")]
 fn accumulate_numbers(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let given = args.tensor("self")?;
-    let (x, missing) = (accumulated(ctx, args)?, ctx.unary(Unary::IsNan, given)?);
+    let x = accumulated(ctx, args)?;
+    let missing = ctx.unary(Unary::IsNan, given)?;
     let dtype = x.dtype();
     reducing(ctx, args, &x, |ctx, axes| {
         formula(ctx, [&x, &missing], |[x, missing]| match args.op() {
@@ -32,7 +33,8 @@ fn accumulate_numbers(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::sum_to_size")]
 fn sum_to_size(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, sizes) = (args.tensor("self")?, args.dims("size")?);
+    let x = args.tensor("self")?;
+    let sizes = args.dims("size")?;
     if x.shape() == sizes {
         return Ok(x.clone());
     }
@@ -76,8 +78,10 @@ fn index_of_extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let shape: Vec<_> =
             (0..x.rank()).map(|axis| if axes.contains(&axis) { x.size(axis) } else { 1.into() }).collect();
         let count: Dim = shape.iter().product();
-        let (positions, best) = (ctx.iota(&count)?, ctx.reduce(direction(args), x, axes)?);
-        let (positions, mut found) = (ctx.reshape(&positions, &shape)?, ctx.equal(x, best)?);
+        let positions = ctx.iota(&count)?;
+        let best = ctx.reduce(direction(args), x, axes)?;
+        let positions = ctx.reshape(&positions, &shape)?;
+        let mut found = ctx.equal(x, best)?;
         if x.dtype().is_float() {
             let nan = ctx.unary(Unary::IsNan, x)?;
             found = ctx.or(found, nan)?;
@@ -99,7 +103,8 @@ fn quantifier(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if args.optional("dim", Args::ints)?.is_some_and(|dims| dims.is_empty()) {
         args.ignore(&["keepdim"]);
     } else {
-        let (op, truth) = (if args.op() == "aten::any" { Reduce::Max } else { Reduce::Min }, result);
+        let op = if args.op() == "aten::any" { Reduce::Max } else { Reduce::Min };
+        let truth = result;
         result = reducing(ctx, args, x, |ctx, axes| ctx.reduce(op, &truth, axes))?;
     }
     ctx.cast(result, if x.dtype() == DType::U8 { DType::U8 } else { DType::Bool })

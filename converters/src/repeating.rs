@@ -49,7 +49,8 @@ fn repeated_positions(ctx: &mut Context, args: &Args, length: &Dim) -> Result<Te
         ),
     };
     let counts = ctx.full(std::slice::from_ref(length), counts, DType::I64)?;
-    let (ends, positions) = (running(ctx, Reduce::Sum, &counts, 0)?, ctx.iota(total)?);
+    let ends = running(ctx, Reduce::Sum, &counts, 0)?;
+    let positions = ctx.iota(total)?;
     bisect(ctx, &ends, &positions, true)
 }
 
@@ -80,7 +81,9 @@ fn cartesian_prod(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::combinations")]
 fn combinations(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, r, gap) = (args.tensor("self")?, args.int("r")?, i64::from(!args.bool("with_replacement")?));
+    let x = args.tensor("self")?;
+    let r = args.int("r")?;
+    let gap = i64::from(!args.bool("with_replacement")?);
     let Some(n) = x.count().constant() else {
         unsupported!("the length of `self` is {}, and must be fixed", x.count())
     };

@@ -43,7 +43,8 @@ fn unflatten(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::squeeze", "aten::squeeze_copy")]
 fn squeeze(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, mut ones) = (args.tensor("self")?, Vec::new());
+    let x = args.tensor("self")?;
+    let mut ones = Vec::new();
     let none = args.optional("dim", Args::ints)?.is_some_and(|dims| dims.is_empty());
     for axis in args.axes("dim", x)?.into_iter().filter(|_| !none) {
         match x.size(axis).equal_to(1).constant() {
@@ -104,7 +105,8 @@ fn transpose_matrices(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::movedim", "aten::moveaxis")]
 fn movedim(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    let (sources, destinations) = (args.axes("source", x)?, args.axes("destination", x)?);
+    let sources = args.axes("source", x)?;
+    let destinations = args.axes("destination", x)?;
     let mut others = (0..x.rank()).filter(|axis| !sources.contains(axis));
     let moved =
         |position| sources.iter().zip(&destinations).find(|(_, to)| **to == position).map(|(from, _)| *from);
@@ -152,9 +154,12 @@ pub(crate) fn grids(ctx: &mut Context, tensors: &[&Tensor], swapped: bool) -> Re
 
 #[tensorrt_converter("aten::pixel_shuffle")]
 fn pixel_shuffle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, r) = (args.tensor("self")?, args.dim("upscale_factor")?);
+    let x = args.tensor("self")?;
+    let r = args.dim("upscale_factor")?;
     let first = x.axis(-3)?;
-    let (c, h, w) = (x.size(first).floor_div(&r * &r), x.size(first + 1), x.size(first + 2));
+    let c = x.size(first).floor_div(&r * &r);
+    let h = x.size(first + 1);
+    let w = x.size(first + 2);
     rearranged(
         ctx,
         x,
@@ -166,9 +171,12 @@ fn pixel_shuffle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::pixel_unshuffle")]
 fn pixel_unshuffle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, r) = (args.tensor("self")?, args.dim("downscale_factor")?);
+    let x = args.tensor("self")?;
+    let r = args.dim("downscale_factor")?;
     let first = x.axis(-3)?;
-    let (c, h, w) = (x.size(first), x.size(first + 1).floor_div(&r), x.size(first + 2).floor_div(&r));
+    let c = x.size(first);
+    let h = x.size(first + 1).floor_div(&r);
+    let w = x.size(first + 2).floor_div(&r);
     rearranged(
         ctx,
         x,
@@ -194,7 +202,8 @@ fn rearranged(
 
 #[tensorrt_converter("aten::channel_shuffle", "aten::native_channel_shuffle")]
 fn channel_shuffle(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, groups) = (args.tensor("self")?, args.dim("groups")?);
+    let x = args.tensor("self")?;
+    let groups = args.dim("groups")?;
     let grouped = ctx.reshape_axes(x, 1..2, &[groups.clone(), x.size(1).floor_div(groups)])?;
     let shuffled = ctx.transpose(&grouped, 1, 2)?;
     ctx.reshape(&shuffled, x.shape())

@@ -100,8 +100,8 @@ pub(crate) fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<St
     ensure!((3..=5).contains(&x.rank()), "{} has no 1 to 3 spatial axes", x.ty());
     let names: &[&str] =
         if x.rank() == 3 { &["scales"] } else { &["scales_d", "scales_h", "scales_w"][5 - x.rank()..] };
-    let (sizes, factors) =
-        (args.optional("output_size", Args::dims)?, args.optional("scale_factors", Args::floats)?);
+    let sizes = args.optional("output_size", Args::dims)?;
+    let factors = args.optional("scale_factors", Args::floats)?;
     let stretch = |(index, name): (usize, &&str)| {
         let factor =
             args.optional(name, Args::float)?.or(factors.as_ref().and_then(|all| all.get(index).copied()));
@@ -182,7 +182,8 @@ impl Stretch {
         let position = ctx.mul(centres, scale)?;
         let position = ctx.sub(position, if mode == Interpolation::Nearest { 0.0 } else { half })?;
         let below = ctx.unary(Unary::Floor, &position)?;
-        let (fraction, below) = (ctx.sub(position, &below)?, ctx.cast(below, DType::I64)?);
+        let fraction = ctx.sub(position, &below)?;
+        let below = ctx.cast(below, DType::I64)?;
         let fraction = ctx.along(&fraction, self.axis, x.rank())?;
         let tap = |ctx: &mut Context, offset: i64| {
             let at = ctx.add(&below, offset)?;
@@ -193,7 +194,8 @@ impl Stretch {
         match mode {
             Interpolation::Nearest => tap(ctx, 0),
             Interpolation::Linear => {
-                let (left, right) = (tap(ctx, 0)?, tap(ctx, 1)?);
+                let left = tap(ctx, 0)?;
+                let right = tap(ctx, 1)?;
                 lerp(ctx, &left, &right, fraction)
             }
             _ => {
@@ -232,7 +234,9 @@ fn grid_sampler(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         2 => Outside::Reflect,
         other => unsupported!("`padding_mode` = {other} is not handled"),
     };
-    let (x, grid, align_corners) = (args.tensor("input")?, args.tensor("grid")?, args.bool("align_corners")?);
+    let x = args.tensor("input")?;
+    let grid = args.tensor("grid")?;
+    let align_corners = args.bool("align_corners")?;
     let layer = Layer::GridSample { mode, align_corners, outside };
     if (mode, outside) != (Interpolation::Cubic, Outside::Clamp) {
         return ctx.layer(layer, &[x, grid]);
@@ -251,16 +255,20 @@ fn grid_sampler(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// Not a matrix product, which the precision pass would round to fewer digits than coordinates need.
 #[tensorrt_converter("aten::affine_grid_generator")]
 fn affine_grid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (theta, sizes, aligned) = (args.tensor("theta")?, args.dims("size")?, args.bool("align_corners")?);
+    let theta = args.tensor("theta")?;
+    let sizes = args.dims("size")?;
+    let aligned = args.bool("align_corners")?;
     ensure!(matches!(sizes.len(), 4 | 5), "`size` must have 4 or 5 sizes");
-    let (rank, axes) = (sizes.len(), sizes.len() - 2);
+    let rank = sizes.len();
+    let axes = sizes.len() - 2;
     let column = |ctx: &mut Context, index: usize| {
         let column = ctx.pick(theta, 2, index as i64)?;
         ctx.reshape_axes(&column, 1..1, &vec![1.into(); axes])
     };
     // The first column is for the last axis, and the last is the translation.
     (0..axes).try_fold(column(ctx, axes)?, |grid, index| {
-        let (size, column) = (&sizes[rank - 1 - index], column(ctx, index)?);
+        let size = &sizes[rank - 1 - index];
+        let column = column(ctx, index)?;
         let positions = counting(ctx, size, axes - index, rank)?;
         float_formula(ctx, [grid, column, positions], |[grid, column, at]| {
             grid + column * ((at * 2 - (size - 1)) / (size - i64::from(aligned)).at_least(1))

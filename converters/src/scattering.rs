@@ -54,7 +54,8 @@ impl Update {
             let index = ctx.expand(index, updates.shape())?;
             return ctx.scatter(x, axis, &index, updates);
         };
-        let (dtype, fold) = (x.dtype(), if op == Reduce::Mean { Reduce::Sum } else { op });
+        let dtype = x.dtype();
+        let fold = if op == Reduce::Mean { Reduce::Sum } else { op };
         let (totals, hits) = Groups { keys: index, axis, count: x.size(axis) }.combine(ctx, fold, updates)?;
         formula(ctx, [x, &totals, &hits], |[old, totals, hits]| {
             let mut new = if include_self { old.binary(pairwise(fold, dtype).0, totals) } else { totals };
@@ -85,9 +86,12 @@ impl Update {
 
 #[tensorrt_converter("aten::scatter", "aten::scatter_add", "aten::scatter_reduce")]
 fn scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, update) = (args.tensor("self")?, Update::of(args)?);
-    let (data, mut index) = (ctx.with_rank(x, 1)?, ctx.with_rank(args.tensor("index")?, 1)?);
-    let (axis, source) = (args.axis("dim", x)?, args.operand(name_among(args, &["src", "value"]))?);
+    let x = args.tensor("self")?;
+    let update = Update::of(args)?;
+    let data = ctx.with_rank(x, 1)?;
+    let mut index = ctx.with_rank(args.tensor("index")?, 1)?;
+    let axis = args.axis("dim", x)?;
+    let source = args.operand(name_among(args, &["src", "value"]))?;
     if index.count() == 0 {
         return Ok(x.clone());
     }
@@ -107,7 +111,8 @@ fn scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::index_add", "aten::index_copy", "aten::index_reduce")]
 fn index_update(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, alpha) = (args.tensor("self")?, args.optional("alpha", Args::operand)?);
+    let x = args.tensor("self")?;
+    let alpha = args.optional("alpha", Args::operand)?;
     let source = scaled(ctx, args.tensor("source")?, alpha.unwrap_or(1.into()))?;
     Update::of(args)?.apply_to_slices(ctx, x, args.axis("dim", x)?, args.tensor("index")?, &source)
 }
@@ -116,8 +121,10 @@ fn index_update(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn index_fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let axis = args.axis("dim", x)?;
-    let (named, value) = (named(ctx, args.tensor("index")?, &x.size(axis))?, args.operand("value")?);
-    let (named, value) = (starting_at(ctx, &named, axis, x.rank())?, ctx.cast(value, x.dtype())?);
+    let named = named(ctx, args.tensor("index")?, &x.size(axis))?;
+    let value = args.operand("value")?;
+    let named = starting_at(ctx, &named, axis, x.rank())?;
+    let value = ctx.cast(value, x.dtype())?;
     let result = ctx.select(&named, value, x)?;
     ctx.reshape(&result, x.shape())
 }
@@ -133,15 +140,17 @@ pub(crate) fn named(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<Ten
 #[tensorrt_converter("aten::put")]
 fn put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    let (data, index) = (flat(ctx, x)?, wrapped(ctx, args.tensor("index")?, &x.count())?);
+    let data = flat(ctx, x)?;
+    let index = wrapped(ctx, args.tensor("index")?, &x.count())?;
     let result = Update::of(args)?.apply_to_slices(ctx, &data, 0, &index, args.tensor("source")?)?;
     ctx.reshape(&result, x.shape())
 }
 
 #[tensorrt_converter("aten::index_put", "aten::_unsafe_index_put")]
 fn index_put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, indices, values) =
-        (args.tensor("self")?, args.optional_tensors("indices")?, args.tensor("values")?);
+    let x = args.tensor("self")?;
+    let indices = args.optional_tensors("indices")?;
+    let values = args.tensor("values")?;
     let update = Update::of(args)?;
     let mut given = indices.iter().enumerate().filter_map(|(axis, index)| Some((axis, (*index)?)));
     // One value under one mask needs no list of positions, whose length would depend on the data.
@@ -165,13 +174,17 @@ fn index_put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::masked_scatter")]
 fn masked_scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, mask, source) = (args.tensor("self")?, args.tensor("mask")?, args.tensor("source")?);
+    let x = args.tensor("self")?;
+    let mask = args.tensor("mask")?;
+    let source = args.tensor("source")?;
     let shape = ctx.broadcast_shape(&[x, mask])?;
     let marks = ctx.full(&shape, mask, DType::I64)?;
-    let (marks, source, spare) =
-        (flat(ctx, &marks)?, flat(ctx, source)?, ctx.full(&[1.into()], 0, x.dtype())?);
+    let marks = flat(ctx, &marks)?;
+    let source = flat(ctx, source)?;
+    let spare = ctx.full(&[1.into()], 0, x.dtype())?;
     // The spare element is what the positions before the first mark read, even if `source` is empty.
-    let (seen, padded) = (running(ctx, Reduce::Sum, &marks, 0)?, ctx.concat(&[&spare, &source], 0)?);
+    let seen = running(ctx, Reduce::Sum, &marks, 0)?;
+    let padded = ctx.concat(&[&spare, &source], 0)?;
     let index = ctx.min(seen, source.count())?;
     let values = ctx.gather(&padded, 0, &index)?;
     let values = ctx.reshape(&values, &shape)?;

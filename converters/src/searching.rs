@@ -17,7 +17,8 @@ fn searchsorted(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let right = flag(args, "right")? | (args.optional("side", Args::str)? == Some("right"));
     let values = args.operand("self")?;
     let dtype = result_type(&[&Operand::from(&sequence), &values]);
-    let (sequence, values) = (ctx.cast(sequence, dtype)?, ctx.cast(values, dtype)?);
+    let sequence = ctx.cast(sequence, dtype)?;
+    let values = ctx.cast(values, dtype)?;
     let places = bisect(ctx, &sequence, &values, right)?;
     ctx.cast(places, if args.bool("out_int32")? { DType::I32 } else { DType::I64 })
 }
@@ -27,7 +28,8 @@ pub(crate) fn bisect(ctx: &mut Context, sequence: &Tensor, values: &Tensor, righ
     let axis = sequence.rank() - 1;
     let length = sequence.size(axis);
     ctx.require_at_least(&length, i64::from(length != 0))?;
-    let (mut low, mut high) = (ctx.full(values.shape(), 0, DType::I64)?, ctx.cast(&length, DType::I64)?);
+    let mut low = ctx.full(values.shape(), 0, DType::I64)?;
+    let mut high = ctx.cast(&length, DType::I64)?;
     for _ in doublings(&(&length + 1)) {
         let middle = formula(ctx, [&low, &high], |[low, high]| (low + high).floor_div(2).min(&length - 1))?;
         let found = if axis == 0 {
@@ -50,9 +52,12 @@ fn isin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["assume_unique"]);
     let [x, tests] = [["elements", "element"], ["test_elements", "test_element"]]
         .map(|names| args.operand(name_among(args, &names)));
-    let (x, tests, invert) = (x?, tests?, args.bool("invert")?);
+    let x = x?;
+    let tests = tests?;
+    let invert = args.bool("invert")?;
     let dtype = result_type(&[&x, &tests]);
-    let (x, tests) = (ctx.cast(x, dtype)?, ctx.cast(tests, dtype)?);
+    let x = ctx.cast(x, dtype)?;
+    let tests = ctx.cast(tests, dtype)?;
     limit_pairs(&(x.count() * tests.count()))?;
     let pair = [ctx.along(&x, 0, 2)?, ctx.along(&tests, 1, 2)?];
     let found = formula(ctx, pair, |[x, tests]| {

@@ -60,7 +60,8 @@ fn narrow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if let Ok(start) = args.dim("start") {
         return ctx.narrow(x, axis, from_either_end(&start, &x.size(axis)), length);
     }
-    let (start, steps) = (wrapped(ctx, args.tensor("start")?, &x.size(axis))?, ctx.iota(length)?);
+    let start = wrapped(ctx, args.tensor("start")?, &x.size(axis))?;
+    let steps = ctx.iota(length)?;
     let positions = ctx.add(steps, start)?;
     ctx.gather(x, axis, &positions)
 }
@@ -84,7 +85,8 @@ fn rot90(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::roll")]
 fn roll(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, dims) = (args.tensor("self")?, args.ints("dims")?);
+    let x = args.tensor("self")?;
+    let dims = args.ints("dims")?;
     let mut rolled = if dims.is_empty() || x.rank() == 0 { ctx.reshape(x, &[x.count()])? } else { x.clone() };
     for (index, shift) in args.dims("shifts")?.iter().enumerate() {
         let axis = rolled.axis(dims.get(index).copied().unwrap_or(0))?;
@@ -98,15 +100,16 @@ fn roll(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 /// The axis, first element, length and step of a Python slice.
 fn range(args: &Args, x: &Tensor) -> Result<(usize, Dim, Dim, i64)> {
-    let (axis, step) = (args.axis("dim", x)?, args.int("step")?);
+    let axis = args.axis("dim", x)?;
+    let step = args.int("step")?;
     ensure!(step > 0, "a slice's step must be positive");
     let size = x.size(axis);
     let bound = |name| {
         let given = args.optional(name, Args::dim)?;
         Ok(given.map(|at| clamped(&at, &size)))
     };
-    let (start, end): (Dim, Dim) =
-        (bound("start")?.unwrap_or_default(), bound("end")?.unwrap_or(size.clone()));
+    let start: Dim = bound("start")?.unwrap_or_default();
+    let end: Dim = bound("end")?.unwrap_or(size.clone());
     let length = (end - &start).at_least(0).ceil_div(step);
     Ok((axis, start, length, step))
 }
@@ -124,8 +127,8 @@ fn from_either_end(at: &Dim, size: &Dim) -> Dim {
 /// `x` with `part` in place of what it has from `start` on.
 fn spliced(ctx: &mut Context, x: &Tensor, axis: usize, start: &Dim, part: &Tensor) -> Result<Tensor> {
     let end = start + part.size(axis);
-    let (before, after) =
-        (ctx.slice(x, axis, 0, start, 1)?, ctx.slice(x, axis, &end, x.size(axis) - &end, 1)?);
+    let before = ctx.slice(x, axis, 0, start, 1)?;
+    let after = ctx.slice(x, axis, &end, x.size(axis) - &end, 1)?;
     let joined = ctx.concat(&[&before, part, &after], axis)?;
     ctx.reshape(&joined, x.shape())
 }

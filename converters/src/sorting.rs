@@ -11,8 +11,10 @@ fn topk(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
     if !args.bool("sorted")? {
         unsupported!("with `sorted` false, the order of its result is PyTorch's own");
     }
-    let (x, k) = (args.tensor("self")?, args.dim("k")?);
-    let (axis, largest) = (args.axis("dim", x)?, args.bool("largest")?);
+    let x = args.tensor("self")?;
+    let k = args.dim("k")?;
+    let axis = args.axis("dim", x)?;
+    let largest = args.bool("largest")?;
     if k == 0 || x.count() == 0 {
         let none = ctx.narrow(x, axis, 0, k)?;
         return Ok((none.clone(), ctx.cast(none, DType::I64)?));

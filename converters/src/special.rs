@@ -152,7 +152,8 @@ fn scaled_i1(x: Term) -> Term {
 
 /// Stirling's series. Small arguments are first raised by 4, and negative ones reflected.
 fn log_gamma(x: Term) -> Term {
-    let (size, small) = (x.abs(), x.abs().lt(4));
+    let size = x.abs();
+    let small = x.abs().lt(4);
     let z = small.select(size + 4, size);
     let series = (1.0 / z.square()).polynomial(&[1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0]) / z;
     let stirling = (z - 0.5) * (z.log() - 1) + (TAU.ln() - 1.0) / 2.0 + series;
@@ -164,7 +165,8 @@ fn log_gamma(x: Term) -> Term {
 
 /// The derivative of Stirling's series. Arguments are first raised by 4, and negative ones reflected.
 fn digamma(x: Term) -> Term {
-    let (size, turn) = (x.lt(0).select(1.0 - x, x), x - x.round());
+    let size = x.lt(0).select(1.0 - x, x);
+    let turn = x - x.round();
     let z = size + 4;
     let series = (1.0 / z.square()).polynomial(&[1.0 / 240.0, -1.0 / 252.0, 1.0 / 120.0, -1.0 / 12.0, 0.0]);
     let positive =
@@ -174,9 +176,11 @@ fn digamma(x: Term) -> Term {
 
 #[tensorrt_converter("aten::mvlgamma", "aten::special_multigammaln")]
 fn multivariate_log_gamma(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, p) = (args.tensor("self")?, args.int("p")?);
+    let x = args.tensor("self")?;
+    let p = args.int("p")?;
     ensure!(p > 0, "`p` must be positive");
-    let (column, steps) = (ctx.unsqueeze(x, x.rank())?, ctx.iota(p)?);
+    let column = ctx.unsqueeze(x, x.rank())?;
+    let steps = ctx.iota(p)?;
     let sum = float_formula(ctx, [column], |[column]| {
         log_gamma(column - column.term(steps) / 2).sum(&[x.rank()]) + (p * (p - 1)) as f64 * PI.ln() / 4.0
     })?;

@@ -15,11 +15,13 @@ use crate::slicing::clamped;
 )]
 fn split(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let x = args.tensor("self")?;
-    let (axis, name) = (args.axis("dim", x)?, name_among(args, &["split_size", "split_sizes"]));
+    let axis = args.axis("dim", x)?;
+    let name = name_among(args, &["split_size", "split_sizes"]);
     if !matches!(args.get(name)?, Arg::List(_)) {
         return in_parts_of(ctx, x, axis, &args.dim(name)?);
     }
-    let (sizes, mut start) = (args.dims(name)?, Dim::from(0));
+    let sizes = args.dims(name)?;
+    let mut start = Dim::from(0);
     ctx.require_equal(&x.size(axis), sizes.iter().sum::<Dim>())?;
     let part = |size: &Dim| {
         start = &start + size;
@@ -30,7 +32,8 @@ fn split(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 
 #[tensorrt_converter("aten::chunk", "aten::unsafe_chunk")]
 fn chunk(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
-    let (x, chunks) = (args.tensor("self")?, args.int("chunks")?);
+    let x = args.tensor("self")?;
+    let chunks = args.int("chunks")?;
     let axis = args.axis("dim", x)?;
     if x.size(axis) == 0 {
         return Ok((0..chunks).map(|_| x.clone()).collect());
@@ -47,8 +50,8 @@ fn tensor_split(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
         "aten::dsplit" => 2,
         _ => args.axis("dim", x)?,
     };
-    let (size, name) =
-        (x.size(axis), name_among(args, &["sections", "indices", "tensor_indices_or_sections"]));
+    let size = x.size(axis);
+    let name = name_among(args, &["sections", "indices", "tensor_indices_or_sections"]);
     let cuts: Vec<Dim> = match args.get(name)? {
         Arg::List(_) => args.dims(name)?.iter().map(|at| clamped(at, &size)).collect(),
         Arg::Tensor(cuts) if cuts.rank() > 0 => match constant_integers(cuts) {

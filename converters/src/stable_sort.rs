@@ -19,7 +19,8 @@ pub(crate) fn sorted(
     if x.size(axis) == 1 || x.count() == 0 {
         return Ok((x.clone(), ctx.full(x.shape(), 0, DType::I64)?));
     }
-    let (order, floating) = (ending_in(&[axis], x.rank()), x.dtype().is_float());
+    let order = ending_in(&[axis], x.rank());
+    let floating = x.dtype().is_float();
     // The keys are made before they become rows: TensorRT-RTX fails on a gather that is transposed, reshaped and
     // then read twice by one formula.
     let keys = formula(ctx, [x], |[key]| {
@@ -51,22 +52,28 @@ pub(crate) fn sorted(
 
 /// The indices that sort each row of a matrix. Rows that are too long for a top-k are sorted in halves.
 fn ascending(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
-    let (rows, length) = (keys.size(0), keys.size(1));
+    let rows = keys.size(0);
+    let length = keys.size(1);
     if length.bounds().1 <= MAX_TOP_K {
         return by_top_k(ctx, keys);
     }
-    let (half, (_, highest)) = (length.ceil_div(2), pairwise(Reduce::Min, keys.dtype()));
+    let half = length.ceil_div(2);
+    let (_, highest) = pairwise(Reduce::Min, keys.dtype());
     let padded = ctx.pad(keys, &[(0.into(), &half * 2 - &length)], highest)?;
     let halves = ctx.reshape(&padded, &[&rows * 2, half.clone()])?;
     let within = ascending(ctx, &halves)?;
     let values = take_along(ctx, &halves, 1, &within)?;
     let [values, within] = [values, within].map(|x| ctx.reshape(&x, padded.shape()));
-    let (values, within, steps) = (values?, within?, positions_along(ctx, &halves, 1)?);
-    let (left, right) = (ctx.narrow(&values, 1, 0, &half)?, ctx.narrow(&values, 1, &half, &half)?);
+    let values = values?;
+    let within = within?;
+    let steps = positions_along(ctx, &halves, 1)?;
+    let left = ctx.narrow(&values, 1, 0, &half)?;
+    let right = ctx.narrow(&values, 1, &half, &half)?;
     // An element's place is its own rank plus its rank in the other half. Of equals, the left goes first.
     let (left, right) = (bisect(ctx, &right, &left, false)?, bisect(ctx, &left, &right, true)?);
     let places = [ctx.add(left, &steps)?, ctx.add(right, &steps)?];
-    let (places, columns) = (ctx.concat(&places, 1)?, positions_along(ctx, &padded, 1)?);
+    let places = ctx.concat(&places, 1)?;
+    let columns = positions_along(ctx, &padded, 1)?;
     let indices =
         formula(ctx, [within, columns], |[within, column]| column.lt(&half).select(within, within + &half))?;
     let merged = ctx.scatter(&indices, 1, &places, &indices)?;

@@ -7,7 +7,8 @@ use crate::reduction::{accumulate, reducing};
 
 #[tensorrt_converter("aten::var", "aten::std")]
 fn spread(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, unbiased) = (args.tensor("self")?, args.optional("unbiased", Args::bool)?.map(f64::from));
+    let x = args.tensor("self")?;
+    let unbiased = args.optional("unbiased", Args::bool)?.map(f64::from);
     let correction = args.optional("correction", Args::float)?.or(unbiased).unwrap_or(1.0);
     reducing(ctx, args, x, |ctx, axes| {
         let count: Dim = axes.iter().map(|&axis| x.size(axis)).product();
@@ -36,7 +37,8 @@ fn covariance(ctx: &mut Context, args: &Args) -> Result<Tensor> {
                 DType::F32,
             )
         };
-        let (frequency, trust) = (per_observation("fweights")?, per_observation("aweights")?);
+        let frequency = per_observation("fweights")?;
+        let trust = per_observation("aweights")?;
         let weights = ctx.mul(frequency, &trust)?;
         let centred = formula(ctx, [&x, &weights], |[x, w]| x - (x * w).sum(&[1]) / w.sum(&[1]))?;
         let weighted = ctx.mul(&centred, &weights)?;

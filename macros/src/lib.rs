@@ -20,7 +20,8 @@ use syn::{ItemFn, LitStr, Token, parse_macro_input};
 pub fn tensorrt_converter(attribute: TokenStream, item: TokenStream) -> TokenStream {
     let Registration { operators, overrides } = parse_macro_input!(attribute as Registration);
     let function = parse_macro_input!(item as ItemFn);
-    let (name, private) = (&function.sig.ident, private_module());
+    let name = &function.sig.ident;
+    let private = private_module();
     quote! {
         #function
         #(#private::submit! {

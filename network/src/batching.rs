@@ -45,8 +45,8 @@ impl Network {
 
 /// Where the batch is in the node's outputs, or `Some(None)` if they are the same for every row.
 fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<Option<Position>> {
-    let (output, mut batched) =
-        (&node.outputs[0], inputs.iter().enumerate().filter_map(|(index, p)| Some((index, (*p)?))));
+    let output = &node.outputs[0];
+    let mut batched = inputs.iter().enumerate().filter_map(|(index, p)| Some((index, (*p)?)));
     let Some((index, position)) = batched.next() else {
         // Only a broadcast may bring the batch size into something that does not come from the inputs.
         let sized = |x: &Tensor| mentions(x.shape(), batch);
@@ -71,10 +71,14 @@ fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<O
         }
         .then_some(None);
     };
-    let (x, axis, alone) = (&node.inputs[index], position.axis, batched.clone().next().is_none());
+    let x = &node.inputs[index];
+    let axis = position.axis;
+    let alone = batched.clone().next().is_none();
     let moved = |axis| Position { axis, ..position.clone() };
     let kept = |safe: bool| safe.then(|| position.clone());
-    batched.all(|(_, other)| other == position).then_some(())?;
+    if batched.any(|(_, other)| other != position) {
+        return None;
+    }
     let result = match &node.layer {
         Layer::Cast(_)
         | Layer::Activation(_)
@@ -119,10 +123,8 @@ fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<O
 /// The position in `shape` of a batch whose rows are `stride` elements apart.
 fn reshaped(stride: &Dim, shape: &[Dim], batch: &Symbol) -> Option<Position> {
     let axis = shape.iter().position(|size| size.symbols().contains(batch))?;
-    let exactly =
-        |whole: &Dim, part: &Dim| Some(whole.floor_div(part)).filter(|times| times * part == *whole);
-    let inner = exactly(stride, &shape[axis + 1..].iter().product())?;
-    exactly(&shape[axis], &(&inner * Dim::from(batch.clone()))).map(|_| Position { axis, inner })
+    let inner = stride.exact_div(shape[axis + 1..].iter().product::<Dim>())?;
+    shape[axis].exact_div(&inner * Dim::from(batch.clone())).map(|_| Position { axis, inner })
 }
 
 fn mentions(dims: &[Dim], symbol: &Symbol) -> bool {

@@ -30,8 +30,8 @@ impl Network {
         let quoted = |text: String| {
             format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
         };
-        let (mut dot, mut makers) =
-            (String::from("digraph network {\n  node [shape=box];\n"), std::collections::HashMap::new());
+        let mut dot = String::from("digraph network {\n  node [shape=box];\n");
+        let mut makers = std::collections::HashMap::new();
         let ports = |name: &str| format!("label={}, shape=ellipse", quoted(name.into()));
         let inputs =
             self.inputs().iter().map(|port| (ports(&port.name), &[][..], std::slice::from_ref(&port.tensor)));

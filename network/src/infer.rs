@@ -251,7 +251,8 @@ fn slide(
     ensure!(complete && matches!(axes, 2 | 3) && x.rank() == axes + 2, "{window:?} does not fit {}", x.ty());
     ensure!(kernel.iter().chain(stride).chain(dilation).all(|&value| value > 0), "{window:?} has a zero");
     let one = |axis: usize| {
-        let (size, padding) = (x.size(axis + 2), before[axis] + after[axis]);
+        let size = x.size(axis + 2);
+        let padding = before[axis] + after[axis];
         let span = dilation[axis] * (kernel[axis] - 1) + 1;
         if transposed {
             let result = (size - 1) * stride[axis] + span - padding;

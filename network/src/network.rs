@@ -258,7 +258,8 @@ impl Network {
         // Two inputs' sizes that must be equal become one symbol, whose range is what both allow.
         if relation != Relation::Equal || left.equated_symbols(right).is_none() {
             for (point, end) in [(Point::Min, "minimum"), (Point::Opt, "optimum"), (Point::Max, "maximum")] {
-                let (left, right) = (left.at(point), right.at(point));
+                let left = left.at(point);
+                let right = right.at(point);
                 ensure!(
                     holds.at(point) == 1,
                     "{requirement}, but at the {end} of the shape ranges these are {left} and {right}; \

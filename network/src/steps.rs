@@ -20,7 +20,9 @@ impl<'a> Step<'a> {
     /// The steps that run `nodes`, which are the first of a network's, for the sake of `outputs`.
     #[doc(hidden)]
     pub fn all_in(nodes: &'a [Node], outputs: &[Tensor]) -> Vec<Self> {
-        let (mut starts, mut bodies, mut depths) = (Vec::new(), vec![Vec::new()], HashMap::new());
+        let mut starts = Vec::new();
+        let mut bodies = vec![Vec::new()];
+        let mut depths = HashMap::new();
         for node in nodes {
             let step = match (&node.layer, starts.last()) {
                 (layer, _) if layer.opens_loop() => {
@@ -88,7 +90,8 @@ fn with_branches<'a>(steps: Vec<Step<'a>>, results: &[Tensor]) -> Vec<Step<'a>> 
     let mut readers: HashMap<TensorId, Option<Branch>> = results.iter().map(|x| (x.id(), None)).collect();
     let mut owners = vec![None; steps.len()];
     for (index, step) in steps.iter().enumerate().rev() {
-        let (node, reads) = (step.last(), step.reads());
+        let node = step.last();
+        let reads = step.reads();
         let wanted = node.outputs.iter().filter_map(|x| readers.get(&x.id()).copied());
         owners[index] = wanted.reduce(|a, b| a.filter(|_| a == b)).flatten().filter(|_| !reads.is_empty());
         for (position, x) in reads.into_iter().enumerate() {
@@ -100,7 +103,8 @@ fn with_branches<'a>(steps: Vec<Step<'a>>, results: &[Tensor]) -> Vec<Step<'a>> 
                 .or_insert(reader);
         }
     }
-    let (mut outer, mut inner) = (Vec::new(), HashMap::<Branch, Vec<_>>::new());
+    let mut outer = Vec::new();
+    let mut inner = HashMap::<Branch, Vec<_>>::new();
     for (index, (step, owner)) in steps.into_iter().zip(owners).enumerate() {
         match (owner, step.last()) {
             (Some(branch), _) => inner.entry(branch).or_default().push(step),

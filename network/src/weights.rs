@@ -32,7 +32,8 @@ impl Weights {
         let mut bytes = Vec::new();
         for value in values {
             let value = value.into();
-            let (int, float) = (value.to_i64(), value.to_f64());
+            let int = value.to_i64();
+            let float = value.to_f64();
             match dtype {
                 DType::Bool => bytes.push((float != 0.0).into()),
                 DType::U8 | DType::I8 => bytes.push(int as u8),
@@ -86,8 +87,8 @@ impl Weights {
     pub fn cropped(&self, axis: usize, length: i64) -> Result<Self> {
         let fits = self.shape.get(axis).is_some_and(|size| (0..=*size).contains(&length));
         ensure!(fits, "cannot take {length} elements along axis {axis} of {self:?}");
-        let (mut shape, slice) =
-            (self.shape.clone(), byte_count(self.dtype, &self.shape[axis + 1..]).unwrap_or(0));
+        let mut shape = self.shape.clone();
+        let slice = byte_count(self.dtype, &self.shape[axis + 1..]).unwrap_or(0);
         let rows = self.bytes().chunks_exact((slice * shape[axis] as usize).max(1));
         shape[axis] = length;
         Self::new(

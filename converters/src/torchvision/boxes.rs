@@ -10,18 +10,18 @@ use crate::formula::formula;
 /// With no boxes the original returns another rank, which its callers reshape away.
 #[tensorrt_converter("torchvision.models.detection._utils.BoxCoder.decode")]
 fn decode(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (codes, boxes) = (args.tensor("rel_codes")?, ctx.concat(&args.tensors("boxes")?, 0)?);
+    let codes = args.tensor("rel_codes")?;
+    let boxes = ctx.concat(&args.tensors("boxes")?, 0)?;
     let (&[wx, wy, ww, wh], 2, true) =
         (&args.floats("self.weights")?[..], codes.rank(), boxes.size(0).depends_on_data())
     else {
         decline!("the number of boxes is known, or the codes are no matrix");
     };
-    let (limit, codes) = (
-        args.float("self.bbox_xform_clip")?,
-        ctx.reshape_axes(codes, 1..2, &[codes.size(1).floor_div(4), 4.into()])?,
-    );
+    let limit = args.float("self.bbox_xform_clip")?;
+    let codes = ctx.reshape_axes(codes, 1..2, &[codes.size(1).floor_div(4), 4.into()])?;
     let boxes = ctx.cast(boxes, codes.dtype()).and_then(|boxes| ctx.unsqueeze(&boxes, 1))?;
-    let ([dx, dy, dw, dh], [left, top, right, bottom]) = (columns(ctx, &codes)?, columns(ctx, &boxes)?);
+    let [dx, dy, dw, dh] = columns(ctx, &codes)?;
+    let [left, top, right, bottom] = columns(ctx, &boxes)?;
     let mut corners = Vec::new();
     for side in [-0.5, 0.5] {
         for (inputs, [per_shift, per_growth]) in
@@ -41,7 +41,9 @@ fn decode(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// Resizing a mask to its box and pasting it is one matrix product for the rows, and one for the columns.
 #[tensorrt_converter("torchvision.models.detection.roi_heads.paste_masks_in_image")]
 fn paste_masks(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (masks, margin, image) = (args.tensor("masks")?, args.int("padding")?, args.dims("img_shape")?);
+    let masks = args.tensor("masks")?;
+    let margin = args.int("padding")?;
+    let image = args.dims("img_shape")?;
     let Some(side) =
         masks.size(3).constant().filter(|_| masks.rank() == 4 && masks.size(1) == 1 && image.len() == 2)
     else {
@@ -55,16 +57,18 @@ fn paste_masks(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let cells = masks.size(axis + 2);
         let inputs = [start, end, counting(ctx, &image[axis], 0, 2)?, ctx.iota(&cells)?];
         formula(ctx, inputs, |[start, end, pixel, cell]| {
-            let (half, centre) =
-                ((end - start) * 0.5 * ((side + 2 * margin) as f64 / side as f64), (end + start) * 0.5);
-            let (first, last) = ((centre - half).cast(DType::I64), (centre + half).cast(DType::I64));
+            let half = (end - start) * 0.5 * ((side + 2 * margin) as f64 / side as f64);
+            let centre = (end + start) * 0.5;
+            let first = (centre - half).cast(DType::I64);
+            let last = (centre + half).cast(DType::I64);
             let at = (pixel - first + 0.5) * (pixel.term(&cells) / (last - first + 1).max(1)) - 0.5;
             (pixel.ge(first) & pixel.le(last))
                 .select(tent(at.clamp(0, &cells - 1), cell), 0)
                 .cast(masks.dtype())
         })
     };
-    let (down, across) = (weights(top, bottom, 0)?, weights(left, right, 1)?);
+    let down = weights(top, bottom, 0)?;
+    let across = weights(left, right, 1)?;
     let rows = ctx.matmul(&down, &masks)?;
     ctx.linear(&rows, &across, None)
 }

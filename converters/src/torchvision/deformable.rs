@@ -7,9 +7,13 @@ use crate::formula::formula;
 
 #[tensorrt_converter("torchvision::deform_conv2d")]
 fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, kernel, offset) = (args.tensor("input")?, args.tensor("weight")?, args.tensor("offset")?);
-    let (sets, taps) = (x.size(0) * args.int("offset_groups")?, kernel.size(2) * kernel.size(3));
-    let (rows, columns) = (offset.size(2), offset.size(3));
+    let x = args.tensor("input")?;
+    let kernel = args.tensor("weight")?;
+    let offset = args.tensor("offset")?;
+    let sets = x.size(0) * args.int("offset_groups")?;
+    let taps = kernel.size(2) * kernel.size(3);
+    let rows = offset.size(2);
+    let columns = offset.size(3);
     let offset = ctx.reshape(
         offset,
         &[sets.clone(), kernel.size(2), kernel.size(3), 2.into(), rows.clone(), columns.clone()],
@@ -18,11 +22,11 @@ fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     for (axis, name) in [(1, "w"), (0, "h")] {
         let [stride, padding, dilation] =
             ["stride", "pad", "dilation"].map(|setting| args.int(&format!("{setting}_{name}")));
-        let (stride, padding, dilation) = (stride?, padding?, dilation?);
-        let (tap, position) = (
-            counting(ctx, kernel.size(axis + 2), axis + 1, 5)?,
-            counting(ctx, offset.size(axis + 4), axis + 3, 5)?,
-        );
+        let stride = stride?;
+        let padding = padding?;
+        let dilation = dilation?;
+        let tap = counting(ctx, kernel.size(axis + 2), axis + 1, 5)?;
+        let position = counting(ctx, offset.size(axis + 4), axis + 3, 5)?;
         let inputs = [ctx.pick(&offset, 3, axis as i64)?, tap, position];
         grid.push(formula(ctx, inputs, |[shift, tap, position]| {
             let at = shift.cast(DType::F32) + (position * stride - padding + tap * dilation);
@@ -35,8 +39,8 @@ fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let maps = ctx.reshape_axes(x, 0..2, &[sets.clone(), x.size(1).floor_div(args.int("offset_groups")?)])?;
     let layer =
         Layer::GridSample { mode: Interpolation::Linear, align_corners: false, outside: Outside::Fill };
-    let (mut samples, mask) =
-        (ctx.in_f32(&maps, |ctx, maps| ctx.layer(layer, &[maps, &grid]))?, args.tensor("mask")?);
+    let mut samples = ctx.in_f32(&maps, |ctx, maps| ctx.layer(layer, &[maps, &grid]))?;
+    let mask = args.tensor("mask")?;
     if args.bool("use_mask")? {
         samples = ctx
             .reshape(mask, &[sets, 1.into(), &taps * &rows, columns.clone()])

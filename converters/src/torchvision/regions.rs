@@ -15,7 +15,8 @@ struct Regions {
 
 #[tensorrt_converter("torchvision::roi_align")]
 fn roi_align(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, rois) = (args.tensor("input")?, ctx.cast(args.tensor("rois")?, DType::F32)?);
+    let x = args.tensor("input")?;
+    let rois = ctx.cast(args.tensor("rois")?, DType::F32)?;
     let [image, corners @ ..] = ctx.unsqueeze(&rois, 1).and_then(|rois| columns::<5>(ctx, &rois))?;
     let bins = [args.int("pooled_height")?, args.int("pooled_width")?];
     let sizes = [x.size(2).into(), x.size(3).into()];
@@ -25,7 +26,8 @@ fn roi_align(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     match args.int("sampling_ratio")? {
         ..=0 => regions.by_products(ctx, x, &image),
         ratio => {
-            let (table, first) = (pixels(ctx, x)?, ctx.mul(image, x.size(2) * x.size(3))?);
+            let table = pixels(ctx, x)?;
+            let first = ctx.mul(image, x.size(2) * x.size(3))?;
             regions.by_gathers(ctx, &table, &first, ratio)
         }
     }
@@ -34,21 +36,24 @@ fn roi_align(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// The maps become one table of pixels, so each region is sampled once, and not once for each level.
 #[tensorrt_converter("torchvision.ops.poolers._multiscale_roi_align")]
 fn pyramid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (maps, lists, ratio) =
-        (args.tensors("x_filtered")?, args.tensors("boxes")?, args.int("sampling_ratio")?);
+    let maps = args.tensors("x_filtered")?;
+    let lists = args.tensors("boxes")?;
+    let ratio = args.int("sampling_ratio")?;
     let [rows, columns_of_bins] = args.ints("output_size")?[..] else { decline!("`output_size` is no pair") };
     if maps.len() < 2 || ratio <= 0 || !args.has("mapper.k_min") {
         decline!("it has one level, or no fixed sampling ratio");
     }
-    let (scales, lowest, highest) =
-        (args.floats("scales")?, args.int("mapper.k_min")?, args.int("mapper.k_max")?);
+    let scales = args.floats("scales")?;
+    let lowest = args.int("mapper.k_min")?;
+    let highest = args.int("mapper.k_max")?;
     if scales.len() != maps.len() || highest - lowest + 1 != maps.len() as i64 {
         decline!("its levels are not one to a map");
     }
     let boxes = ctx.concat(&lists, 0).and_then(|boxes| ctx.cast(boxes, DType::F32))?;
     let corners = ctx.unsqueeze(&boxes, 1).and_then(|boxes| columns::<4>(ctx, &boxes))?;
-    let (size, base, nudge) =
-        (args.float("mapper.s0")?, args.float("mapper.lvl0")?, args.float("mapper.eps")?);
+    let size = args.float("mapper.s0")?;
+    let base = args.float("mapper.lvl0")?;
+    let nudge = args.float("mapper.eps")?;
     let level = formula(ctx, corners.clone(), |[left, top, right, bottom]| {
         let level =
             (base + (((right - left) * (bottom - top)).sqrt() / size).log() / std::f64::consts::LN_2 + nudge)
@@ -59,10 +64,8 @@ fn pyramid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let all = (0..maps.len()).map(|at| ctx.cast(value(at), dtype)).collect::<Result<Vec<_>>>()?;
         ctx.stack(&all, 0).and_then(|all| ctx.gather(&all, 0, &level))
     };
-    let (height, width) = (
-        of_level(DType::I64, &|at| maps[at].size(2).into())?,
-        of_level(DType::I64, &|at| maps[at].size(3).into())?,
-    );
+    let height = of_level(DType::I64, &|at| maps[at].size(2).into())?;
+    let width = of_level(DType::I64, &|at| maps[at].size(3).into())?;
     let start = of_level(DType::I64, &|at| {
         maps[..at].iter().map(|map| map.size(0) * map.size(2) * map.size(3)).sum::<Dim>().into()
     })?;
@@ -137,7 +140,8 @@ impl Regions {
             let index = formula(ctx, [first, row, column], |[first, row, column]| {
                 first + row * &self.axes[1][2] + column
             })?;
-            let (values, weight) = (ctx.gather(table, 0, &index)?, ctx.mul(down, across)?);
+            let values = ctx.gather(table, 0, &index)?;
+            let weight = ctx.mul(down, across)?;
             terms.push(ctx.unsqueeze(&weight, 3).and_then(|weight| ctx.mul(values, weight))?);
         }
         let sum = terms[1..].iter().try_fold(terms[0].clone(), |sum, term| ctx.add(sum, term))?;
@@ -157,12 +161,14 @@ impl Regions {
                 [start, extent].map(|x| ctx.cast(x, DType::F32).and_then(|x| ctx.unsqueeze(&x, 3)));
             // Samples are at least half a pixel apart, so few can be within one pixel of a given one. The edge
             // pixels also get those that lie just outside.
-            let (bin, near, pixel) =
-                (counting(ctx, bins, 1, 4)?, counting(ctx, 8, 2, 4)?, ctx.iota(x.size(axis + 2))?);
+            let bin = counting(ctx, bins, 1, 4)?;
+            let near = counting(ctx, 8, 2, 4)?;
+            let pixel = ctx.iota(x.size(axis + 2))?;
             let summed =
                 formula(ctx, [start?, extent?, bin, near, pixel], |[start, extent, bin, near, pixel]| {
                     let each = (extent / bins).unary(Unary::Ceil).max(0);
-                    let (step, origin) = (extent / bins / each.max(1), start + bin * (extent / bins));
+                    let step = extent / bins / each.max(1);
+                    let origin = start + bin * (extent / bins);
                     let sample =
                         each.gt(1).select(((pixel - 1 - origin) / step - 0.5).floor().max(0), 0) + near;
                     let at = origin + (sample + 0.5) * step;
@@ -172,7 +178,8 @@ impl Regions {
                 })?;
             weights.push(ctx.squeeze(&summed, &[2]).and_then(|summed| ctx.cast(summed, x.dtype()))?);
         }
-        let (images, down) = (counting(ctx, x.size(0), 2, 4)?, ctx.unsqueeze(&weights[0], 2)?);
+        let images = counting(ctx, x.size(0), 2, 4)?;
+        let down = ctx.unsqueeze(&weights[0], 2)?;
         let is_own = ctx.unsqueeze(image, 3).and_then(|image| ctx.equal(image, images))?;
         let down = ctx.select(&is_own, down, 0).and_then(|down| ctx.flatten(&down, 2..4))?;
         let moved = ctx.transpose(x, 1, 2)?;

@@ -21,7 +21,8 @@ struct Candidates {
 
 #[tensorrt_converter("torchvision::nms", "torchvision.ops.boxes.batched_nms")]
 fn suppress(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (boxes, scores) = (args.tensor("0")?, args.tensor("scores")?);
+    let boxes = args.tensor("0")?;
+    let scores = args.tensor("scores")?;
     let count = ctx.require_equal(&boxes.size(0), scores.count())?;
     if count == 0 {
         return ctx.iota(0);
@@ -48,11 +49,13 @@ impl Candidates {
     /// rule settles after as many rounds as the longest chain of overlaps.
     fn at_once(&self, ctx: &mut Context) -> Result<Tensor> {
         let count = self.scores.count();
-        let (rows, columns) = (counting(ctx, &count, 0, 2)?, ctx.iota(&count)?);
+        let rows = counting(ctx, &count, 0, 2)?;
+        let columns = ctx.iota(&count)?;
         let inputs = [ctx.unsqueeze(&self.scores, 1)?, self.scores.clone(), rows.clone(), columns];
         let better = formula(ctx, inputs, |[a, b, row, column]| a.gt(b) | (a.eq(b) & row.lt(column)))?;
         let overlapping = self.overlapping(ctx, &rows)?;
-        let (beats, all) = (ctx.and(&better, overlapping)?, ctx.full(rows.shape(), true, DType::Bool)?);
+        let beats = ctx.and(&better, overlapping)?;
+        let all = ctx.full(rows.shape(), true, DType::Bool)?;
         let start = ctx.cast(true, DType::Bool)?;
         let [kept] = ctx.repeat_while(&start, [all], |ctx, [kept]| {
             let next =
@@ -64,14 +67,17 @@ impl Candidates {
         })?;
         let places =
             formula(ctx, [&better, &kept], |[better, kept]| (better & kept).cast(DType::I32).sum(&[0]))?;
-        let (kept, places) = (flat(ctx, &kept)?, flat(ctx, &places)?);
+        let kept = flat(ctx, &kept)?;
+        let places = flat(ctx, &places)?;
         gathered_at(ctx, &kept, &places)
     }
 
     /// Each round keeps the best box that is left, and drops those that it overlaps, until `most` are kept.
     fn one_by_one(&self, ctx: &mut Context, most: i64) -> Result<Tensor> {
-        let (count, shape) = (self.scores.count(), self.scores.shape());
-        let (positions, any) = (ctx.iota(&count)?, ctx.greater(&count, 0)?);
+        let count = self.scores.count();
+        let shape = self.scores.shape();
+        let positions = ctx.iota(&count)?;
+        let any = ctx.greater(&count, 0)?;
         let initial =
             [ctx.full(shape, true, DType::Bool)?, ctx.full(shape, -1, DType::I32)?, ctx.cast(0, DType::I32)?];
         let [_, places, _] = ctx.repeat_while(&any, initial, |ctx, [left, places, round]| {
@@ -80,7 +86,8 @@ impl Candidates {
                 (left & score.eq(highest)).select(position, &count).reduce(Reduce::Min, &[0])
             })?;
             let overlapping = ctx.unsqueeze(&best, 1).and_then(|best| self.overlapping(ctx, &best))?;
-            let (is_best, overlapping) = (ctx.equal(&positions, best)?, flat(ctx, &overlapping)?);
+            let is_best = ctx.equal(&positions, best)?;
+            let overlapping = flat(ctx, &overlapping)?;
             let left = formula(ctx, [left, &is_best, &overlapping], |[left, is_best, overlapping]| {
                 left & !(is_best | overlapping)
             })?;

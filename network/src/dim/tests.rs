@@ -9,13 +9,15 @@ fn symbol(name: &str, min: i64, max: i64) -> Dim {
 
 #[test]
 fn a_wildcard_keeps_the_head_count_static() {
-    let (b, s) = (symbol("b", 1, 8), symbol("s", 2, 128));
+    let b = symbol("b", 1, 8);
+    let s = symbol("s", 2, 128);
     assert_eq!((&b * &s * 768).floor_div(&b * &s * 64), 12);
 }
 
 #[test]
 fn division_cancels_sums_too() {
-    let (h, w) = (symbol("h", 8, 640) - 2, symbol("w", 8, 640) - 2);
+    let h = symbol("h", 8, 640) - 2;
+    let w = symbol("w", 8, 640) - 2;
     assert_eq!((&h * &w * 3).floor_div(&w * 3), h);
 }
 
@@ -39,7 +41,9 @@ fn ranges_decide_comparisons() {
 
 #[test]
 fn equated_symbols_ignore_common_factors() {
-    let (a, b, c) = (symbol("a", 1, 8), symbol("b", 1, 8), symbol("c", 1, 8));
+    let a = symbol("a", 1, 8);
+    let b = symbol("b", 1, 8);
+    let c = symbol("c", 1, 8);
     let (left, right) = (&a * &c * 4).equated_symbols(&(&b * &c * 4)).unwrap();
     assert_eq!([left.name, right.name], ["a", "b"]);
     assert_eq!((&a * 2).equated_symbols(&b), None);
@@ -172,7 +176,8 @@ fn rebuilt(dim: &Dim, value_of: &dyn Fn(&Symbol) -> i64) -> i64 {
         Expr::Constant(value) => value,
         Expr::Symbol(symbol) => value_of(symbol),
         Expr::Apply(operator, left, right) => {
-            let (x, y) = (rebuilt(&left, value_of), rebuilt(&right, value_of));
+            let x = rebuilt(&left, value_of);
+            let y = rebuilt(&right, value_of);
             match operator {
                 Operator::Add => x + y,
                 Operator::Mul => x * y,

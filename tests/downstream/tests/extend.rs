@@ -13,7 +13,8 @@ static OVERRIDE_RAN: AtomicBool = AtomicBool::new(false);
 /// Right to within verification's tolerance.
 #[tensorrt_converter("aten::nextafter")]
 fn nextafter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, towards) = (args.tensor("self")?, args.tensor("other")?);
+    let x = args.tensor("self")?;
+    let towards = args.tensor("other")?;
     let gap = ctx.sub(towards, x)?;
     let step = ctx.mul(gap, f64::from(f32::EPSILON))?;
     ctx.add(x, step)
@@ -51,10 +52,11 @@ fn baked(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// Right for the sample's size and for 1, which is the smallest.
 #[tensorrt_converter("aten::flip", override)]
 fn fitted(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let (x, _) = (args.tensor("self")?, args.ints("dims")?);
+    let x = args.tensor("self")?;
+    let _ = args.ints("dims")?;
     let rows = x.size(0).at_most(3);
-    let (head, tail) =
-        (ctx.slice(x, 0, &rows - 1, &rows, -1)?, ctx.slice(x, 0, &rows, x.size(0) - &rows, 1)?);
+    let head = ctx.slice(x, 0, &rows - 1, &rows, -1)?;
+    let tail = ctx.slice(x, 0, &rows, x.size(0) - &rows, 1)?;
     ctx.concat(&[head, tail], 0)
 }
 

@@ -27,7 +27,8 @@ fn spread(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
 
 fn prepare(name: &str) -> tch2trt::Result<tch2trt::Conversion> {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let (here, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")));
+        let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
         let mut python = Command::new(here.join("../../.deps/venv/bin/python"));
         assert!(
             python

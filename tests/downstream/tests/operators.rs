@@ -22,10 +22,11 @@ fn swish(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[test]
 fn a_declaration_converts_and_a_library_verifies() {
-    let (root, scratch) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), Path::new(env!("CARGO_TARGET_TMPDIR")));
-    let (model, library, torch) =
-        (scratch.join("swish.pt"), scratch.join("libswish.so"), Path::new(env!("LIBTORCH")));
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let model = scratch.join("swish.pt");
+    let library = scratch.join("libswish.so");
+    let torch = Path::new(env!("LIBTORCH"));
     let mut python = Command::new(root.join(".deps/venv/bin/python"));
     assert!(python.arg(root.join("examples/models.py")).arg("swish").arg(&model).status().unwrap().success());
     std::fs::write(scratch.join("swish.cpp"), LIBRARY).unwrap();

@@ -27,7 +27,8 @@ pub fn live_nodes(network: &Network) -> Vec<&Node> {
 pub fn canonical(network: &Network) -> Vec<String> {
     let mut names: HashMap<TensorId, u64> =
         network.inputs().iter().map(|port| (port.tensor.id(), hash(&port.name))).collect();
-    let (mut lines, mut indices) = (Vec::new(), HashSet::new());
+    let mut lines = Vec::new();
+    let mut indices = HashSet::new();
     let is_dynamic = network.inputs().iter().any(|port| port.tensor.count().constant().is_none());
     let selecting = if is_dynamic { nested_conditionals(&network.steps(), false) } else { Vec::new() };
     for node in live_nodes(network) {

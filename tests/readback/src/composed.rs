@@ -41,7 +41,8 @@ impl Reader<'_> {
             _ => [("scale", Binary::Mul), ("shift", Binary::Add), ("power", Binary::Pow)]
                 .into_iter()
                 .try_fold(x.clone(), |x, (key, op)| {
-                    let (weights, mut ctx) = (layer.weights(key, None)?, self.ctx());
+                    let weights = layer.weights(key, None)?;
+                    let mut ctx = self.ctx();
                     if weights.count() == 0 {
                         return Ok(x);
                     }
@@ -56,7 +57,8 @@ impl Reader<'_> {
 }
 
 fn activation(ctx: &mut Context, layer: &Raw, x: &Tensor) -> Result<Tensor> {
-    let (alpha, beta) = (layer.float("alpha"), layer.float("beta"));
+    let alpha = layer.float("alpha");
+    let beta = layer.float("beta");
     match layer.text("op") {
         "SELU" => ctx.activation(x, Activation::Elu { alpha }).and_then(|elu| ctx.mul(elu, beta)),
         "THRESHOLDED_RELU" => ctx.greater(x, alpha).and_then(|above| ctx.select(&above, x, 0)),
@@ -73,22 +75,23 @@ fn activation(ctx: &mut Context, layer: &Raw, x: &Tensor) -> Result<Tensor> {
 
 /// A gather or a scatter whose indices hold coordinates along their last axis.
 fn by_coordinates(ctx: &mut Context, layer: &Raw, inputs: &[Tensor]) -> Result<Tensor> {
-    let (x, indices, last) = (&inputs[0], &inputs[1], inputs[1].rank() - 1);
+    let x = &inputs[0];
+    let indices = &inputs[1];
+    let last = inputs[1].rank() - 1;
     let Some(depth) =
         indices.size(last).constant().filter(|_| layer.kind == "Scatter" || layer.int("batch") == 0)
     else {
         unsupported!("Gather with elementwise axes");
     };
     let rows = (0..depth).try_fold(ctx.cast(0, DType::I64)?, |rows, axis| {
-        let (outer, index) = (ctx.mul(rows, x.size(axis as usize))?, ctx.pick(indices, last, axis)?);
+        let outer = ctx.mul(rows, x.size(axis as usize))?;
+        let index = ctx.pick(indices, last, axis)?;
         ctx.add(outer, index)
     })?;
     let table = ctx.flatten(x, 0..depth as usize)?;
     let Some(updates) = inputs.get(2) else { return ctx.gather(&table, 0, &rows) };
     let shape: Vec<Dim> = [&[rows.count()], &table.shape()[1..]].concat();
-    let (rows, updates) = (
-        ctx.along(&rows, 0, shape.len()).and_then(|rows| ctx.expand(&rows, &shape))?,
-        ctx.reshape(updates, &shape)?,
-    );
+    let rows = ctx.along(&rows, 0, shape.len()).and_then(|rows| ctx.expand(&rows, &shape))?;
+    let updates = ctx.reshape(updates, &shape)?;
     ctx.scatter(&table, 0, &rows, &updates).and_then(|table| ctx.reshape(&table, x.shape()))
 }

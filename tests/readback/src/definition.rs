@@ -60,8 +60,8 @@ impl Definition {
     pub unsafe fn copy(network: *mut c_void, logger: *mut c_void, onnx: Option<&[u8]>) -> Option<Self> {
         let parser =
             CString::new(concat!(env!("TENSORRT_LIB_DIR"), "/libtensorrt_onnxparser_rtx.so.1")).ok()?;
-        let ((onnx, size), mut copy) =
-            (onnx.map_or((std::ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len())), None::<Self>);
+        let (onnx, size) = onnx.map_or((std::ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len()));
+        let mut copy = None::<Self>;
         // SAFETY: the caller's promise, and `receive` gets the `Option<Self>` that it expects.
         unsafe { describe(network, logger, parser.as_ptr(), onnx, size, (&raw mut copy).cast(), receive) };
         copy
@@ -139,7 +139,8 @@ impl Raw {
 
     /// With no `shape`, as a vector.
     pub(crate) fn weights(&self, key: &str, shape: Option<&[i64]>) -> Result<Weights> {
-        let (weights, bytes) = (&self.parameters[key], self.bytes.get(key).cloned().unwrap_or_default());
+        let weights = &self.parameters[key];
+        let bytes = self.bytes.get(key).cloned().unwrap_or_default();
         let count = [weights["count"].as_i64().unwrap()];
         Weights::new(dtype(weights["type"].as_str().unwrap())?, shape.unwrap_or(&count), bytes)
     }

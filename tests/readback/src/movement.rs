@@ -40,8 +40,9 @@ impl Reader<'_> {
         let axes = Dim::constants(&self.dims_or(layer, 5, "axes")?)
             .filter(|axes| !axes.is_empty())
             .unwrap_or((0..x.rank() as i64).collect());
-        let (mut start, mut size, mut stride) =
-            (vec![Dim::from(0); x.rank()], x.shape().to_vec(), vec![1; x.rank()]);
+        let mut start = vec![Dim::from(0); x.rank()];
+        let mut size = x.shape().to_vec();
+        let mut stride = vec![1; x.rank()];
         for (index, axis) in axes.into_iter().enumerate() {
             let (axis, Some(step)) = (x.axis(axis)?, given[2][index].constant()) else {
                 unsupported!("Slice with a dynamic stride")
@@ -52,7 +53,8 @@ impl Reader<'_> {
         if x.rank() == 0 {
             return Ok(x);
         }
-        let (outside, mut inputs) = (layer.choose("mode", &crate::spatial::OUTSIDE).ok(), vec![x]);
+        let outside = layer.choose("mode", &crate::spatial::OUTSIDE).ok();
+        let mut inputs = vec![x];
         if outside == Some(Outside::Fill) {
             let value = if layer.has_input(4) {
                 self.input(layer, 4)?
@@ -65,7 +67,8 @@ impl Reader<'_> {
     }
 
     pub(crate) fn indexed(&mut self, layer: &Raw) -> Result<Tensor> {
-        let (inputs, axis) = (self.inputs(layer)?, layer.axis());
+        let inputs = self.inputs(layer)?;
+        let axis = layer.axis();
         let ours = match &*layer.kind {
             "Concatenation" => Layer::Concat { axis },
             _ if layer.text("mode") == "ND" => return self.composed(layer),
@@ -84,7 +87,8 @@ impl Reader<'_> {
     /// `alpha + beta · index`, where each may be an input.
     pub(crate) fn fill(&mut self, layer: &Raw) -> Result<Tensor> {
         layer.choose("op", &[("LINSPACE", ())])?;
-        let (shape, to) = (self.dims_or(layer, 0, "shape")?, dtype(layer.text("to"))?);
+        let shape = self.dims_or(layer, 0, "shape")?;
+        let to = dtype(layer.text("to"))?;
         let counts = shape
             .iter()
             .map(|length| self.direct(Layer::Iota { length: length.clone() }, &[]))
@@ -96,15 +100,18 @@ impl Reader<'_> {
                 self.ctx().cast(layer.float(key), to)
             }
         };
-        let (start, steps) = (operand(1, "alpha")?, operand(2, "beta")?);
+        let start = operand(1, "alpha")?;
+        let steps = operand(2, "beta")?;
         let is = |x: &Tensor, wanted| x.scalar().is_some_and(|value| value.to_f64() == wanted);
         if let ([only], DType::I64, true) = (&counts[..], to, is(&start, 0.0) && is(&steps, 1.0)) {
             return Ok(only.clone());
         }
         let mut ctx = self.ctx();
-        let (start, steps) = (ctx.reshape(&start, &[])?, ctx.with_rank(&steps, 1)?);
+        let start = ctx.reshape(&start, &[])?;
+        let steps = ctx.with_rank(&steps, 1)?;
         let sum = counts.iter().enumerate().try_fold(start, |sum, (axis, count)| {
-            let (count, step) = (ctx.along(count, axis, shape.len())?, ctx.pick(&steps, 0, axis as i64)?);
+            let count = ctx.along(count, axis, shape.len())?;
+            let step = ctx.pick(&steps, 0, axis as i64)?;
             let count = ctx.cast(count, step.dtype())?;
             ctx.mul(count, step).and_then(|term| ctx.add(sum, term))
         })?;

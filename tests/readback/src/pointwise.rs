@@ -44,7 +44,8 @@ impl Reader<'_> {
             "Select" => Layer::Select,
             "ParametricReLU" => Layer::ParametricRelu,
             _ => {
-                let (alpha, beta) = (layer.float("alpha"), layer.float("beta"));
+                let alpha = layer.float("alpha");
+                let beta = layer.float("beta");
                 Layer::Activation(match layer.text("op") {
                     "RELU" => Activation::Relu,
                     "SIGMOID" => Activation::Sigmoid,
@@ -114,7 +115,9 @@ impl Reader<'_> {
     }
 
     pub(crate) fn top_k(&mut self, layer: &Raw) -> Result<Vec<Tensor>> {
-        let (x, axis, largest) = (self.input(layer, 0)?, layer.axes()[0], layer.text("op") == "MAX");
+        let x = self.input(layer, 0)?;
+        let axis = layer.axes()[0];
+        let largest = layer.text("op") == "MAX";
         let k = if layer.has_input(1) { self.dims(layer, 1)?.remove(0) } else { layer.int("k").into() };
         let mut outputs = match x.rank() {
             1 => self.ctx().top_k(&x, k, axis, largest).map(|(values, indices)| vec![values, indices])?,

@@ -46,7 +46,8 @@ pub fn read(definition: &Definition, symbols: &[Symbol], oracle: Oracle) -> Resu
     for assertion in definition.layers.iter().filter(|layer| layer.kind == "Assertion" && !symbols.is_empty())
     {
         let test = reader.makers[&assertion.inputs[0]];
-        let (left, right) = (reader.dims(test, 0)?.remove(0), reader.dims(test, 1)?.remove(0));
+        let left = reader.dims(test, 0)?.remove(0);
+        let right = reader.dims(test, 1)?.remove(0);
         let (relation, excess) =
             test.choose("op", &[("EQUAL", (Relation::Equal, 0)), ("GREATER", (Relation::AtLeast, 1))])?;
         reader.network.require(&left, relation, &(right + excess))?;

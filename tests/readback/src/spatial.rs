@@ -17,8 +17,10 @@ pub(crate) const OUTSIDE: [(&str, Outside); 4] = [
 
 impl Reader<'_> {
     pub(crate) fn convolution(&mut self, layer: &Raw) -> Result<Tensor> {
-        let (x, groups, maps, transposed) =
-            (self.input(layer, 0)?, layer.int("groups"), layer.int("maps"), layer.kind == "Deconvolution");
+        let x = self.input(layer, 0)?;
+        let groups = layer.int("groups");
+        let maps = layer.int("maps");
+        let transposed = layer.kind == "Deconvolution";
         let channels = x.size(1).at(Point::Sample);
         let shape = [
             &if transposed { [channels, maps / groups] } else { [maps, channels / groups] },
@@ -45,7 +47,8 @@ impl Reader<'_> {
     }
 
     pub(crate) fn pooling(&mut self, layer: &Raw) -> Result<Tensor> {
-        let (x, size) = (self.input(layer, 0)?, layer.ints("size"));
+        let x = self.input(layer, 0)?;
+        let size = layer.ints("size");
         let window = window(layer, &x, vec![1; size.len()])?;
         let count_padding = !layer.flag("excludes_padding");
         let op =
@@ -57,8 +60,9 @@ impl Reader<'_> {
     }
 
     pub(crate) fn resize(&mut self, layer: &Raw) -> Result<Tensor> {
-        let (x, mode, mut shape) =
-            (self.input(layer, 0)?, layer.choose("mode", &INTERPOLATION)?, self.dims_or(layer, 1, "shape")?);
+        let x = self.input(layer, 0)?;
+        let mode = layer.choose("mode", &INTERPOLATION)?;
+        let mut shape = self.dims_or(layer, 1, "shape")?;
         if shape.is_empty() {
             let exact: Vec<_> = x
                 .shape()
@@ -89,19 +93,23 @@ impl Reader<'_> {
     }
 
     pub(crate) fn grid_sample(&mut self, layer: &Raw) -> Result<Tensor> {
-        let (mode, outside, inputs) =
-            (layer.choose("mode", &INTERPOLATION)?, layer.choose("outside", &OUTSIDE)?, self.inputs(layer)?);
+        let mode = layer.choose("mode", &INTERPOLATION)?;
+        let outside = layer.choose("outside", &OUTSIDE)?;
+        let inputs = self.inputs(layer)?;
         self.direct(Layer::GridSample { mode, align_corners: layer.flag("align"), outside }, &inputs)
     }
 }
 
 /// With each padding mode as the explicit padding that NvInfer.h says it stands for.
 fn window(layer: &Raw, x: &Tensor, dilation: Vec<i64>) -> Result<Window> {
-    let (size, stride, mut before, mut after) =
-        (layer.ints("size"), layer.ints("stride"), layer.ints("before"), layer.ints("after"));
+    let size = layer.ints("size");
+    let stride = layer.ints("stride");
+    let mut before = layer.ints("before");
+    let mut after = layer.ints("after");
     for axis in (0..size.len()).filter(|_| layer.text("padding") != "EXPLICIT_ROUND_DOWN") {
-        let (input, span, step) =
-            (x.size(axis + 2).at(Point::Sample), dilation[axis] * (size[axis] - 1) + 1, stride[axis]);
+        let input = x.size(axis + 2).at(Point::Sample);
+        let span = dilation[axis] * (size[axis] - 1) + 1;
+        let step = stride[axis];
         let same = if layer.kind == "Deconvolution" {
             span - step
         } else {

@@ -42,13 +42,15 @@ impl Context<'_> {
 
     /// `a / b`, which is floating-point even for integers.
     pub fn div(&mut self, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Tensor> {
-        let (a, b) = (a.into(), b.into());
+        let a = a.into();
+        let b = b.into();
         self.binary_as(Binary::Div, result_type(&[&a, &b]).or_float(), a, b)
     }
 
     /// `op(a, b)`, in the operands' common type.
     pub fn binary(&mut self, op: Binary, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Tensor> {
-        let (a, b) = (a.into(), b.into());
+        let a = a.into();
+        let b = b.into();
         let dtype = if op.is_logical() { DType::Bool } else { result_type(&[&a, &b]) };
         self.binary_as(op, dtype, a, b)
     }
@@ -61,7 +63,8 @@ impl Context<'_> {
             _ => dtype,
         };
         let rank = a.rank().max(b.rank());
-        let (a, b) = (self.aligned(a, working, rank)?, self.aligned(b, working, rank)?);
+        let a = self.aligned(a, working, rank)?;
+        let b = self.aligned(b, working, rank)?;
         let result = self.layer(Layer::Binary(op), &[&a, &b])?;
         if op.compares() { Ok(result) } else { self.cast(result, dtype) }
     }
@@ -73,10 +76,13 @@ impl Context<'_> {
         a: impl Into<Operand>,
         b: impl Into<Operand>,
     ) -> Result<Tensor> {
-        let (a, b) = (a.into(), b.into());
-        let (dtype, rank) = (result_type(&[&a, &b]), condition.rank().max(a.rank()).max(b.rank()));
+        let a = a.into();
+        let b = b.into();
+        let dtype = result_type(&[&a, &b]);
+        let rank = condition.rank().max(a.rank()).max(b.rank());
         let condition = self.aligned(condition.into(), DType::Bool, rank)?;
-        let (a, b) = (self.aligned(a, dtype, rank)?, self.aligned(b, dtype, rank)?);
+        let a = self.aligned(a, dtype, rank)?;
+        let b = self.aligned(b, dtype, rank)?;
         self.layer(Layer::Select, &[&condition, &a, &b])
     }
 
@@ -116,7 +122,8 @@ impl Context<'_> {
     fn product(&mut self, a: &Tensor, b: &Tensor, transpose_b: bool) -> Result<Tensor> {
         ensure!(a.rank() > 0 && b.rank() > 0, "cannot multiply {} and {} as matrices", a.ty(), b.ty());
         let rank = a.rank().max(b.rank()).max(2);
-        let (left, right) = (self.with_rank(a, rank)?, self.with_rank(b, rank)?);
+        let left = self.with_rank(a, rank)?;
+        let right = self.with_rank(b, rank)?;
         let transpose_b = transpose_b || b.rank() == 1;
         let result = if left.size(rank - 1) == 1 && !transpose_b {
             // An outer product is pointwise, and so keeps the precision of position tables.

@@ -24,7 +24,8 @@ impl Context<'_> {
         let value = self.reshape(value, &[])?;
         let value = self.cast(value, DType::I64)?;
         if most != Some(capacity) {
-            let (fits, natural) = (self.less(&value, capacity.saturating_add(1))?, self.greater(&value, -1)?);
+            let fits = self.less(&value, capacity.saturating_add(1))?;
+            let natural = self.greater(&value, -1)?;
             self.check(
                 &fits,
                 &format!("a size exceeds the capacity of {capacity}; convert with a larger --capacity"),

@@ -118,8 +118,9 @@ impl Context<'_> {
         step: i64,
     ) -> Result<Tensor> {
         ensure!(axis < x.rank(), "{} has no axis {axis}", x.ty());
-        let (mut starts, mut size, mut stride) =
-            (vec![Dim::from(0); x.rank()], x.shape().to_vec(), vec![1; x.rank()]);
+        let mut starts = vec![Dim::from(0); x.rank()];
+        let mut size = x.shape().to_vec();
+        let mut stride = vec![1; x.rank()];
         (starts[axis], size[axis], stride[axis]) = (start.into(), length.into(), step);
         if size[axis] == 0 {
             return self.full(&size, 0, x.dtype());
@@ -138,7 +139,8 @@ impl Context<'_> {
         start: impl Into<Dim>,
         length: impl Into<Dim>,
     ) -> Result<Tensor> {
-        let (start, length) = (start.into(), length.into());
+        let start = start.into();
+        let length = length.into();
         self.require_at_least(&start, 0)?;
         self.require_at_least(&x.size(axis), &start + &length)?;
         self.slice(x, axis, start, length, 1)
@@ -167,7 +169,8 @@ impl Context<'_> {
         if amounts.iter().all(|(before, after)| *before == 0 && *after == 0) {
             return Ok(x.clone());
         }
-        let (mut start, mut size) = (vec![Dim::from(0); x.rank()], x.shape().to_vec());
+        let mut start = vec![Dim::from(0); x.rank()];
+        let mut size = x.shape().to_vec();
         for (axis, (before, after)) in (x.rank() - amounts.len()..).zip(amounts) {
             (start[axis], size[axis]) = (-before, x.size(axis) + before + after);
         }
@@ -201,7 +204,8 @@ impl Context<'_> {
     /// `torch.scatter(x, axis, indices, updates)`, where `indices` and `updates` have one shape.
     pub fn scatter(&mut self, x: &Tensor, axis: usize, indices: &Tensor, updates: &Tensor) -> Result<Tensor> {
         let working = if x.dtype() == DType::Bool { DType::I32 } else { x.dtype() };
-        let (data, updates) = (self.cast(x, working)?, self.cast(updates, working)?);
+        let data = self.cast(x, working)?;
+        let updates = self.cast(updates, working)?;
         let result = self.layer(Layer::ScatterElements { axis }, &[&data, indices, &updates])?;
         self.cast(result, x.dtype())
     }
