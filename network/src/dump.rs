@@ -31,7 +31,7 @@ impl Network {
             format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
         };
         let mut dot = String::from("digraph network {\n  node [shape=box];\n");
-        let mut makers = std::collections::HashMap::new();
+        let mut producers = std::collections::HashMap::new();
         let ports = |name: &str| format!("label={}, shape=ellipse", quoted(name.into()));
         let inputs =
             self.inputs().iter().map(|port| (ports(&port.name), &[][..], std::slice::from_ref(&port.tensor)));
@@ -46,17 +46,17 @@ impl Network {
             .outputs()
             .iter()
             .map(|port| (ports(&port.name), std::slice::from_ref(&port.tensor), &[][..]));
-        for (index, (attributes, reads, makes)) in inputs.chain(nodes).chain(outputs).enumerate() {
+        for (index, (attributes, inputs, outputs)) in inputs.chain(nodes).chain(outputs).enumerate() {
             let _ = writeln!(dot, "  n{index} [{attributes}];");
-            for x in reads {
+            for x in inputs {
                 let _ = writeln!(
                     dot,
                     "  n{} -> n{index} [label={}];",
-                    makers[&x.id()],
+                    producers[&x.id()],
                     quoted(x.ty().to_string())
                 );
             }
-            makers.extend(makes.iter().map(|x: &Tensor| (x.id(), index)));
+            producers.extend(outputs.iter().map(|x: &Tensor| (x.id(), index)));
         }
         dot + "}\n"
     }

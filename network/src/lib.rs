@@ -11,25 +11,26 @@
 //!   such tensors to a capacity.
 //! - Nothing is mutated, and no two tensors alias.
 //! - What the layers assume about sizes and cannot prove is a [`Requirement`], which the engine checks.
+//!
+//! Imports run one way. From the bottom up, the modules are: errors and element types; sizes and weights; tensors;
+//! plugins and layers; the network; its analyses and the converter API; formulas; and doubles.
 
 mod batching;
-mod control;
 pub mod converter;
 mod dim;
 #[doc(hidden)]
 pub mod double;
 mod dtype;
 mod dump;
+mod elementwise;
 mod error;
 #[doc(hidden)]
 pub mod formula;
-mod infer;
 pub mod layer;
 mod network;
 pub mod plugin;
 mod steps;
 mod tensor;
-mod top_k;
 mod weights;
 
 pub use dim::{Dim, Expr, Operator, Point, Real, Symbol};

@@ -62,10 +62,10 @@ impl Walk<'_> {
     }
 
     fn one_branch(&mut self, block: &Block, not_taken: &Tensor, frame: &mut Frame) -> Step<Outcome> {
-        let outer = self.network.excuse().cloned();
+        let outer = self.network.skip_predicate().cloned();
         let excuse =
             outer.as_ref().map_or(Ok(not_taken.clone()), |outer| self.context().or(outer, not_taken))?;
-        self.network.set_excuse(Some(excuse));
+        self.network.set_skip_predicate(Some(excuse));
         let walked = self.in_region(|walk| {
             let results = Value::Tuple(walk.block(block, Vec::new(), frame)?.into());
             let mut tensors = Vec::new();
@@ -76,7 +76,7 @@ impl Walk<'_> {
             }
             Ok((results, tensors))
         });
-        self.network.set_excuse(outer);
+        self.network.set_skip_predicate(outer);
         walked.map(|((results, tensors), writes)| Outcome { results, tensors, writes })
     }
 

@@ -88,7 +88,7 @@ impl Walk<'_> {
         }
         let (trips, mut condition) = (self.number(trips)?, self.number(condition)?);
         // TensorRT may compute a branch that is not taken, and on such data the loop might never end.
-        if let Some(not_taken) = self.network.excuse().cloned() {
+        if let Some(not_taken) = self.network.skip_predicate().cloned() {
             condition = self.context().select(&not_taken, false, condition)?;
         }
         loop {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Dim, Symbol};
-use crate::layer::{Binary, Unary};
+use crate::elementwise::{Binary, Unary};
 
 /// A float that may depend on the inputs' sizes.
 #[derive(Debug, Clone, PartialEq)]

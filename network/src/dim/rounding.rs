@@ -7,7 +7,7 @@
 use super::grid::Grid;
 use super::real::{Form, Program, Real};
 use super::{Dim, Symbol};
-use crate::layer::{Binary, Unary};
+use crate::elementwise::{Binary, Unary};
 
 /// Up to this many combinations of sizes, a rounding is proved by trying them all.
 const PROOF_LIMIT: i64 = 1 << 22;

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::layer::{Binary, Unary};
+use crate::elementwise::{Binary, Unary};
 
 fn symbol(name: &str, min: i64, max: i64) -> Dim {
     Symbol::new(name, [min, min, max], min).into()

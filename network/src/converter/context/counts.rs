@@ -51,7 +51,7 @@ impl Context<'_> {
 
     /// Element `index` of `x`, in row-major order, if it was put there from a size or an integer constant.
     pub fn size_in(&self, x: &Tensor, index: i64) -> Option<Dim> {
-        let node = self.network.maker(x).filter(|_| x.dtype() == DType::I64)?;
+        let node = self.network.producer(x).filter(|_| x.dtype() == DType::I64)?;
         match (&node.layer, &node.inputs[..]) {
             (Layer::Size(dim), _) => Some(dim.clone()),
             (Layer::Constant(weights), _) => {

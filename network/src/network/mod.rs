@@ -1,13 +1,15 @@
 //! The network itself: inputs, nodes in order, outputs, and what it requires of the inputs' sizes.
 
+mod control;
+mod infer;
+mod top_k;
+
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use crate::layer::Binary;
-use crate::{
-    DType, Dim, Layer, MAX_RANK, Point, Result, Tensor, TensorId, TensorType, ensure, infer, unsupported,
-};
+use crate::{DType, Dim, Layer, MAX_RANK, Point, Result, Tensor, TensorId, TensorType, ensure, unsupported};
 
 /// Where in the model something came from.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -111,8 +113,8 @@ pub struct Network {
     origin: Arc<Origin>,
     /// The positions of the nodes that opened the loops that are not closed yet.
     open_loops: Vec<usize>,
-    excuse: Option<Tensor>,
-    /// What is checked already, each with the excuse that it was checked under.
+    skip_predicate: Option<Tensor>,
+    /// The conditions that are checked already, each with the predicate that it was checked under.
     checked: HashSet<(Dim, Option<TensorId>)>,
 }
 
@@ -142,21 +144,26 @@ impl Network {
         self.origin = origin;
     }
 
-    /// Waives the checks that are added from now on whenever `excuse` is true, as it is when the branch that they
+    /// Skips the checks that are added from now on whenever `predicate` is true, as it is when the branch that they
     /// are in is not taken.
     #[doc(hidden)]
-    pub fn set_excuse(&mut self, excuse: Option<Tensor>) {
-        self.excuse = excuse;
+    pub fn set_skip_predicate(&mut self, predicate: Option<Tensor>) {
+        self.skip_predicate = predicate;
     }
 
-    /// What [`Network::set_excuse`] last set.
+    /// What [`Network::set_skip_predicate`] last set.
     #[doc(hidden)]
-    pub fn excuse(&self) -> Option<&Tensor> {
-        self.excuse.as_ref()
+    pub fn skip_predicate(&self) -> Option<&Tensor> {
+        self.skip_predicate.as_ref()
     }
 
-    /// The node that makes `tensor`, unless it is an input.
+    /// The same as [`Network::producer`].
     pub fn maker(&self, tensor: &Tensor) -> Option<&Node> {
+        self.producer(tensor)
+    }
+
+    /// The node that produces `tensor`, unless it is an input.
+    pub fn producer(&self, tensor: &Tensor) -> Option<&Node> {
         let after = self.nodes.partition_point(|node| node.outputs[0].id() <= tensor.id());
         self.nodes[..after].last().filter(|node| node.outputs.contains(tensor))
     }
@@ -187,9 +194,9 @@ impl Network {
     pub fn add(&mut self, layer: Layer, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         inputs.iter().try_for_each(|tensor| self.check_owned(tensor))?;
         if let (Layer::TopK { largest, k, axis }, [x]) = (&layer, inputs)
-            && !crate::top_k::reaches(x.rank(), *axis)
+            && !top_k::supports_axis(x.rank(), *axis)
         {
-            return crate::top_k::transposed(self, x, *largest, k, *axis);
+            return top_k::transposed(self, x, *largest, k, *axis);
         }
         let types = infer::output_types(self, &layer, inputs)?;
         let weights = if let Layer::Constant(weights) = &layer { Some(weights) } else { None };
@@ -247,7 +254,7 @@ impl Network {
             wording,
         };
         if holds.depends_on_data() {
-            if self.checked.insert((holds.clone(), self.excuse.as_ref().map(Tensor::id))) {
+            if self.checked.insert((holds.clone(), self.skip_predicate.as_ref().map(Tensor::id))) {
                 let holds = self.add_one(Layer::Size(holds), &[])?;
                 let holds = self.add_one(Layer::Cast(DType::Bool), &[&holds])?;
                 self.check(&holds, &format!("sizes do not fit: {requirement}"))?;
@@ -280,8 +287,8 @@ impl Network {
     }
 
     pub(crate) fn check(&mut self, holds: &Tensor, failure: &str) -> Result<()> {
-        let holds = match self.excuse.clone() {
-            Some(excuse) => self.add_one(Layer::Binary(Binary::Or), &[holds, &excuse])?,
+        let holds = match self.skip_predicate.clone() {
+            Some(predicate) => self.add_one(Layer::Binary(Binary::Or), &[holds, &predicate])?,
             None => holds.clone(),
         };
         self.add(Layer::Check(format!("{}: {failure}", self.origin)), &[&holds]).map(drop)
@@ -307,6 +314,11 @@ impl Network {
         let simpler = b.constant().is_some() || (b.symbol().is_some() && a.constant().is_none() && b < a);
         let simpler = if a.depends_on_data() == b.depends_on_data() { simpler } else { a.depends_on_data() };
         Ok(if simpler { b } else { a }.clone())
+    }
+
+    fn unify_shapes(&mut self, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
+        ensure!(a.len() == b.len(), "ranks do not fit: {a:?} and {b:?}");
+        a.iter().zip(b).map(|(a, b)| self.unify(a, b)).collect()
     }
 
     fn new_tensor(&mut self, ty: TensorType, weights: Option<crate::Weights>) -> Tensor {

@@ -3,12 +3,12 @@
 use crate::{Dim, Layer, Network, Result, Tensor};
 
 /// Whether TensorRT can take the top elements along `axis` of a tensor of this rank.
-pub(crate) fn reaches(rank: usize, axis: usize) -> bool {
+pub(super) fn supports_axis(rank: usize, axis: usize) -> bool {
     rank.saturating_sub(axis) <= 4
 }
 
 /// A TopK along the last axis, between transposes that swap `axis` with that one.
-pub(crate) fn transposed(
+pub(super) fn transposed(
     network: &mut Network,
     x: &Tensor,
     largest: bool,

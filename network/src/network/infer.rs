@@ -1,10 +1,11 @@
 //! TensorRT's rules for each layer's inputs, and the types of its outputs.
 
+use super::control;
 use crate::layer::{Binary, Interpolation, MAX_TOP_K, Outside, Pooling, Reduce, Unary, Window};
-use crate::{DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType, control};
+use crate::{DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType};
 use crate::{ensure, unsupported};
 
-pub(crate) fn output_types(
+pub(super) fn output_types(
     network: &mut Network,
     layer: &Layer,
     inputs: &[&Tensor],
@@ -157,13 +158,13 @@ fn output_shape(network: &mut Network, layer: &Layer, inputs: &[&Tensor]) -> Res
                 query.ty(),
                 key.ty()
             );
-            unify(network, key.shape(), value.shape())?;
+            network.unify_shapes(key.shape(), value.shape())?;
             let scores =
                 [network.unify(&query.size(0), &key.size(0))?, query.size(1), query.size(2), key.size(2)];
             for mask in mask {
-                unify(network, &scores[2..], &mask.shape()[2..])?;
+                network.unify_shapes(&scores[2..], &mask.shape()[2..])?;
                 let stretched = broadcast(network, &scores[..2], &mask.shape()[..2])?;
-                unify(network, &scores[..2], &stretched)?;
+                network.unify_shapes(&scores[..2], &stretched)?;
             }
             with(query.shape(), 3, network.unify(&query.size(3), &key.size(3))?)?
         }
@@ -185,7 +186,8 @@ fn output_shape(network: &mut Network, layer: &Layer, inputs: &[&Tensor]) -> Res
         (Layer::Concat { axis }, [first, rest @ ..]) => {
             let total: Dim = inputs.iter().map(|x| x.size(*axis)).sum();
             let shape = with(first.shape(), *axis, total.clone())?;
-            rest.iter().try_fold(shape, |a, b| unify(network, &a, &with(b.shape(), *axis, total.clone())?))?
+            rest.iter()
+                .try_fold(shape, |a, b| network.unify_shapes(&a, &with(b.shape(), *axis, total.clone())?))?
         }
         (Layer::Gather { axis }, [data, indices]) if *axis < data.rank() => {
             check_indices(network, indices, &data.size(*axis))?;
@@ -193,12 +195,12 @@ fn output_shape(network: &mut Network, layer: &Layer, inputs: &[&Tensor]) -> Res
         }
         (Layer::GatherElements { axis }, [data, indices]) => {
             check_indices(network, indices, &data.size(*axis))?;
-            unify(network, indices.shape(), &with(data.shape(), *axis, indices.size(*axis))?)?
+            network.unify_shapes(indices.shape(), &with(data.shape(), *axis, indices.size(*axis))?)?
         }
         (Layer::ScatterElements { axis }, [data, indices, updates]) if *axis < data.rank() => {
             check_indices(network, indices, &data.size(*axis))?;
             ensure!(indices.rank() == data.rank(), "a scatter's indices need the rank of its data");
-            unify(network, indices.shape(), updates.shape())?;
+            network.unify_shapes(indices.shape(), updates.shape())?;
             data.shape().to_vec()
         }
         (Layer::TopK { k, axis, .. }, [x]) if x.rank() >= 2 => {
@@ -292,9 +294,4 @@ fn with(shape: &[Dim], axis: usize, size: Dim) -> Result<Vec<Dim>> {
 fn broadcast(network: &mut Network, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     ensure!(a.len() == b.len(), "ranks do not fit: {a:?} and {b:?}");
     a.iter().zip(b).map(|(a, b)| network.broadcast(a, b)).collect()
-}
-
-pub(crate) fn unify(network: &mut Network, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
-    ensure!(a.len() == b.len(), "ranks do not fit: {a:?} and {b:?}");
-    a.iter().zip(b).map(|(a, b)| network.unify(a, b)).collect()
 }

@@ -1,10 +1,9 @@
 //! TensorRT's rules for loops and conditionals.
 
-use crate::infer::unify;
 use crate::layer::Along;
 use crate::{DType, Dim, Error, Layer, Network, Node, Relation, Result, Tensor, TensorType, ensure};
 
-pub(crate) fn open(
+pub(super) fn open(
     network: &mut Network,
     trips: &Dim,
     scans: &[Along],
@@ -20,12 +19,12 @@ pub(crate) fn open(
     Ok(types)
 }
 
-pub(crate) fn open_while(inputs: &[&Tensor]) -> Result<Vec<TensorType>> {
+pub(super) fn open_while(inputs: &[&Tensor]) -> Result<Vec<TensorType>> {
     scalar(inputs, DType::Bool)?;
     Ok(inputs.iter().map(|x| x.ty().clone()).collect())
 }
 
-pub(crate) fn close(network: &mut Network, stacks: &[Along], inputs: &[&Tensor]) -> Result<Vec<TensorType>> {
+pub(super) fn close(network: &mut Network, stacks: &[Along], inputs: &[&Tensor]) -> Result<Vec<TensorType>> {
     let Some(Node { layer, outputs, .. }) = network.innermost_loop().cloned() else {
         return Err(Error::Invalid("there is no loop to close".into()));
     };
@@ -54,7 +53,7 @@ pub(crate) fn close(network: &mut Network, stacks: &[Along], inputs: &[&Tensor])
     Ok(types)
 }
 
-pub(crate) fn choose(network: &mut Network, inputs: &[&Tensor]) -> Result<Vec<TensorType>> {
+pub(super) fn choose(network: &mut Network, inputs: &[&Tensor]) -> Result<Vec<TensorType>> {
     scalar(inputs, DType::Bool)?;
     let (then, otherwise) = inputs[1..].split_at(inputs.len() / 2);
     ensure!(then.len() == otherwise.len(), "a conditional needs as many results from each branch");
@@ -62,7 +61,7 @@ pub(crate) fn choose(network: &mut Network, inputs: &[&Tensor]) -> Result<Vec<Te
 }
 
 /// The type of the first input, which must be `dtype` at rank 0.
-pub(crate) fn scalar(inputs: &[&Tensor], dtype: DType) -> Result<TensorType> {
+pub(super) fn scalar(inputs: &[&Tensor], dtype: DType) -> Result<TensorType> {
     let wanted = TensorType { dtype, shape: Vec::new() };
     ensure!(
         inputs.first().is_some_and(|x| *x.ty() == wanted),
@@ -73,5 +72,5 @@ pub(crate) fn scalar(inputs: &[&Tensor], dtype: DType) -> Result<TensorType> {
 
 fn alike(network: &mut Network, a: &Tensor, b: &Tensor) -> Result<TensorType> {
     ensure!(a.dtype() == b.dtype(), "types do not fit: {} and {}", a.ty(), b.ty());
-    Ok(TensorType { dtype: a.dtype(), shape: unify(network, a.shape(), b.shape())? })
+    Ok(TensorType { dtype: a.dtype(), shape: network.unify_shapes(a.shape(), b.shape())? })
 }
