@@ -271,3 +271,17 @@ fn long(indices: &tch::Tensor) -> Outcome {
 fn unknown(what: impl std::fmt::Debug) -> TchError {
     TchError::Torch(format!("the evaluator does not know {what:?}"))
 }
+
+/// The largest finite magnitude in `x`, or 0.
+pub(crate) fn largest_finite(x: &tch::Tensor) -> Outcome<f64> {
+    if x.numel() == 0 {
+        return Ok(0.0);
+    }
+    let (low, high) = x.f_aminmax(None, false)?;
+    let (low, high) = (low.f_double_value(&[])?, high.f_double_value(&[])?);
+    if low.is_finite() && high.is_finite() {
+        Ok(high.max(-low))
+    } else {
+        largest_finite(&x.f_nan_to_num(0.0, 0.0, 0.0)?)
+    }
+}

@@ -1,19 +1,20 @@
-//! Passes: each reads a network and writes a new one that computes the same.
+//! Passes: each reads a network and, if it finds something to change, writes a new one that computes the same.
 
-mod attention;
-mod convolutions;
+mod fuse;
+mod graph;
 mod legalize;
-mod linear;
 mod padding;
+mod pass;
+mod pattern;
 mod perturb;
 mod precision;
 mod products;
-mod projections;
 mod rewrite;
-mod shuffles;
 mod simplify;
-mod view;
+#[cfg(test)]
+mod tests;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 pub(crate) use legalize::{finish, is_finished};
@@ -23,47 +24,55 @@ pub(crate) use precision::{Reduced, Reduction, Survey, is_pinned_by};
 use tch2trt_network::{Layer, Network};
 use tch2trt_tensorrt::manifest::Padding;
 
-use crate::Result;
+use self::pass::{Pass, run};
+use crate::error::Result;
+
+/// These run first, and leave each value computed once.
+const CLEANING: &[Pass] = &[
+    simplify::prune,
+    legalize::widen_bytes,
+    simplify::fold_constants,
+    simplify::eliminate_common_subexpressions,
+    simplify::drop_redundant_selects,
+];
+
+/// These run next, each on what the one before it left.
+const FUSIONS: &[Pass] = &[
+    fuse::convolutions::fold_scales,
+    fuse::attention::recognise,
+    fuse::projections::merge,
+    fuse::shuffles::hoist,
+    fuse::shuffles::cancel,
+];
 
 /// Turns what the converters made into a lean network of fixed capacities, in the model's own types. `pinned` are
 /// the patterns for what must stay in fp32.
 pub(crate) fn prepare(network: &Network, pinned: &[String]) -> Result<(Network, Padding)> {
-    let (mut network, padding) = padding::pad(network)?;
-    for pass in [
-        simplify::prune,
-        legalize::widen_bytes,
-        simplify::fold_constants,
-        simplify::merge_repeats,
-        simplify::drop_idle_selects,
-        simplify::prune,
-    ] {
-        network = pass(&network)?;
-    }
-    let pins = |network: &Network| -> HashSet<String> {
-        let origins = network
-            .nodes()
-            .iter()
-            .filter(|node| {
-                !matches!(node.layer, Layer::Constant(_) | Layer::Reshape(_) | Layer::Transpose(_))
-            })
-            .map(|node| &node.origin);
-        origins
-            .filter(|origin| pinned.iter().any(|pattern| is_pinned_by(pattern, origin)))
-            .map(ToString::to_string)
-            .collect()
+    let (mut network, padding) = match padding::pad(network)? {
+        Some((padded, padding)) => (Cow::Owned(padded), padding),
+        None => (Cow::Borrowed(network), Padding::default()),
     };
-    for fuse in [
-        convolutions::fold_into_convolutions,
-        attention::recognise,
-        projections::merge,
-        shuffles::hoist,
-        shuffles::cancel,
-    ] {
+    if let Some(clean) = run(&network, CLEANING)? {
+        network = Cow::Owned(clean);
+    }
+    for &fusion in FUSIONS {
         // An operator that is fused into another can no longer be pinned.
-        let fused = simplify::prune(&fuse(&network)?)?;
-        if pins(&fused) == pins(&network) {
-            network = fused;
+        if let Some(fused) = run(&network, &[fusion])?
+            && pinned_operators(&fused, pinned) == pinned_operators(&network, pinned)
+        {
+            network = Cow::Owned(fused);
         }
     }
-    Ok((network, padding))
+    Ok((network.into_owned(), padding))
+}
+
+/// The operators that `pinned` names and that still compute something.
+fn pinned_operators(network: &Network, pinned: &[String]) -> HashSet<String> {
+    network
+        .nodes()
+        .iter()
+        .filter(|node| !matches!(node.layer, Layer::Constant(_) | Layer::Reshape(_) | Layer::Transpose(_)))
+        .filter(|node| pinned.iter().any(|pattern| is_pinned_by(pattern, &node.origin)))
+        .map(|node| node.origin.to_string())
+        .collect()
 }

@@ -1,15 +1,25 @@
 //! Attention as two matrix products and a softmax, in the form that TensorRT makes the leanest engine of.
 
+use std::sync::LazyLock;
+
 use tch2trt_network::converter::Context;
 use tch2trt_network::layer::{Binary, Reduce, Unary};
 use tch2trt_network::{DType, Dim, Layer, Network, Tensor};
 
-use super::rewrite::{Built, made_by};
+use crate::passes::pattern::{Pattern, layer};
+use crate::passes::rewrite::Built;
 
 /// TensorRT wants the sizes of an fp32 product to be multiples of this.
 const ALIGNMENT: i64 = 4;
 
-/// As [`Layer::Attention`].
+/// `allowed | !any(allowed)`, which lets a query that is allowed no key attend to all of them.
+static GUARDED_MASK: LazyLock<Pattern> = LazyLock::new(|| {
+    let largest = layer!(Layer::Reduce { op: Reduce::Max, .. }, layer!(Layer::Cast(_), "allowed"));
+    let nothing = layer!(Layer::Unary(Unary::Not), layer!(Layer::Cast(_), largest.named("largest")));
+    layer!(Layer::Binary(Binary::Or), "allowed", nothing.named("nothing"))
+});
+
+/// What a [`Layer::Attention`] computes.
 pub(super) struct Attention<'a> {
     /// The query, the key and the value.
     pub(super) operands: &'a [Tensor],
@@ -25,9 +35,10 @@ impl Attention<'_> {
         // TensorRT would pad the keys and the values, and copy all the scores twice, to crop and to pad them. Keys
         // that come padded, and are masked, cost none of that.
         let spare = key.size(2).constant().map_or(0, |length| -length & (ALIGNMENT - 1));
-        let (mask, amounts) =
-            (self.padded_mask(ctx, spare)?, [(0.into(), spare.into()), (0.into(), 0.into())]);
-        let (key, value) = (ctx.pad(key, &amounts, 0)?, ctx.pad(value, &amounts, 0)?);
+        let mask = self.padded_mask(ctx, spare)?;
+        let amounts = [(0.into(), spare.into()), (0.into(), 0.into())];
+        let key = ctx.pad(key, &amounts, 0)?;
+        let value = ctx.pad(value, &amounts, 0)?;
         // Scores that outweigh all three operands set the engine's peak memory, so half the heads go at a time.
         let is_long = Dim::constants(&key.shape()[1..])
             .is_some_and(|sizes| sizes[0] % 2 == 0 && sizes[1] > 3 * sizes[2]);
@@ -38,8 +49,8 @@ impl Attention<'_> {
                 let heads = x.size(1).floor_div(parts);
                 if x.size(1) == 1 { Ok(x.clone()) } else { ctx.slice(x, 1, &heads * part, heads, 1) }
             };
-            let (operands, mask) =
-                ([share(query)?, share(&key)?, share(&value)?], mask.as_ref().map(share).transpose()?);
+            let operands = [share(query)?, share(&key)?, share(&value)?];
+            let mask = mask.as_ref().map(share).transpose()?;
             results.push(self.heads(ctx, operands, mask)?);
         }
         ctx.concat(&results, 1)
@@ -47,11 +58,13 @@ impl Attention<'_> {
 
     /// One mask of rank 4, which also keeps out `spare` further keys.
     fn padded_mask(&self, ctx: &mut Context, spare: i64) -> Built<Option<Tensor>> {
-        let (queries, keys) = (self.operands[0].size(2), self.operands[1].size(2));
+        let queries = self.operands[0].size(2);
+        let keys = self.operands[1].size(2);
         let mask = match &self.mask {
             Some(mask) => mask.clone(),
             None if self.causal => {
-                let (after, key) = (ctx.iota(queries).and_then(|query| ctx.add(query, 1))?, ctx.iota(keys)?);
+                let after = ctx.iota(queries).and_then(|query| ctx.add(query, 1))?;
+                let key = ctx.iota(keys)?;
                 ctx.along(&after, 2, 4).and_then(|after| ctx.less(key, after))?
             }
             None if spare > 0 => ctx.full(&[1.into(), 1.into(), 1.into(), keys], true, DType::Bool)?,
@@ -89,15 +102,13 @@ impl Attention<'_> {
 /// `allowed`, if `selected` are the inputs of `where(nothing, 0, attention(..., allowed | nothing))`, with
 /// `nothing = !any(allowed)`. The attention layer needs that guard, and products do better with their own.
 pub(super) fn guarded_mask(network: &Network, selected: &[Tensor], operands: &[Tensor]) -> Option<Tensor> {
-    let (Layer::Binary(Binary::Or), either) = made_by(network, operands.get(3)?)? else { return None };
-    let past_cast = |x: &Tensor| {
-        made_by(network, x).filter(|(layer, _)| matches!(layer, Layer::Cast(_))).map(|(_, x)| x[0].clone())
-    };
-    let (Layer::Unary(Unary::Not), any) = made_by(network, &either[1])? else { return None };
-    let (Layer::Reduce { op: Reduce::Max, axes }, marks) = made_by(network, &past_cast(&any[0])?)? else {
-        return None;
-    };
+    let found = GUARDED_MASK.find(network, operands.get(3)?)?;
+    let largest = network.producer(&found["largest"])?;
+    let is_over_keys = matches!(&largest.layer, Layer::Reduce { axes, .. } if *axes == [3]);
     let is_zero = selected[1].weights()?.values().all(|value| value.to_f64() == 0.0);
-    past_cast(&marks[0])
-        .filter(|allowed| is_zero && axes == [3] && *allowed == either[0] && selected[0] == either[1])
+    if is_over_keys && is_zero && selected[0] == found["nothing"] {
+        Some(found["allowed"].clone())
+    } else {
+        None
+    }
 }

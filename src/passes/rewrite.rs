@@ -4,9 +4,48 @@ use std::collections::HashMap;
 
 use tch2trt_network::{Layer, Network, Node, Origin, Tensor, TensorId};
 
-use crate::{Error, Obstacle, Report, Result, tensors};
+use super::graph::{Graph, Readers, readers};
+use crate::error::{Error, Result};
+use crate::report::{Obstacle, Report};
+use crate::tensors;
 
+/// The result of adding layers. Its error does not name the node yet.
 pub(super) type Built<T> = tch2trt_network::Result<T>;
+
+/// What a pass returns: a new network, or `None` if it found nothing to change and so built nothing.
+pub(super) type Outcome = Result<Option<Network>>;
+
+/// Replaces each node for which `find` returns something by what `replace` adds for that.
+///
+/// `find` sees the replacements before its node, so one match can build on another. What a replacement leaves
+/// unused stays until the network is pruned.
+pub(super) fn replace_matches<M>(
+    old: &Network,
+    find: impl Fn(Graph, &Node) -> Option<M>,
+    mut replace: impl FnMut(&mut Network, M) -> Built<Vec<Tensor>>,
+) -> Outcome {
+    let mut uncounted = readers(old);
+    let Some(first) = old.nodes().iter().find(|node| find(Graph::new(old, &uncounted), node).is_some())
+    else {
+        return Ok(None);
+    };
+    let mut new_readers = Readers::new();
+    let new = rewrite(old, |new, node, inputs| {
+        // A tensor takes over the readers of each one that it stands for.
+        for (old, x) in node.inputs.iter().zip(inputs) {
+            *new_readers.entry(x.id()).or_default() += uncounted.remove(&old.id()).unwrap_or(0);
+        }
+        let mut outputs = copy(new, node, inputs)?;
+        if node.outputs[0].id() >= first.outputs[0].id()
+            && let Some(copied) = new.producer(&outputs[0])
+            && let Some(found) = find(Graph::new(new, &new_readers), copied)
+        {
+            outputs = replace(new, found)?;
+        }
+        Ok(outputs)
+    })?;
+    Ok(Some(new))
+}
 
 /// Makes a network in which each node of `old` is replaced by what `replace` adds.
 ///
@@ -18,8 +57,8 @@ pub(super) fn rewrite(
 ) -> Result<Network> {
     let (mut new, outputs) = rewrite_nodes(old, replace)?;
     for (port, x) in old.outputs().iter().zip(outputs) {
-        let x = cast(&mut new, &x, port.tensor.dtype()).map_err(whole)?;
-        new.add_output(&port.name, &x).map_err(whole)?;
+        let x = cast(&mut new, &x, port.tensor.dtype()).map_err(model_error)?;
+        new.add_output(&port.name, &x).map_err(model_error)?;
     }
     Ok(new)
 }
@@ -29,10 +68,11 @@ pub(super) fn rewrite_nodes(
     old: &Network,
     mut replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
 ) -> Result<(Network, Vec<Tensor>)> {
-    let (mut new, mut counterparts) = (Network::default(), HashMap::<TensorId, Tensor>::new());
+    let mut new = Network::default();
+    let mut counterparts = HashMap::<TensorId, Tensor>::new();
     for port in old.inputs() {
-        counterparts
-            .insert(port.tensor.id(), new.add_input(&port.name, port.tensor.ty().clone()).map_err(whole)?);
+        let input = new.add_input(&port.name, port.tensor.ty().clone()).map_err(model_error)?;
+        counterparts.insert(port.tensor.id(), input);
     }
     new.adopt_requirements(old);
     for node in old.nodes() {
@@ -51,15 +91,17 @@ pub(super) fn rewrite_nodes(
     Ok((new, old.outputs().iter().map(|port| counterparts[&port.tensor.id()].clone()).collect()))
 }
 
-pub(super) fn whole(error: tch2trt_network::Error) -> Error {
+/// An error that belongs to no one node.
+pub(super) fn model_error(error: tch2trt_network::Error) -> Error {
     Error::Model(error.to_string())
 }
 
+/// Adds the layer of `node`, on other inputs.
 pub(super) fn copy(new: &mut Network, node: &Node, inputs: &[Tensor]) -> Built<Vec<Tensor>> {
     new.add(node.layer.clone(), &inputs.iter().collect::<Vec<_>>())
 }
 
-/// A constant is converted now, so that only the converted weights reach the engine.
+/// `x` as `dtype`. A constant is converted now, so that only the converted weights reach the engine.
 pub(super) fn cast(new: &mut Network, x: &Tensor, dtype: tch2trt_network::DType) -> Built<Tensor> {
     match x.weights() {
         _ if x.dtype() == dtype => Ok(x.clone()),
@@ -73,18 +115,4 @@ pub(super) fn cast(new: &mut Network, x: &Tensor, dtype: tch2trt_network::DType)
 pub(super) fn constant(new: &mut Network, value: Result<tch::Tensor, tch::TchError>) -> Built<Tensor> {
     let value = value.map_err(|error| tch2trt_network::Error::Invalid(tensors::message(&error)))?;
     new.add_one(Layer::Constant(tensors::to_weights(&value)?), &[])
-}
-
-/// How many nodes and outputs read each tensor that any reads.
-pub(super) fn readers(network: &Network) -> HashMap<TensorId, usize> {
-    let (mut readers, outputs) = (HashMap::new(), network.outputs().iter().map(|port| &port.tensor));
-    for tensor in network.nodes().iter().flat_map(|node| &node.inputs).chain(outputs) {
-        *readers.entry(tensor.id()).or_default() += 1;
-    }
-    readers
-}
-
-/// The layer that makes `x`, and its inputs.
-pub(super) fn made_by(network: &Network, x: &Tensor) -> Option<(Layer, Vec<Tensor>)> {
-    network.maker(x).map(|node| (node.layer.clone(), node.inputs.clone()))
 }

@@ -12,6 +12,7 @@ use tch::{Kind, TchError, Tensor};
 use tch2trt_network::{DType, Network};
 use tch2trt_tensorrt::manifest::{Padding, Structure};
 
+use crate::eval::largest_finite;
 use crate::frontend::{Data, Module};
 use crate::inputs::Inputs;
 use crate::{Error, Result, eval, passes, tensors};
@@ -222,20 +223,6 @@ fn worst_element(got: &Tensor, expected: &Tensor, badness: &Tensor) -> Result<St
         }
     };
     Ok(format!("; at {index:?} the network has {} and PyTorch has {}", shown(got)?, shown(expected)?))
-}
-
-/// The largest finite magnitude in `x`, or 0.
-pub(crate) fn largest_finite(x: &Tensor) -> Result<f64, TchError> {
-    if x.numel() == 0 {
-        return Ok(0.0);
-    }
-    let (low, high) = x.f_aminmax(None, false)?;
-    let (low, high) = (low.f_double_value(&[])?, high.f_double_value(&[])?);
-    if low.is_finite() && high.is_finite() {
-        Ok(high.max(-low))
-    } else {
-        largest_finite(&x.f_nan_to_num(0.0, 0.0, 0.0)?)
-    }
 }
 
 #[cfg(test)]

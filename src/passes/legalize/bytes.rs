@@ -6,11 +6,14 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::layer::{Binary, Unary};
 use tch2trt_network::{DType, Layer, Network, Tensor};
 
-use crate::Result;
-use crate::passes::rewrite::{Built, cast, copy, rewrite};
+use crate::passes::rewrite::{Built, Outcome, cast, copy, rewrite};
 
 /// Computes every `U8` and `I8` tensor as `I32`, wrapped around wherever PyTorch's would overflow.
-pub(crate) fn widen(network: &Network) -> Result<Network> {
+pub(crate) fn widen(network: &Network) -> Outcome {
+    let mut tensors = network.nodes().iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
+    if !tensors.any(|x| is_byte(x.dtype())) {
+        return Ok(None);
+    }
     // Sums and products may wrap around once, at their end. A long chain of wraps takes the builder minutes.
     let exacting = network
         .nodes()
@@ -57,6 +60,7 @@ pub(crate) fn widen(network: &Network) -> Result<Network> {
         }
         Ok(outputs)
     })
+    .map(Some)
 }
 
 fn widened(new: &mut Network, x: &Tensor) -> Built<Tensor> {

@@ -9,6 +9,7 @@ pub(super) use bytes::widen as widen_bytes;
 use tch2trt_network::{DType, Layer, Network, Node};
 use tch2trt_tensorrt::{HAS_ATTENTION, HAS_CUMULATIVE_SUM};
 
+use super::pass::run;
 use super::simplify;
 use crate::Result;
 
@@ -18,7 +19,8 @@ pub(crate) fn finish(network: Network) -> Result<Network> {
     if is_finished(&network) {
         return Ok(network);
     }
-    simplify::prune(&simplify::fold_constants(&compose::compose(&network, is_missing)?)?)
+    let compose = |network: &Network| compose::compose(network, is_missing).map(Some);
+    Ok(run(&network, &[compose, simplify::fold_constants])?.unwrap_or(network))
 }
 
 /// Whether [`finish`] would change no value that the network computes.

@@ -8,7 +8,8 @@ use tch2trt_network::{DType, Dim, Layer, Network, Tensor, TensorId};
 use tch2trt_tensorrt::{FLAVOR, Flavor};
 
 use crate::Result;
-use crate::passes::rewrite::{Built, copy, readers, rewrite};
+use crate::passes::graph::readers;
+use crate::passes::rewrite::{Built, copy, rewrite};
 
 pub(super) fn apply(network: Network) -> Result<Network> {
     let fragile = fragile_nodes(&network);

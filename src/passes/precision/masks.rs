@@ -14,15 +14,16 @@ const ABSORBING: f64 = -3e7;
 /// This hides any score that is allowed in fp16, and the sum of the two is still finite.
 const HIDDEN: f64 = -4e4;
 
+/// A mask each of whose rows has 0 as its largest value.
 #[derive(Clone)]
-pub(super) struct Levelled {
-    /// At the reduced precision.
+pub(super) struct ShiftedMask {
+    /// It has the reduced precision.
     pub(super) mask: Tensor,
     /// The rows whose scores count for nothing.
     absorbed: Tensor,
 }
 
-impl Levelled {
+impl ShiftedMask {
     pub(super) fn new(ctx: &mut Context, mask: &Tensor, reduced: DType) -> Built<Self> {
         let mask = ctx.cast(mask, DType::F32)?;
         let largest = ctx.reduce(Reduce::Max, &mask, &[mask.rank() - 1])?;

@@ -4,20 +4,19 @@ use std::collections::HashMap;
 
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
-use crate::Result;
-use crate::eval::{evaluate, scores};
-use crate::verify::largest_finite;
+use crate::error::Result;
+use crate::eval::{evaluate, largest_finite, scores};
 
 #[derive(Default)]
 pub(crate) struct Survey {
     /// The largest finite magnitude of each tensor. The scores inside an attention layer count as its result's.
-    peaks: HashMap<TensorId, f64>,
+    amax: HashMap<TensorId, f64>,
     /// The size of all the fp32 activations together, which stands for the cost of a run.
     pub(crate) bytes: usize,
 }
 
 impl Survey {
-    /// Also gives the network's outputs.
+    /// Runs the samples, and also returns the network's outputs.
     pub(crate) fn new(network: &Network, samples: &[tch::Tensor]) -> Result<(Self, Vec<tch::Tensor>)> {
         let attentions = network.nodes().iter().filter(|node| matches!(node.layer, Layer::Attention { .. }));
         let operands: HashMap<_, _> = attentions
@@ -25,36 +24,36 @@ impl Survey {
             .collect();
         let mut kept: HashMap<_, Option<tch::Tensor>> =
             operands.values().flatten().map(|id| (*id, None)).collect();
-        let mut peaks = HashMap::<_, f64>::new();
+        let mut amax = HashMap::<_, f64>::new();
         let mut bytes = 0;
         let outputs = evaluate(network, samples, &mut |tensor, value| {
             if tensor.dtype() == DType::Bool {
                 return Ok(());
             }
-            let peak = peaks.entry(tensor.id()).or_default();
-            *peak = peak.max(largest_finite(value)?);
+            let largest = amax.entry(tensor.id()).or_default();
+            *largest = largest.max(largest_finite(value)?);
             if tensor.dtype() != DType::F32 {
                 return Ok(());
             }
             if let Some([Some(query), Some(key)]) =
                 operands.get(&tensor.id()).map(|ids| ids.map(|id| kept[&id].as_ref()))
             {
-                *peak = peak.max(largest_finite(&scores(query, key)?)?);
+                *largest = largest.max(largest_finite(&scores(query, key)?)?);
             }
             kept.entry(tensor.id()).and_modify(|kept| *kept = Some(value.shallow_clone()));
             let is_view = |node: &Node| {
                 matches!(node.layer, Layer::Constant(_) | Layer::Reshape(_) | Layer::Transpose(_))
             };
-            if !network.maker(tensor).is_some_and(is_view) {
+            if !network.producer(tensor).is_some_and(is_view) {
                 bytes += value.numel() * DType::F32.size();
             }
             Ok(())
         })?;
-        Ok((Self { peaks, bytes }, outputs))
+        Ok((Self { amax, bytes }, outputs))
     }
 
-    /// 0 for a tensor that the samples never reach.
-    pub(super) fn peak(&self, x: &Tensor) -> f64 {
-        self.peaks.get(&x.id()).copied().unwrap_or(0.0)
+    /// The largest finite magnitude of `x`, which is 0 if the samples never reach it.
+    pub(super) fn amax(&self, x: &Tensor) -> f64 {
+        self.amax.get(&x.id()).copied().unwrap_or(0.0)
     }
 }

@@ -1,40 +1,40 @@
 //! Folding batch norms and other scales into convolutions.
 
-use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use tch::{Kind, TchError};
 use tch2trt_network::layer::Binary;
-use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
+use tch2trt_network::{DType, Layer, Network, Node, Tensor};
 
-use super::rewrite::{Built, constant, copy, readers, rewrite};
-use crate::{Result, tensors};
+use crate::passes::graph::Graph;
+use crate::passes::pattern::{self, Pattern, layer, one_of};
+use crate::passes::rewrite::{Built, Outcome, constant, copy, replace_matches};
+use crate::tensors;
+
+static SCALED_OR_SHIFTED: LazyLock<Pattern> = LazyLock::new(|| {
+    let convolution = one_of([
+        layer!(Layer::Convolution { .. }, "x", pattern::constant("kernel")),
+        layer!(Layer::Convolution { .. }, "x", pattern::constant("kernel"), pattern::constant("bias")),
+    ]);
+    let convolved = convolution.named("convolved").single_use();
+    layer!(Layer::Binary(Binary::Mul | Binary::Add), convolved, pattern::constant("factor"))
+});
 
 /// Folds a scale or a shift per channel into the convolution before it.
 ///
 /// TensorRT could, but only after the precision pass has rounded each of the parts.
-pub(super) fn fold_into_convolutions(network: &Network) -> Result<Network> {
-    let readers = readers(network);
-    // The new convolutions with constant weights, by their outputs.
-    let mut convolutions = HashMap::<TensorId, Node>::new();
-    rewrite(network, |new, node, inputs| {
-        let outputs = match (&node.layer, inputs) {
-            (Layer::Binary(op @ (Binary::Mul | Binary::Add)), [x, factor])
-                if readers[&node.inputs[0].id()] == 1
-                    && convolutions.contains_key(&x.id())
-                    && is_per_channel(factor, x) =>
-            {
-                fold_into(new, &convolutions[&x.id()], *op, factor)?
-            }
-            _ => copy(new, node, inputs)?,
-        };
-        if let Some(last) = new.nodes().last()
-            && matches!(last.layer, Layer::Convolution { .. })
-            && last.inputs[1..].iter().all(|input| input.weights().is_some())
-        {
-            convolutions.insert(last.outputs[0].id(), last.clone());
-        }
-        Ok(outputs)
-    })
+pub(in crate::passes) fn fold_scales(network: &Network) -> Outcome {
+    replace_matches(network, find, |new, (convolution, op, factor)| fold_into(new, &convolution, op, &factor))
+}
+
+/// The convolution, and what `node` does to each of its channels.
+fn find(graph: Graph, node: &Node) -> Option<(Node, Binary, Tensor)> {
+    let Layer::Binary(op) = node.layer else { return None };
+    let found = SCALED_OR_SHIFTED.find(graph, &node.outputs[0])?;
+    if !is_per_channel(&found["factor"], &found["convolved"]) {
+        return None;
+    }
+    Some((graph.producer(&found["convolved"])?.clone(), op, found["factor"].clone()))
 }
 
 fn is_per_channel(factor: &Tensor, x: &Tensor) -> bool {
@@ -58,7 +58,8 @@ fn fold_into(new: &mut Network, convolution: &Node, op: Binary, factor: &Tensor)
         };
         result.f_to_kind(tensors::kind(dtype))
     };
-    let (mut inputs, bias) = (convolution.inputs[..2].to_vec(), convolution.inputs.get(2));
+    let mut inputs = convolution.inputs[..2].to_vec();
+    let bias = convolution.inputs.get(2);
     new.set_origin(convolution.origin.clone());
     if op == Binary::Mul {
         inputs[1] = constant(new, combined(Some(&inputs[1]), inputs[1].rank()))?;

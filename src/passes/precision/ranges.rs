@@ -2,16 +2,17 @@
 //!
 //! The samples are trusted for the magnitude of floating-point data, and for nothing else. An axis may be as long as
 //! its range or capacity allows, an integer input may hold anything, and a mask may hide any element. Intervals
-//! would grow without bound through a deep model, so each tensor gets a factor on its own peak instead, which stays
-//! 1 unless one of those causes is upstream.
+//! would grow without bound through a deep model, so each tensor gets a factor on its amax (its largest
+//! magnitude on the samples) instead, which stays 1 unless one of those causes is upstream.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tch2trt_network::layer::{Activation, Binary, Reduce, Unary};
 use tch2trt_network::{DType, Dim, Layer, Network, Node, Point, Tensor, TensorId};
 
 use super::survey::Survey;
+use crate::passes::pattern::{Pattern, constant, layer};
 
 /// The growth of what nothing bounds. It is finite so that it cancels in `x / x.norm()`.
 pub(super) const UNBOUNDED: f64 = 1e18;
@@ -20,9 +21,16 @@ const SMALLEST_FILL: f64 = 1e3;
 /// A table with more elements than this holds weights, and not a mask's values.
 const MASK_TABLE: usize = 16;
 
+/// What a remainder subtracts from `x`, if the two constants are equal and the quotient is rounded.
+static MULTIPLE: LazyLock<Pattern> = LazyLock::new(|| {
+    let quotient = layer!(Layer::Binary(Binary::FloorDiv | Binary::Div), "x", constant("divisor"));
+    quotient.named("quotient") * constant("factor")
+});
+
+/// What a tensor may hold, relative to what it holds on the samples.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Reach {
-    /// How many times its peak on the samples the tensor may be. It is below 1 for what a length divides.
+pub(super) struct Range {
+    /// How many times its amax on the samples the tensor may be. It is below 1 for what a length divides.
     pub(super) growth: f64,
     /// The magnitude of the mask value that it may hold, or 0.
     pub(super) fill: f64,
@@ -36,9 +44,9 @@ pub(super) struct Reach {
     pub(super) from_input: bool,
 }
 
-impl Reach {
+impl Range {
     /// The samples show all there is to know.
-    const SEEN: Self = Self {
+    const AS_SAMPLED: Self = Self {
         growth: 1.0,
         fill: 0.0,
         integers: false,
@@ -48,7 +56,7 @@ impl Reach {
     };
 
     fn integers(growth: f64) -> Self {
-        Self { growth, integers: true, from_integers: growth > 1.0, ..Self::SEEN }
+        Self { growth, integers: true, from_integers: growth > 1.0, ..Self::AS_SAMPLED }
     }
 
     fn with_growth(self, growth: f64) -> Self {
@@ -56,61 +64,62 @@ impl Reach {
     }
 }
 
-pub(super) struct Reaches<'a> {
+/// The range of each tensor of a network.
+pub(super) struct RangeAnalysis<'a> {
     network: &'a Network,
     survey: &'a Survey,
-    known: HashMap<TensorId, Reach>,
+    known: HashMap<TensorId, Range>,
 }
 
-impl<'a> Reaches<'a> {
+impl<'a> RangeAnalysis<'a> {
     pub(super) fn new(network: &'a Network, survey: &'a Survey) -> Self {
-        let mut reaches = Self { network, survey, known: HashMap::new() };
+        let mut ranges = Self { network, survey, known: HashMap::new() };
         for x in network.inputs().iter().map(|port| &port.tensor) {
-            let reach = match x.dtype() {
+            let range = match x.dtype() {
                 DType::I32 | DType::I64 => {
-                    Reach { maybe_mask: survey.peak(x) <= 1.0, ..Reach::integers(UNBOUNDED) }
+                    Range { maybe_mask: survey.amax(x) <= 1.0, ..Range::integers(UNBOUNDED) }
                 }
                 // Both reduced types hold every byte exactly.
-                other => Reach { from_input: other.is_float(), ..Reach::SEEN },
+                other => Range { from_input: other.is_float(), ..Range::AS_SAMPLED },
             };
-            reaches.known.insert(x.id(), reach);
+            ranges.known.insert(x.id(), range);
         }
         for node in network.nodes() {
             for (index, x) in node.outputs.iter().enumerate().filter(|(_, x)| x.dtype() != DType::Bool) {
-                let reach = reaches.output(node, index);
-                let growth = reach.growth.clamp(UNBOUNDED.powi(-4), UNBOUNDED.powi(4));
-                let from_integers = reach.from_integers && growth > 1.0;
-                reaches.known.insert(x.id(), Reach { growth, from_integers, ..reach });
+                let range = ranges.output(node, index);
+                let growth = range.growth.clamp(UNBOUNDED.powi(-4), UNBOUNDED.powi(4));
+                let from_integers = range.from_integers && growth > 1.0;
+                ranges.known.insert(x.id(), Range { growth, from_integers, ..range });
             }
         }
-        reaches
+        ranges
     }
 
-    pub(super) fn of(&self, x: &Tensor) -> Reach {
-        self.known.get(&x.id()).copied().unwrap_or(Reach::SEEN)
+    pub(super) fn of(&self, x: &Tensor) -> Range {
+        self.known.get(&x.id()).copied().unwrap_or(Range::AS_SAMPLED)
     }
 
     /// The magnitude that `x` may have, apart from any mask value.
     pub(super) fn magnitude(&self, x: &Tensor) -> f64 {
-        self.level(x) * self.of(x).growth
+        self.baseline(x) * self.of(x).growth
     }
 
-    /// The peak on the samples. Zeros say nothing about a tensor that can grow, so they count as ones.
-    fn level(&self, x: &Tensor) -> f64 {
-        let peak = self.survey.peak(x);
-        if peak == 0.0 && self.of(x).growth > 1.0 { 1.0 } else { peak }
+    /// The amax on the samples. Zeros say nothing about a tensor that can grow, so they count as ones.
+    fn baseline(&self, x: &Tensor) -> f64 {
+        let amax = self.survey.amax(x);
+        if amax == 0.0 && self.of(x).growth > 1.0 { 1.0 } else { amax }
     }
 
-    fn output(&self, node: &Node, index: usize) -> Reach {
+    fn output(&self, node: &Node, index: usize) -> Range {
         let result = &node.outputs[index];
-        let up_to = |most: f64| Reach::integers((most / self.survey.peak(result).max(1.0)).max(1.0));
+        let up_to = |most: f64| Range::integers((most / self.survey.amax(result).max(1.0)).max(1.0));
         let longest = |dim: &Dim| dim.bounds().1 as f64;
         match (&node.layer, &node.inputs[..]) {
             (Layer::Size(dim), _) => up_to(longest(dim)),
             (Layer::Iota { length }, _) => up_to(longest(length) - 1.0),
             (Layer::TopK { axis, .. }, [x]) if index == 1 => up_to(longest(&x.size(*axis)) - 1.0),
             (Layer::Cast(_), [x]) if x.dtype() == DType::Bool => up_to(1.0),
-            (Layer::Cast(DType::U8 | DType::I8), _) => Reach::SEEN,
+            (Layer::Cast(DType::U8 | DType::I8), _) => Range::AS_SAMPLED,
             (Layer::Activation(activation), [x]) => self.activation(*activation, x),
             (Layer::Unary(op), [x]) => self.unary(*op, x),
             (Layer::Binary(op), [a, b]) => self.binary(*op, a, b),
@@ -124,7 +133,9 @@ impl<'a> Reaches<'a> {
             (Layer::Reduce { op: Reduce::Sum, axes }, [x]) => self.sum(x, axes, result),
             (Layer::CumulativeSum { axis }, [x]) => self.sum(x, &[*axis], result),
             // Its results add up to 1 at any length.
-            (Layer::Softmax { axis }, [x]) => Reach::SEEN.with_growth(self.lengthening(x, *axis).recip()),
+            (Layer::Softmax { axis }, [x]) => {
+                Range::AS_SAMPLED.with_growth(self.lengthening(x, *axis).recip())
+            }
             (Layer::MatMul { transpose_b }, [a, b]) => {
                 let inner = b.rank() - 1 - usize::from(!transpose_b);
                 let terms = self.lengthening(a, a.rank() - 1).max(self.lengthening(b, inner));
@@ -132,7 +143,7 @@ impl<'a> Reaches<'a> {
             }
             // A picture of zeros and ones is a mask.
             (Layer::Convolution { .. } | Layer::Deconvolution { .. }, [x, ..]) if self.of(x).maybe_mask => {
-                Reach::SEEN
+                Range::AS_SAMPLED
             }
             (Layer::Convolution { .. } | Layer::Deconvolution { .. }, [x, kernel, ..]) => {
                 self.weighted(self.product(x, kernel), x, 1.0)
@@ -151,117 +162,114 @@ impl<'a> Reaches<'a> {
         }
     }
 
-    fn activation(&self, activation: Activation, x: &Tensor) -> Reach {
+    fn activation(&self, activation: Activation, x: &Tensor) -> Range {
         // Mask values are negative, and these leave little of that side.
-        let positive = Reach { fill: 0.0, ..self.of(x) };
+        let positive = Range { fill: 0.0, ..self.of(x) };
         match activation {
-            Activation::Sigmoid | Activation::Tanh | Activation::HardSigmoid { .. } => Reach::SEEN,
+            Activation::Sigmoid | Activation::Tanh | Activation::HardSigmoid { .. } => Range::AS_SAMPLED,
             Activation::LeakyRelu { .. } => self.of(x),
             Activation::Clip { min, max } => {
-                let reach = if min > -SMALLEST_FILL { positive } else { self.of(x) };
-                self.capped(reach, x, max.abs().max(if min.is_finite() { min.abs() } else { 0.0 }))
+                let range = if min > -SMALLEST_FILL { positive } else { self.of(x) };
+                self.capped(range, x, max.abs().max(if min.is_finite() { min.abs() } else { 0.0 }))
             }
             _ => positive,
         }
     }
 
-    fn unary(&self, op: Unary, x: &Tensor) -> Reach {
-        let reach = self.of(x);
+    fn unary(&self, op: Unary, x: &Tensor) -> Range {
+        let range = self.of(x);
         match op {
-            Unary::Abs | Unary::Neg | Unary::Ceil | Unary::Floor | Unary::Round => reach,
+            Unary::Abs | Unary::Neg | Unary::Ceil | Unary::Floor | Unary::Round => range,
             Unary::Sqrt => self.power(x, 0.5),
             Unary::Recip => self.power(x, -1.0),
             // The logarithm of a mask of zeros and ones is an additive mask.
-            Unary::Log => Reach { from_input: reach.from_input, ..Reach::SEEN },
-            _ => Reach::SEEN,
+            Unary::Log => Range { from_input: range.from_input, ..Range::AS_SAMPLED },
+            _ => Range::AS_SAMPLED,
         }
     }
 
-    fn binary(&self, op: Binary, a: &Tensor, b: &Tensor) -> Reach {
+    fn binary(&self, op: Binary, a: &Tensor, b: &Tensor) -> Range {
         match op {
             Binary::Mul => self.product(a, b),
             Binary::Div | Binary::FloorDiv => {
-                let reach = self.of(a);
-                let fill = if b.weights().is_some() { reach.fill / self.survey.peak(b) } else { reach.fill };
+                let range = self.of(a);
+                let fill = if b.weights().is_some() { range.fill / self.survey.amax(b) } else { range.fill };
                 // A divisor that is an input can as well be smaller than its sample.
                 let divisor = self.of(b).growth;
                 let growth = if divisor >= UNBOUNDED && self.of(b).integers && !self.depends_on(b, a) {
-                    if reach.growth >= UNBOUNDED && !reach.maybe_mask { reach.growth } else { 1.0 }
+                    if range.growth >= UNBOUNDED && !range.maybe_mask { range.growth } else { 1.0 }
                 } else {
-                    reach.growth / divisor
+                    range.growth / divisor
                 };
-                Reach { growth, fill: if fill >= SMALLEST_FILL { fill } else { 0.0 }, ..reach }
+                Range { growth, fill: if fill >= SMALLEST_FILL { fill } else { 0.0 }, ..range }
             }
             Binary::Pow => {
                 match b.weights().filter(|weights| weights.count() == 1).and_then(|w| w.values().next()) {
                     Some(exponent) => self.power(a, exponent.to_f64()),
-                    None => Reach::SEEN,
+                    None => Range::AS_SAMPLED,
                 }
             }
-            Binary::Min if b.weights().is_some() => self.capped(self.of(a), a, self.survey.peak(b)),
-            Binary::Min if a.weights().is_some() => self.capped(self.of(b), b, self.survey.peak(a)),
+            Binary::Min if b.weights().is_some() => self.capped(self.of(a), a, self.survey.amax(b)),
+            Binary::Min if a.weights().is_some() => self.capped(self.of(b), b, self.survey.amax(a)),
             Binary::Sub if let Some(modulus) = self.modulus(a, b) => self.capped(self.of(a), a, modulus),
             _ => self.either([a, b]),
         }
     }
 
-    fn power(&self, x: &Tensor, exponent: f64) -> Reach {
-        let reach = self.of(x);
-        Reach { growth: reach.growth.powf(exponent), fill: 0.0, ..reach }
+    fn power(&self, x: &Tensor, exponent: f64) -> Range {
+        let range = self.of(x);
+        Range { growth: range.growth.powf(exponent), fill: 0.0, ..range }
     }
 
-    /// `reach`, which is that of `x`, for a result that is at most `most`.
-    fn capped(&self, reach: Reach, x: &Tensor, most: f64) -> Reach {
+    /// `range`, which is that of `x`, for a result that is at most `most`.
+    fn capped(&self, range: Range, x: &Tensor, most: f64) -> Range {
         if self.magnitude(x) <= most {
-            return reach;
+            return range;
         }
-        Reach { growth: (most / self.level(x)).max(1.0).min(reach.growth), maybe_mask: false, ..reach }
+        Range { growth: (most / self.baseline(x)).max(1.0).min(range.growth), maybe_mask: false, ..range }
     }
 
     /// `c`, if `multiple` is `c * (x // c)`.
     fn modulus(&self, x: &Tensor, multiple: &Tensor) -> Option<f64> {
-        let product =
-            self.network.maker(multiple).filter(|node| matches!(node.layer, Layer::Binary(Binary::Mul)))?;
-        let constant = product.inputs.iter().find(|factor| factor.weights().is_some())?;
-        let divides = |node: &Node| {
-            matches!(node.layer, Layer::Binary(Binary::FloorDiv | Binary::Div))
-                && (!x.dtype().is_float() || matches!(node.layer, Layer::Binary(Binary::FloorDiv)))
-                && node.inputs[0] == *x
-                && node.inputs[1].weights().is_some()
-                && self.survey.peak(&node.inputs[1]) == self.survey.peak(constant)
-        };
-        product.inputs.iter().filter_map(|factor| self.network.maker(factor)).find(|node| divides(node))?;
-        Some(self.survey.peak(constant))
+        let found = MULTIPLE.find(self.network, multiple)?;
+        let quotient = self.network.producer(&found["quotient"])?;
+        let is_rounded = !x.dtype().is_float() || matches!(quotient.layer, Layer::Binary(Binary::FloorDiv));
+        let modulus = self.survey.amax(&found["factor"]);
+        if is_rounded && found["x"] == *x && self.survey.amax(&found["divisor"]) == modulus {
+            Some(modulus)
+        } else {
+            None
+        }
     }
 
     /// Whether `x` is a statistic of `source`, as its largest value or its norm is.
     fn depends_on(&self, x: &Tensor, source: &Tensor) -> bool {
-        const MOST_STEPS: usize = 8;
-        let first_input = |x: &&'a Tensor| self.network.maker(x)?.inputs.first();
-        let start = self.network.maker(x).and_then(|node| node.inputs.first());
-        std::iter::successors(start, first_input).take(MOST_STEPS).any(|x| x == source)
+        const DEPTH: usize = 8;
+        let first_input = |x: &&'a Tensor| self.network.producer(x)?.inputs.first();
+        let start = self.network.producer(x).and_then(|node| node.inputs.first());
+        std::iter::successors(start, first_input).take(DEPTH).any(|x| x == source)
     }
 
-    fn product(&self, a: &Tensor, b: &Tensor) -> Reach {
+    fn product(&self, a: &Tensor, b: &Tensor) -> Range {
         for (x, factor) in [(a, b), (b, a)] {
-            let reach = self.of(x);
+            let range = self.of(x);
             if factor.weights().is_some() {
-                let is_switch = x.weights().is_none() && [0.0, 1.0].contains(&self.survey.peak(x));
-                let fill = reach.fill.max(f64::from(is_switch)) * self.survey.peak(factor);
-                return Reach { fill: if fill >= SMALLEST_FILL { fill } else { 0.0 }, ..reach };
+                let is_switch = x.weights().is_none() && [0.0, 1.0].contains(&self.survey.amax(x));
+                let fill = range.fill.max(f64::from(is_switch)) * self.survey.amax(factor);
+                return Range { fill: if fill >= SMALLEST_FILL { fill } else { 0.0 }, ..range };
             }
         }
         let [first, second] = [a, b].map(|x| self.of(x));
         // Zeros and ones that multiply activations are a mask.
         match (first.maybe_mask, second.maybe_mask) {
             (true, false) if !second.integers => {
-                return Reach { fill: first.fill.max(second.fill), ..second };
+                return Range { fill: first.fill.max(second.fill), ..second };
             }
-            (false, true) if !first.integers => return Reach { fill: first.fill.max(second.fill), ..first },
+            (false, true) if !first.integers => return Range { fill: first.fill.max(second.fill), ..first },
             _ => {}
         }
-        let grows = |reach: Reach| reach.integers && reach.growth > 1.0;
-        Reach {
+        let grows = |range: Range| range.integers && range.growth > 1.0;
+        Range {
             growth: first.growth * second.growth,
             integers: (first.integers && second.integers) || grows(first) || grows(second),
             ..self.either([a, b])
@@ -269,21 +277,21 @@ impl<'a> Reaches<'a> {
     }
 
     /// The result of a layer that adds up products with the elements of `x`, `terms` times as many as on the samples.
-    fn weighted(&self, product: Reach, x: &Tensor, terms: f64) -> Reach {
-        let filled = self.of(x).fill / self.survey.peak(x).max(1.0);
+    fn weighted(&self, product: Range, x: &Tensor, terms: f64) -> Range {
+        let filled = self.of(x).fill / self.survey.amax(x).max(1.0);
         let growth = (product.growth * terms).max(filled).max(1.0);
-        Reach { growth, from_integers: product.from_integers, ..Reach::SEEN }
+        Range { growth, from_integers: product.from_integers, ..Range::AS_SAMPLED }
     }
 
-    fn sum(&self, x: &Tensor, axes: &[usize], result: &Tensor) -> Reach {
-        let reach = self.of(x);
-        let mut growth = reach.growth * axes.iter().map(|axis| self.lengthening(x, *axis)).product::<f64>();
-        if reach.integers && self.survey.peak(x) <= 1.0 {
+    fn sum(&self, x: &Tensor, axes: &[usize], result: &Tensor) -> Range {
+        let range = self.of(x);
+        let mut growth = range.growth * axes.iter().map(|axis| self.lengthening(x, *axis)).product::<f64>();
+        if range.integers && self.survey.amax(x) <= 1.0 {
             // It counts, and the samples may have had little to count.
             let most: f64 = axes.iter().map(|axis| x.size(*axis).bounds().1 as f64).product();
-            growth = (most * reach.growth / self.survey.peak(result).max(1.0)).max(1.0);
+            growth = (most * range.growth / self.survey.amax(result).max(1.0)).max(1.0);
         }
-        Reach { growth, from_input: false, ..reach }
+        Range { growth, from_input: false, ..range }
     }
 
     /// How many times as many real elements `x` may have along `axis` as it has on the samples.
@@ -299,7 +307,7 @@ impl<'a> Reaches<'a> {
 
     /// The count on the samples, if `x` is `where(arange(length) < count, values, fill)`, as padding makes it.
     fn count_along(&self, x: &Tensor, axis: usize) -> Option<f64> {
-        let select = self.network.maker(x).filter(|node| matches!(node.layer, Layer::Select))?;
+        let select = self.network.producer(x).filter(|node| matches!(node.layer, Layer::Select))?;
         let condition = &select.inputs[0];
         let less = self.source(condition).filter(|node| matches!(node.layer, Layer::Binary(Binary::Less)))?;
         let [positions, count] = &less.inputs[..] else { return None };
@@ -309,14 +317,14 @@ impl<'a> Reaches<'a> {
             && !is_fixed(count)
             && condition.size(axis) == x.size(axis)
         {
-            return Some(self.survey.peak(count));
+            return Some(self.survey.amax(count));
         }
         self.count_along(&select.inputs[1], axis)
     }
 
-    /// The node that makes `x`, before any reshapes.
+    /// The node that produces `x`, before any reshapes.
     fn source(&self, x: &Tensor) -> Option<&'a Node> {
-        let node = self.network.maker(x)?;
+        let node = self.network.producer(x)?;
         if matches!(node.layer, Layer::Reshape(_)) { self.source(&node.inputs[0]) } else { Some(node) }
     }
 
@@ -330,41 +338,41 @@ impl<'a> Reaches<'a> {
     }
 
     /// A state that is added to in each iteration is a sum over the iterations.
-    fn after_loop(&self, first: &Tensor, result: &Tensor) -> Reach {
-        let reach = self.of(result);
-        let (Some(start), Some(last)) = (self.network.maker(first), self.network.maker(result)) else {
-            return reach;
+    fn after_loop(&self, first: &Tensor, result: &Tensor) -> Range {
+        let range = self.of(result);
+        let (Some(start), Some(last)) = (self.network.producer(first), self.network.producer(result)) else {
+            return range;
         };
-        let Layer::Loop { trips, scans } = &start.layer else { return reach };
+        let Layer::Loop { trips, scans } = &start.layer else { return range };
         let accumulates = matches!(last.layer, Layer::Binary(Binary::Add | Binary::Sub))
             && last.inputs.iter().any(|x| start.outputs[scans.len()..].contains(x));
         if !accumulates {
-            return reach;
+            return range;
         }
-        reach.with_growth(
-            reach.growth * trips.bounds().1.max(1) as f64 / trips.at(Point::Sample).max(1) as f64,
+        range.with_growth(
+            range.growth * trips.bounds().1.max(1) as f64 / trips.at(Point::Sample).max(1) as f64,
         )
     }
 
     /// As [`Self::either`], where the data decides whether a constant among `values` is used.
-    fn chosen<'x>(&self, values: impl IntoIterator<Item = &'x Tensor> + Clone) -> Reach {
-        let mut reach = self.either(values.clone());
+    fn chosen<'x>(&self, values: impl IntoIterator<Item = &'x Tensor> + Clone) -> Range {
+        let mut range = self.either(values.clone());
         for x in values {
             let Some(weights) = self.constant_behind(x) else { continue };
-            let peak = self.survey.peak(x);
+            let amax = self.survey.amax(x);
             // Converters use large integers as neutral elements, which never reach a result.
             let is_mask_value = x.dtype().is_float()
-                || (peak < f64::from(i32::MAX) && weights.values().all(|value| value.to_f64() <= 0.0));
-            if peak >= SMALLEST_FILL && is_mask_value {
-                reach.fill = reach.fill.max(peak);
+                || (amax < f64::from(i32::MAX) && weights.values().all(|value| value.to_f64() <= 0.0));
+            if amax >= SMALLEST_FILL && is_mask_value {
+                range.fill = range.fill.max(amax);
             }
         }
-        reach
+        range
     }
 
     /// The constant that `x` is, or is a broadcast or a slice of.
     fn constant_behind(&self, x: &Tensor) -> Option<&'a tch2trt_network::Weights> {
-        let node = self.network.maker(x)?;
+        let node = self.network.producer(x)?;
         match &node.layer {
             Layer::Constant(weights) => Some(weights),
             Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { .. } => {
@@ -374,20 +382,20 @@ impl<'a> Reaches<'a> {
         }
     }
 
-    /// The reach of what is about as large as the largest of `values`.
-    fn either<'x>(&self, values: impl IntoIterator<Item = &'x Tensor>) -> Reach {
+    /// The range of what is about as large as the largest of `values`.
+    fn either<'x>(&self, values: impl IntoIterator<Item = &'x Tensor>) -> Range {
         let values: Vec<_> = values.into_iter().collect();
-        let reaches: Vec<_> = values.iter().map(|x| self.of(x)).collect();
-        let level = values.iter().map(|x| self.level(x)).fold(0.0, f64::max);
+        let ranges: Vec<_> = values.iter().map(|x| self.of(x)).collect();
+        let baseline = values.iter().map(|x| self.baseline(x)).fold(0.0, f64::max);
         let magnitude = values.iter().map(|x| self.magnitude(x)).fold(0.0, f64::max);
-        let mut growing = reaches.iter().filter(|reach| reach.growth > 1.0).peekable();
-        Reach {
-            growth: if level > 0.0 { magnitude / level } else { 1.0 },
-            fill: reaches.iter().map(|reach| reach.fill).fold(0.0, f64::max),
-            integers: reaches.iter().any(|reach| reach.integers),
-            from_integers: reaches.iter().any(|reach| reach.from_integers),
-            maybe_mask: growing.peek().is_some() && growing.all(|reach| reach.maybe_mask),
-            from_input: reaches.iter().any(|reach| reach.from_input),
+        let mut growing = ranges.iter().filter(|range| range.growth > 1.0).peekable();
+        Range {
+            growth: if baseline > 0.0 { magnitude / baseline } else { 1.0 },
+            fill: ranges.iter().map(|range| range.fill).fold(0.0, f64::max),
+            integers: ranges.iter().any(|range| range.integers),
+            from_integers: ranges.iter().any(|range| range.from_integers),
+            maybe_mask: growing.peek().is_some() && growing.all(|range| range.maybe_mask),
+            from_input: ranges.iter().any(|range| range.from_input),
         }
     }
 }

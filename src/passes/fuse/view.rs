@@ -1,6 +1,8 @@
 //! What a chain of reshapes, transposes and slices comes to, as strides into the tensor that it starts from.
 
-use tch2trt_network::{Dim, Layer, Network, Tensor};
+use tch2trt_network::{Dim, Layer, Tensor};
+
+use crate::passes::graph::Graph;
 
 /// A run of elements that are `stride` apart in the source.
 #[derive(Clone, PartialEq)]
@@ -9,6 +11,14 @@ pub(super) struct Run {
     pub(super) stride: Dim,
 }
 
+impl Run {
+    /// The runs of an axis whose elements are evenly spaced. An axis of size 1 has none.
+    pub(super) fn axis(size: Dim, stride: Dim) -> Vec<Self> {
+        if size == 1 { Vec::new() } else { vec![Self { size, stride }] }
+    }
+}
+
+/// A tensor as the elements that it takes from `source`, starting at `offset`.
 #[derive(Clone)]
 pub(super) struct View {
     pub(super) source: Tensor,
@@ -24,25 +34,24 @@ const LONGEST: usize = 16;
 
 impl View {
     /// `x` as a view of the earliest tensor that strides can describe it in.
-    pub(super) fn of(network: &Network, x: &Tensor) -> Self {
-        Self::within(network, x, LONGEST)
+    pub(super) fn of(graph: Graph, x: &Tensor) -> Self {
+        Self::within(graph, x, LONGEST)
     }
 
-    fn within(network: &Network, x: &Tensor, steps: usize) -> Self {
-        let moves = |layer: &Layer| {
-            matches!(layer, Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { outside: None, .. })
-        };
-        let node =
-            network.maker(x).filter(|node| steps > 0 && moves(&node.layer) && x.count().bounds().0 > 0);
-        node.and_then(|node| Self::within(network, &node.inputs[0], steps - 1).through(&node.layer))
-            .unwrap_or_else(|| {
-                let run =
-                    |axis: usize| Run { size: x.size(axis), stride: x.shape()[axis + 1..].iter().product() };
-                let axes = (0..x.rank())
-                    .map(|axis| Vec::from_iter(Some(run(axis)).filter(|run| run.size != 1)))
-                    .collect();
-                Self { source: x.clone(), offset: 0.into(), axes, length: 0 }
-            })
+    fn within(graph: Graph, x: &Tensor, depth: usize) -> Self {
+        if depth > 0
+            && let Some(node) = graph.producer(x)
+            && matches!(
+                node.layer,
+                Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { outside: None, .. }
+            )
+            && x.count().bounds().0 > 0
+            && let Some(view) = Self::within(graph, &node.inputs[0], depth - 1).through(&node.layer)
+        {
+            return view;
+        }
+        let runs = |axis: usize| Run::axis(x.size(axis), x.shape()[axis + 1..].iter().product());
+        Self { source: x.clone(), offset: 0.into(), axes: (0..x.rank()).map(runs).collect(), length: 0 }
     }
 
     /// All its runs in order, with those that continue each other joined.
@@ -73,9 +82,7 @@ impl View {
                             && size[axis] == all.iter().map(|run| &run.size).product::<Dim>() => {}
                         [run] => {
                             self.offset = self.offset + &start[axis] * &run.stride;
-                            *runs = Vec::from_iter(
-                                (size[axis] != 1).then(|| Run { size: size[axis].clone(), ..run.clone() }),
-                            );
+                            *runs = Run::axis(size[axis].clone(), run.stride.clone());
                         }
                         _ => return None,
                     }
@@ -101,7 +108,8 @@ fn joined(runs: Vec<Run>) -> Vec<Run> {
 
 /// Takes the innermost `size` elements off `runs`, if that splits no run unevenly.
 fn take_inner(runs: &mut Vec<Run>, size: &Dim) -> Option<Vec<Run>> {
-    let (mut taken, mut left) = (Vec::new(), size.clone());
+    let mut taken = Vec::new();
+    let mut left = size.clone();
     while left != 1 {
         let run = runs.pop()?;
         if let Some(rest) = left.exact_div(&run.size) {

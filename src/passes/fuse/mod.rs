@@ -1,0 +1,8 @@
+//! Fusions: each finds a formula among the layers, and replaces it by one that TensorRT runs faster.
+
+pub(super) mod attention;
+pub(super) mod convolutions;
+mod linear;
+pub(super) mod projections;
+pub(super) mod shuffles;
+mod view;
