@@ -24,20 +24,20 @@ pub(super) fn replace_matches<M>(
     find: impl Fn(Graph, &Node) -> Option<M>,
     mut replace: impl FnMut(&mut Network, M) -> Built<Vec<Tensor>>,
 ) -> Outcome {
-    let mut uncounted = readers(old);
-    let Some(first) = old.nodes().iter().find(|node| find(Graph::new(old, &uncounted), node).is_some())
-    else {
+    let old_readers = readers(old);
+    if old.nodes().iter().all(|node| find(Graph::new(old, &old_readers), node).is_none()) {
         return Ok(None);
-    };
+    }
+    let mut uncounted = old_readers;
     let mut new_readers = Readers::new();
     let new = rewrite(old, |new, node, inputs| {
         // A tensor takes over the readers of each one that it stands for.
         for (old, x) in node.inputs.iter().zip(inputs) {
             *new_readers.entry(x.id()).or_default() += uncounted.remove(&old.id()).unwrap_or(0);
         }
+        // The node is copied first, so that a pattern sees it in the same network as its inputs.
         let mut outputs = copy(new, node, inputs)?;
-        if node.outputs[0].id() >= first.outputs[0].id()
-            && let Some(copied) = new.producer(&outputs[0])
+        if let Some(copied) = new.producer(&outputs[0])
             && let Some(found) = find(Graph::new(new, &new_readers), copied)
         {
             outputs = replace(new, found)?;

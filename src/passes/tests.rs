@@ -29,6 +29,7 @@ fn a_pass_that_changes_nothing_builds_nothing() {
         let weights = ctx.softmax(&scores, 0)?;
         ctx.matmul(&weights, x)
     });
+    let network = simplify::pruned(network).unwrap();
     for (index, pass) in CLEANING.iter().chain(FUSIONS).enumerate() {
         assert!(pass(&network).unwrap().is_none(), "pass {index}");
     }

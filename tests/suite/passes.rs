@@ -39,7 +39,7 @@ fn shuffles_cancel_only_where_the_order_comes_back() {
 }
 
 #[test]
-fn a_repeat_is_computed_once() {
+fn a_common_subexpression_is_computed_once() {
     let conversion = converted(
         "4",
         "(a * 2).exp() + (a * 2).exp(), (a * 3).exp(), (a * 0.0).exp(), (a * -0.0).exp()",
@@ -68,6 +68,7 @@ fn attention_that_is_spelled_out_is_recognised() {
         ("(self.w([5, 7]) + 0.3 * s).masked_fill(self.w([7]) > 0.5, -float('inf')).softmax(-1) @ c", 1),
         ("((s.view(-1, 2, 3, 5, 7) + self.w([2, 1, 5, 7])).view(-1, 3, 5, 7)).softmax(-1) @ c", 1),
         ("torch.bmm(torch.bmm(a[0], b[0].transpose(1, 2)).softmax(2), c[0])", 1),
+        ("torch.where(self.w([7]) < 0.5, s, -float('inf')).softmax(-1) @ c", 1),
         ("s.softmax(-2) @ c", 0),
         ("((s + self.w([7])) * 0.5).softmax(-1) @ c", 0),
         ("s.masked_fill(self.w([7]) > 0.5, -2.0).softmax(-1) @ c", 0),

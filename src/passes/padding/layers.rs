@@ -16,7 +16,8 @@ pub(super) fn pad(
     node: &Node,
     inputs: &[Tensor],
 ) -> Built<Vec<Tensor>> {
-    let states = inputs.first().and_then(|first| new.maker(first)).map(|start| start.outputs.clone());
+    // The first input of a loop's end comes from its start, whose last outputs are the states.
+    let states = inputs.first().and_then(|first| new.producer(first)).map(|start| start.outputs.clone());
     let ctx = &mut Context::new(new);
     let real = |index: usize| node.inputs[index].shape();
     let result = node.outputs[0].shape();
@@ -91,6 +92,7 @@ pub(super) fn pad(
             vec![fit(ctx, data, &shape)?, counts.masked(ctx, at, real(1), 0..at.rank(), 0)?]
         }
         (Layer::LoopEnd { stacks }, _) => {
+            // The first input of a loop's end comes from its start, whose last outputs are the states.
             let states = states.unwrap_or_default();
             let mut all = inputs.to_vec();
             let next = all[1..inputs.len() - stacks.len()].iter_mut();

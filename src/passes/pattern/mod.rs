@@ -12,6 +12,7 @@
 //! - [`layer!`] matches a layer and its inputs, in their order.
 //! - `+`, `-`, `*` and `/` match those layers. The operands of `+` and `*` may come in either order.
 //! - [`one_of`] gives alternatives, and [`Pattern::optionally`] a part that may be left out.
+//! - [`Pattern::through`] looks past any number of reshapes, casts or the like.
 //! - [`Pattern::single_use`] and [`Pattern::such_that`] add conditions.
 //!
 //! What relates several tensors, such as a softmax's axis and a rank, is for the caller to check on the [`Match`].
@@ -19,6 +20,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::iter::successors;
 use std::ops::{Add, Div, Index, Mul, Sub};
 
 use tch2trt_network::layer::Binary;
@@ -36,6 +38,7 @@ pub(super) enum Pattern {
     Named(&'static str, Box<Pattern>),
     SuchThat(fn(&Tensor) -> bool, Box<Pattern>),
     SingleUse(Box<Pattern>),
+    Through(fn(&Layer) -> bool, Box<Pattern>),
 }
 
 /// The result of a layer that fits a Rust pattern, and has exactly these inputs.
@@ -87,6 +90,11 @@ impl Pattern {
         one_of([outer(self.clone()), self])
     }
 
+    /// This pattern as the first input of a chain of layers that pass `test`. The chain may be empty.
+    pub(super) fn through(self, test: fn(&Layer) -> bool) -> Self {
+        Self::Through(test, Box::new(self))
+    }
+
     /// The first way in which `x` fits.
     pub(super) fn find<'a>(&self, graph: impl Into<Graph<'a>>, x: &Tensor) -> Option<Match> {
         self.find_all(graph, x).into_iter().next()
@@ -98,7 +106,7 @@ impl Pattern {
     }
 
     /// Every way in which `x` fits that agrees with what is `bound` already.
-    fn extend(&self, graph: Graph, x: &Tensor, bound: &Match) -> Vec<Match> {
+    fn extend<'a>(&self, graph: Graph<'a>, x: &'a Tensor, bound: &Match) -> Vec<Match> {
         match self {
             Self::Any => vec![bound.clone()],
             Self::Number(value) if is_number(x, *value) => vec![bound.clone()],
@@ -122,6 +130,11 @@ impl Pattern {
             }
             Self::SuchThat(test, inner) if test(x) => inner.extend(graph, x, bound),
             Self::SingleUse(inner) if graph.is_single_use(x) => inner.extend(graph, x, bound),
+            Self::Through(test, inner) => {
+                let before =
+                    |x: &&'a Tensor| graph.producer(x).filter(|node| test(&node.layer))?.inputs.first();
+                successors(Some(x), before).flat_map(|x| inner.extend(graph, x, bound)).collect()
+            }
             _ => Vec::new(),
         }
     }

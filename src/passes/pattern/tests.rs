@@ -105,3 +105,16 @@ fn an_optional_part_is_bound_only_where_it_is_present() {
     assert!(rms_norm.find(&network, &weighted).unwrap().get("weight").is_some());
     assert!(rms_norm.find(&network, &gated).is_none());
 }
+
+#[test]
+fn a_chain_of_any_length_is_looked_through() {
+    let pattern = layer!(Layer::Unary(Unary::Abs), "x").through(|layer| matches!(layer, Layer::Cast(_)));
+    let (mut network, x, _) = start(DType::F32);
+    let mut result = network.add_one(Layer::Unary(Unary::Abs), &[&x]).unwrap();
+    for dtype in [DType::F16, DType::F32, DType::BF16] {
+        assert_eq!(pattern.find(&network, &result).unwrap()["x"], x);
+        result = network.add_one(Layer::Cast(dtype), &[&result]).unwrap();
+    }
+    let negated = network.add_one(Layer::Unary(Unary::Neg), &[&result]).unwrap();
+    assert!(pattern.find(&network, &negated).is_none());
+}

@@ -143,7 +143,7 @@ impl Caster<'_> {
 
     fn shifted_mask(&mut self, new: &mut Network, mask: &Tensor) -> Built<ShiftedMask> {
         Ok(match self.masks.entry(mask.id()) {
-            Entry::Occupied(made) => made.get().clone(),
+            Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(free) => {
                 free.insert(ShiftedMask::new(&mut Context::new(new), mask, self.reduction.dtype)?).clone()
             }
@@ -152,7 +152,7 @@ impl Caster<'_> {
 
     fn cast(&mut self, new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor> {
         Ok(match self.casts.entry((x.id(), dtype)) {
-            Entry::Occupied(made) => made.get().clone(),
+            Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(free) => free.insert(cast(new, x, dtype)?).clone(),
         })
     }

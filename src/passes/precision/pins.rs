@@ -18,7 +18,7 @@ pub struct Overflow {
 pub struct Pin {
     /// The operator.
     pub origin: Origin,
-    /// Why.
+    /// The reason that it stays.
     pub reason: PinReason,
 }
 

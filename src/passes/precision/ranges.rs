@@ -27,6 +27,26 @@ static MULTIPLE: LazyLock<Pattern> = LazyLock::new(|| {
     quotient.named("quotient") * constant("factor")
 });
 
+/// A choice by `positions < count`, as padding makes it.
+static PADDED: LazyLock<Pattern> = LazyLock::new(|| {
+    let is_real = layer!(Layer::Binary(Binary::Less), "positions", "count").through(is_reshape);
+    layer!(Layer::Select, is_real.named("is_real"), "values", "fill")
+});
+
+/// `where(abs(x) < small, series, formula)`.
+static SERIES: LazyLock<Pattern> = LazyLock::new(|| {
+    let magnitude = layer!(Layer::Unary(Unary::Abs), "x").through(is_reshape);
+    let is_near = layer!(Layer::Binary(Binary::Less), magnitude, constant("small")).named("is_near");
+    layer!(Layer::Select, is_near.through(is_reshape), "series", "formula")
+});
+
+/// A tensor that no data goes into.
+static FIXED: LazyLock<Pattern> = LazyLock::new(|| layer!(_).through(is_reshape));
+
+fn is_reshape(layer: &Layer) -> bool {
+    matches!(layer, Layer::Reshape(_))
+}
+
 /// What a tensor may hold, relative to what it holds on the samples.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Range {
@@ -307,42 +327,30 @@ impl<'a> RangeAnalysis<'a> {
 
     /// The count on the samples, if `x` is `where(arange(length) < count, values, fill)`, as padding makes it.
     fn count_along(&self, x: &Tensor, axis: usize) -> Option<f64> {
-        let select = self.network.producer(x).filter(|node| matches!(node.layer, Layer::Select))?;
-        let condition = &select.inputs[0];
-        let less = self.source(condition).filter(|node| matches!(node.layer, Layer::Binary(Binary::Less)))?;
-        let [positions, count] = &less.inputs[..] else { return None };
-        let is_fixed = |x| self.source(x).is_some_and(|node| node.inputs.is_empty());
+        let found = PADDED.find(self.network, x)?;
+        let count = &found["count"];
+        let is_fixed = |x| FIXED.find(self.network, x).is_some();
         if !count.dtype().is_float()
-            && is_fixed(positions)
+            && is_fixed(&found["positions"])
             && !is_fixed(count)
-            && condition.size(axis) == x.size(axis)
+            && found["is_real"].size(axis) == x.size(axis)
         {
             return Some(self.survey.amax(count));
         }
-        self.count_along(&select.inputs[1], axis)
+        self.count_along(&found["values"], axis)
     }
 
-    /// The node that produces `x`, before any reshapes.
-    fn source(&self, x: &Tensor) -> Option<&'a Node> {
-        let node = self.network.producer(x)?;
-        if matches!(node.layer, Layer::Reshape(_)) { self.source(&node.inputs[0]) } else { Some(node) }
-    }
-
-    /// Whether `select` is a converter's `where(abs(x) < small, series, formula)`, whose series is never used far out.
+    /// Whether `select` is one converter's choice between a formula and a series, which is never used far out.
     fn is_series(&self, select: &Node) -> bool {
-        let Some(less) = self.source(&select.inputs[0]) else { return false };
-        matches!(less.layer, Layer::Binary(Binary::Less))
-            && Arc::ptr_eq(&less.origin, &select.origin)
-            && less.inputs[1].weights().is_some()
-            && self.source(&less.inputs[0]).is_some_and(|node| matches!(node.layer, Layer::Unary(Unary::Abs)))
+        let Some(found) = SERIES.find(self.network, &select.outputs[0]) else { return false };
+        self.network.producer(&found["is_near"]).is_some_and(|less| Arc::ptr_eq(&less.origin, &select.origin))
     }
 
     /// A state that is added to in each iteration is a sum over the iterations.
     fn after_loop(&self, first: &Tensor, result: &Tensor) -> Range {
         let range = self.of(result);
-        let (Some(start), Some(last)) = (self.network.producer(first), self.network.producer(result)) else {
-            return range;
-        };
+        let Some(start) = self.network.producer(first) else { return range };
+        let Some(last) = self.network.producer(result) else { return range };
         let Layer::Loop { trips, scans } = &start.layer else { return range };
         let accumulates = matches!(last.layer, Layer::Binary(Binary::Add | Binary::Sub))
             && last.inputs.iter().any(|x| start.outputs[scans.len()..].contains(x));
