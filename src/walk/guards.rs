@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Point, Relation};
 
-use super::numbers::on_sizes;
-use super::value::Value;
-use super::{Step, Stop, Walk};
-use crate::Error;
+use super::Walk;
+use super::stop::{Result, Stop};
+use super::values::arithmetic::on_sizes;
+use super::values::value::Value;
+use crate::error::Error;
 use crate::frontend::guards::{Freedom, Function, Guard, Range, Term, TermId};
 
 /// An integer with a maximum up to this can be a size without `--capacity`.
@@ -22,12 +23,12 @@ pub(super) struct Bindings {
 
 impl Walk<'_> {
     /// Requires of `arguments` what the program does.
-    pub(super) fn guard(&mut self, arguments: &[Value]) -> Step<Bindings> {
+    pub(super) fn guard(&mut self, arguments: &[Value]) -> Result<Bindings> {
         let leaves: Vec<_> = arguments.iter().flat_map(Value::leaves).collect();
         let mut variables = Vec::new();
         for stored in &self.module.stored {
             let leaf = &leaves[stored.position];
-            match leaf.tensors().pop().and_then(|tensor| tensor.content().ty()) {
+            match leaf.tensor_type() {
                 Some(ty) if ty.shape.len() == stored.sizes.len() => {
                     variables.extend(ty.shape.into_iter().map(Value::Int));
                 }
@@ -51,7 +52,7 @@ impl Walk<'_> {
 
     /// What the graph gets for the dynamic integer at `path`, once its guards are in place. That is a size wherever
     /// it can be, because a size can shape a tensor.
-    pub(super) fn integer_argument(&mut self, path: &str, bindings: &mut Bindings) -> Step<Option<Value>> {
+    pub(super) fn integer_argument(&mut self, path: &str, bindings: &mut Bindings) -> Result<Option<Value>> {
         let module = self.module;
         let mut variables = module.guards.variables.iter().enumerate();
         let Some((index, variable)) = variables.find(|(_, each)| each.axis.is_none() && each.name == path)
@@ -64,9 +65,10 @@ impl Walk<'_> {
                 Freedom::Free(Range { min: 0.., max: Some(max @ ..=LARGEST_COUNT), .. }),
                 Value::Number(x, sample),
             ) => {
-                let count = Context::new(&mut self.network).count(&x, Some(&(*max).into()))?;
-                let name = count.symbol().map(|symbol| symbol.name.clone());
-                self.counts.extend(name.zip(sample.map(|sample| sample.to_i64())));
+                let count = Context::new(self.builder.network_mut()).count(&x, Some(&(*max).into()))?;
+                if let (Some(symbol), Some(sample)) = (count.symbol(), sample) {
+                    self.sampler.set_count(symbol.name.clone(), sample.to_i64());
+                }
                 Some(Value::Int(count))
             }
             _ => None,
@@ -74,17 +76,17 @@ impl Walk<'_> {
     }
 
     /// Requires an assertion in the graph to hold.
-    pub(super) fn require(&mut self, truth: &Value, what: &str) -> Step<()> {
+    pub(super) fn require(&mut self, truth: &Value, what: &str) -> Result<()> {
         match truth {
             Value::Bool(truth) => self.require_sizes(truth, Relation::Equal, &1.into(), what),
             _ => {
-                self.drop_check();
+                self.findings.note_dropped_check(self.builder.origin());
                 Ok(())
             }
         }
     }
 
-    fn require_guard(&mut self, guard: &Guard, bindings: &mut Bindings) -> Step<()> {
+    fn require_guard(&mut self, guard: &Guard, bindings: &mut Bindings) -> Result<()> {
         // TensorRT and the merging of equal sizes both do best with a comparison as it is.
         if let Term::Binary(function @ (Function::Eq | Function::Le), a, b) =
             self.module.guards.terms.get(guard.term)
@@ -98,15 +100,18 @@ impl Walk<'_> {
         match self.term(guard.term, bindings)? {
             Value::Bool(truth) => self.require_sizes(&truth, Relation::Equal, &1.into(), &guard.text),
             other => {
-                let truth = self.number(&other)?;
-                Ok(self.context().check(&truth, &format!("the exported program requires {}", guard.text))?)
+                let truth = self.builder.number(&other)?;
+                Ok(self
+                    .builder
+                    .context()
+                    .check(&truth, &format!("the exported program requires {}", guard.text))?)
             }
         }
     }
 
-    fn require_sizes(&mut self, left: &Dim, relation: Relation, right: &Dim, what: &str) -> Step<()> {
+    fn require_sizes(&mut self, left: &Dim, relation: Relation, right: &Dim, what: &str) -> Result<()> {
         let wording = format!("the exported program requires {what}");
-        self.network.require_in_words(left, relation, right, Some(wording)).map_err(|_| {
+        self.builder.network_mut().require_in_words(left, relation, right, Some(wording)).map_err(|_| {
             let fails = |point: Point| match relation {
                 Relation::Equal => left.at(point) != right.at(point),
                 Relation::AtLeast => left.at(point) < right.at(point),
@@ -151,7 +156,7 @@ impl Walk<'_> {
         }
     }
 
-    fn term(&mut self, root: TermId, bindings: &mut Bindings) -> Step<Value> {
+    fn term(&mut self, root: TermId, bindings: &mut Bindings) -> Result<Value> {
         let terms = &self.module.guards.terms;
         for id in terms.parts([root]) {
             if bindings.terms.contains_key(&id) {
@@ -170,7 +175,7 @@ impl Walk<'_> {
         Ok(bindings.terms[&root].clone())
     }
 
-    fn function(&mut self, function: Function, mut operands: Vec<Value>) -> Step<Value> {
+    fn function(&mut self, function: Function, mut operands: Vec<Value>) -> Result<Value> {
         // Another guard keeps a divisor from being zero, but the engine computes them all before it checks any.
         if let (Function::FloorDiv | Function::Mod, [_, Value::Int(divisor)]) = (function, &mut operands[..])
         {

@@ -11,9 +11,10 @@ use tch2trt_network::formula::formula;
 use tch2trt_network::layer::{Binary, Unary};
 use tch2trt_network::{DType, Layer, Tensor, TensorId};
 
-use super::numbers::{real, transcendental};
-use super::value::Value;
-use super::{Step, Stop, Walk};
+use super::builder::Builder;
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::arithmetic::{real, transcendental};
+use crate::walk::values::value::Value;
 
 /// An operation on doubles takes about a hundred layers, and TensorRT's time to fuse a chain of them grows with the
 /// square of its length. So the double is known only this many operations deep, and for this many in all.
@@ -25,8 +26,9 @@ const MOST_OPERATIONS_FOR_TENSORS: usize = 32;
 /// The bits in the largest quotient whose remainder can be found.
 const QUOTIENT_BITS: i64 = 160;
 
+/// What is known of the doubles behind the tensors.
 #[derive(Default)]
-pub(super) struct Floats {
+pub(crate) struct Floats {
     /// The floats that are not exactly their tensors.
     rounded: HashMap<TensorId, Rounded>,
     operations: usize,
@@ -40,19 +42,22 @@ struct Rounded {
     depth: usize,
 }
 
-pub(super) fn is_float(value: &Value) -> bool {
-    match value {
-        Value::Number(tensor, _) => tensor.dtype().is_float(),
-        other => matches!(other, Value::Float(_)),
-    }
+/// Arithmetic on such floats, which adds layers through `builder`.
+pub(crate) struct FloatBuilder<'a, 'b> {
+    floats: &'a mut Floats,
+    builder: &'a mut Builder<'b>,
 }
 
-impl Walk<'_> {
-    /// As [`Walk::arithmetic_on_data`], where an operand or the result is a float.
-    pub(super) fn float_arithmetic(&mut self, name: &str, inputs: &[Value]) -> Step<Option<Tensor>> {
+impl<'a, 'b> FloatBuilder<'a, 'b> {
+    pub(crate) fn new(floats: &'a mut Floats, builder: &'a mut Builder<'b>) -> Self {
+        Self { floats, builder }
+    }
+
+    /// The result of the operator `name`, where it or an operand is a float, or `None` if it is not arithmetic.
+    pub(crate) fn arithmetic(&mut self, name: &str, inputs: &[Value]) -> Result<Option<Tensor>> {
         let binary = |op| move |ctx: &mut Context, [a, b]: [&Double; 2]| a.binary(ctx, op, b);
         Ok(Some(match (name, inputs) {
-            ("Float", [a]) if is_float(a) => self.number(a)?,
+            ("Float", [a]) if a.is_float() => self.builder.number(a)?,
             ("Float", [a]) => self.float([a], |_, [a]| Ok(a.clone()), |_, [a]| Ok(a.clone()))?,
             ("neg", [a]) => self.exact_in_f32(
                 [a],
@@ -85,10 +90,10 @@ impl Walk<'_> {
                 |ctx, a| Double::compute(ctx, a, |[a]| a.sqrt()),
             )?,
             ("pow", [a, b]) if constant(b) == Some(0.5) => {
-                return self.float_arithmetic("sqrt", std::slice::from_ref(a));
+                return self.arithmetic("sqrt", std::slice::from_ref(a));
             }
             ("pow", [a, b]) if constant(b) == Some(2.0) => {
-                return self.float_arithmetic("mul", &[a.clone(), a.clone()]);
+                return self.arithmetic("mul", &[a.clone(), a.clone()]);
             }
             ("pow", [a, b]) => self.only_in_f32([a, b], |ctx, [a, b]| ctx.binary(Binary::Pow, a, b))?,
             (_, [a]) if let Some(op) = transcendental(name) => {
@@ -108,46 +113,46 @@ impl Walk<'_> {
             ("Int", [a]) => self.integer(a, None, Rounding::TowardsZero)?,
             ("floor", [a]) => self.integer(a, Some(Unary::Floor), Rounding::Down)?,
             ("ceil", [a]) => self.integer(a, Some(Unary::Ceil), Rounding::Up)?,
-            ("Bool", [a]) => return self.float_arithmetic("ne", &[a.clone(), Value::Float(0.0.into())]),
+            ("Bool", [a]) => return self.arithmetic("ne", &[a.clone(), Value::Float(0.0.into())]),
             ("eq", [a, b]) => self.equal(a, b)?,
             ("ne", [a, b]) => {
-                self.equal(a, b).and_then(|equal| Ok(self.context().unary(Unary::Not, &equal)?))?
+                self.equal(a, b).and_then(|equal| Ok(self.builder.context().unary(Unary::Not, &equal)?))?
             }
             ("lt", [a, b]) | ("gt", [b, a]) => self.less(a, b)?,
             ("le", [a, b]) | ("ge", [b, a]) => {
                 let less = self.less(a, b)?;
                 let equal = self.equal(a, b)?;
-                self.context().or(less, equal)?
+                self.builder.context().or(less, equal)?
             }
             _ => return Ok(None),
         }))
     }
 
     /// An `F32` tensor of rank 0 as a float that is exactly that. The same tensor may have been made of a double.
-    pub(super) fn float_item(&mut self, x: Tensor) -> Step<Tensor> {
+    pub(crate) fn item(&mut self, x: Tensor) -> Result<Tensor> {
         if !self.floats.rounded.contains_key(&x.id()) {
             return Ok(x);
         }
-        Ok(self.context().layer(Layer::Cast(DType::F32), &[&x])?)
+        Ok(self.builder.context().layer(Layer::Cast(DType::F32), &[&x])?)
     }
 
     /// A float in the form that a loop or a conditional carries.
-    pub(super) fn packed_float(&mut self, value: &Value) -> Step<Tensor> {
+    pub(crate) fn pack(&mut self, value: &Value) -> Result<Tensor> {
         let double = match self.double(value)? {
             Some(double) => double,
             None => {
                 self.floats.carries_inexact = true;
-                let single = self.number(value)?;
-                Double::of(&mut self.context(), &single)?
+                let single = self.builder.number(value)?;
+                Double::of(&mut self.builder.context(), &single)?
             }
         };
-        Ok(double.packed(&mut self.context())?)
+        Ok(double.packed(&mut self.builder.context())?)
     }
 
-    /// Undoes [`Walk::packed_float`].
-    pub(super) fn unpacked_float(&mut self, packed: &Tensor) -> Step<Tensor> {
-        let double = Double::unpacked(&mut self.context(), packed)?;
-        let single = double.single(&mut self.context())?;
+    /// Undoes [`Self::pack`].
+    pub(crate) fn unpack(&mut self, packed: &Tensor) -> Result<Tensor> {
+        let double = Double::unpacked(&mut self.builder.context(), packed)?;
+        let single = double.single(&mut self.builder.context())?;
         let double = if self.floats.carries_inexact { None } else { Some(double) };
         self.floats.rounded.insert(single.id(), Rounded { double, depth: 0 });
         Ok(single)
@@ -159,17 +164,17 @@ impl Walk<'_> {
         inputs: [&Value; N],
         in_f32: impl FnOnce(&mut Context, [&Tensor; N]) -> Built<Tensor>,
         in_f64: impl FnOnce(&mut Context, [&Double; N]) -> Built<Double>,
-    ) -> Step<Tensor> {
+    ) -> Result<Tensor> {
         let Rounded { double, depth } = self.in_f64(inputs, in_f64)?;
         let is_affordable =
             depth <= DEEPEST_FOR_TENSORS && self.floats.operations <= MOST_OPERATIONS_FOR_TENSORS;
         // One operation on exact operands gives the same in `F32` as it does when rounded from a double.
         let is_needless = inputs.iter().all(|input| self.is_single(input));
         let single = match &double {
-            Some(double) if is_affordable && !is_needless => double.single(&mut self.context())?,
+            Some(double) if is_affordable && !is_needless => double.single(&mut self.builder.context())?,
             _ => {
                 if !is_needless {
-                    self.narrowed_float.get_or_insert_with(|| self.origin.clone());
+                    self.builder.note_narrowed_float();
                 }
                 self.in_f32(inputs, in_f32)?
             }
@@ -178,13 +183,13 @@ impl Walk<'_> {
         Ok(single)
     }
 
-    /// As [`Walk::float`], for an operation that never rounds.
+    /// As [`Self::float`], for an operation that never rounds.
     fn exact_in_f32<const N: usize>(
         &mut self,
         inputs: [&Value; N],
         in_f32: impl FnOnce(&mut Context, [&Tensor; N]) -> Built<Tensor>,
         in_f64: impl FnOnce(&mut Context, [&Double; N]) -> Built<Double>,
-    ) -> Step<Tensor> {
+    ) -> Result<Tensor> {
         if inputs.iter().all(|input| self.is_single(input)) {
             self.in_f32(inputs, in_f32)
         } else {
@@ -192,14 +197,14 @@ impl Walk<'_> {
         }
     }
 
-    /// As [`Walk::float`], for an operation that a small error in an operand can change completely.
+    /// As [`Self::float`], for an operation that a small error in an operand can change completely.
     fn only_exactly(
         &mut self,
         inputs: [&Value; 2],
         in_f64: impl FnOnce(&mut Context, [&Double; 2]) -> Built<Double>,
-    ) -> Step<Tensor> {
+    ) -> Result<Tensor> {
         let rounded = self.in_f64(inputs, in_f64)?;
-        let single = rounded.double.as_ref().ok_or_else(inexact)?.single(&mut self.context())?;
+        let single = rounded.double.as_ref().ok_or_else(inexact)?.single(&mut self.builder.context())?;
         self.floats.rounded.insert(single.id(), rounded);
         Ok(single)
     }
@@ -209,14 +214,14 @@ impl Walk<'_> {
         &mut self,
         inputs: [&Value; N],
         in_f32: impl FnOnce(&mut Context, [&Tensor; N]) -> Built<Tensor>,
-    ) -> Step<Tensor> {
-        self.narrowed_float.get_or_insert_with(|| self.origin.clone());
+    ) -> Result<Tensor> {
+        self.builder.note_narrowed_float();
         let single = self.in_f32(inputs, in_f32)?;
         self.floats.rounded.insert(single.id(), Rounded { double: None, depth: 0 });
         Ok(single)
     }
 
-    fn integer(&mut self, value: &Value, in_f32: Option<Unary>, rounding: Rounding) -> Step<Tensor> {
+    fn integer(&mut self, value: &Value, in_f32: Option<Unary>, rounding: Rounding) -> Result<Tensor> {
         if self.is_single(value) {
             return self.in_f32([value], |ctx, [x]| {
                 let whole = in_f32.map_or(Ok(x.clone()), |op| ctx.unary(op, x))?;
@@ -224,10 +229,10 @@ impl Walk<'_> {
             });
         }
         let double = self.double(value)?.ok_or_else(inexact)?;
-        Ok(Double::read(&mut self.context(), [&double], |[x]| x.integer(rounding))?)
+        Ok(Double::read(&mut self.builder.context(), [&double], |[x]| x.integer(rounding))?)
     }
 
-    fn less(&mut self, a: &Value, b: &Value) -> Step<Tensor> {
+    fn less(&mut self, a: &Value, b: &Value) -> Result<Tensor> {
         // No `F32` lies between a constant and its neighbours of that type, so one of those can stand for it.
         let a =
             &constant(a).filter(|_| self.is_single(b)).map_or(a.clone(), |a| float_value(single_below(a)));
@@ -237,10 +242,10 @@ impl Walk<'_> {
             return self.in_f32([a, b], |ctx, [a, b]| ctx.less(a, b));
         }
         let doubles = self.doubles([a, b])?.ok_or_else(inexact)?;
-        Ok(Double::read(&mut self.context(), doubles.each_ref(), |[a, b]| a.less(b))?)
+        Ok(Double::read(&mut self.builder.context(), doubles.each_ref(), |[a, b]| a.less(b))?)
     }
 
-    fn equal(&mut self, a: &Value, b: &Value) -> Step<Tensor> {
+    fn equal(&mut self, a: &Value, b: &Value) -> Result<Tensor> {
         match (self.is_single(a), self.is_single(b)) {
             (true, true) => return self.in_f32([a, b], |ctx, [a, b]| ctx.equal(a, b)),
             // No `F32` equals a constant that is not one.
@@ -249,7 +254,7 @@ impl Walk<'_> {
             _ => {}
         }
         let doubles = self.doubles([a, b])?.ok_or_else(inexact)?;
-        Ok(Double::read(&mut self.context(), doubles.each_ref(), |[a, b]| a.equal(b))?)
+        Ok(Double::read(&mut self.builder.context(), doubles.each_ref(), |[a, b]| a.equal(b))?)
     }
 
     /// Whether an `F32` holds exactly the number that Python has.
@@ -271,20 +276,20 @@ impl Walk<'_> {
         &mut self,
         inputs: [&Value; N],
         compute: impl FnOnce(&mut Context, [&Tensor; N]) -> Built<Tensor>,
-    ) -> Step<Tensor> {
+    ) -> Result<Tensor> {
         let mut singles = Vec::new();
         for input in inputs {
-            let number = self.number(input)?;
-            singles.push(self.context().cast(number, DType::F32)?);
+            let number = self.builder.number(input)?;
+            singles.push(self.builder.context().cast(number, DType::F32)?);
         }
-        Ok(compute(&mut self.context(), std::array::from_fn(|index| &singles[index]))?)
+        Ok(compute(&mut self.builder.context(), std::array::from_fn(|index| &singles[index]))?)
     }
 
     fn in_f64<const N: usize>(
         &mut self,
         inputs: [&Value; N],
         compute: impl FnOnce(&mut Context, [&Double; N]) -> Built<Double>,
-    ) -> Step<Rounded> {
+    ) -> Result<Rounded> {
         let depth_of = |input: &Value| match input {
             Value::Number(tensor, _) => {
                 self.floats.rounded.get(&tensor.id()).map_or(0, |rounded| rounded.depth)
@@ -297,23 +302,25 @@ impl Walk<'_> {
         }
         self.floats.operations += 1;
         let doubles = self.doubles(inputs)?;
-        let double = doubles.map(|doubles| compute(&mut self.context(), doubles.each_ref())).transpose()?;
+        let double =
+            doubles.map(|doubles| compute(&mut self.builder.context(), doubles.each_ref())).transpose()?;
         Ok(Rounded { double, depth })
     }
 
-    fn doubles<const N: usize>(&mut self, inputs: [&Value; N]) -> Step<Option<[Double; N]>> {
-        let doubles = inputs.into_iter().map(|input| self.double(input)).collect::<Step<Option<Vec<_>>>>()?;
+    fn doubles<const N: usize>(&mut self, inputs: [&Value; N]) -> Result<Option<[Double; N]>> {
+        let doubles =
+            inputs.into_iter().map(|input| self.double(input)).collect::<Result<Option<Vec<_>>>>()?;
         Ok(doubles.and_then(|doubles| doubles.try_into().ok()))
     }
 
-    fn double(&mut self, value: &Value) -> Step<Option<Double>> {
+    fn double(&mut self, value: &Value) -> Result<Option<Double>> {
         if let Value::Number(tensor, _) = value {
             return match self.floats.rounded.get(&tensor.id()) {
                 Some(rounded) => Ok(rounded.double.clone()),
-                None => Ok(Some(Double::of(&mut self.context(), tensor)?)),
+                None => Ok(Some(Double::of(&mut self.builder.context(), tensor)?)),
             };
         }
-        Ok(real(value).map_or(Ok(None), |real| Double::of_real(&mut self.context(), &real))?)
+        Ok(real(value).map_or(Ok(None), |real| Double::of_real(&mut self.builder.context(), &real))?)
     }
 }
 

@@ -5,11 +5,16 @@ use std::rc::Rc;
 use tch2trt_network::layer::Unary;
 use tch2trt_network::{Dim, Layer, Relation, Tensor};
 
-use super::control::Frame;
-use super::regions::{Moment, Writes, is_same, may_be, zip};
-use super::value::{Content, Value};
-use super::{Step, Stop, Walk};
+use super::blocks::Frame;
+use crate::error::Error;
 use crate::frontend::{Block, Data};
+use crate::walk::Walk;
+use crate::walk::state::regions::Writes;
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::aliases::may_alias;
+use crate::walk::values::moment::Moment;
+use crate::walk::values::pairs::{is_same, zip};
+use crate::walk::values::value::{Content, Value};
 
 /// What one branch leaves behind.
 struct Outcome {
@@ -21,12 +26,12 @@ struct Outcome {
 
 impl Walk<'_> {
     /// `branches` are those for true and for false.
-    pub(super) fn branch(
+    pub(crate) fn branch(
         &mut self,
         condition: &Value,
         branches: [&Block; 2],
         frame: &mut Frame,
-    ) -> Step<Vec<Value>> {
+    ) -> Result<Vec<Value>> {
         if let Some(Data::Bool(truth)) = condition.known() {
             return self.block(branches[usize::from(!truth)], Vec::new(), frame);
         }
@@ -34,10 +39,11 @@ impl Walk<'_> {
         if let [false, true] | [true, false] = branches.map(raises) {
             let survivor = usize::from(raises(branches[0]));
             match condition {
-                Value::Bool(truth) if self.region.is_none() || truth.depends_on_data() => {
-                    self.network.require(truth, Relation::Equal, &(1 - survivor as i64).into())?
-                }
-                _ => self.drop_check(),
+                Value::Bool(truth) if !self.regions.is_inside() || truth.depends_on_data() => self
+                    .builder
+                    .network_mut()
+                    .require(truth, Relation::Equal, &(1 - survivor as i64).into())?,
+                _ => self.findings.note_dropped_check(self.builder.origin()),
             }
             return self.block(branches[survivor], Vec::new(), frame);
         }
@@ -46,26 +52,28 @@ impl Walk<'_> {
             self.block(branches[1], Vec::new(), frame)?;
             return self.block(branches[0], Vec::new(), frame);
         }
-        let (start, truth) = (Moment::now(), self.number(condition)?);
-        let untruth = self.context().unary(Unary::Not, &truth)?;
+        let (start, truth) = (Moment::now(), self.builder.number(condition)?);
+        let untruth = self.builder.context().unary(Unary::Not, &truth)?;
         let both = self
             .one_branch(branches[0], &untruth, frame)
             .and_then(|then| Ok([then, self.one_branch(branches[1], &truth, frame)?]));
         // TensorRT checks the sizes in both branches, and PyTorch only in the one that it takes.
         let both = both.map_err(|stop| match stop {
-            Stop::Failed(error) if matches!(*error, crate::Error::Operator { .. }) => Stop::unsupported(
-                format!("which branch is taken depends on {}, and one fails: {error}", cause(condition)),
-            ),
+            Stop::Failed(error) if matches!(*error, Error::Operator { .. }) => Stop::unsupported(format!(
+                "which branch is taken depends on {}, and one fails: {error}",
+                cause(condition)
+            )),
             other => other,
         })?;
         self.merge(condition, &truth, both, start)
     }
 
-    fn one_branch(&mut self, block: &Block, not_taken: &Tensor, frame: &mut Frame) -> Step<Outcome> {
-        let outer = self.network.skip_predicate().cloned();
-        let excuse =
-            outer.as_ref().map_or(Ok(not_taken.clone()), |outer| self.context().or(outer, not_taken))?;
-        self.network.set_skip_predicate(Some(excuse));
+    fn one_branch(&mut self, block: &Block, not_taken: &Tensor, frame: &mut Frame) -> Result<Outcome> {
+        let outer = self.builder.network_mut().skip_predicate().cloned();
+        let excuse = outer
+            .as_ref()
+            .map_or(Ok(not_taken.clone()), |outer| self.builder.context().or(outer, not_taken))?;
+        self.builder.network_mut().set_skip_predicate(Some(excuse));
         let walked = self.in_region(|walk| {
             let results = Value::Tuple(walk.block(block, Vec::new(), frame)?.into());
             let mut tensors = Vec::new();
@@ -76,7 +84,7 @@ impl Walk<'_> {
             }
             Ok((results, tensors))
         });
-        self.network.set_skip_predicate(outer);
+        self.builder.network_mut().set_skip_predicate(outer);
         walked.map(|((results, tensors), writes)| Outcome { results, tensors, writes })
     }
 
@@ -86,7 +94,7 @@ impl Walk<'_> {
         truth: &Tensor,
         both: [Outcome; 2],
         start: Moment,
-    ) -> Step<Vec<Value>> {
+    ) -> Result<Vec<Value>> {
         let (mut pairs, mut written) = (Vec::new(), Vec::new());
         zip(&both[0].results, &both[1].results, true, &mut |a, b| {
             if settled(condition, a, b).is_none() {
@@ -118,9 +126,7 @@ impl Walk<'_> {
             if !written.iter().any(|seen| Rc::ptr_eq(seen, slot)) {
                 let [a, b] = both.each_ref().map(|outcome| {
                     let own = outcome.writes.iter().find(|(own, _)| Rc::ptr_eq(own, slot));
-                    self.tensor(
-                        &own.map_or_else(|| slot.content.borrow().clone(), |(_, content)| content.clone()),
-                    )
+                    self.builder.tensor(&own.map_or_else(|| slot.content(), |(_, content)| content.clone()))
                 });
                 pairs.push((a?, b?));
                 written.push(slot.clone());
@@ -131,7 +137,7 @@ impl Walk<'_> {
             self.write(slot, Content::Network(tensor))?;
         }
         let (mut chosen, is_false) =
-            (chosen.iter(), matches!(condition.sample(&self.counts), Some(Data::Bool(false))));
+            (chosen.iter(), matches!(self.sampler.value(condition), Some(Data::Bool(false))));
         let mut made: Vec<(Value, Value)> = Vec::new();
         let merged = zip(&both[0].results, &both[1].results, true, &mut |a, b| {
             if let Some(value) = settled(condition, a, b) {
@@ -145,15 +151,17 @@ impl Walk<'_> {
                 };
                 let shares =
                     |own: &Value| own.tensors().iter().any(|own| Rc::ptr_eq(&own.slot().base(), &base));
-                made.iter().filter(|(own, _)| shares(own)).for_each(|(_, earlier)| may_be(&result, earlier));
+                made.iter()
+                    .filter(|(own, _)| shares(own))
+                    .for_each(|(_, earlier)| may_alias(&result, earlier));
                 made.push((source.clone(), result.clone()));
                 if base.born < start {
-                    may_be(&result, source);
+                    may_alias(&result, source);
                 }
             }
             Ok(result)
         })?;
-        self.learn_counts(std::slice::from_ref(&merged));
+        self.sampler.learn_counts(std::slice::from_ref(&merged));
         Ok(if let Value::Tuple(results) = merged { results.to_vec() } else { Vec::new() })
     }
 
@@ -163,8 +171,9 @@ impl Walk<'_> {
         condition: &Value,
         truth: &Tensor,
         pairs: Vec<(Tensor, Tensor)>,
-    ) -> Step<Vec<Tensor>> {
-        let (mut ctx, mut halves, mut shapes) = (self.context(), [Vec::new(), Vec::new()], Vec::new());
+    ) -> Result<Vec<Tensor>> {
+        let (mut ctx, mut halves, mut shapes) =
+            (self.builder.context(), [Vec::new(), Vec::new()], Vec::new());
         for (a, b) in pairs {
             let mut shape = Vec::new();
             for (a, b) in a.shape().iter().zip(b.shape()) {
@@ -191,11 +200,11 @@ impl Walk<'_> {
         if shapes.is_empty() {
             return Ok(Vec::new());
         }
-        let chosen = self.network.add(
+        let chosen = self.builder.network_mut().add(
             Layer::Conditional,
             &[truth].into_iter().chain(halves.iter().flatten()).collect::<Vec<_>>(),
         )?;
-        let mut ctx = self.context();
+        let mut ctx = self.builder.context();
         let cropped = |(x, shape): (Tensor, Vec<Dim>)| {
             (0..x.rank()).try_fold(x, |x, axis| ctx.slice(&x, axis, 0, &shape[axis], 1))
         };

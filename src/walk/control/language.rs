@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::value::{Content, Object, TensorRef, Value, stateful};
-use super::{Mode, Step, Stop, Walk, containers};
 use crate::frontend::{Data, Node, Type, TypeKind, bridge};
+use crate::walk::Walk;
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::containers;
+use crate::walk::values::value::{Content, Object, TensorRef, Value};
 
 impl Walk<'_> {
     /// The node's results, or `None` if it is an operator.
-    pub(super) fn language(&mut self, node: &Node, inputs: &[Value]) -> Step<Option<Vec<Value>>> {
+    pub(crate) fn language(&mut self, node: &Node, inputs: &[Value]) -> Result<Option<Vec<Value>>> {
         let one = |value| vec![value];
         Ok(Some(match (&*node.kind, inputs) {
             ("prim::Constant", _) => one(self.constant(&node.attribute)),
@@ -16,7 +18,7 @@ impl Walk<'_> {
             ("prim::CreateObject", _) => one(Object::value(node.name(), None, HashMap::new())),
             ("prim::GetAttr", [Value::Object(object)]) => one(get_attribute(object, node.name())?),
             ("prim::SetAttr", [Value::Object(object), value]) => {
-                self.check_is_local(object.born, "sets an attribute")?;
+                self.regions.check_is_local(object.born, "sets an attribute")?;
                 set_attribute(object, node.name(), value)?;
                 Vec::new()
             }
@@ -83,13 +85,13 @@ impl Walk<'_> {
             if bridge::is_number(tensor) { tensor.shallow_clone() } else { tensor.copy() }
         };
         Value::of(data, &mut |tensor| {
-            let sample = (self.mode > Mode::Quick).then(|| copy(tensor));
+            let sample = self.sampler.is_running().then(|| copy(tensor));
             Value::Tensor(TensorRef::new(Content::known(&copy(tensor)), sample))
         })
     }
 }
 
-fn get_attribute(object: &Object, name: &str) -> Step<Value> {
+fn get_attribute(object: &Object, name: &str) -> Result<Value> {
     if !object.written.borrow().contains(name) {
         object.read.borrow_mut().insert(name.to_owned());
     }
@@ -102,7 +104,7 @@ fn get_attribute(object: &Object, name: &str) -> Step<Value> {
 }
 
 /// A module may cache constants and set flags. It may not carry anything from one call to the next.
-fn set_attribute(object: &Object, name: &str, value: &Value) -> Step<()> {
+fn set_attribute(object: &Object, name: &str, value: &Value) -> Result<()> {
     let old = object.attributes.borrow_mut().insert(name.to_owned(), value.clone());
     object.written.borrow_mut().insert(name.to_owned());
     if object.path.is_none() || !object.read.borrow().contains(name) {
@@ -113,7 +115,7 @@ fn set_attribute(object: &Object, name: &str, value: &Value) -> Step<()> {
         (_, None) => false,
         (old, Some(new)) => old.is_some_and(|old| same(&old, &new)),
     };
-    if harmless { Ok(()) } else { Err(stateful()) }
+    if harmless { Ok(()) } else { Err(Stop::stateful()) }
 }
 
 fn is_constant(value: &Value) -> bool {

@@ -3,10 +3,12 @@
 use tch2trt_network::converter::Context;
 use tch2trt_network::{DType, TensorType};
 
-use super::value::{Content, TensorRef, Value};
-use super::{Mode, Step, Stop, Walk, containers};
-use crate::frontend::{Data, Operator, Schema};
+use crate::frontend::{Data, Operator};
 use crate::tensors;
+use crate::walk::Walk;
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::containers;
+use crate::walk::values::value::{Content, TensorRef, Value};
 
 /// Their answers depend on a tensor's type at most.
 const ABOUT_TYPE: [&str; 19] = [
@@ -33,17 +35,15 @@ const ABOUT_TYPE: [&str; 19] = [
 
 impl Walk<'_> {
     /// The answer, or `None` if the operator is not a query.
-    pub(super) fn query(&mut self, operator: &Operator, inputs: &[Value]) -> Step<Option<Value>> {
+    pub(crate) fn query(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Option<Value>> {
         let [Value::Tensor(tensor), rest @ ..] = inputs else { return Ok(None) };
         let Some(TensorType { dtype, shape }) = tensor.content().ty() else { return Ok(None) };
-        let constant = |answer: Result<Vec<Data>, String>| {
+        let constant = |answer: Result<Vec<Data>, String>| -> Result<Value> {
             let answer = answer.map_err(Stop::Invalid)?.pop().unwrap_or(Data::None);
-            Step::Ok(Value::of(&answer, &mut |_| Value::Unknown))
+            Ok(Value::of(&answer, &mut |_| Value::Unknown))
         };
         Ok(Some(match (&*operator.schema.name, rest) {
-            ("aten::size" | "aten::sym_size" | "prim::shape", []) => {
-                Value::list(shape.into_iter().map(Value::Int).collect())
-            }
+            ("aten::size" | "aten::sym_size" | "prim::shape", []) => Value::of_shape(&shape),
             ("aten::size" | "aten::sym_size", [dim]) => {
                 Value::Int(shape[containers::index(dim, shape.len())?].clone())
             }
@@ -55,10 +55,12 @@ impl Walk<'_> {
                 constant(operator.call(&[Data::Tensor(like)]))?
             }
             ("aten::is_contiguous", _) => {
-                match inputs.iter().map(|input| input.sample(&self.counts)).collect::<Option<Vec<_>>>() {
+                match inputs.iter().map(|input| self.sampler.value(input)).collect::<Option<Vec<_>>>() {
                     Some(samples) => constant(operator.call(&samples))?,
-                    None if self.mode == Mode::Quick => return Err(Stop::NeedsSamples),
-                    None => Value::Unknown,
+                    None => {
+                        self.sampler.require()?;
+                        Value::Unknown
+                    }
                 }
             }
             ("aten::Int" | "aten::IntImplicit", []) => self.item(tensor, DType::I64)?,
@@ -79,34 +81,8 @@ impl Walk<'_> {
         }))
     }
 
-    /// Whether this is a nearest resize that PyTorch gives to its channels-last kernel, with a factor that this
-    /// kernel treats differently. Only the samples show a layout.
-    pub(super) fn resizes_channels_last(&self, schema: &Schema, inputs: &[Value]) -> Step<bool> {
-        let ("aten::upsample_nearest2d" | "aten::upsample_nearest3d", [Value::Tensor(x), _, factors @ ..]) =
-            (&*schema.name, inputs)
-        else {
-            return Ok(false);
-        };
-        let mut factors = factors.iter().flat_map(|value| match value {
-            Value::List(list) => list.items(),
-            single => vec![single.clone()],
-        });
-        let is_fractional = |factor: Value| match factor.known() {
-            Some(Data::Float(factor)) => (1.0..3.0).contains(&factor) && factor.fract() != 0.0,
-            _ => false,
-        };
-        if !factors.any(is_fractional) {
-            return Ok(false);
-        } else if self.mode == Mode::Quick {
-            return Err(Stop::NeedsSamples);
-        }
-        let slot = x.slot();
-        let Some(sample) = slot.sample.as_ref().filter(|sample| sample.dim() > 3) else { return Ok(false) };
-        Ok(sample.size()[1] > 3 && !sample.is_contiguous() && sample.f_movedim(1, -1)?.is_contiguous())
-    }
-
     /// The one element of `tensor`, as the Python type that matches `dtype`.
-    fn item(&mut self, tensor: &TensorRef, dtype: DType) -> Step<Value> {
+    fn item(&mut self, tensor: &TensorRef, dtype: DType) -> Result<Value> {
         if let Content::Size(value, _) = tensor.content() {
             let conversion = if dtype.is_float() {
                 "Float"
@@ -122,13 +98,13 @@ impl Walk<'_> {
         let sample = tensor.slot().sample.as_ref().and_then(|sample| {
             tensors::to_weights(&sample.f_to_kind(tensors::kind(dtype)).ok()?).ok()?.values().next()
         });
-        let tensor = self.tensor(&tensor.content())?;
-        let mut ctx = Context::new(&mut self.network);
+        let tensor = self.builder.tensor(&tensor.content())?;
+        let mut ctx = Context::new(self.builder.network_mut());
         if let Some(size) = ctx.size_in(&tensor, 0).filter(|_| dtype.is_integer() && tensor.count() == 1) {
             return Ok(Value::Int(size));
         }
         let number = ctx.reshape(&tensor, &[])?;
         let number = ctx.cast(number, dtype)?;
-        Ok(Value::Number(self.float_item(number)?, sample))
+        Ok(Value::Number(self.floats().item(number)?, sample))
     }
 }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use tch2trt_network::{Dim, Layer, Network, Origin, Point};
 
-use super::value::Value;
+use crate::assumption::Suspect;
 use crate::frontend::{Data, Schema};
-use crate::{Suspect, tensors};
+use crate::tensors;
+use crate::walk::values::value::Value;
 
 /// Parameters that name an axis or a type, or that set a layer up.
 #[rustfmt::skip]
@@ -43,7 +44,7 @@ const FORMULAS: [Formula; 11] = [
 
 /// The numbers that traced operators read.
 #[derive(Default)]
-pub(super) struct TracedConstants {
+pub(crate) struct TracedConstants {
     is_trace: bool,
     all: Vec<(Arc<Origin>, f64)>,
     /// One line of Python is reported once, however many modules run it.
@@ -51,7 +52,7 @@ pub(super) struct TracedConstants {
 }
 
 impl TracedConstants {
-    pub(super) fn note(&mut self, origin: &Arc<Origin>, schema: &Schema, inputs: &[Value]) {
+    pub(crate) fn note(&mut self, origin: &Arc<Origin>, schema: &Schema, inputs: &[Value]) {
         self.is_trace = true;
         let takes_one = |name: &str| {
             SELDOM_ONE.contains(&&*schema.functional_name()) && !matches!(name, "start" | "step")
@@ -72,7 +73,7 @@ impl TracedConstants {
     }
 
     /// The likeliest come first. `None` unless this is a trace with a dynamic size.
-    pub(super) fn suspects(&self, network: &Network) -> Option<Vec<Suspect>> {
+    pub(crate) fn suspects(&self, network: &Network) -> Option<Vec<Suspect>> {
         let sizes = dynamic_sizes(network);
         if !self.is_trace || sizes.is_empty() {
             return None;

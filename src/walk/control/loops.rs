@@ -6,12 +6,14 @@ use std::rc::Rc;
 use tch2trt_network::layer::Along;
 use tch2trt_network::{DType, Dim, Layer, Origin, Tensor};
 
-use super::control::Frame;
-use super::regions::{Writes, is_same, may_be, zip};
-use super::stacks::{self, List};
-use super::value::{Content, Slot, Value};
-use super::{Step, Stop, Walk};
+use super::blocks::Frame;
 use crate::frontend::{Block, Data};
+use crate::walk::Walk;
+use crate::walk::state::regions::Writes;
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::aliases::may_alias;
+use crate::walk::values::pairs::{is_same, zip};
+use crate::walk::values::value::{Content, List, Placeholder, Slot, Value};
 
 const ROWS: Along = Along { axis: 0, reverse: false };
 
@@ -36,21 +38,21 @@ struct Iteration {
 }
 
 impl Walk<'_> {
-    pub(super) fn unroll(
+    pub(crate) fn unroll(
         &mut self,
         trips: &Value,
         condition: &Value,
         carried: &[Value],
         body: &Block,
         frame: &mut Frame,
-    ) -> Step<Vec<Value>> {
+    ) -> Result<Vec<Value>> {
         let (origin, mut condition, mut carried) =
-            (Origin::clone(&self.origin), condition.clone(), carried.to_vec());
+            (Origin::clone(self.builder.origin()), condition.clone(), carried.to_vec());
         for trip in 0.. {
-            self.enter(origin.clone());
-            self.count_step()?;
+            self.builder.enter(origin.clone());
+            self.budget.count_node(&self.builder)?;
             let is_blind = [trips, &condition].into_iter().chain(&carried).any(Value::has_unknown_part)
-                && !self.obstacles.is_empty();
+                && self.findings.has_obstacles();
             let is_known = match (trips.int(), condition.known()) {
                 (_, Some(Data::Bool(false))) => break,
                 (Some(trips), _) if trip >= trips => break,
@@ -59,7 +61,7 @@ impl Walk<'_> {
             if !is_known && !is_blind {
                 return self.repeat(trip, trips, &condition, &Value::Tuple(carried.into()), body, frame);
             }
-            carried.insert(0, Value::Int(trip.into()));
+            carried.insert(0, Value::of_int(trip));
             carried = self.block(body, carried, frame)?;
             condition = carried.remove(0);
             if !is_known {
@@ -79,17 +81,17 @@ impl Walk<'_> {
         carried: &Value,
         body: &Block,
         frame: &mut Frame,
-    ) -> Step<Vec<Value>> {
+    ) -> Result<Vec<Value>> {
         let mut states = States::default();
         if let (Value::Int(trips), Some(_)) = (trips, condition.known()) {
             states.trips = Some(trips - first).filter(|trips| {
                 !trips.depends_on_data() && trips.constant().is_none() && trips.bounds().0 > 0
             });
         }
-        let (trips, mut condition) = (self.number(trips)?, self.number(condition)?);
+        let (trips, mut condition) = (self.builder.number(trips)?, self.builder.number(condition)?);
         // TensorRT may compute a branch that is not taken, and on such data the loop might never end.
-        if let Some(not_taken) = self.network.skip_predicate().cloned() {
-            condition = self.context().select(&not_taken, false, condition)?;
+        if let Some(not_taken) = self.builder.network_mut().skip_predicate().cloned() {
+            condition = self.builder.context().select(&not_taken, false, condition)?;
         }
         loop {
             let (head, current) = self.open(&states, first, &trips, &condition)?;
@@ -121,8 +123,8 @@ impl Walk<'_> {
             let results = self.bind(&states, last, carried, Some(&iteration))?;
             for ((list, item, _), rows) in iteration.appends.iter().zip(stacked) {
                 let rows = Value::of_content(Content::Network(rows.clone()));
-                may_be(&rows, item);
-                self.append_rows(list, rows)?;
+                may_alias(&rows, item);
+                self.regions.append_rows(list, rows)?;
             }
             return Ok(if let Value::Tuple(results) = results { results.to_vec() } else { Vec::new() });
         }
@@ -135,8 +137,8 @@ impl Walk<'_> {
         first: i64,
         trips: &Tensor,
         condition: &Tensor,
-    ) -> Step<(Vec<Tensor>, Vec<Tensor>)> {
-        let mut ctx = self.context();
+    ) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
+        let mut ctx = self.builder.context();
         let (layer, mut initial) = match &states.trips {
             Some(count) => (
                 Layer::Loop { trips: count.clone(), scans: vec![ROWS] },
@@ -152,28 +154,28 @@ impl Walk<'_> {
             initial.extend(self.carried(value)?);
         }
         for slot in &states.written {
-            initial.push(self.tensor(&slot.content.borrow().clone())?);
+            initial.push(self.builder.tensor(&slot.content())?);
         }
-        let mut head = self.network.add(layer, &initial.iter().collect::<Vec<_>>())?;
+        let mut head = self.builder.network_mut().add(layer, &initial.iter().collect::<Vec<_>>())?;
         let current = head.split_off(own);
         Ok((head, current))
     }
 
-    fn close(&mut self, head: &[Tensor], next: &[Tensor], rows: &[Tensor]) -> Step<Vec<Tensor>> {
+    fn close(&mut self, head: &[Tensor], next: &[Tensor], rows: &[Tensor]) -> Result<Vec<Tensor>> {
         // A layer needs a result, even for a loop that changes nothing.
         let rows = if next.is_empty() && rows.is_empty() { head } else { rows };
         let inputs: Vec<_> = head[..1].iter().chain(next).chain(rows).collect();
-        Ok(self.network.add(Layer::LoopEnd { stacks: vec![ROWS; rows.len()] }, &inputs)?)
+        Ok(self.builder.network_mut().add(Layer::LoopEnd { stacks: vec![ROWS; rows.len()] }, &inputs)?)
     }
 
-    fn next_head(&mut self, head: &[Tensor], iteration: &Iteration, trips: &Tensor) -> Step<Vec<Tensor>> {
+    fn next_head(&mut self, head: &[Tensor], iteration: &Iteration, trips: &Tensor) -> Result<Vec<Tensor>> {
         let [_, counter] = head else { return Ok(Vec::new()) };
-        let counter = self.context().add(counter, 1)?;
+        let counter = self.builder.context().add(counter, 1)?;
         Ok(vec![self.goes_on(&iteration.condition, &counter, trips)?, counter])
     }
 
-    fn goes_on(&mut self, condition: &Tensor, counter: &Tensor, trips: &Tensor) -> Step<Tensor> {
-        let mut ctx = self.context();
+    fn goes_on(&mut self, condition: &Tensor, counter: &Tensor, trips: &Tensor) -> Result<Tensor> {
+        let mut ctx = self.builder.context();
         if trips.scalar().is_some_and(|trips| trips.to_i64() == i64::MAX) {
             return Ok(condition.clone());
         }
@@ -187,7 +189,7 @@ impl Walk<'_> {
         tensors: &[Tensor],
         carried: &Value,
         after: Option<&Iteration>,
-    ) -> Step<Value> {
+    ) -> Result<Value> {
         let (mut tensors, mut positions) = (tensors.iter(), 0..);
         let bound = zip(carried, carried, false, &mut |value, _| {
             let position = positions.next().unwrap_or(0);
@@ -197,8 +199,8 @@ impl Walk<'_> {
                 return Ok(value.clone());
             };
             let state = self.delivered(tensor, like)?;
-            may_be(&state, value);
-            after.iter().for_each(|iteration| may_be(&state, &iteration.leaves[position].1));
+            may_alias(&state, value);
+            after.iter().for_each(|iteration| may_alias(&state, &iteration.leaves[position].1));
             Ok(state)
         })?;
         states
@@ -217,29 +219,32 @@ impl Walk<'_> {
         carried: &Value,
         body: &Block,
         frame: &mut Frame,
-    ) -> Step<Iteration> {
+    ) -> Result<Iteration> {
         let before = self.bind(states, current, carried, None)?;
-        let mut arguments = vec![self.delivered(counter, &Value::Int(0.into()))?];
+        let mut arguments = vec![self.delivered(counter, &Value::of_int(0))?];
         if let Value::Tuple(all) = &before {
             arguments.extend(all.iter().cloned());
         }
-        let (read, run) = (self.lists_read.len(), |walk: &mut Self| walk.block(body, arguments, frame));
-        let (mut after, appended) =
-            if states.trips.is_some() { self.appending(run)? } else { (run(self)?, Vec::new()) };
+        if states.trips.is_some() {
+            self.regions.allow_appends();
+        }
+        let mut after = self.block(body, arguments, frame)?;
         // A list that the body reads is too short, and a state that it writes to may be what it appended before.
         let is_written = before.tensors().iter().any(|x| {
             x.slot().view.is_none()
-                && x.slot().version.get() > 0
+                && x.slot().storage.version() > 0
                 && !carried.tensors().iter().any(|own| own.is(x))
         });
         let mut appends = Vec::new();
-        for (list, item) in appended {
-            let is_read = self.lists_read[read..].iter().any(|other| Rc::ptr_eq(other, &list));
-            let tensor =
-                self.carried(&item)?.filter(|_| !is_read && !is_written).ok_or_else(stacks::refusal)?;
-            appends.push((list, item, tensor));
+        for (list, item) in self.regions.take_appends() {
+            match self.carried(&item)? {
+                Some(tensor) if !is_written && !self.regions.has_read(&list) => {
+                    appends.push((list, item, tensor))
+                }
+                _ => return Err(Stop::unsupported(Placeholder::LIST_REFUSAL)),
+            }
         }
-        let (condition, mut leaves) = (self.number(&after.remove(0))?, Vec::new());
+        let (condition, mut leaves) = (self.builder.number(&after.remove(0))?, Vec::new());
         zip(&before, &Value::Tuple(after.into()), false, &mut |before, after| {
             leaves.push((before.clone(), after.clone(), self.carried(after)?));
             Ok(Value::None)
@@ -248,7 +253,7 @@ impl Walk<'_> {
     }
 
     /// Adds to `states` what else the iteration changed, and says whether there was any.
-    fn discover(&mut self, states: &mut States, iteration: &Iteration, writes: &Writes) -> Step<bool> {
+    fn discover(&mut self, states: &mut States, iteration: &Iteration, writes: &Writes) -> Result<bool> {
         let always = iteration.condition.scalar().is_some_and(|truth| truth.to_i64() != 0);
         if states.trips.take_if(|_| !always).is_some() {
             return Ok(true);
@@ -264,7 +269,7 @@ impl Walk<'_> {
             let first = match (before, tensor) {
                 // What a `return` inside the loop sets has no value before it.
                 (Value::Unknown, Some(tensor)) => {
-                    let zeros = self.context().full(tensor.shape(), 0, tensor.dtype())?;
+                    let zeros = self.builder.context().full(tensor.shape(), 0, tensor.dtype())?;
                     self.delivered(&zeros, after)?
                 }
                 (_, Some(_)) if self.carried(before)?.is_some() => before.clone(),
@@ -286,7 +291,7 @@ impl Walk<'_> {
         current: &[Tensor],
         iteration: &Iteration,
         writes: &Writes,
-    ) -> Step<Vec<Tensor>> {
+    ) -> Result<Vec<Tensor>> {
         let mut next = Vec::new();
         for position in states.carried.keys() {
             let (before, after, tensor) = &iteration.leaves[*position];
@@ -294,7 +299,7 @@ impl Walk<'_> {
         }
         // `bind` wrote to these first, and in this order.
         for (_, content) in writes {
-            next.push(self.tensor(content)?);
+            next.push(self.builder.tensor(content)?);
         }
         match current.iter().zip(&next).find(|(state, next)| state.ty() != next.ty()) {
             Some((state, next)) => Err(changes(&state.ty().to_string(), &next.ty().to_string())),

@@ -4,14 +4,14 @@ use std::rc::Rc;
 
 use tch2trt_network::Dim;
 
-use super::value::{Container, Value};
-use super::{Step, Stop};
+use super::value::{Container, List, Value};
 use crate::frontend::Data;
 use crate::limits;
+use crate::walk::stop::{Result, Stop};
 
-/// The operator's results, or `None` if it is not one of these.
-pub(super) fn apply(name: &str, inputs: &[Value]) -> Step<Option<Vec<Value>>> {
-    let result = match (name, inputs) {
+/// The operator's result, or `None` if it is not one of these.
+pub(crate) fn apply(name: &str, inputs: &[Value]) -> Result<Option<Value>> {
+    Ok(match (name, inputs) {
         ("aten::__is__", [a, b]) => identical(a, b).map(Value::bool),
         ("aten::__isnot__", [a, b]) => identical(a, b).map(|same| Value::bool(!same)),
         ("aten::eq", [a @ (Value::List(_) | Value::Tuple(_)), b]) => equal(a, b).map(Value::Bool),
@@ -19,7 +19,7 @@ pub(super) fn apply(name: &str, inputs: &[Value]) -> Step<Option<Vec<Value>>> {
             equal(a, b).map(|same| Value::Bool(-same + 1))
         }
         ("aten::dict", []) => Some(Value::dict(Vec::new())),
-        // Only ever seen in messages, and in the keys of caches.
+        // Such text is only ever seen in messages, and in the keys of caches.
         ("aten::format" | "aten::str", _) if inputs.iter().any(|input| input.known().is_none()) => {
             Some(text(inputs))
         }
@@ -27,11 +27,10 @@ pub(super) fn apply(name: &str, inputs: &[Value]) -> Step<Option<Vec<Value>>> {
         (_, [Value::List(list), rest @ ..]) => on_list(name, list, rest)?,
         (_, [Value::Dict(dict), rest @ ..]) => on_dict(name, dict, rest)?,
         _ => None,
-    };
-    Ok(result.map(|value| vec![value]))
+    })
 }
 
-fn on_list(name: &str, list: &Rc<Container<Value>>, rest: &[Value]) -> Step<Option<Value>> {
+fn on_list(name: &str, list: &List, rest: &[Value]) -> Result<Option<Value>> {
     let (length, itself) = (list.len(), Value::List(list.clone()));
     check_length(match (name, rest) {
         ("aten::mul", [times]) => length.saturating_mul(constant(times)?.max(0) as usize),
@@ -83,7 +82,7 @@ fn on_list(name: &str, list: &Rc<Container<Value>>, rest: &[Value]) -> Step<Opti
     }))
 }
 
-fn on_dict(name: &str, dict: &Rc<Container<(Value, Value)>>, rest: &[Value]) -> Step<Option<Value>> {
+fn on_dict(name: &str, dict: &Rc<Container<(Value, Value)>>, rest: &[Value]) -> Result<Option<Value>> {
     let entries = dict.items();
     let at = rest
         .first()
@@ -119,7 +118,7 @@ fn on_dict(name: &str, dict: &Rc<Container<(Value, Value)>>, rest: &[Value]) -> 
     }))
 }
 
-pub(super) fn check_length(length: usize) -> Step<()> {
+pub(crate) fn check_length(length: usize) -> Result<()> {
     if length <= limits::LIST_LENGTH {
         return Ok(());
     }
@@ -133,7 +132,7 @@ pub(super) fn check_length(length: usize) -> Step<()> {
 }
 
 /// A dict of `[key, value]` pairs, in which a later key replaces an earlier.
-pub(super) fn dict_of(pairs: impl Iterator<Item = impl AsRef<[Value]>>) -> Step<Value> {
+pub(crate) fn dict_of(pairs: impl Iterator<Item = impl AsRef<[Value]>>) -> Result<Value> {
     let value = Value::dict(Vec::new());
     for pair in pairs {
         if let (Value::Dict(dict), [key, item]) = (&value, pair.as_ref()) {
@@ -143,7 +142,7 @@ pub(super) fn dict_of(pairs: impl Iterator<Item = impl AsRef<[Value]>>) -> Step<
     Ok(value)
 }
 
-fn set(dict: &Container<(Value, Value)>, key: &Value, item: &Value) -> Step<Value> {
+fn set(dict: &Container<(Value, Value)>, key: &Value, item: &Value) -> Result<Value> {
     let at = find(&dict.items(), key)?;
     dict.change(|entries| match at {
         Some(at) => entries[at].1 = item.clone(),
@@ -152,7 +151,7 @@ fn set(dict: &Container<(Value, Value)>, key: &Value, item: &Value) -> Step<Valu
     Ok(item.clone())
 }
 
-fn find(entries: &[(Value, Value)], wanted: &Value) -> Step<Option<usize>> {
+fn find(entries: &[(Value, Value)], wanted: &Value) -> Result<Option<usize>> {
     for (at, (key, _)) in entries.iter().enumerate() {
         match equal(key, wanted).and_then(|same| same.constant()) {
             Some(0) => {}
@@ -164,7 +163,7 @@ fn find(entries: &[(Value, Value)], wanted: &Value) -> Step<Option<usize>> {
 }
 
 /// A Python index into `length` elements.
-pub(super) fn index(at: &Value, length: usize) -> Step<usize> {
+pub(crate) fn index(at: &Value, length: usize) -> Result<usize> {
     let (at, length) = (constant(at)?, length as i64);
     if (-length..length).contains(&at) {
         Ok(at.rem_euclid(length) as usize)
@@ -173,7 +172,7 @@ pub(super) fn index(at: &Value, length: usize) -> Step<usize> {
     }
 }
 
-fn slice(items: &[Value], start: &Value, end: &Value, step: i64) -> Step<Vec<Value>> {
+fn slice(items: &[Value], start: &Value, end: &Value, step: i64) -> Result<Vec<Value>> {
     let length = items.len() as i64;
     let (first, last) = if step > 0 { (0, length) } else { (length - 1, -1) };
     let bound = |value: &Value, open: i64| match value {
@@ -189,7 +188,7 @@ fn slice(items: &[Value], start: &Value, end: &Value, step: i64) -> Step<Vec<Val
         .collect())
 }
 
-fn constant(value: &Value) -> Step<i64> {
+fn constant(value: &Value) -> Result<i64> {
     value.int().ok_or_else(|| not_constant(value, "a list's index or length"))
 }
 

@@ -2,21 +2,21 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use tch2trt_network::{DType, Dim, Real, Scalar, Symbol, Tensor, TensorType};
 use tch2trt_tensorrt::manifest::{Key, Structure};
 
-use super::aliases::View;
-use super::regions::Moment;
-use super::{Step, Stop};
-use crate::frontend::{Data, bridge};
+use super::moment::Moment;
+use super::storage::Storage;
+use crate::frontend::{Data, Operator, bridge};
 use crate::tensors;
+use crate::walk::stop::{Result, Stop};
 
 #[derive(Clone)]
-pub(super) enum Value {
+pub(crate) enum Value {
     None,
-    /// 1 or 0.
+    /// A truth, held as 1 or 0.
     Bool(Dim),
     Int(Dim),
     Float(Real),
@@ -30,52 +30,80 @@ pub(super) enum Value {
     Dict(Rc<Container<(Value, Value)>>),
     Object(Rc<Object>),
     Other(Rc<str>),
-    /// A result that its converter left off, and the refusal for using it.
-    Missing(Rc<str>),
-    /// Follows from an obstacle, or is never used.
+    Placeholder(Rc<Placeholder>),
+    /// A value that follows from an obstacle, or that is never used.
     Unknown,
 }
 
-pub(super) struct Container<T> {
+pub(crate) type List = Rc<Container<Value>>;
+
+/// A value that the network does not hold as such. Any operator that does not know of it refuses it.
+pub(crate) enum Placeholder {
+    /// A result that its converter left off, with the refusal for using it.
+    Omitted(String),
+    /// What a loop appended to a list, as one tensor with an axis for the iterations.
+    Rows(Value),
+    Nested(NestedTensor),
+}
+
+/// A nested tensor as a padded batch and its masks.
+#[derive(Clone)]
+pub(crate) struct NestedTensor {
+    /// Its shape is `[batch, length, features]`.
+    pub(crate) padded: Value,
+    /// The mask of the positions that nothing attends to, of shape `[batch, length]`.
+    pub(crate) hidden: Value,
+    /// The mask of the positions that are filled at the end, of shape `[batch, length]`.
+    pub(crate) filled: Value,
+}
+
+pub(crate) struct Container<T> {
     items: RefCell<Vec<T>>,
     /// It belongs to a module, and so outlives the call.
     is_state: bool,
-    pub(super) born: Moment,
+    pub(crate) born: Moment,
 }
 
-pub(super) struct Object {
-    pub(super) born: Moment,
-    pub(super) class: String,
+pub(crate) struct Object {
+    pub(crate) born: Moment,
+    pub(crate) class: String,
     /// Its path, if it is part of the model.
-    pub(super) path: Option<Rc<str>>,
-    pub(super) attributes: RefCell<HashMap<String, Value>>,
+    pub(crate) path: Option<Rc<str>>,
+    pub(crate) attributes: RefCell<HashMap<String, Value>>,
     /// The attributes whose value from before the call has been read, and those that have been set.
-    pub(super) read: RefCell<HashSet<String>>,
-    pub(super) written: RefCell<HashSet<String>>,
+    pub(crate) read: RefCell<HashSet<String>>,
+    pub(crate) written: RefCell<HashSet<String>>,
 }
 
 /// One Python tensor object. `x.unsqueeze_(0)` points it at another slot.
 #[derive(Clone)]
-pub(super) struct TensorRef(Rc<RefCell<Rc<Slot>>>);
+pub(crate) struct TensorRef(Rc<RefCell<Rc<Slot>>>);
 
 /// A tensor's memory, or a view of another slot's.
-pub(super) struct Slot {
-    pub(super) content: RefCell<Content>,
-    /// In a base, the number of writes so far. In a view, the number that its content reflects.
-    pub(super) version: Cell<u64>,
-    pub(super) view: Option<View>,
-    pub(super) is_state: bool,
+pub(crate) struct Slot {
+    pub(crate) content: RefCell<Content>,
+    pub(crate) storage: Rc<Storage>,
+    pub(crate) view: Option<View>,
+    pub(crate) is_state: bool,
     /// libtorch's own tensor on the samples, which aliases and changes as PyTorch's would.
-    pub(super) sample: Option<tch::Tensor>,
-    pub(super) born: Moment,
-    /// The bases that are this very memory or not, depending on the data, and whether one has been written to.
-    pub(super) twins: RefCell<Vec<Weak<Slot>>>,
-    pub(super) is_lost: Cell<bool>,
+    pub(crate) sample: Option<tch::Tensor>,
+    pub(crate) born: Moment,
+}
+
+/// How a slot is made from another.
+pub(crate) struct View {
+    pub(crate) parent: Rc<Slot>,
+    pub(crate) operator: Rc<Operator>,
+    pub(crate) inputs: Vec<Value>,
+    /// Its position among the tensors that the operator returns.
+    pub(crate) index: usize,
+    /// The version of the storage that its content reflects.
+    pub(crate) version: Cell<u64>,
 }
 
 /// What a tensor holds at one moment. It never changes: a write replaces it.
 #[derive(Clone)]
-pub(super) enum Content {
+pub(crate) enum Content {
     /// A constant, and its node once a layer has needed it.
     Known(Rc<(tch::Tensor, OnceCell<Tensor>)>),
     Network(Tensor),
@@ -85,24 +113,32 @@ pub(super) enum Content {
 }
 
 impl Value {
-    pub(super) fn list(items: Vec<Value>) -> Self {
+    pub(crate) fn list(items: Vec<Value>) -> Self {
         Self::List(Container::new(items, false))
     }
 
-    pub(super) fn dict(entries: Vec<(Value, Value)>) -> Self {
+    pub(crate) fn dict(entries: Vec<(Value, Value)>) -> Self {
         Self::Dict(Container::new(entries, false))
     }
 
-    pub(super) fn bool(truth: bool) -> Self {
+    pub(crate) fn bool(truth: bool) -> Self {
         Self::Bool(i64::from(truth).into())
     }
 
-    pub(super) fn of_content(content: Content) -> Self {
+    pub(crate) fn of_int(value: i64) -> Self {
+        Self::Int(value.into())
+    }
+
+    pub(crate) fn of_shape(shape: &[Dim]) -> Self {
+        Self::list(shape.iter().cloned().map(Self::Int).collect())
+    }
+
+    pub(crate) fn of_content(content: Content) -> Self {
         Self::Tensor(TensorRef::new(content, None))
     }
 
     /// Converts `data`, with `tensor` making each tensor.
-    pub(super) fn of(data: &Data, tensor: &mut dyn FnMut(&tch::Tensor) -> Value) -> Self {
+    pub(crate) fn of(data: &Data, tensor: &mut dyn FnMut(&tch::Tensor) -> Value) -> Self {
         match data {
             Data::None => Self::None,
             Data::Bool(truth) => Self::bool(*truth),
@@ -126,7 +162,7 @@ impl Value {
     }
 
     /// The part of a module that is at `path`.
-    pub(super) fn of_module(data: &Data, path: &str) -> Self {
+    pub(crate) fn of_module(data: &Data, path: &str) -> Self {
         let part = |data| Self::of_module(data, path);
         match data {
             Data::Object(class, attributes) => {
@@ -148,7 +184,7 @@ impl Value {
     }
 
     /// An argument, whose leaves are indices into `tensors`.
-    pub(super) fn of_structure(structure: &Structure<usize>, tensors: &[Value]) -> Self {
+    pub(crate) fn of_structure(structure: &Structure<usize>, tensors: &[Value]) -> Self {
         let part = |item| Self::of_structure(item, tensors);
         let key = |key: &Key| {
             if let Key::Int(key) = key { Self::Int((*key).into()) } else { Self::Str(key.to_string().into()) }
@@ -169,17 +205,18 @@ impl Value {
     }
 
     /// Its value, if it is the same for all inputs.
-    pub(super) fn known(&self) -> Option<Data> {
+    pub(crate) fn known(&self) -> Option<Data> {
         self.data(None)
     }
 
     /// Its value on the samples, if that has been computed. `counts` are the counts' values there.
-    pub(super) fn sample(&self, counts: &HashMap<String, i64>) -> Option<Data> {
+    pub(crate) fn sample(&self, counts: &HashMap<String, i64>) -> Option<Data> {
         self.data(Some(counts))
     }
 
     fn data(&self, counts: Option<&HashMap<String, i64>>) -> Option<Data> {
-        let (on_samples, is_missing) = (counts.is_some(), Cell::new(false));
+        let on_samples = counts.is_some();
+        let is_missing = Cell::new(false);
         let value_of = |symbol: &Symbol| {
             let value = if symbol.is_count {
                 counts.and_then(|all| all.get(&symbol.name).copied())
@@ -214,38 +251,51 @@ impl Value {
                 let entry = |(key, item): &(Value, Value)| key.data(counts).zip(item.data(counts));
                 Data::Dict(dict.items.borrow().iter().map(entry).collect::<Option<_>>()?)
             }
-            Self::Object(_) | Self::Other(_) | Self::Missing(_) | Self::Unknown => return None,
+            Self::Object(_) | Self::Other(_) | Self::Placeholder(_) | Self::Unknown => return None,
         };
-        (!is_missing.get()).then_some(data)
+        if is_missing.get() { None } else { Some(data) }
     }
 
-    pub(super) fn int(&self) -> Option<i64> {
+    pub(crate) fn int(&self) -> Option<i64> {
         if let Self::Int(dim) = self { dim.constant() } else { None }
     }
 
+    /// The type of its last tensor, which is its own type if it is a tensor.
+    pub(crate) fn tensor_type(&self) -> Option<TensorType> {
+        self.tensors().pop()?.content().ty()
+    }
+
+    pub(crate) fn is_float(&self) -> bool {
+        match self {
+            Self::Number(tensor, _) => tensor.dtype().is_float(),
+            other => matches!(other, Self::Float(_)),
+        }
+    }
+
     /// Its tensors in order, outside objects.
-    pub(super) fn tensors(&self) -> Vec<TensorRef> {
+    pub(crate) fn tensors(&self) -> Vec<TensorRef> {
         self.leaves()
             .into_iter()
             .filter_map(|leaf| if let Self::Tensor(tensor) = leaf { Some(tensor) } else { None })
             .collect()
     }
 
-    pub(super) fn has_unknown_part(&self) -> bool {
+    pub(crate) fn has_unknown_part(&self) -> bool {
         self.leaves().iter().any(|leaf| match leaf {
             Self::Tensor(tensor) => matches!(tensor.content(), Content::Unknown),
             other => matches!(other, Self::Unknown),
         })
     }
 
-    pub(super) fn check_present(&self) -> Step<()> {
+    /// Refuses a value that holds a placeholder.
+    pub(crate) fn check_present(&self) -> Result<()> {
         self.leaves().iter().try_for_each(|leaf| match leaf {
-            Self::Missing(refusal) => Err(Stop::unsupported(&**refusal)),
+            Self::Placeholder(placeholder) => Err(placeholder.refusal()),
             _ => Ok(()),
         })
     }
 
-    pub(super) fn leaves(&self) -> Vec<Value> {
+    pub(crate) fn leaves(&self) -> Vec<Value> {
         match self {
             Self::List(list) => list.items.borrow().iter().flat_map(Self::leaves).collect(),
             Self::Tuple(items) => items.iter().flat_map(Self::leaves).collect(),
@@ -255,7 +305,7 @@ impl Value {
     }
 
     /// A copy of an operator's argument or result, with each tensor replaced.
-    pub(super) fn map_tensors(&self, replace: &mut dyn FnMut(&TensorRef) -> TensorRef) -> Self {
+    pub(crate) fn map_tensors(&self, replace: &mut dyn FnMut(&TensorRef) -> TensorRef) -> Self {
         match self {
             Self::Tensor(tensor) => Self::Tensor(replace(tensor)),
             Self::List(list) => {
@@ -265,7 +315,7 @@ impl Value {
         }
     }
 
-    pub(super) fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         match self {
             Self::Object(object) => format!("an object of class {}", object.class),
             Self::Other(what) => what.to_string(),
@@ -284,37 +334,32 @@ impl<T: Clone> Container<T> {
         Rc::new(Self { items: items.into(), is_state, born: Moment::now() })
     }
 
-    pub(super) fn items(&self) -> Vec<T> {
+    pub(crate) fn items(&self) -> Vec<T> {
         self.items.borrow().clone()
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.items.borrow().len()
     }
 
-    pub(super) fn get(&self, index: usize) -> Option<T> {
+    pub(crate) fn get(&self, index: usize) -> Option<T> {
         self.items.borrow().get(index).cloned()
     }
 
-    pub(super) fn change<R>(&self, change: impl FnOnce(&mut Vec<T>) -> R) -> Step<R> {
-        if self.is_state { Err(stateful()) } else { Ok(change(&mut self.items.borrow_mut())) }
+    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Vec<T>) -> R) -> Result<R> {
+        if self.is_state { Err(Stop::stateful()) } else { Ok(change(&mut self.items.borrow_mut())) }
     }
 }
 
-pub(super) fn stateful() -> Stop {
-    Stop::unsupported(crate::report::STATEFUL)
-}
-
 impl Object {
-    pub(super) fn value(class: &str, path: Option<Rc<str>>, attributes: HashMap<String, Value>) -> Value {
-        let (read, written) = Default::default();
+    pub(crate) fn value(class: &str, path: Option<Rc<str>>, attributes: HashMap<String, Value>) -> Value {
         Value::Object(
             Self {
                 class: class.to_owned(),
                 path,
                 attributes: attributes.into(),
-                read,
-                written,
+                read: RefCell::default(),
+                written: RefCell::default(),
                 born: Moment::now(),
             }
             .into(),
@@ -323,28 +368,28 @@ impl Object {
 }
 
 impl TensorRef {
-    pub(super) fn new(content: Content, sample: Option<tch::Tensor>) -> Self {
+    pub(crate) fn new(content: Content, sample: Option<tch::Tensor>) -> Self {
         Rc::new(Slot::new(content, sample)).into()
     }
 
-    pub(super) fn slot(&self) -> Rc<Slot> {
+    pub(crate) fn slot(&self) -> Rc<Slot> {
         self.0.borrow().clone()
     }
 
-    pub(super) fn point_at(&self, slot: Rc<Slot>) {
+    pub(crate) fn point_at(&self, slot: Rc<Slot>) {
         self.0.replace(slot);
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.0, &other.0)
     }
 
-    /// As of the last refresh.
-    pub(super) fn content(&self) -> Content {
-        self.slot().content.borrow().clone()
+    /// What it held at its last refresh.
+    pub(crate) fn content(&self) -> Content {
+        self.slot().content()
     }
 
-    pub(super) fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let sampled = || self.slot().sample.as_ref().map(tensors::describe);
         self.content().ty().map(|ty| ty.to_string()).or_else(sampled).unwrap_or_else(|| "Tensor".into())
     }
@@ -357,44 +402,72 @@ impl From<Rc<Slot>> for TensorRef {
 }
 
 impl Slot {
-    pub(super) fn new(content: Content, sample: Option<tch::Tensor>) -> Self {
-        let (version, view, twins, is_lost) = Default::default();
+    pub(crate) fn new(content: Content, sample: Option<tch::Tensor>) -> Self {
         Self {
             content: content.into(),
-            version,
-            view,
+            storage: Rc::default(),
+            view: None,
             is_state: false,
             sample,
             born: Moment::now(),
-            twins,
-            is_lost,
         }
+    }
+
+    /// What it held at its last refresh.
+    pub(crate) fn content(&self) -> Content {
+        self.content.borrow().clone()
+    }
+
+    /// The slot that owns the memory.
+    pub(crate) fn base(self: Rc<Self>) -> Rc<Self> {
+        self.view.as_ref().map_or(self.clone(), |view| view.parent.clone().base())
+    }
+}
+
+impl Placeholder {
+    pub(crate) const LIST_REFUSAL: &str =
+        "it uses a list whose length is known only at run time, other than to stack or concatenate it";
+    pub(crate) const NESTED_REFUSAL: &str =
+        "it uses a nested tensor, other than in the fused layers of `nn.TransformerEncoder`";
+
+    pub(crate) fn refusal(&self) -> Stop {
+        Stop::unsupported(match self {
+            Self::Omitted(refusal) => refusal,
+            Self::Rows(_) => Self::LIST_REFUSAL,
+            Self::Nested(_) => Self::NESTED_REFUSAL,
+        })
+    }
+}
+
+impl From<Placeholder> for Value {
+    fn from(placeholder: Placeholder) -> Self {
+        Self::Placeholder(placeholder.into())
     }
 }
 
 impl Content {
-    pub(super) fn known(tensor: &tch::Tensor) -> Self {
+    pub(crate) fn known(tensor: &tch::Tensor) -> Self {
         Self::Known(Rc::new((tensor.shallow_clone(), OnceCell::new())))
     }
 
     /// A converter's result. If that is a constant, what follows from it can be folded.
-    pub(super) fn of_tensor(tensor: Tensor) -> Step<Self> {
+    pub(crate) fn of_tensor(tensor: Tensor) -> Result<Self> {
         Ok(match tensor.weights() {
             Some(weights) => Self::Known(Rc::new((tensors::from_weights(weights)?, tensor.into()))),
             None => Self::Network(tensor),
         })
     }
 
-    pub(super) fn constant(&self) -> Option<&tch::Tensor> {
+    pub(crate) fn constant(&self) -> Option<&tch::Tensor> {
         if let Self::Known(known) = self { Some(&known.0) } else { None }
     }
 
     /// Whether it is a constant that stands for a Python number.
-    pub(super) fn is_number(&self) -> bool {
+    pub(crate) fn is_number(&self) -> bool {
         self.constant().is_some_and(bridge::is_number)
     }
 
-    pub(super) fn ty(&self) -> Option<TensorType> {
+    pub(crate) fn ty(&self) -> Option<TensorType> {
         match self {
             Self::Known(known) => tensors::type_of(&known.0),
             Self::Network(tensor) => Some(tensor.ty().clone()),

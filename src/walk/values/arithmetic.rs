@@ -1,10 +1,10 @@
 //! Python's arithmetic on numbers that depend on the inputs' sizes.
 
 use tch2trt_network::layer::{Binary, Unary};
-use tch2trt_network::{Dim, Real, Relation};
+use tch2trt_network::{Dim, Real};
 
 use super::value::Value;
-use super::{Step, Stop, Walk};
+use crate::walk::stop::{Result, Stop};
 
 const BINARY: [(&str, Binary); 7] = [
     ("add", Binary::Add),
@@ -28,28 +28,8 @@ const TRANSCENDENTAL: [(&str, Unary); 10] = [
     ("atan", Unary::Atan),
 ];
 
-impl Walk<'_> {
-    /// As [`on_sizes`], and requires that no divisor is zero.
-    pub(super) fn arithmetic(&mut self, name: &str, inputs: &[Value]) -> Step<Option<Value>> {
-        if let ("floordiv" | "remainder" | "__range_length", [.., Value::Int(divisor)]) = (name, inputs) {
-            self.network.require(&divisor.abs(), Relation::AtLeast, &1.into())?;
-        }
-        // TorchScript gives an infinity here, but an exported program is Python, which raises an error. A decomposed
-        // resize does that at a size of 1.
-        if let ("div", [_, divisor]) = (name, inputs)
-            && self.module.is_exported()
-            && let Ok(Some(is_nonzero)) = compare("ne", divisor, &Value::Int(0.into()))
-            && is_nonzero.constant().is_none()
-            && !is_nonzero.depends_on_data()
-        {
-            self.require(&Value::Bool(is_nonzero), "a divisor that it computes from sizes not to be zero")?;
-        }
-        on_sizes(name, inputs)
-    }
-}
-
 /// The result of the operator whose name, without its namespace, is `name`, or `None` if it is not one of these.
-pub(super) fn on_sizes(name: &str, inputs: &[Value]) -> Step<Option<Value>> {
+pub(crate) fn on_sizes(name: &str, inputs: &[Value]) -> Result<Option<Value>> {
     use Value::{Bool, Float, Int};
     Ok(Some(match (name, inputs) {
         ("add", [Int(a), Int(b)]) => Int(a + b),
@@ -92,7 +72,7 @@ pub(super) fn on_sizes(name: &str, inputs: &[Value]) -> Step<Option<Value>> {
     }))
 }
 
-fn of_one_float(name: &str, a: Real) -> Step<Option<Value>> {
+fn of_one_float(name: &str, a: Real) -> Result<Option<Value>> {
     Ok(match name {
         "Int" => Some(Value::Int(rounded(a.trunc())?)),
         "floor" => Some(Value::Int(rounded(a.floor())?)),
@@ -107,11 +87,11 @@ fn of_one_float(name: &str, a: Real) -> Step<Option<Value>> {
     })
 }
 
-pub(super) fn transcendental(name: &str) -> Option<Unary> {
+pub(crate) fn transcendental(name: &str) -> Option<Unary> {
     TRANSCENDENTAL.iter().find(|(own, _)| *own == name).map(|(_, op)| *op)
 }
 
-fn of_two_floats(name: &str, a: &Real, b: Real) -> Step<Option<Value>> {
+fn of_two_floats(name: &str, a: &Real, b: Real) -> Result<Option<Value>> {
     let quotient =
         || rounded(a.apply(Binary::Div, b.clone()).and_then(|ratio| ratio.floor())).map(Real::from);
     let result = match name {
@@ -125,7 +105,7 @@ fn of_two_floats(name: &str, a: &Real, b: Real) -> Step<Option<Value>> {
     Ok(result.map(Value::Float))
 }
 
-pub(super) fn real(value: &Value) -> Option<Real> {
+pub(crate) fn real(value: &Value) -> Option<Real> {
     match value {
         Value::Int(dim) | Value::Bool(dim) => Some(dim.clone().into()),
         Value::Float(real) => Some(real.clone()),
@@ -133,7 +113,7 @@ pub(super) fn real(value: &Value) -> Option<Real> {
     }
 }
 
-fn power(base: &Dim, exponent: &Dim) -> Step<Dim> {
+fn power(base: &Dim, exponent: &Dim) -> Result<Dim> {
     match exponent.constant() {
         Some(times @ 0..=62) => Ok((0..times).map(|_| base).product()),
         _ => {
@@ -144,7 +124,7 @@ fn power(base: &Dim, exponent: &Dim) -> Step<Dim> {
 }
 
 /// `a & b`, bit by bit. One that is never negative has only so many bits.
-fn common_bits(a: &Dim, b: &Dim) -> Step<Dim> {
+fn common_bits(a: &Dim, b: &Dim) -> Result<Dim> {
     let largest =
         [a, b].map(Dim::bounds).into_iter().filter(|(low, _)| *low >= 0).map(|(_, high)| high).min();
     let largest =
@@ -153,7 +133,7 @@ fn common_bits(a: &Dim, b: &Dim) -> Step<Dim> {
     Ok(values.map(|value| a.floor_div(value).modulo(2).at_most(b.floor_div(value).modulo(2)) * value).sum())
 }
 
-fn rounded(dim: Option<Dim>) -> Step<Dim> {
+fn rounded(dim: Option<Dim>) -> Result<Dim> {
     dim.ok_or_else(|| {
         Stop::unsupported(
             "it rounds a float made from a dynamic size, which integers cannot reproduce exactly",
@@ -161,7 +141,8 @@ fn rounded(dim: Option<Dim>) -> Step<Dim> {
     })
 }
 
-fn compare(name: &str, a: &Value, b: &Value) -> Step<Option<Dim>> {
+/// The comparison `name` as 1 or 0, or `None` if an operand is not a number.
+pub(crate) fn compare(name: &str, a: &Value, b: &Value) -> Result<Option<Dim>> {
     if let (Value::Int(a) | Value::Bool(a), Value::Int(b) | Value::Bool(b)) = (a, b) {
         return Ok(Some(match name {
             "eq" => a.equal_to(b),

@@ -1,21 +1,22 @@
-//! Arithmetic on sizes as traces record it: in tensors of rank 0, which we keep symbolic.
+//! Arithmetic on sizes as traces record it: in tensors of rank 0, which stay symbolic.
 
 use tch2trt_network::{DType, Scalar};
 
-use super::numbers::real;
-use super::value::{Content, Value};
-use super::{Step, Walk};
 use crate::frontend::Schema;
 use crate::tensors;
+use crate::walk::Walk;
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::arithmetic::real;
+use crate::walk::values::schemas::argument;
+use crate::walk::values::value::{Content, Value};
 
 /// A number, and its type if it is in a real tensor rather than one that stands for a Python number.
 type Operand = (Value, Option<DType>);
 
 impl Walk<'_> {
     /// The operator's result, if all its operands are sizes or constants and it can stay symbolic.
-    pub(super) fn size_arithmetic(&mut self, schema: &Schema, inputs: &[Value]) -> Step<Option<Content>> {
-        let argument =
-            |name: &str| schema.arguments.iter().zip(inputs).find(|(a, _)| a.name == name).map(|(_, v)| v);
+    pub(crate) fn size_arithmetic(&mut self, schema: &Schema, inputs: &[Value]) -> Result<Option<Content>> {
+        let argument = |name: &str| argument(schema, inputs, name);
         let name = schema.functional_name();
         let Some((a, a_type)) = inputs.first().and_then(operand) else { return Ok(None) };
         let own = a_type.unwrap_or(if matches!(a, Value::Float(_)) { DType::F64 } else { DType::I64 });
@@ -45,7 +46,7 @@ impl Walk<'_> {
         rounding: &str,
         a: Operand,
         b: Operand,
-    ) -> Step<Option<(Value, DType)>> {
+    ) -> Result<Option<(Value, DType)>> {
         let mut dtype = [a.1, b.1].into_iter().flatten().fold(DType::I32, DType::promote);
         let is_float = |operand: &Operand| matches!(operand.0, Value::Float(_));
         if is_float(&a) || is_float(&b) || (name == "aten::div" && rounding.is_empty()) {
@@ -75,7 +76,7 @@ impl Walk<'_> {
     }
 
     /// `value` as a tensor of type `dtype` would hold it.
-    fn converted(&mut self, value: Value, dtype: DType) -> Step<Option<Value>> {
+    fn converted(&mut self, value: Value, dtype: DType) -> Result<Option<Value>> {
         match dtype {
             DType::I32 | DType::I64 => self.unless_inexact("Int", &[value]),
             DType::F32 => Ok(real(&value).map(|real| Value::Float(real.single()))),
@@ -85,9 +86,9 @@ impl Walk<'_> {
     }
 
     /// What cannot stay symbolic is not refused: the operator's converter can still compute it.
-    fn unless_inexact(&mut self, name: &str, inputs: &[Value]) -> Step<Option<Value>> {
+    fn unless_inexact(&mut self, name: &str, inputs: &[Value]) -> Result<Option<Value>> {
         match self.arithmetic(name, inputs) {
-            Err(super::Stop::Unsupported(_)) => Ok(None),
+            Err(Stop::Unsupported(_)) => Ok(None),
             other => other,
         }
     }

@@ -1,0 +1,68 @@
+//! Numbers that depend on the data, where an operator wants a size.
+
+use tch2trt_network::converter::Context;
+use tch2trt_network::{Dim, Tensor};
+
+use crate::frontend::{Schema, Type, TypeKind};
+use crate::walk::stop::Result;
+use crate::walk::values::containers;
+use crate::walk::values::schemas::argument;
+use crate::walk::values::value::Value;
+
+/// `inputs` with a count for each such number, if there is any.
+pub(crate) fn with_counts(
+    ctx: &mut Context,
+    schema: &Schema,
+    inputs: &[Value],
+) -> Result<Option<Vec<Value>>> {
+    let along = axis_size(schema, inputs);
+    let mut counted = inputs.to_vec();
+    let mut any = false;
+    for (parameter, input) in
+        schema.arguments.iter().zip(&mut counted).filter(|(parameter, _)| takes_ints(&parameter.ty))
+    {
+        let is_bound = matches!(&*parameter.name, "start" | "end") && schema.name.starts_with("aten::slice");
+        let most = along.as_ref().filter(|_| is_bound || matches!(&*parameter.name, "k" | "length"));
+        let mut count = |value: &Value| match value {
+            Value::Number(number, _) if number.dtype().is_integer() => {
+                any = true;
+                to_count(ctx, number.clone(), most, is_bound)
+            }
+            other => Ok(other.clone()),
+        };
+        *input = match &*input {
+            Value::List(list) => Value::list(list.items().iter().map(count).collect::<Result<_>>()?),
+            single => count(single)?,
+        };
+    }
+    Ok(if any { Some(counted) } else { None })
+}
+
+/// A slice's bound counts from the end if negative, and stops at `most`. Anything else must be within it.
+fn to_count(ctx: &mut Context, mut number: Tensor, most: Option<&Dim>, is_bound: bool) -> Result<Value> {
+    match most {
+        Some(size) if is_bound => {
+            let (negative, from_end) = (ctx.less(&number, 0)?, ctx.add(&number, size)?);
+            number = ctx.select(&negative, from_end, number)?;
+            number = ctx.min(number, size).and_then(|number| ctx.max(number, 0))?;
+        }
+        Some(size) => {
+            let (above, below) = (ctx.greater(&number, -1)?, ctx.less(&number, size + 1)?);
+            ctx.and(above, below)
+                .and_then(|within| ctx.check(&within, "a count is out of range for its axis"))?;
+        }
+        None => {}
+    }
+    Ok(Value::Int(ctx.count(&number, most)?))
+}
+
+/// The size of the first input along the operator's `dim`.
+fn axis_size(schema: &Schema, inputs: &[Value]) -> Option<Dim> {
+    let shape = inputs.first()?.tensor_type()?.shape;
+    let axis = containers::index(argument(schema, inputs, "dim")?, shape.len()).ok()?;
+    Some(shape[axis].clone())
+}
+
+fn takes_ints(ty: &Type) -> bool {
+    ty.kind == TypeKind::Int || ty.text == "number" || ty.contained.iter().any(takes_ints)
+}

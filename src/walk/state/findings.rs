@@ -1,0 +1,73 @@
+//! What a walk has to report: obstacles, warnings and assumptions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tch2trt_network::Origin;
+
+use super::builder::Builder;
+use super::traces::TracedConstants;
+use crate::assumption::Assumption;
+use crate::frontend::Schema;
+use crate::report::{Obstacle, Report};
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::value::Value;
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// Once there is one, the network is useless, and the walk goes on only to find the rest.
+    obstacles: Vec<Obstacle>,
+    warnings: BTreeSet<String>,
+    traced_constants: TracedConstants,
+}
+
+impl Findings {
+    pub(crate) fn has_obstacles(&self) -> bool {
+        !self.obstacles.is_empty()
+    }
+
+    /// Notes an obstacle at `origin`. Any other stop is passed on, unless it may only be the consequence of an
+    /// earlier obstacle.
+    pub(crate) fn absorb(&mut self, stop: Stop, origin: &Origin, inputs: &[Value]) -> Result<()> {
+        match stop {
+            Stop::Unsupported(reason) => {
+                let types = inputs.iter().flat_map(Value::tensors).map(|tensor| tensor.describe()).collect();
+                self.obstacles.push(Obstacle::new(origin.clone(), reason, types));
+                Ok(())
+            }
+            Stop::Invalid(_) if self.has_obstacles() => Ok(()),
+            Stop::Invalid(_) => Err(Stop::Failed(stop.into_error(origin).into())),
+            Stop::NeedsSamples | Stop::Failed(_) => Err(stop),
+        }
+    }
+
+    pub(crate) fn note_dropped_check(&mut self, origin: &Origin) {
+        self.warnings.insert(format!("the engine leaves out the check on the data in {}", origin.place()));
+    }
+
+    /// Notes the numbers that a traced operator reads, since they may have been sizes.
+    pub(crate) fn note_traced(&mut self, origin: &Arc<Origin>, schema: &Schema, inputs: &[Value]) {
+        self.traced_constants.note(origin, schema, inputs);
+    }
+
+    /// What the finished network takes for granted.
+    pub(crate) fn assumptions(&self, builder: &Builder) -> Vec<Assumption> {
+        let mut assumptions = Vec::new();
+        if let Some(suspects) = self.traced_constants.suspects(builder.network()) {
+            assumptions.push(Assumption::TracedSizes { suspects });
+        }
+        if let Some(origin) = builder.narrowed_float() {
+            let what = format!("Python's arithmetic on floats, as for {origin},");
+            assumptions.push(Assumption::Narrowed { what });
+        }
+        assumptions
+    }
+
+    pub(crate) fn into_report(self) -> Report {
+        Report::new(self.obstacles)
+    }
+
+    pub(crate) fn into_warnings(self) -> BTreeSet<String> {
+        self.warnings
+    }
+}

@@ -1,0 +1,10 @@
+//! The owners of what a walk keeps track of. Each has one job, and none knows of the walk.
+
+pub(super) mod budget;
+pub(super) mod builder;
+pub(super) mod call_stack;
+pub(super) mod findings;
+pub(super) mod floats;
+pub(super) mod regions;
+pub(super) mod sampler;
+mod traces;
