@@ -4,8 +4,8 @@ use tch2trt_network::converter::*;
 
 use super::columns;
 use super::regions::tent;
-use crate::axes::counting;
 use crate::formula::formula;
+use crate::helpers::axes::counting;
 
 /// With no boxes the original returns another rank, which its callers reshape away.
 #[tensorrt_converter("torchvision.models.detection._utils.BoxCoder.decode")]

@@ -2,8 +2,8 @@
 
 use tch2trt_network::converter::*;
 
-use crate::axes::counting;
 use crate::formula::formula;
+use crate::helpers::axes::counting;
 
 #[tensorrt_converter("torchvision::deform_conv2d")]
 fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {

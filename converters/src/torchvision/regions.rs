@@ -3,8 +3,8 @@
 use tch2trt_network::converter::*;
 
 use super::columns;
-use crate::axes::counting;
 use crate::formula::{Term, formula};
+use crate::helpers::axes::counting;
 
 /// Regions, as `[regions, 1, 1]` tensors or numbers that hold for them all.
 struct Regions {

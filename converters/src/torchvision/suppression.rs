@@ -3,9 +3,9 @@
 use tch2trt_network::converter::*;
 
 use super::columns;
-use crate::axes::{counting, flat};
 use crate::formula::formula;
-use crate::masks::gathered_at;
+use crate::helpers::axes::{counting, flat};
+use crate::helpers::indices::gathered_at;
 
 /// Up to this many boxes, all pairs are compared at once.
 const MOST_PAIRED: i64 = 6000;

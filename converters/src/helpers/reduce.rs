@@ -1,0 +1,40 @@
+//! PyTorch's conventions for reductions, and the binary operation behind each.
+
+use tch2trt_network::converter::*;
+
+use super::arguments::flag;
+use super::arithmetic::value_bits;
+
+/// `self` in the type asked for. Otherwise PyTorch accumulates integers and bools in `I64`.
+pub(crate) fn accumulated(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    ctx.cast(x, args.optional("dtype", Args::dtype)?.unwrap_or(x.dtype().promote(DType::I64)))
+}
+
+/// Reads `dim` and `keepdim` around `reduce`, which keeps the axes that it reduces.
+pub(crate) fn reducing(
+    ctx: &mut Context,
+    args: &Args,
+    x: &Tensor,
+    reduce: impl FnOnce(&mut Context, &[usize]) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let axes = args.axes("dim", x)?;
+    let kept = reduce(ctx, &axes)?;
+    if flag(args, "keepdim")? { Ok(kept) } else { ctx.squeeze(&kept, &axes) }
+}
+
+/// What `op` does to two elements of type `dtype`, and the element that changes nothing.
+pub(crate) fn pairwise(op: Reduce, dtype: DType) -> (Binary, Scalar) {
+    let (lowest, highest): (Scalar, Scalar) = match dtype {
+        DType::Bool => (false.into(), true.into()),
+        DType::U8 => (0.into(), 255.into()),
+        _ if dtype.is_float() => (f64::NEG_INFINITY.into(), f64::INFINITY.into()),
+        _ => ((-1 << value_bits(dtype)).into(), (!(-1 << value_bits(dtype))).into()),
+    };
+    match op {
+        Reduce::Max => (Binary::Max, lowest),
+        Reduce::Min => (Binary::Min, highest),
+        Reduce::Prod => (Binary::Mul, 1.into()),
+        _ => (Binary::Add, 0.into()),
+    }
+}

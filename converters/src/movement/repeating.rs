@@ -1,0 +1,89 @@
+//! Repeating elements, and listing their combinations.
+
+use tch2trt_network::converter::*;
+
+use super::reshaping::grids;
+use crate::helpers::arguments::{constant_integers, name_among};
+use crate::helpers::axes::{copies, flat};
+use crate::helpers::scan::running;
+use crate::helpers::search::bisect;
+
+/// The most elements that `combinations` may list.
+const MOST_COMBINED: usize = 1 << 24;
+
+#[tensorrt_converter("aten::repeat", "aten::tile")]
+fn repeat(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let counts = args.dims(name_among(args, &["repeats", "dims"]))?;
+    let x = ctx.with_rank(args.tensor("self")?, counts.len())?;
+    (x.rank() - counts.len()..)
+        .zip(&counts)
+        .try_fold(x, |x, (axis, count)| copies(ctx, &x, axis, axis, count))
+}
+
+#[tensorrt_converter("aten::repeat_interleave")]
+fn repeat_interleave(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let Some(x) = args.optional("self", Args::tensor)? else {
+        let counts = args.tensor("repeats")?;
+        let sources = repeated_positions(ctx, args, &counts.count())?;
+        return ctx.cast(sources, counts.dtype());
+    };
+    let x = if args.has("dim") { x.clone() } else { flat(ctx, x)? };
+    let axis = x.axis(args.optional("dim", Args::int)?.unwrap_or(0))?;
+    if let Ok(count) = args.dim("repeats") {
+        args.ignore(&["output_size"]);
+        return copies(ctx, &x, axis, axis + 1, &count);
+    }
+    let sources = repeated_positions(ctx, args, &x.size(axis))?;
+    ctx.gather(&x, axis, &sources)
+}
+
+/// Each of `length` positions, as many times as the tensor `repeats` says.
+fn repeated_positions(ctx: &mut Context, args: &Args, length: &Dim) -> Result<Tensor> {
+    let counts = args.tensor("repeats")?;
+    let total = match (args.optional("output_size", Args::dim)?, constant_integers(counts).as_deref()) {
+        (Some(total), _) => total,
+        (_, Some(&[each])) => length * each,
+        (_, Some(counts)) => counts.iter().copied().sum(),
+        _ => unsupported!(
+            "`repeats` is not constant, so without `output_size` the size of its result depends on the data"
+        ),
+    };
+    let counts = ctx.full(std::slice::from_ref(length), counts, DType::I64)?;
+    let ends = running(ctx, Reduce::Sum, &counts, 0)?;
+    let positions = ctx.iota(total)?;
+    bisect(ctx, &ends, &positions, true)
+}
+
+#[tensorrt_converter("aten::cartesian_prod")]
+fn cartesian_prod(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let grids = grids(ctx, &args.tensors("tensors")?, false)?;
+    match &grids.iter().map(|grid| flat(ctx, grid)).collect::<Result<Vec<_>>>()?[..] {
+        [only] => Ok(only.clone()),
+        columns => ctx.stack(columns, 1),
+    }
+}
+
+#[tensorrt_converter("aten::combinations")]
+fn combinations(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let r = args.int("r")?;
+    let gap = i64::from(!args.bool("with_replacement")?);
+    let Some(n) = x.count().constant() else {
+        unsupported!("the length of `self` is {}, and must be fixed", x.count())
+    };
+    if r == 0 {
+        return ctx.full(&[0.into()], 0, x.dtype());
+    }
+    let mut rows = vec![Vec::new()];
+    for _ in 0..r {
+        let longer = |row: Vec<i64>| {
+            (row.last().map_or(0, |last| last + gap)..n).map(move |next| [&row[..], &[next]].concat())
+        };
+        rows = rows.into_iter().flat_map(longer).take(MOST_COMBINED / r as usize + 1).collect();
+        if rows.len() * r as usize > MOST_COMBINED {
+            unsupported!("`r` = {r} makes more than {MOST_COMBINED} elements");
+        }
+    }
+    let index = ctx.constant(DType::I64, &[rows.len() as i64, r], rows.concat())?;
+    ctx.gather(x, 0, &index)
+}

@@ -1,0 +1,47 @@
+//! Running sums, products and extremes.
+
+use tch2trt_network::converter::*;
+
+use super::reduction::direction;
+use crate::formula::formula;
+use crate::helpers::axes::{positions_along, shifted, take_along};
+use crate::helpers::formulas::log_add_exp;
+use crate::helpers::reduce::accumulated;
+use crate::helpers::scan::{doublings, running};
+
+#[tensorrt_converter("aten::cumsum")]
+fn cumsum(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = accumulated(ctx, args)?;
+    running(ctx, Reduce::Sum, &x, args.axis("dim", &x)?)
+}
+
+#[tensorrt_converter("aten::cumprod")]
+fn cumprod(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = accumulated(ctx, args)?;
+    running(ctx, Reduce::Prod, &x, args.axis("dim", &x)?)
+}
+
+/// Of equal values, PyTorch names the latest.
+#[tensorrt_converter("aten::cummax", "aten::cummin")]
+fn running_extreme(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
+    let given = args.tensor("self")?;
+    let x = ctx.with_rank(given, 1)?;
+    let axis = args.axis("dim", given)?;
+    let best = running(ctx, direction(args), &x, axis)?;
+    let positions = positions_along(ctx, &x, axis)?;
+    let records = formula(ctx, [&x], |[x]| (x.eq(&best) | x.nan()).select(positions, 0))?;
+    let indices = running(ctx, Reduce::Max, &records, axis)?;
+    let values = take_along(ctx, &x, axis, &indices)?;
+    Ok((ctx.reshape(&values, given.shape())?, ctx.reshape(&indices, given.shape())?))
+}
+
+#[tensorrt_converter("aten::logcumsumexp")]
+fn logcumsumexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    ctx.in_f32(args.tensor("self")?, |ctx, x| {
+        let axis = args.axis("dim", x)?;
+        doublings(&x.size(axis)).try_fold(x.clone(), |x, by| {
+            let earlier = shifted(ctx, &x, axis, by, f64::NEG_INFINITY.into())?;
+            formula(ctx, [x, earlier], |[x, earlier]| log_add_exp(x, earlier))
+        })
+    })
+}

@@ -1,0 +1,117 @@
+//! Sums, products and extremes.
+
+use tch2trt_network::converter::*;
+
+use crate::formula::{float_formula, formula};
+use crate::helpers::reduce::{accumulated, reducing};
+
+#[tensorrt_converter("aten::sum", "aten::prod", "aten::mean")]
+pub(super) fn accumulate(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let op = match args.op() {
+        "aten::sum" => Reduce::Sum,
+        "aten::prod" => Reduce::Prod,
+        _ => Reduce::Mean,
+    };
+    let x = accumulated(ctx, args)?;
+    reducing(ctx, args, &x, |ctx, axes| ctx.reduce(op, &x, axes))
+}
+
+#[tensorrt_converter("aten::nansum", "aten::nanmean")]
+fn accumulate_numbers(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let given = args.tensor("self")?;
+    let x = accumulated(ctx, args)?;
+    let missing = ctx.unary(Unary::IsNan, given)?;
+    let dtype = x.dtype();
+    reducing(ctx, args, &x, |ctx, axes| {
+        formula(ctx, [&x, &missing], |[x, missing]| match args.op() {
+            "aten::nansum" => missing.select(false, x).sum(axes),
+            _ => (missing.select(0, x.cast(DType::F32)).sum(axes) / (!missing).count(axes)).cast(dtype),
+        })
+    })
+}
+
+#[tensorrt_converter("aten::sum_to_size")]
+fn sum_to_size(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let sizes = args.dims("size")?;
+    if x.shape() == sizes {
+        return Ok(x.clone());
+    }
+    let leading = x.rank().saturating_sub(sizes.len());
+    let axes: Vec<_> = (0..x.rank()).filter(|&axis| axis < leading || sizes[axis - leading] == 1).collect();
+    let x = accumulated(ctx, args)?;
+    let sums = ctx.reduce(Reduce::Sum, &x, &axes)?;
+    ctx.reshape(&sums, &sizes)
+}
+
+#[tensorrt_converter("aten::amax", "aten::amin")]
+fn extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    reducing(ctx, args, x, |ctx, axes| ctx.reduce(direction(args), x, axes))
+}
+
+#[tensorrt_converter("aten::aminmax")]
+fn both_extremes(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    let x = args.tensor("self")?;
+    let extreme = |op| reducing(ctx, args, x, |ctx, axes| ctx.reduce(op, x, axes));
+    [Reduce::Min, Reduce::Max].into_iter().map(extreme).collect()
+}
+
+#[tensorrt_converter("aten::max", "aten::min")]
+fn extreme_with_index(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
+    let value = extreme(ctx, args)?;
+    Ok(if args.has("dim") { vec![value, index_of_extreme(ctx, args)?] } else { vec![value] })
+}
+
+/// Not a top-k, which need not pick the first of equal values as PyTorch does.
+#[tensorrt_converter("aten::argmax", "aten::argmin")]
+fn index_of_extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    reducing(ctx, args, x, |ctx, axes| {
+        let shape: Vec<_> =
+            (0..x.rank()).map(|axis| if axes.contains(&axis) { x.size(axis) } else { 1.into() }).collect();
+        let count: Dim = shape.iter().product();
+        let positions = ctx.iota(&count)?;
+        let best = ctx.reduce(direction(args), x, axes)?;
+        let positions = ctx.reshape(&positions, &shape)?;
+        let mut found = ctx.equal(x, best)?;
+        if x.dtype().is_float() {
+            let nan = ctx.unary(Unary::IsNan, x)?;
+            found = ctx.or(found, nan)?;
+        }
+        let candidates = ctx.select(&found, positions, count - 1)?;
+        ctx.reduce(Reduce::Min, &candidates, axes)
+    })
+}
+
+pub(super) fn direction(args: &Args) -> Reduce {
+    if args.op().ends_with("max") { Reduce::Max } else { Reduce::Min }
+}
+
+#[tensorrt_converter("aten::any", "aten::all")]
+fn quantifier(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let mut result = ctx.cast(x, DType::Bool)?;
+    // For these two, an empty list of axes means none.
+    if args.optional("dim", Args::ints)?.is_some_and(|dims| dims.is_empty()) {
+        args.ignore(&["keepdim"]);
+    } else {
+        let op = if args.op() == "aten::any" { Reduce::Max } else { Reduce::Min };
+        let truth = result;
+        result = reducing(ctx, args, x, |ctx, axes| ctx.reduce(op, &truth, axes))?;
+    }
+    ctx.cast(result, if x.dtype() == DType::U8 { DType::U8 } else { DType::Bool })
+}
+
+#[tensorrt_converter("aten::logsumexp", "aten::special_logsumexp")]
+fn logsumexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    reducing(ctx, args, x, |ctx, axes| {
+        let empty = x.count() == 0;
+        float_formula(ctx, [x], |[x]| {
+            let peak = if empty { x.term(0.0) } else { x.reduce(Reduce::Max, axes) };
+            let peak = peak.infinite().select(0, peak);
+            (x - peak).exp().sum(axes).log() + peak
+        })
+    })
+}

@@ -1,0 +1,101 @@
+//! Convolutions, plain and transposed, over one to three axes.
+
+use tch2trt_network::converter::*;
+
+use super::windows::{spatially, widened};
+
+#[tensorrt_converter(
+    "aten::conv1d",
+    "aten::conv2d",
+    "aten::conv3d",
+    "aten::convolution",
+    "aten::_convolution",
+    "aten::_convolution_mode",
+    "aten::conv_transpose1d",
+    "aten::conv_transpose2d",
+    "aten::conv_transpose3d"
+)]
+fn convolution(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    args.ignore(&["benchmark", "deterministic", "cudnn_enabled", "allow_tf32"]);
+    let x = args.tensor("input")?;
+    let kernel = args.tensor("weight")?;
+    let bias = args.optional("bias", Args::tensor)?;
+    let Some(sizes) = Dim::constants(kernel.shape()).filter(|sizes| sizes.len() > 2) else {
+        unsupported!("`weight` is {}, and must have a fixed shape of rank 3 to 5", kernel.ty());
+    };
+    let axes = sizes.len() - 2;
+    let groups = args.int("groups")?;
+    let stride = args.ints_per_axis("stride", axes)?;
+    let dilation = args.ints_per_axis("dilation", axes)?;
+    let reach = || sizes[2..].iter().zip(&dilation).map(|(size, step)| (size - 1) * step);
+    let (before, after) = match args.get("padding")? {
+        Arg::Str(mode) if mode == "same" => reach().map(|total| (total / 2, total - total / 2)).unzip(),
+        Arg::Str(mode) if mode == "valid" => (vec![0; axes], vec![0; axes]),
+        _ => (args.ints_per_axis("padding", axes)?, args.ints_per_axis("padding", axes)?),
+    };
+    let mut window = Window { stride, dilation, before, after };
+    if !args.op().contains("transpose") && args.optional("transposed", Args::bool)? != Some(true) {
+        args.ignore(&["output_padding"]);
+        return spatially(ctx, x, axes, |ctx, x| {
+            let kernel = widened_kernel(ctx, kernel)?;
+            ctx.layer(
+                Layer::Convolution { window: widened(window), groups },
+                &[x, &kernel].into_iter().chain(bias).collect::<Vec<_>>(),
+            )
+        });
+    }
+    for (after, extra) in window.after.iter_mut().zip(args.ints_per_axis("output_padding", axes)?) {
+        *after -= extra;
+    }
+    spatially(ctx, x, axes, |ctx, x| {
+        let kernel = widened_kernel(ctx, kernel)?;
+        transposed(ctx, x, kernel, bias, widened(window), groups)
+    })
+}
+
+fn transposed(
+    ctx: &mut Context,
+    x: &Tensor,
+    mut kernel: Tensor,
+    bias: Option<&Tensor>,
+    mut window: Window,
+    groups: i64,
+) -> Result<Tensor> {
+    // TensorRT cannot stride and dilate at once, so the gaps go into the kernel.
+    if window.stride.iter().any(|&step| step > 1) {
+        for (axis, step) in (2..).zip(&mut window.dilation) {
+            kernel = spread(ctx, &kernel, axis, std::mem::replace(step, 1))?;
+        }
+    }
+    // Output padding beyond what was cropped is reached by no tap, and holds only the bias.
+    let beyond: Vec<_> = window
+        .after
+        .iter_mut()
+        .map(|after| (Dim::from(0), (-std::mem::replace(after, 0.max(*after))).max(0).into()))
+        .collect();
+    let layer = Layer::Deconvolution { window, groups };
+    if beyond.iter().all(|(_, amount): &(Dim, Dim)| *amount == 0) {
+        return ctx.layer(layer, &[x, &kernel].into_iter().chain(bias).collect::<Vec<_>>());
+    }
+    let y = ctx.layer(layer, &[x, &kernel])?;
+    let y = ctx.pad(&y, &beyond, 0)?;
+    let Some(bias) = bias else { return Ok(y) };
+    let bias = ctx.along(bias, 1, y.rank())?;
+    ctx.add(y, bias)
+}
+
+/// `x` with `step - 1` zeros between neighbours along `axis`.
+fn spread(ctx: &mut Context, x: &Tensor, axis: usize, step: i64) -> Result<Tensor> {
+    if step == 1 {
+        return Ok(x.clone());
+    }
+    let zeros = ctx.full(x.shape(), 0, x.dtype())?;
+    let parts: Vec<_> = (0..step).map(|index| if index == 0 { x } else { &zeros }).collect();
+    let interleaved = ctx.stack(&parts, axis + 1)?;
+    let merged = ctx.flatten(&interleaved, axis..axis + 2)?;
+    ctx.slice(&merged, axis, 0, (x.size(axis) - 1) * step + 1, 1)
+}
+
+fn widened_kernel(ctx: &mut Context, kernel: &Tensor) -> Result<Tensor> {
+    if kernel.rank() == 3 { ctx.unsqueeze(kernel, 3) } else { Ok(kernel.clone()) }
+}
