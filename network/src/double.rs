@@ -190,7 +190,7 @@ impl<'a> Parts<'a> {
     }
 
     /// -1, 0 or 1 in place of a finite value. `F32` arithmetic on these is infinite or NaN where the real one is.
-    fn outline(self) -> Term<'a> {
+    fn sign_or_special(self) -> Term<'a> {
         self.special + self.mantissa.sign().cast(DType::F32)
     }
 
@@ -210,7 +210,7 @@ impl<'a> Parts<'a> {
             let digits = x.mantissa * (1_i64 << SPARE_BITS);
             let unit = power(exponent - x.exponent);
             let kept = digits.floor_div(unit);
-            odd_unless(kept, digits.eq(kept * unit))
+            with_sticky_bit(kept, digits.eq(kept * unit))
         });
         (a + b, exponent - SPARE_BITS)
     }
@@ -230,9 +230,9 @@ impl<'a> Parts<'a> {
         let (middle, lower) = split(a_high * b_low + a_low * b_high + carry, DROPPED_BITS - LOW_BITS);
         let digits = a_high * b_high * (1_i64 << (2 * LOW_BITS - DROPPED_BITS)) + middle;
         Self::rounded(
-            odd_unless(digits, (lower + lowest).eq(0)),
+            with_sticky_bit(digits, (lower + lowest).eq(0)),
             self.exponent + other.exponent + DROPPED_BITS,
-            special_of(self.outline() * other.outline()),
+            special_of(self.sign_or_special() * other.sign_or_special()),
         )
     }
 
@@ -250,9 +250,9 @@ impl<'a> Parts<'a> {
             rest = shifted - digit * divisor;
         }
         Self::rounded(
-            odd_unless(digits, rest.eq(0)),
+            with_sticky_bit(digits, rest.eq(0)),
             self.exponent - other.exponent - STEPS * STEP_BITS,
-            special_of(self.outline() / other.outline()),
+            special_of(self.sign_or_special() / other.sign_or_special()),
         )
     }
 
@@ -266,7 +266,8 @@ impl<'a> Parts<'a> {
             rest = (rest * power((gap - done).min(STEP_BITS))).truncated_modulo(divisor);
         }
         let is_whole = gap.lt(0) | other.special.infinite();
-        let is_defined = self.special.eq(0) & other.outline().abs().gt(0) & (is_whole | gap.lt(bits + 1));
+        let is_defined =
+            self.special.eq(0) & other.sign_or_special().abs().gt(0) & (is_whole | gap.lt(bits + 1));
         let special = is_defined.select(0, f64::NAN);
         Self::select(is_whole, Self { special, ..self }, Self::rounded(rest, other.exponent, special))
     }
@@ -291,8 +292,8 @@ impl<'a> Parts<'a> {
             let left = (shifted - digit * root * 2) * (1_i64 << STEP_BITS) - digit.square();
             (root, rest) = corrected(root * (1_i64 << STEP_BITS) + digit, left);
         }
-        let digits = odd_unless(root, rest.eq(0)) * self.mantissa.sign();
-        Self::rounded(digits, half - STEPS * STEP_BITS, special_of(self.outline().sqrt()))
+        let digits = with_sticky_bit(root, rest.eq(0)) * self.mantissa.sign();
+        Self::rounded(digits, half - STEPS * STEP_BITS, special_of(self.sign_or_special().sqrt()))
     }
 
     /// The whole number, as a double.
@@ -348,7 +349,7 @@ fn split(x: Term, bits: i64) -> (Term, Term) {
 }
 
 /// Sets the lowest bit of digits that were rounded down, to remember that something was lost.
-fn odd_unless<'a>(digits: Term<'a>, is_exact: Term<'a>) -> Term<'a> {
+fn with_sticky_bit<'a>(digits: Term<'a>, is_exact: Term<'a>) -> Term<'a> {
     is_exact.select(digits, digits.floor_div(2) * 2 + 1)
 }
 

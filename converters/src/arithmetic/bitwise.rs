@@ -38,11 +38,11 @@ fn common_bits(ctx: &mut Context, a: &Tensor, b: &Tensor, bits: i64) -> Result<T
     let axis = a.rank().max(b.rank());
     // A constant mask has no bits above its highest.
     let mask = b.scalar().map(Scalar::to_i64).filter(|mask| *mask > 0);
-    let worths = powers_of_two(ctx, dtype, mask.map_or(bits, |mask| i64::from(mask.ilog2()) + 1))?;
+    let place_values = powers_of_two(ctx, dtype, mask.map_or(bits, |mask| i64::from(mask.ilog2()) + 1))?;
     let columns = [ctx.unsqueeze(a, a.rank())?, ctx.unsqueeze(b, b.rank())?];
     let sum = formula(ctx, columns, |[a, b]| {
-        let [a_bits, b_bits] = [a, b].map(|x| x.floor_div(&worths).modulo(2));
-        let value = (a_bits * b_bits * &worths).sum(&[axis]);
+        let [a_bits, b_bits] = [a, b].map(|x| x.floor_div(&place_values).modulo(2));
+        let value = (a_bits * b_bits * &place_values).sum(&[axis]);
         (a.lt(0) & b.lt(0)).select(value + (-1_i64 << bits), value)
     })?;
     ctx.squeeze(&sum, &[axis])

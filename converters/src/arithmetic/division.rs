@@ -110,12 +110,13 @@ impl<'a> Division<'a> {
     /// PyTorch truncates the rounded quotient, which an approximate division could leave just short of a whole
     /// number. So the quotient is found from its distance to the next whole number, which is small.
     fn truncated_quotient(self) -> Term<'a> {
-        const FEWEST_DOUBTFUL: i64 = 1 << 21;
+        const EXACT_QUOTIENT_LIMIT: i64 = 1 << 21;
         let [x, y, rest] = [self.a, self.b, self.fmod].map(Term::abs);
         let below = ((x - rest) / y).round();
         let careful = (below + 1) - ((y - rest) / y).min(1);
         let plain = x / y;
-        let size = self.rounded((plain.lt(FEWEST_DOUBTFUL) & !y.infinite()).select(careful, plain)).floor();
+        let size =
+            self.rounded((plain.lt(EXACT_QUOTIENT_LIMIT) & !y.infinite()).select(careful, plain)).floor();
         (self.a / self.b).negative().select(-size, size)
     }
 }

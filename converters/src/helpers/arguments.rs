@@ -8,7 +8,7 @@ pub(crate) fn name_among<'a>(args: &Args, names: &[&'a str]) -> &'a str {
 }
 
 /// The tensor that each of these operators has its own name for.
-pub(crate) fn first_of<'a>(args: &'a Args, names: &[&str]) -> Result<&'a Tensor> {
+pub(crate) fn tensor_among<'a>(args: &'a Args, names: &[&str]) -> Result<&'a Tensor> {
     args.tensor(name_among(args, names))
 }
 
@@ -36,6 +36,6 @@ pub(crate) fn constant_integers(x: &Tensor) -> Option<Vec<i64>> {
 }
 
 /// The number in a name such as `max_pool2d`.
-pub(crate) fn dimensions(args: &Args) -> usize {
+pub(crate) fn spatial_rank(args: &Args) -> usize {
     ["1d", "2d"].iter().position(|suffix| args.op().contains(suffix)).map_or(3, |index| index + 1)
 }

@@ -3,20 +3,20 @@
 use tch2trt_network::converter::*;
 
 /// The most elements that a formula may lay out by pairing every element with every other.
-const MOST_PAIRS: i64 = 1 << 28;
+const MAX_PAIRS: i64 = 1 << 28;
 
-/// Refuses an operator that needs more than [`MOST_PAIRS`] at the largest sizes.
+/// Refuses an operator that needs more than [`MAX_PAIRS`] at the largest sizes.
 pub(crate) fn limit_pairs(count: &Dim) -> Result<()> {
     match count.bounds().1 {
-        ..=MOST_PAIRS => Ok(()),
+        ..=MAX_PAIRS => Ok(()),
         most => unsupported!(
-            "TensorRT has no layer for it, and its formula would pair up {most} elements; the limit is {MOST_PAIRS}"
+            "TensorRT has no layer for it, and its formula would pair up {most} elements; the limit is {MAX_PAIRS}"
         ),
     }
 }
 
 /// `0, 1, ..., length - 1` along `axis` of a tensor of rank `rank`.
-pub(crate) fn counting(
+pub(crate) fn iota_along(
     ctx: &mut Context,
     length: impl Into<Dim>,
     axis: usize,
@@ -28,7 +28,7 @@ pub(crate) fn counting(
 
 /// Each element's position along `axis`, in a shape that broadcasts to `x`.
 pub(crate) fn positions_along(ctx: &mut Context, x: &Tensor, axis: usize) -> Result<Tensor> {
-    counting(ctx, x.size(axis), axis, x.rank())
+    iota_along(ctx, x.size(axis), axis, x.rank())
 }
 
 /// `start, start + step, ...`.
@@ -48,12 +48,12 @@ pub(crate) fn flat(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
 }
 
 /// `x` with trailing axes of size 1 added, so that its first axis lines up with `axis` of `rank` axes.
-pub(crate) fn starting_at(ctx: &mut Context, x: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
+pub(crate) fn align_to_axis(ctx: &mut Context, x: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
     ctx.reshape(x, &[x.shape(), &vec![1.into(); rank.saturating_sub(axis + x.rank())]].concat())
 }
 
 /// The order of `rank` axes that has `last` at its end.
-pub(crate) fn ending_in(last: &[usize], rank: usize) -> Vec<usize> {
+pub(crate) fn order_with_last(last: &[usize], rank: usize) -> Vec<usize> {
     (0..rank).filter(|axis| !last.contains(axis)).chain(last.iter().copied()).collect()
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn unpermute(ctx: &mut Context, x: &Tensor, order: &[usize]) -> Resul
 }
 
 /// `shape` with another size for `axis`.
-pub(crate) fn resized(shape: &[Dim], axis: usize, size: impl Into<Dim>) -> Vec<Dim> {
+pub(crate) fn with_size(shape: &[Dim], axis: usize, size: impl Into<Dim>) -> Vec<Dim> {
     let mut shape = shape.to_vec();
     shape[axis] = size.into();
     shape
@@ -76,8 +76,8 @@ pub(crate) fn take_along(ctx: &mut Context, x: &Tensor, axis: usize, indices: &T
     ensure!(axis < x.rank() && x.rank() == indices.rank(), "{} cannot index {}", indices.ty(), x.ty());
     let wider = |other| if x.size(other) == 1 { indices.size(other) } else { x.size(other) };
     let shape: Vec<_> = (0..x.rank()).map(wider).collect();
-    let data = ctx.expand(x, &resized(&shape, axis, x.size(axis)))?;
-    let indices = ctx.expand(indices, &resized(&shape, axis, indices.size(axis)))?;
+    let data = ctx.expand(x, &with_size(&shape, axis, x.size(axis)))?;
+    let indices = ctx.expand(indices, &with_size(&shape, axis, indices.size(axis)))?;
     ctx.layer(Layer::GatherElements { axis }, &[&data, &indices])
 }
 
@@ -107,7 +107,7 @@ pub(crate) fn diagonal_offsets(ctx: &mut Context, rows: &Dim, columns: &Dim) -> 
 }
 
 /// Broadcasts along a new axis at `position`, and merges that into `axis`.
-pub(crate) fn copies(
+pub(crate) fn repeat_along(
     ctx: &mut Context,
     x: &Tensor,
     axis: usize,
@@ -118,11 +118,11 @@ pub(crate) fn copies(
         return Ok(x.clone());
     }
     let widened = ctx.unsqueeze(x, position)?;
-    let repeated = ctx.expand(&widened, &resized(widened.shape(), position, count))?;
+    let repeated = ctx.expand(&widened, &with_size(widened.shape(), position, count))?;
     ctx.flatten(&repeated, axis..axis + 2)
 }
 
 /// Each element of `x`, `count` times in a row along `axis`.
 pub(crate) fn repeat_each(ctx: &mut Context, x: &Tensor, axis: usize, count: &Dim) -> Result<Tensor> {
-    copies(ctx, x, axis, axis + 1, count)
+    repeat_along(ctx, x, axis, axis + 1, count)
 }

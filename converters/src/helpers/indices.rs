@@ -6,7 +6,7 @@ use super::axes::flat;
 use crate::formula::formula;
 
 /// Indices in which a negative value counts from the end, as ones that are not negative.
-pub(crate) fn wrapped(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<Tensor> {
+pub(crate) fn wrap_negative(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<Tensor> {
     let values = index.weights().map(|weights| weights.values().map(Scalar::to_i64).collect::<Vec<_>>());
     let index = ctx.cast(index, DType::I64)?;
     if let Some(values) = values {
@@ -37,11 +37,11 @@ pub(crate) fn true_positions(ctx: &mut Context, mask: &Tensor) -> Result<Tensor>
     }
     let seen = ctx.layer(Layer::CumulativeSum { axis: 0 }, &[&marks])?;
     let places = ctx.sub(seen, 1)?;
-    gathered_at(ctx, &mask, &places)
+    compact_positions(ctx, &mask, &places)
 }
 
 /// The positions at which `chosen` holds, each at the place that `places` has for it. Those must count from 0.
-pub(crate) fn gathered_at(ctx: &mut Context, chosen: &Tensor, places: &Tensor) -> Result<Tensor> {
+pub(crate) fn compact_positions(ctx: &mut Context, chosen: &Tensor, places: &Tensor) -> Result<Tensor> {
     let length = chosen.count();
     let positions = ctx.iota(&length)?;
     let slots = ctx.full(&[&length + 1], 0, DType::I64)?;

@@ -6,13 +6,13 @@ use super::arguments::flag;
 use super::arithmetic::value_bits;
 
 /// `self` in the type asked for. Otherwise PyTorch accumulates integers and bools in `I64`.
-pub(crate) fn accumulated(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+pub(crate) fn accumulator_input(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     ctx.cast(x, args.optional("dtype", Args::dtype)?.unwrap_or(x.dtype().promote(DType::I64)))
 }
 
 /// Reads `dim` and `keepdim` around `reduce`, which keeps the axes that it reduces.
-pub(crate) fn reducing(
+pub(crate) fn reduce_over_dims(
     ctx: &mut Context,
     args: &Args,
     x: &Tensor,
@@ -24,7 +24,7 @@ pub(crate) fn reducing(
 }
 
 /// What `op` does to two elements of type `dtype`, and the element that changes nothing.
-pub(crate) fn pairwise(op: Reduce, dtype: DType) -> (Binary, Scalar) {
+pub(crate) fn combiner_and_identity(op: Reduce, dtype: DType) -> (Binary, Scalar) {
     let (lowest, highest): (Scalar, Scalar) = match dtype {
         DType::Bool => (false.into(), true.into()),
         DType::U8 => (0.into(), 255.into()),

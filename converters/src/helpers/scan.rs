@@ -3,10 +3,10 @@
 use tch2trt_network::converter::*;
 
 use super::axes::shifted;
-use super::reduce::pairwise;
+use super::reduce::combiner_and_identity;
 
 /// Each element of `x` combined with all before it along `axis`.
-pub(crate) fn running(ctx: &mut Context, op: Reduce, x: &Tensor, axis: usize) -> Result<Tensor> {
+pub(crate) fn inclusive_scan(ctx: &mut Context, op: Reduce, x: &Tensor, axis: usize) -> Result<Tensor> {
     if x.rank() == 0 || x.count() == 0 {
         return Ok(x.clone());
     }
@@ -15,9 +15,9 @@ pub(crate) fn running(ctx: &mut Context, op: Reduce, x: &Tensor, axis: usize) ->
     if op == Reduce::Sum {
         result = ctx.layer(Layer::CumulativeSum { axis }, &[&result])?;
     } else {
-        let (combine, neutral) = pairwise(op, result.dtype());
-        for by in doublings(&x.size(axis)) {
-            let earlier = shifted(ctx, &result, axis, by, neutral)?;
+        let (combine, identity) = combiner_and_identity(op, result.dtype());
+        for by in scan_offsets(&x.size(axis)) {
+            let earlier = shifted(ctx, &result, axis, by, identity)?;
             result = ctx.binary(combine, result, earlier)?;
         }
     }
@@ -25,7 +25,7 @@ pub(crate) fn running(ctx: &mut Context, op: Reduce, x: &Tensor, axis: usize) ->
 }
 
 /// 1, 2, 4 and so on: the shifts after which each element has met all that come before it.
-pub(crate) fn doublings(length: &Dim) -> impl Iterator<Item = i64> + use<> {
+pub(crate) fn scan_offsets(length: &Dim) -> impl Iterator<Item = i64> + use<> {
     let longest = length.bounds().1;
     (0..63).map(|power| 1 << power).take_while(move |by| *by < longest)
 }

@@ -3,10 +3,10 @@
 use tch2trt_network::converter::*;
 
 use super::arguments::flag;
-use super::axes::resized;
+use super::axes::with_size;
 use super::grouping::Groups;
-use super::indices::wrapped;
-use super::reduce::pairwise;
+use super::indices::wrap_negative;
+use super::reduce::combiner_and_identity;
 use crate::formula::formula;
 
 /// What becomes of an element that updates arrive at.
@@ -53,7 +53,8 @@ impl Update {
         let fold = if op == Reduce::Mean { Reduce::Sum } else { op };
         let (totals, hits) = Groups { keys: index, axis, count: x.size(axis) }.combine(ctx, fold, updates)?;
         formula(ctx, [x, &totals, &hits], |[old, totals, hits]| {
-            let mut new = if include_self { old.binary(pairwise(fold, dtype).0, totals) } else { totals };
+            let mut new =
+                if include_self { old.binary(combiner_and_identity(fold, dtype).0, totals) } else { totals };
             if op == Reduce::Mean {
                 let count = (hits + i64::from(include_self)).max(1);
                 new = if dtype.is_float() { new / count } else { new.floor_div(count) };
@@ -72,7 +73,7 @@ impl Update {
         updates: &Tensor,
     ) -> Result<Tensor> {
         let data = ctx.with_rank(x, 1)?;
-        let updates = ctx.reshape(updates, &resized(data.shape(), axis, index.count()))?;
+        let updates = ctx.reshape(updates, &with_size(data.shape(), axis, index.count()))?;
         let index = ctx.along(index, axis, data.rank())?;
         let result = self.apply(ctx, &data, axis, &index, &updates)?;
         ctx.reshape(&result, x.shape())
@@ -80,8 +81,8 @@ impl Update {
 }
 
 /// For each of `size` positions, whether `index` names it.
-pub(crate) fn named(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<Tensor> {
-    let index = wrapped(ctx, index, size)?;
+pub(crate) fn index_mask(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<Tensor> {
+    let index = wrap_negative(ctx, index, size)?;
     let none = ctx.full(std::slice::from_ref(size), false, DType::Bool)?;
     let marks = ctx.full(index.shape(), true, DType::Bool)?;
     Update::Replace.apply_to_slices(ctx, &none, 0, &index, &marks)

@@ -3,17 +3,22 @@
 use tch2trt_network::converter::*;
 
 use super::axes::take_along;
-use super::scan::doublings;
+use super::scan::scan_offsets;
 use crate::formula::formula;
 
 /// Where each of `values` belongs along the last axis of `sequence`: after its equals if `right`.
-pub(crate) fn bisect(ctx: &mut Context, sequence: &Tensor, values: &Tensor, right: bool) -> Result<Tensor> {
+pub(crate) fn binary_search(
+    ctx: &mut Context,
+    sequence: &Tensor,
+    values: &Tensor,
+    right: bool,
+) -> Result<Tensor> {
     let axis = sequence.rank() - 1;
     let length = sequence.size(axis);
     ctx.require_at_least(&length, i64::from(length != 0))?;
     let mut low = ctx.full(values.shape(), 0, DType::I64)?;
     let mut high = ctx.cast(&length, DType::I64)?;
-    for _ in doublings(&(&length + 1)) {
+    for _ in scan_offsets(&(&length + 1)) {
         let middle = formula(ctx, [&low, &high], |[low, high]| (low + high).floor_div(2).min(&length - 1))?;
         let found = if axis == 0 {
             ctx.gather(sequence, 0, &middle)?

@@ -3,10 +3,10 @@
 use tch2trt_network::converter::*;
 use tch2trt_network::layer::MAX_TOP_K;
 
-use super::axes::{ending_in, positions_along, take_along, unpermute};
-use super::reduce::pairwise;
-use super::scan::running;
-use super::search::bisect;
+use super::axes::{order_with_last, positions_along, take_along, unpermute};
+use super::reduce::combiner_and_identity;
+use super::scan::inclusive_scan;
+use super::search::binary_search;
 use crate::formula::formula;
 
 /// The sorted values and their indices. NaN is the largest.
@@ -19,7 +19,7 @@ pub(crate) fn sorted(
     if x.size(axis) == 1 || x.count() == 0 {
         return Ok((x.clone(), ctx.full(x.shape(), 0, DType::I64)?));
     }
-    let order = ending_in(&[axis], x.rank());
+    let order = order_with_last(&[axis], x.rank());
     let floating = x.dtype().is_float();
     // The keys are made before they become rows: TensorRT-RTX fails on a gather that is transposed, reshaped and
     // then read twice by one formula.
@@ -58,7 +58,7 @@ fn ascending(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
         return by_top_k(ctx, keys);
     }
     let half = length.ceil_div(2);
-    let (_, highest) = pairwise(Reduce::Min, keys.dtype());
+    let (_, highest) = combiner_and_identity(Reduce::Min, keys.dtype());
     let padded = ctx.pad(keys, &[(0.into(), &half * 2 - &length)], highest)?;
     let halves = ctx.reshape(&padded, &[&rows * 2, half.clone()])?;
     let within = ascending(ctx, &halves)?;
@@ -70,7 +70,7 @@ fn ascending(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
     let left = ctx.narrow(&values, 1, 0, &half)?;
     let right = ctx.narrow(&values, 1, &half, &half)?;
     // An element's place is its own rank plus its rank in the other half. Of equals, the left goes first.
-    let (left, right) = (bisect(ctx, &right, &left, false)?, bisect(ctx, &left, &right, true)?);
+    let (left, right) = (binary_search(ctx, &right, &left, false)?, binary_search(ctx, &left, &right, true)?);
     let places = [ctx.add(left, &steps)?, ctx.add(right, &steps)?];
     let places = ctx.concat(&places, 1)?;
     let columns = positions_along(ctx, &padded, 1)?;
@@ -86,7 +86,8 @@ fn by_top_k(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
     let length = keys.size(1);
     let (keys, rough) = ctx.top_k(keys, &length, 1, false)?;
     let starts = run_starts(ctx, &keys)?;
-    let runs = ctx.cast(starts, DType::I32).and_then(|starts| running(ctx, Reduce::Sum, &starts, 1))?;
+    let runs =
+        ctx.cast(starts, DType::I32).and_then(|starts| inclusive_scan(ctx, Reduce::Sum, &starts, 1))?;
     let unique = formula(ctx, [&runs, &rough], |[run, index]| run * &length + index.cast(DType::I32))?;
     let (_, order) = ctx.top_k(&unique, length, 1, false)?;
     take_along(ctx, &rough, 1, &order)
@@ -95,7 +96,7 @@ fn by_top_k(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
 /// Each row of `x` with the elements that are `late` moved to its end, in their order.
 fn partitioned(ctx: &mut Context, x: &Tensor, late: &Tensor) -> Result<Tensor> {
     let marks = ctx.cast(late, DType::I64)?;
-    let inputs = [running(ctx, Reduce::Sum, &marks, 1)?, positions_along(ctx, x, 1)?, late.clone()];
+    let inputs = [inclusive_scan(ctx, Reduce::Sum, &marks, 1)?, positions_along(ctx, x, 1)?, late.clone()];
     let places = formula(ctx, inputs, |[seen, at, late]| {
         late.select(seen - late.count(&[1]) + (x.size(1) - 1), at - seen)
     })?;

@@ -2,13 +2,13 @@
 
 use tch2trt_network::converter::*;
 
-use crate::helpers::arguments::{axis_among, first_of, name_among};
-use crate::helpers::axes::{diagonal_offsets, ending_in, flat, progression, unpermute};
-use crate::helpers::reduce::accumulated;
+use crate::helpers::arguments::{axis_among, name_among, tensor_among};
+use crate::helpers::axes::{diagonal_offsets, flat, order_with_last, progression, unpermute};
+use crate::helpers::reduce::accumulator_input;
 
 #[tensorrt_converter("aten::diagonal", "aten::diagonal_copy", "aten::linalg_diagonal")]
 fn diagonal(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = first_of(args, &["self", "A"])?;
+    let x = tensor_among(args, &["self", "A"])?;
     let matrices = ctx.permute(x, &matrices_last(args, x.rank())?)?;
     read_diagonal(ctx, &matrices, &args.dim("offset")?)
 }
@@ -43,7 +43,7 @@ fn diag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::trace")]
 fn trace(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = accumulated(ctx, args)?;
+    let x = accumulator_input(ctx, args)?;
     ensure!(x.rank() == 2, "{} is no matrix", x.ty());
     let diagonal = read_diagonal(ctx, &x, &0.into())?;
     let sum = ctx.reduce(Reduce::Sum, &diagonal, &[0])?;
@@ -66,7 +66,7 @@ fn block_diag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 /// The order of axes that ends in `dim1` and `dim2`.
 fn matrices_last(args: &Args, rank: usize) -> Result<Vec<usize>> {
-    Ok(ending_in(&[axis_among(args, "dim1", rank)?, axis_among(args, "dim2", rank)?], rank))
+    Ok(order_with_last(&[axis_among(args, "dim1", rank)?, axis_among(args, "dim2", rank)?], rank))
 }
 
 pub(super) fn read_diagonal(ctx: &mut Context, matrices: &Tensor, offset: &Dim) -> Result<Tensor> {

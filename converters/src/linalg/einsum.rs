@@ -4,7 +4,7 @@ use tch2trt_network::converter::*;
 
 use super::diagonals::read_diagonal;
 use super::linear::product;
-use crate::helpers::axes::ending_in;
+use crate::helpers::axes::order_with_last;
 
 /// A letter, or one of the axes under `...`, counted from the right. Those sort first, and in order.
 type Label = i32;
@@ -77,10 +77,10 @@ fn labels(text: &str, unnamed: usize) -> Vec<Label> {
 
 /// A letter that labels two axes picks their diagonal.
 fn without_repeats(ctx: &mut Context, (x, labels): Term) -> Result<Term> {
-    let twin =
+    let repeated_label =
         |later: usize| Some([labels[..later].iter().position(|label| *label == labels[later])?, later]);
-    let Some(pair) = (0..labels.len()).find_map(twin) else { return Ok((x, labels)) };
-    let order = ending_in(&pair, x.rank());
+    let Some(pair) = (0..labels.len()).find_map(repeated_label) else { return Ok((x, labels)) };
+    let order = order_with_last(&pair, x.rank());
     let matrices = ctx.permute(&x, &order)?;
     let diagonal = read_diagonal(ctx, &matrices, &0.into())?;
     without_repeats(ctx, (diagonal, order[..x.rank() - 1].iter().map(|&axis| labels[axis]).collect()))

@@ -3,10 +3,12 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::arguments::{first_of, name_among};
+use crate::helpers::arguments::{name_among, tensor_among};
 use crate::helpers::arithmetic::scaled;
-use crate::helpers::axes::{copies, counting, diagonal_offsets, ending_in, limit_pairs, reversed};
-use crate::helpers::scan::running;
+use crate::helpers::axes::{
+    diagonal_offsets, iota_along, limit_pairs, order_with_last, repeat_along, reversed,
+};
+use crate::helpers::scan::inclusive_scan;
 
 #[tensorrt_converter("aten::linear")]
 fn linear(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -31,7 +33,7 @@ fn linear(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     "aten::vdot"
 )]
 fn matmul(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    product(ctx, args.tensor("self")?, first_of(args, &["other", "mat2", "vec", "tensor"])?)
+    product(ctx, args.tensor("self")?, tensor_among(args, &["other", "mat2", "vec", "tensor"])?)
 }
 
 /// `torch.matmul`, for integers too. TensorRT multiplies only matrices of floats, and those would round.
@@ -56,8 +58,8 @@ fn summed(ctx: &mut Context, x: &Tensor, axis: usize) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::addmm", "aten::baddbmm", "aten::addbmm", "aten::addmv", "aten::addr")]
 fn add_product(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let a = first_of(args, &["mat1", "batch1", "mat", "vec1"])?;
-    let b = first_of(args, &["mat2", "batch2", "vec", "vec2"])?;
+    let a = tensor_among(args, &["mat1", "batch1", "mat", "vec1"])?;
+    let b = tensor_among(args, &["mat2", "batch2", "vec", "vec2"])?;
     let product = match args.op() {
         "aten::addr" => outer_product(ctx, a, b)?,
         "aten::addbmm" => contracted(ctx, a, b, &[0, 2], &[0, 1])?,
@@ -85,7 +87,7 @@ fn grouped_mm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (2, 3, Some(groups)) = (rows.rank(), matrices.rank(), matrices.size(0).constant()) else {
         unsupported!("with `offs`, `self` must be one matrix and `mat2` a fixed number of them");
     };
-    let positions = counting(ctx, rows.size(0), 0, 2)?;
+    let positions = iota_along(ctx, rows.size(0), 0, 2)?;
     let zeros = ctx.full(&[rows.size(0), matrices.size(2)], 0, rows.dtype())?;
     (0..groups).rev().try_fold(zeros, |later, group| {
         let matrix = ctx.pick(matrices, 0, group)?;
@@ -134,7 +136,7 @@ fn contracted(
     let wider = |(&i, &j): (&usize, &usize)| if a.size(i) == 1 { b.size(j) } else { a.size(i) };
     let inner: Vec<_> = a_axes.iter().zip(b_axes).map(wider).collect();
     let mut matrix = |x: &Tensor, axes: &[usize]| {
-        let moved = ctx.permute(x, &ending_in(axes, x.rank()))?;
+        let moved = ctx.permute(x, &order_with_last(axes, x.rank()))?;
         let kept = moved.shape()[..x.rank().saturating_sub(axes.len())].to_vec();
         let full = ctx.expand(&moved, &[&kept[..], &inner].concat())?;
         Ok::<_, Error>((ctx.reshape(&full, &[kept.iter().product(), inner.iter().product()])?, kept))
@@ -199,8 +201,10 @@ fn kron(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     for axis in 0..rank {
         let blocks = left.size(axis);
         let block = right.size(axis);
-        (left, right) =
-            (copies(ctx, &left, axis, axis + 1, &block)?, copies(ctx, &right, axis, axis, &blocks)?);
+        (left, right) = (
+            repeat_along(ctx, &left, axis, axis + 1, &block)?,
+            repeat_along(ctx, &right, axis, axis, &blocks)?,
+        );
     }
     ctx.mul(left, right)
 }
@@ -230,7 +234,7 @@ fn vander(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let column = ctx.unsqueeze(&x, axis)?;
     let exponents = ctx.iota(width)?;
     let factors = formula(ctx, [exponents], |[exponent]| exponent.eq(0).select(1, column))?;
-    let powers = running(ctx, Reduce::Prod, &factors, axis)?;
+    let powers = inclusive_scan(ctx, Reduce::Prod, &factors, axis)?;
     if args.optional("increasing", Args::bool)? == Some(false) {
         reversed(ctx, &powers, axis)
     } else {

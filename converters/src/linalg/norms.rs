@@ -6,26 +6,26 @@ use crate::formula::{float_formula, formula};
 use crate::helpers::arguments::{flag, name_among};
 use crate::helpers::axes::limit_pairs;
 use crate::helpers::formulas::norm_of;
-use crate::helpers::reduce::{accumulated, reducing};
-use crate::helpers::scatter::named;
-use crate::helpers::search::bisect;
+use crate::helpers::reduce::{accumulator_input, reduce_over_dims};
+use crate::helpers::scatter::index_mask;
+use crate::helpers::search::binary_search;
 
 #[tensorrt_converter("aten::linalg_vector_norm", "aten::norm", "aten::frobenius_norm")]
 fn vector_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let p = args.optional(name_among(args, &["ord", "p"]), Args::float)?.unwrap_or(2.0);
-    let x = accumulated(ctx, args)?;
-    reducing(ctx, args, &x, |ctx, axes| float_formula(ctx, [&x], |[x]| norm_of(x, p, axes)))
+    let x = accumulator_input(ctx, args)?;
+    reduce_over_dims(ctx, args, &x, |ctx, axes| float_formula(ctx, [&x], |[x]| norm_of(x, p, axes)))
 }
 
 #[tensorrt_converter("aten::linalg_norm", "aten::linalg_matrix_norm")]
 fn matrix_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = accumulated(ctx, args)?;
+    let x = accumulator_input(ctx, args)?;
     let (&[rows, columns], true) = (&args.axes("dim", &x)?[..], args.has("ord")) else {
         return vector_norm(ctx, args);
     };
     let (summed, compared, order) = match args.get("ord")? {
         Arg::Str(name) if name == "fro" => {
-            return reducing(ctx, args, &x, |ctx, axes| {
+            return reduce_over_dims(ctx, args, &x, |ctx, axes| {
                 float_formula(ctx, [&x], |[x]| norm_of(x, 2.0, axes))
             });
         }
@@ -37,7 +37,7 @@ fn matrix_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         },
     };
     let op = if order > 0.0 { Reduce::Max } else { Reduce::Min };
-    reducing(ctx, args, &x, |ctx, _| {
+    reduce_over_dims(ctx, args, &x, |ctx, _| {
         float_formula(ctx, [&x], |[x]| x.abs().sum(&[summed]).reduce(op, &[compared]))
     })
 }
@@ -52,7 +52,7 @@ fn renorm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn embedding_renorm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let table = args.tensor("self")?;
     let capped = capped(ctx, table, 0, args.float("norm_type")?, args.float("max_norm")?)?;
-    let used = named(ctx, args.tensor("indices")?, &table.size(0))?;
+    let used = index_mask(ctx, args.tensor("indices")?, &table.size(0))?;
     let used = ctx.along(&used, 0, table.rank())?;
     ctx.select(&used, capped, table)
 }
@@ -74,7 +74,7 @@ fn cosine_similarity(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let shape = ctx.broadcast_shape(&[a, b])?;
     let a = ctx.expand(a, &shape)?;
     let b = ctx.expand(b, &shape)?;
-    reducing(ctx, args, &a, |ctx, axes| {
+    reduce_over_dims(ctx, args, &a, |ctx, axes| {
         float_formula(ctx, [&a, &b], |pair| {
             let [a, b] = pair.map(|x| x / norm_of(x, 2.0, axes).max(epsilon));
             (a * b).sum(axes)
@@ -86,7 +86,7 @@ fn cosine_similarity(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn dist(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let gap = ctx.sub(args.tensor("self")?, args.tensor("other")?)?;
     let p = args.float("p")?;
-    reducing(ctx, args, &gap, |ctx, axes| float_formula(ctx, [&gap], |[gap]| norm_of(gap, p, axes)))
+    reduce_over_dims(ctx, args, &gap, |ctx, axes| float_formula(ctx, [&gap], |[gap]| norm_of(gap, p, axes)))
 }
 
 #[tensorrt_converter("aten::pairwise_distance")]
@@ -141,7 +141,7 @@ fn pdist(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let rows = ctx.iota(x.size(0))?;
     let ends = formula(ctx, [rows], |[i]| ((i + 1) * (-i + (&n * 2 - 2))).floor_div(2))?;
     let pairs = ctx.iota((&n * (&n - 1)).floor_div(2))?;
-    let first = bisect(ctx, &ends, &pairs, true)?;
+    let first = binary_search(ctx, &ends, &pairs, true)?;
     let end = ctx.gather(&ends, 0, &first)?;
     let second = formula(ctx, [pairs, end], |[pair, end]| pair - end + n)?;
     let a = ctx.gather(x, 0, &first)?;

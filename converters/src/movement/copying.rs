@@ -54,21 +54,21 @@ fn to(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::copy")]
 fn copy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    assigned(ctx, args.operand(if args.has("src") { "src" } else { "other" })?, args.tensor("self")?)
+    broadcast_like(ctx, args.operand(if args.has("src") { "src" } else { "other" })?, args.tensor("self")?)
 }
 
 #[tensorrt_converter("aten::fill")]
 fn fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    assigned(ctx, args.operand("value")?, args.tensor("self")?)
+    broadcast_like(ctx, args.operand("value")?, args.tensor("self")?)
 }
 
 #[tensorrt_converter("aten::zero")]
 fn zero(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    assigned(ctx, 0.into(), args.tensor("self")?)
+    broadcast_like(ctx, 0.into(), args.tensor("self")?)
 }
 
 /// What `target` holds after `target[...] = value`.
-pub(super) fn assigned(ctx: &mut Context, value: Operand, target: &Tensor) -> Result<Tensor> {
+pub(super) fn broadcast_like(ctx: &mut Context, value: Operand, target: &Tensor) -> Result<Tensor> {
     match value {
         Operand::Tensor(value) if value.rank() > target.rank() => {
             let surplus: Vec<_> = (0..value.rank() - target.rank()).collect();

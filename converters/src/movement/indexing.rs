@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::helpers::axes::{flat, take_along, unpermute};
-use crate::helpers::indices::{true_positions, wrapped};
+use crate::helpers::indices::{true_positions, wrap_negative};
 
 #[tensorrt_converter("aten::index_select")]
 fn index_select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -41,7 +41,7 @@ pub(super) fn cropped(ctx: &mut Context, x: &Tensor, like: &Tensor, except: Opti
 #[tensorrt_converter("aten::take")]
 fn take(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = flat(ctx, args.tensor("self")?)?;
-    let index = wrapped(ctx, args.tensor("index")?, &x.count())?;
+    let index = wrap_negative(ctx, args.tensor("index")?, &x.count())?;
     ctx.gather(&x, 0, &index)
 }
 
@@ -54,7 +54,7 @@ fn take_along_dim(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         Some(_) => return Ok(x.clone()),
         None => (flat(ctx, x)?, flat(ctx, index)?, 0),
     };
-    let index = wrapped(ctx, &index, &x.size(axis))?;
+    let index = wrap_negative(ctx, &index, &x.size(axis))?;
     take_along(ctx, &x, axis, &index)
 }
 
@@ -90,7 +90,7 @@ impl Selection {
                 ctx.require_equal(&size, index.count())?;
                 true_positions(ctx, index)?
             } else {
-                wrapped(ctx, index, &size)?
+                wrap_negative(ctx, index, &size)?
             };
             let outer = linear.map(|outer| ctx.mul(outer, size)).transpose()?;
             linear = Some(outer.map_or(Ok(index.clone()), |outer| ctx.add(outer, &index))?);

@@ -4,12 +4,12 @@ use tch2trt_network::converter::*;
 
 use super::reshaping::grids;
 use crate::helpers::arguments::{constant_integers, name_among};
-use crate::helpers::axes::{copies, flat};
-use crate::helpers::scan::running;
-use crate::helpers::search::bisect;
+use crate::helpers::axes::{flat, repeat_along};
+use crate::helpers::scan::inclusive_scan;
+use crate::helpers::search::binary_search;
 
 /// The most elements that `combinations` may list.
-const MOST_COMBINED: usize = 1 << 24;
+const MAX_COMBINATION_ELEMENTS: usize = 1 << 24;
 
 #[tensorrt_converter("aten::repeat", "aten::tile")]
 fn repeat(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -17,7 +17,7 @@ fn repeat(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = ctx.with_rank(args.tensor("self")?, counts.len())?;
     (x.rank() - counts.len()..)
         .zip(&counts)
-        .try_fold(x, |x, (axis, count)| copies(ctx, &x, axis, axis, count))
+        .try_fold(x, |x, (axis, count)| repeat_along(ctx, &x, axis, axis, count))
 }
 
 #[tensorrt_converter("aten::repeat_interleave")]
@@ -31,7 +31,7 @@ fn repeat_interleave(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let axis = x.axis(args.optional("dim", Args::int)?.unwrap_or(0))?;
     if let Ok(count) = args.dim("repeats") {
         args.ignore(&["output_size"]);
-        return copies(ctx, &x, axis, axis + 1, &count);
+        return repeat_along(ctx, &x, axis, axis + 1, &count);
     }
     let sources = repeated_positions(ctx, args, &x.size(axis))?;
     ctx.gather(&x, axis, &sources)
@@ -49,9 +49,9 @@ fn repeated_positions(ctx: &mut Context, args: &Args, length: &Dim) -> Result<Te
         ),
     };
     let counts = ctx.full(std::slice::from_ref(length), counts, DType::I64)?;
-    let ends = running(ctx, Reduce::Sum, &counts, 0)?;
+    let ends = inclusive_scan(ctx, Reduce::Sum, &counts, 0)?;
     let positions = ctx.iota(total)?;
-    bisect(ctx, &ends, &positions, true)
+    binary_search(ctx, &ends, &positions, true)
 }
 
 #[tensorrt_converter("aten::cartesian_prod")]
@@ -79,9 +79,9 @@ fn combinations(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let longer = |row: Vec<i64>| {
             (row.last().map_or(0, |last| last + gap)..n).map(move |next| [&row[..], &[next]].concat())
         };
-        rows = rows.into_iter().flat_map(longer).take(MOST_COMBINED / r as usize + 1).collect();
-        if rows.len() * r as usize > MOST_COMBINED {
-            unsupported!("`r` = {r} makes more than {MOST_COMBINED} elements");
+        rows = rows.into_iter().flat_map(longer).take(MAX_COMBINATION_ELEMENTS / r as usize + 1).collect();
+        if rows.len() * r as usize > MAX_COMBINATION_ELEMENTS {
+            unsupported!("`r` = {r} makes more than {MAX_COMBINATION_ELEMENTS} elements");
         }
     }
     let index = ctx.constant(DType::I64, &[rows.len() as i64, r], rows.concat())?;

@@ -2,7 +2,7 @@
 
 use tch2trt_network::converter::*;
 
-use crate::helpers::arguments::{axis_among, dimensions, name_among};
+use crate::helpers::arguments::{axis_among, name_among, spatial_rank};
 
 #[tensorrt_converter("aten::view", "aten::view_copy", "aten::reshape", "aten::_unsafe_view")]
 fn reshape(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -68,7 +68,7 @@ fn unsqueeze(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::atleast_1d", "aten::atleast_2d", "aten::atleast_3d")]
 fn at_least_op(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let tensors = args.tensors(name_among(args, &["self", "tensors"]))?;
-    tensors.into_iter().map(|x| at_least(ctx, x, dimensions(args))).collect()
+    tensors.into_iter().map(|x| at_least(ctx, x, spatial_rank(args))).collect()
 }
 
 /// As `torch.atleast_3d` and its like: the first two axes are added in front, and the third behind.

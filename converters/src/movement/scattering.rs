@@ -4,15 +4,15 @@
 
 use tch2trt_network::converter::*;
 
-use super::copying::assigned;
+use super::copying::broadcast_like;
 use super::indexing::{Selection, cropped, is_mask};
 use crate::formula::formula;
 use crate::helpers::arguments::name_among;
 use crate::helpers::arithmetic::scaled;
-use crate::helpers::axes::{flat, starting_at};
-use crate::helpers::indices::wrapped;
-use crate::helpers::scan::running;
-use crate::helpers::scatter::{Update, named};
+use crate::helpers::axes::{align_to_axis, flat};
+use crate::helpers::indices::wrap_negative;
+use crate::helpers::scan::inclusive_scan;
+use crate::helpers::scatter::{Update, index_mask};
 
 #[tensorrt_converter("aten::scatter", "aten::scatter_add", "aten::scatter_reduce")]
 fn scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -51,9 +51,9 @@ fn index_update(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn index_fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let axis = args.axis("dim", x)?;
-    let named = named(ctx, args.tensor("index")?, &x.size(axis))?;
+    let named = index_mask(ctx, args.tensor("index")?, &x.size(axis))?;
     let value = args.operand("value")?;
-    let named = starting_at(ctx, &named, axis, x.rank())?;
+    let named = align_to_axis(ctx, &named, axis, x.rank())?;
     let value = ctx.cast(value, x.dtype())?;
     let result = ctx.select(&named, value, x)?;
     ctx.reshape(&result, x.shape())
@@ -63,7 +63,7 @@ fn index_fill(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let data = flat(ctx, x)?;
-    let index = wrapped(ctx, args.tensor("index")?, &x.count())?;
+    let index = wrap_negative(ctx, args.tensor("index")?, &x.count())?;
     let result = Update::of(args)?.apply_to_slices(ctx, &data, 0, &index, args.tensor("source")?)?;
     ctx.reshape(&result, x.shape())
 }
@@ -80,7 +80,7 @@ fn index_put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         && is_mask(mask)
         && values.count() == 1
     {
-        let inputs = [starting_at(ctx, mask, axis, x.rank())?, ctx.reshape(values, &[])?];
+        let inputs = [align_to_axis(ctx, mask, axis, x.rank())?, ctx.reshape(values, &[])?];
         return formula(ctx, inputs, |[mask, value]| {
             let value = value.cast(x.dtype());
             mask.select(if update == Update::Replace { value } else { value + x }, x)
@@ -88,7 +88,7 @@ fn index_put(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     }
     let selection = Selection::new(ctx, x, &indices)?;
     let old = selection.read(ctx)?;
-    let updates = assigned(ctx, values.into(), &old)?;
+    let updates = broadcast_like(ctx, values.into(), &old)?;
     let merged =
         update.apply_to_slices(ctx, &selection.merged, selection.axis, &selection.index, &updates)?;
     selection.restored(ctx, &merged)
@@ -105,7 +105,7 @@ fn masked_scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let source = flat(ctx, source)?;
     let spare = ctx.full(&[1.into()], 0, x.dtype())?;
     // The spare element is what the positions before the first mark read, even if `source` is empty.
-    let seen = running(ctx, Reduce::Sum, &marks, 0)?;
+    let seen = inclusive_scan(ctx, Reduce::Sum, &marks, 0)?;
     let padded = ctx.concat(&[&spare, &source], 0)?;
     let index = ctx.min(seen, source.count())?;
     let values = ctx.gather(&padded, 0, &index)?;

@@ -2,9 +2,9 @@
 
 use tch2trt_network::converter::*;
 
-use super::copying::assigned;
+use super::copying::broadcast_like;
 use crate::helpers::axes::{progression, reversed};
-use crate::helpers::indices::wrapped;
+use crate::helpers::indices::wrap_negative;
 
 #[tensorrt_converter("aten::slice", "aten::slice_copy")]
 fn slice(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -18,7 +18,7 @@ fn slice_scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let (axis, start, length, step) = range(args, x)?;
     let old = ctx.slice(x, axis, &start, &length, step)?;
-    let new = assigned(ctx, args.operand("src")?, &old)?;
+    let new = broadcast_like(ctx, args.operand("src")?, &old)?;
     if step == 1 {
         return spliced(ctx, x, axis, &start, &new);
     }
@@ -34,7 +34,7 @@ fn select(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let axis = args.axis("dim", x)?;
     match args.operand("index")? {
         Operand::Number(index) if index.scalar().is_none() => {
-            let index = wrapped(ctx, &index, &x.size(axis))?;
+            let index = wrap_negative(ctx, &index, &x.size(axis))?;
             ctx.gather(x, axis, &index)
         }
         _ => ctx.pick(x, axis, from_either_end(&args.dim("index")?, &x.size(axis))),
@@ -47,7 +47,7 @@ fn select_scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let axis = args.axis("dim", x)?;
     let index = from_either_end(&args.dim("index")?, &x.size(axis));
     let old = ctx.pick(x, axis, &index)?;
-    let new = assigned(ctx, args.operand("src")?, &old)?;
+    let new = broadcast_like(ctx, args.operand("src")?, &old)?;
     let new = ctx.unsqueeze(&new, axis)?;
     spliced(ctx, x, axis, &index, &new)
 }
@@ -60,7 +60,7 @@ fn narrow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if let Ok(start) = args.dim("start") {
         return ctx.narrow(x, axis, from_either_end(&start, &x.size(axis)), length);
     }
-    let start = wrapped(ctx, args.tensor("start")?, &x.size(axis))?;
+    let start = wrap_negative(ctx, args.tensor("start")?, &x.size(axis))?;
     let steps = ctx.iota(length)?;
     let positions = ctx.add(steps, start)?;
     ctx.gather(x, axis, &positions)

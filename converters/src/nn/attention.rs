@@ -51,7 +51,7 @@ fn native_multi_head_attention(ctx: &mut Context, args: &Args) -> Result<(Tensor
         let mixed = attention.result(ctx)?;
         return Ok((merged(ctx, args, &mixed)?, None));
     }
-    let (mixed, mut weights) = attention.by_products(ctx)?;
+    let (mixed, mut weights) = attention.with_matmuls(ctx)?;
     if average {
         let mean = ctx.reduce(Reduce::Mean, &weights, &[1])?;
         weights = ctx.squeeze(&mean, &[1])?;
@@ -139,7 +139,7 @@ impl Attention {
             && key.shape() == value.shape()
             && (self.grouped || query.size(1) == key.size(1));
         if !(fixed(query) && fixed(key) && alike) || (self.causal && self.mask.is_some()) {
-            return Ok(self.by_products(ctx)?.0);
+            return Ok(self.with_matmuls(ctx)?.0);
         }
         let mut inputs = vec![query.clone(), key.clone(), value.clone()];
         if let Some(mask) = &self.mask {
@@ -151,7 +151,7 @@ impl Attention {
     }
 
     /// The result, and the weights.
-    fn by_products(mut self, ctx: &mut Context) -> Result<(Tensor, Tensor)> {
+    fn with_matmuls(mut self, ctx: &mut Context) -> Result<(Tensor, Tensor)> {
         for x in [&mut self.key, &mut self.value].into_iter().filter(|_| self.grouped) {
             let axis = x.axis(-3)?;
             *x = repeat_each(ctx, x, axis, &self.query.size(self.query.axis(-3)?).floor_div(x.size(axis)))?;

@@ -4,16 +4,16 @@ use tch2trt_network::converter::*;
 
 use super::losses::reduced;
 use crate::formula::{float_formula, formula};
-use crate::helpers::axes::{limit_pairs, positions_along, resized, take_along};
+use crate::helpers::axes::{limit_pairs, positions_along, take_along, with_size};
 use crate::helpers::formulas::log_softmax;
-use crate::helpers::scan::running;
+use crate::helpers::scan::inclusive_scan;
 
 /// The value of `reduction` that asks for a mean.
 const MEAN: i64 = 1;
 
 #[tensorrt_converter("aten::nll_loss", "aten::nll_loss2d", "aten::nll_loss_nd")]
 fn nll(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    ctx.in_f32(args.tensor("self")?, |ctx, log_p| labelled(ctx, args, log_p, 0.0))
+    ctx.in_f32(args.tensor("self")?, |ctx, log_p| nll_of_labels(ctx, args, log_p, 0.0))
 }
 
 #[tensorrt_converter("aten::cross_entropy_loss")]
@@ -24,7 +24,7 @@ fn cross_entropy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let axis = class_axis(x);
         let log_p = formula(ctx, [x], |[x]| log_softmax(x, axis))?;
         if !target.dtype().is_float() {
-            return labelled(ctx, args, &log_p, smoothing);
+            return nll_of_labels(ctx, args, &log_p, smoothing);
         }
         args.ignore(&["ignore_index"]);
         let weights = class_weights(ctx, args, x)?;
@@ -38,7 +38,7 @@ fn cross_entropy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 /// The loss for a `target` of class numbers. Its mean is over the weights of those that are not ignored.
-fn labelled(ctx: &mut Context, args: &Args, log_p: &Tensor, smoothing: f64) -> Result<Tensor> {
+fn nll_of_labels(ctx: &mut Context, args: &Args, log_p: &Tensor, smoothing: f64) -> Result<Tensor> {
     let axis = class_axis(log_p);
     let weights = class_weights(ctx, args, log_p)?;
     let target = labels(ctx, args, log_p)?;
@@ -87,7 +87,7 @@ fn multilabel_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = ctx.with_rank(given, 2)?;
     let target = ctx.with_rank(args.tensor("target")?, 2)?;
     limit_pairs(&(x.count() * x.size(1)))?;
-    let least = running(ctx, Reduce::Min, &target, 1)?;
+    let least = inclusive_scan(ctx, Reduce::Min, &target, 1)?;
     let index = ctx.max(&target, 0)?;
     let own = take_along(ctx, &x, 1, &index)?;
     let [own, least, index] = [own, least, index].map(|listed| ctx.unsqueeze(&listed, 2));
@@ -113,7 +113,7 @@ fn class_axis(scores: &Tensor) -> usize {
 fn labels(ctx: &mut Context, args: &Args, scores: &Tensor) -> Result<Tensor> {
     let target = ctx.cast(args.tensor("target")?, DType::I64)?;
     ensure!(scores.rank() > 0, "there is no axis of classes");
-    ctx.reshape(&target, &resized(scores.shape(), class_axis(scores), 1))
+    ctx.reshape(&target, &with_size(scores.shape(), class_axis(scores), 1))
 }
 
 /// `weight`, or ones, along the classes of `scores`.

@@ -3,9 +3,9 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::axes::{counting, flat};
-use crate::helpers::grouping::{Groups, or_neutral};
-use crate::helpers::search::bisect;
+use crate::helpers::axes::{flat, iota_along};
+use crate::helpers::grouping::{Groups, or_identity};
+use crate::helpers::search::binary_search;
 
 #[tensorrt_converter("aten::embedding")]
 fn embedding(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -39,11 +39,11 @@ fn embedding_bag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if rows.count() == 0 {
         return ctx.full(&[count, table.size(1)], 0, table.dtype());
     }
-    let positions = counting(ctx, rows.size(0), 0, 2)?;
-    let keys = bisect(ctx, offsets, &positions, true).and_then(|after| ctx.sub(after, 1))?;
+    let positions = iota_along(ctx, rows.size(0), 0, 2)?;
+    let keys = binary_search(ctx, offsets, &positions, true).and_then(|after| ctx.sub(after, 1))?;
     let bags = Groups { keys: &keys, axis: 0, count };
     let used = formula(ctx, [column], |[index]| (!index.eq(padding)).cast(DType::I32))?;
-    let rows = or_neutral(ctx, op, &used, &rows)?;
+    let rows = or_identity(ctx, op, &used, &rows)?;
     let totals = [bags.combine_sorted(ctx, op, &rows)?.0, bags.combine_sorted(ctx, Reduce::Sum, &used)?.0];
     formula(ctx, totals, |[pooled, size]| size.gt(0).select(if mean { pooled / size } else { pooled }, 0))
 }

@@ -48,17 +48,17 @@ fn l1(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::smooth_l1_loss")]
 fn smooth_l1(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let beta = args.float("beta")?;
-    loss(ctx, args, ["self", "target"], |[x, y]| rounded_off((x - y).abs(), beta))
+    loss(ctx, args, ["self", "target"], |[x, y]| smooth_l1_of((x - y).abs(), beta))
 }
 
 #[tensorrt_converter("aten::huber_loss")]
 fn huber(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let delta = args.float("delta")?;
-    loss(ctx, args, ["self", "target"], |[x, y]| rounded_off((x - y).abs(), delta) * delta)
+    loss(ctx, args, ["self", "target"], |[x, y]| smooth_l1_of((x - y).abs(), delta) * delta)
 }
 
 /// Quadratic below `knee`, and of slope 1 above.
-fn rounded_off(error: Term, knee: f64) -> Term {
+fn smooth_l1_of(error: Term, knee: f64) -> Term {
     error.lt(knee).select(error.square() / (2.0 * knee), error - knee / 2.0)
 }
 
@@ -71,8 +71,9 @@ fn binary_cross_entropy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn binary_cross_entropy_with_logits(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let positive = args.optional("pos_weight", Args::tensor)?;
     loss(ctx, args, ["self", "target"], |[x, y]| {
-        let surprise = softplus(-x);
-        (1.0 - y) * x + positive.map_or(surprise, |weight| surprise * ((x.term(weight) - 1) * y + 1))
+        let negative_log_p = softplus(-x);
+        (1.0 - y) * x
+            + positive.map_or(negative_log_p, |weight| negative_log_p * ((x.term(weight) - 1) * y + 1))
     })
 }
 

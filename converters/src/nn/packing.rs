@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::axes::{counting, neighbours, starting_at};
+use crate::helpers::axes::{align_to_axis, iota_along, neighbours};
 use crate::helpers::indices::true_positions;
 
 #[tensorrt_converter("aten::_pack_padded_sequence")]
@@ -18,7 +18,7 @@ fn pack_padded_sequence(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tenso
         ((length.lt(1) | length.gt(&steps)).count(&[0]) + later.gt(earlier).count(&[0])).eq(0)
     })?;
     ctx.check(&sound, "the lengths must be in decreasing order, and from 1 to the padded length")?;
-    let live = counting(ctx, &steps, 0, 2).and_then(|step| ctx.less(step, lengths))?;
+    let live = iota_along(ctx, &steps, 0, 2).and_then(|step| ctx.less(step, lengths))?;
     let sizes = formula(ctx, [&live], |[live]| live.count(&[1]))?;
     let longest = formula(ctx, [&sizes], |[size]| size.count(&[0]))?;
     let longest = ctx.count(&longest, Some(&steps))?;
@@ -62,7 +62,7 @@ pub(super) fn unpacked(ctx: &mut Context, data: &Tensor, live: &Tensor, fill: Op
     let seen = ctx.layer(Layer::CumulativeSum { axis: 0 }, &[&marks])?;
     let rows = formula(ctx, [seen], |[seen]| (seen - 1).min(data.size(0) - 1).max(0))?;
     let x = ctx.reshape(&rows, live.shape()).and_then(|rows| ctx.gather(data, 0, &rows))?;
-    let live = starting_at(ctx, live, 0, x.rank())?;
+    let live = align_to_axis(ctx, live, 0, x.rank())?;
     let fill = ctx.cast(fill, x.dtype())?;
     ctx.select(&live, x, fill)
 }

@@ -3,8 +3,8 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::{float_formula, formula};
-use crate::helpers::axes::{neighbours, resized};
-use crate::helpers::scan::running;
+use crate::helpers::axes::{neighbours, with_size};
+use crate::helpers::scan::inclusive_scan;
 
 #[tensorrt_converter("aten::diff")]
 fn diff(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -41,7 +41,7 @@ fn trapezoid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         (left + right) * width / 2
     })?;
     if args.op().contains("cumulative") {
-        return running(ctx, Reduce::Sum, &areas, axis);
+        return inclusive_scan(ctx, Reduce::Sum, &areas, axis);
     }
     let total = ctx.reduce(Reduce::Sum, &areas, &[axis])?;
     ctx.squeeze(&total, &[axis])
@@ -75,7 +75,7 @@ fn widths(ctx: &mut Context, x: &Tensor, axis: usize, spacing: &Arg) -> Result<T
         Arg::Float(width) => (*width).into(),
         other => unsupported!("`spacing` holds {other}"),
     };
-    ctx.full(&resized(&vec![1.into(); x.rank()], axis, x.size(axis) - 1), width, DType::F32)
+    ctx.full(&with_size(&vec![1.into(); x.rank()], axis, x.size(axis) - 1), width, DType::F32)
 }
 
 /// The slope of the parabola through each three neighbours. At the ends, that of the nearest parabola or chord.

@@ -6,15 +6,15 @@ use crate::formula::formula;
 use crate::helpers::arguments::flag;
 use crate::helpers::arithmetic::evenly_spaced;
 use crate::helpers::axes::{flat, neighbours};
-use crate::helpers::reduce::reducing;
-use crate::helpers::scan::running;
+use crate::helpers::reduce::reduce_over_dims;
+use crate::helpers::scan::inclusive_scan;
 use crate::helpers::scatter::Update;
-use crate::helpers::search::bisect;
+use crate::helpers::search::binary_search;
 
 #[tensorrt_converter("aten::count_nonzero")]
 fn count_nonzero(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    reducing(ctx, args, x, |ctx, axes| formula(ctx, [x], |[x]| x.count(axes)))
+    reduce_over_dims(ctx, args, x, |ctx, axes| formula(ctx, [x], |[x]| x.count(axes)))
 }
 
 #[tensorrt_converter("aten::nonzero_static")]
@@ -28,8 +28,8 @@ fn nonzero_static(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let marks = formula(ctx, [x], |[x]| x.count(&[]))?;
     let marks = flat(ctx, &marks)?;
     let rows = ctx.iota(size)?;
-    let seen = running(ctx, Reduce::Sum, &marks, 0)?;
-    let positions = bisect(ctx, &seen, &rows, true)?;
+    let seen = inclusive_scan(ctx, Reduce::Sum, &marks, 0)?;
+    let positions = binary_search(ctx, &seen, &rows, true)?;
     let coordinate = |axis: usize| {
         let stride: Dim = x.shape()[axis + 1..].iter().product();
         formula(ctx, [&positions], |[at]| {
@@ -66,7 +66,7 @@ fn histogram(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
         }
     };
     let bins = edges.size(0) - 1;
-    let after = bisect(ctx, &edges, &x, true)?;
+    let after = binary_search(ctx, &edges, &x, true)?;
     let last = ctx.pick(&edges, 0, &bins)?;
     // The last bin includes its upper edge.
     let index = formula(ctx, [&x, &after], |[x, after]| x.eq(last).select(&bins, after) - 1)?;

@@ -5,8 +5,8 @@ use tch2trt_network::converter::*;
 use crate::formula::formula;
 use crate::helpers::arguments::flag;
 use crate::helpers::arithmetic::lerp;
-use crate::helpers::axes::{ending_in, flat, positions_along, take_along};
-use crate::helpers::scan::running;
+use crate::helpers::axes::{flat, order_with_last, positions_along, take_along};
+use crate::helpers::scan::inclusive_scan;
 use crate::helpers::stable_sort::{run_starts, sorted};
 
 /// `self` as a matrix with one sorted row for each element of the result.
@@ -27,7 +27,7 @@ impl Rows {
         let shape: Vec<Dim> = (0..x.rank()).filter_map(size).collect();
         let length: Dim = axes.iter().map(|&axis| x.size(axis)).product();
         ctx.require_at_least(&length, 1)?;
-        let moved = ctx.permute(x, &ending_in(&axes, x.rank()))?;
+        let moved = ctx.permute(x, &order_with_last(&axes, x.rank()))?;
         let matrix = ctx.reshape(&moved, &[shape.iter().product(), length.clone()])?;
         let (values, indices) = sorted(ctx, &matrix, 1, false)?;
         Ok(Self { values, indices, length, shape })
@@ -75,7 +75,7 @@ fn mode(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let starts = run_starts(ctx, &rows.values)?;
     let positions = positions_along(ctx, &rows.values, 1)?;
     let starts = ctx.select(&starts, &positions, 0)?;
-    let own_start = running(ctx, Reduce::Max, &starts, 1)?;
+    let own_start = inclusive_scan(ctx, Reduce::Max, &starts, 1)?;
     let end = formula(ctx, [positions, own_start], |[at, start]| {
         let run = at - start;
         run.eq(run.reduce(Reduce::Max, &[1])).select(at, &rows.length).reduce(Reduce::Min, &[1])

@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::{float_formula, formula};
-use crate::helpers::reduce::{accumulated, reducing};
+use crate::helpers::reduce::{accumulator_input, reduce_over_dims};
 
 #[tensorrt_converter("aten::sum", "aten::prod", "aten::mean")]
 pub(super) fn accumulate(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -12,17 +12,17 @@ pub(super) fn accumulate(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         "aten::prod" => Reduce::Prod,
         _ => Reduce::Mean,
     };
-    let x = accumulated(ctx, args)?;
-    reducing(ctx, args, &x, |ctx, axes| ctx.reduce(op, &x, axes))
+    let x = accumulator_input(ctx, args)?;
+    reduce_over_dims(ctx, args, &x, |ctx, axes| ctx.reduce(op, &x, axes))
 }
 
 #[tensorrt_converter("aten::nansum", "aten::nanmean")]
 fn accumulate_numbers(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let given = args.tensor("self")?;
-    let x = accumulated(ctx, args)?;
+    let x = accumulator_input(ctx, args)?;
     let missing = ctx.unary(Unary::IsNan, given)?;
     let dtype = x.dtype();
-    reducing(ctx, args, &x, |ctx, axes| {
+    reduce_over_dims(ctx, args, &x, |ctx, axes| {
         formula(ctx, [&x, &missing], |[x, missing]| match args.op() {
             "aten::nansum" => missing.select(false, x).sum(axes),
             _ => (missing.select(0, x.cast(DType::F32)).sum(axes) / (!missing).count(axes)).cast(dtype),
@@ -39,7 +39,7 @@ fn sum_to_size(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     }
     let leading = x.rank().saturating_sub(sizes.len());
     let axes: Vec<_> = (0..x.rank()).filter(|&axis| axis < leading || sizes[axis - leading] == 1).collect();
-    let x = accumulated(ctx, args)?;
+    let x = accumulator_input(ctx, args)?;
     let sums = ctx.reduce(Reduce::Sum, &x, &axes)?;
     ctx.reshape(&sums, &sizes)
 }
@@ -47,13 +47,13 @@ fn sum_to_size(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::amax", "aten::amin")]
 fn extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    reducing(ctx, args, x, |ctx, axes| ctx.reduce(direction(args), x, axes))
+    reduce_over_dims(ctx, args, x, |ctx, axes| ctx.reduce(max_or_min(args), x, axes))
 }
 
 #[tensorrt_converter("aten::aminmax")]
 fn both_extremes(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let x = args.tensor("self")?;
-    let extreme = |op| reducing(ctx, args, x, |ctx, axes| ctx.reduce(op, x, axes));
+    let extreme = |op| reduce_over_dims(ctx, args, x, |ctx, axes| ctx.reduce(op, x, axes));
     [Reduce::Min, Reduce::Max].into_iter().map(extreme).collect()
 }
 
@@ -67,12 +67,12 @@ fn extreme_with_index(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
 #[tensorrt_converter("aten::argmax", "aten::argmin")]
 fn index_of_extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    reducing(ctx, args, x, |ctx, axes| {
+    reduce_over_dims(ctx, args, x, |ctx, axes| {
         let shape: Vec<_> =
             (0..x.rank()).map(|axis| if axes.contains(&axis) { x.size(axis) } else { 1.into() }).collect();
         let count: Dim = shape.iter().product();
         let positions = ctx.iota(&count)?;
-        let best = ctx.reduce(direction(args), x, axes)?;
+        let best = ctx.reduce(max_or_min(args), x, axes)?;
         let positions = ctx.reshape(&positions, &shape)?;
         let mut found = ctx.equal(x, best)?;
         if x.dtype().is_float() {
@@ -84,7 +84,7 @@ fn index_of_extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     })
 }
 
-pub(super) fn direction(args: &Args) -> Reduce {
+pub(super) fn max_or_min(args: &Args) -> Reduce {
     if args.op().ends_with("max") { Reduce::Max } else { Reduce::Min }
 }
 
@@ -98,7 +98,7 @@ fn quantifier(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     } else {
         let op = if args.op() == "aten::any" { Reduce::Max } else { Reduce::Min };
         let truth = result;
-        result = reducing(ctx, args, x, |ctx, axes| ctx.reduce(op, &truth, axes))?;
+        result = reduce_over_dims(ctx, args, x, |ctx, axes| ctx.reduce(op, &truth, axes))?;
     }
     ctx.cast(result, if x.dtype() == DType::U8 { DType::U8 } else { DType::Bool })
 }
@@ -106,7 +106,7 @@ fn quantifier(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::logsumexp", "aten::special_logsumexp")]
 fn logsumexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    reducing(ctx, args, x, |ctx, axes| {
+    reduce_over_dims(ctx, args, x, |ctx, axes| {
         let empty = x.count() == 0;
         float_formula(ctx, [x], |[x]| {
             let peak = if empty { x.term(0.0) } else { x.reduce(Reduce::Max, axes) };

@@ -3,13 +3,13 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::arguments::{first_of, flag, name_among};
+use crate::helpers::arguments::{flag, name_among, tensor_among};
 use crate::helpers::axes::{limit_pairs, take_along};
-use crate::helpers::search::bisect;
+use crate::helpers::search::binary_search;
 
 #[tensorrt_converter("aten::searchsorted", "aten::bucketize")]
 fn searchsorted(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let mut sequence = first_of(args, &["sorted_sequence", "boundaries"])?.clone();
+    let mut sequence = tensor_among(args, &["sorted_sequence", "boundaries"])?.clone();
     ensure!(sequence.rank() > 0, "there is no sequence to search in");
     if let Some(sorter) = args.optional("sorter", Args::tensor)? {
         sequence = take_along(ctx, &sequence, sequence.rank() - 1, sorter)?;
@@ -19,7 +19,7 @@ fn searchsorted(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let dtype = result_type(&[&Operand::from(&sequence), &values]);
     let sequence = ctx.cast(sequence, dtype)?;
     let values = ctx.cast(values, dtype)?;
-    let places = bisect(ctx, &sequence, &values, right)?;
+    let places = binary_search(ctx, &sequence, &values, right)?;
     ctx.cast(places, if args.bool("out_int32")? { DType::I32 } else { DType::I64 })
 }
 

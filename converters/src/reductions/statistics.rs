@@ -4,14 +4,14 @@ use tch2trt_network::converter::*;
 
 use super::reduction::accumulate;
 use crate::formula::{float_formula, formula};
-use crate::helpers::reduce::reducing;
+use crate::helpers::reduce::reduce_over_dims;
 
 #[tensorrt_converter("aten::var", "aten::std")]
 fn spread(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let unbiased = args.optional("unbiased", Args::bool)?.map(f64::from);
     let correction = args.optional("correction", Args::float)?.or(unbiased).unwrap_or(1.0);
-    reducing(ctx, args, x, |ctx, axes| {
+    reduce_over_dims(ctx, args, x, |ctx, axes| {
         let count: Dim = axes.iter().map(|&axis| x.size(axis)).product();
         float_formula(ctx, [x], |[x]| {
             let squares = (x - x.reduce(Reduce::Mean, axes)).square().sum(axes);

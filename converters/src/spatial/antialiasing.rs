@@ -2,22 +2,22 @@
 
 use tch2trt_network::converter::*;
 
-use super::resizing::{Stretch, stretches};
+use super::resizing::{AxisResize, axis_resizes};
 use crate::formula::{Term, formula};
-use crate::helpers::arguments::first_of;
-use crate::helpers::axes::{counting, starting_at};
+use crate::helpers::arguments::tensor_among;
+use crate::helpers::axes::{align_to_axis, iota_along};
 
 #[tensorrt_converter("aten::_upsample_bilinear2d_aa", "aten::_upsample_bicubic2d_aa")]
 fn antialiased(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = first_of(args, &["input", "self"])?;
+    let x = tensor_among(args, &["input", "self"])?;
     let aligned = args.bool("align_corners")?;
     if !x.dtype().is_float() {
         unsupported!("PyTorch interpolates {} in fixed point; convert it to float first", x.dtype());
     }
     let filter = if args.op().contains("cubic") { CUBIC } else { TRIANGLE };
-    let stretches = stretches(args, x, aligned)?;
+    let axis_resizes = axis_resizes(args, x, aligned)?;
     ctx.in_f32(x, |ctx, x| {
-        stretches.iter().rev().try_fold(x.clone(), |x, stretch| filter.apply(ctx, &x, stretch, aligned))
+        axis_resizes.iter().rev().try_fold(x.clone(), |x, resize| filter.apply(ctx, &x, resize, aligned))
     })
 }
 
@@ -39,18 +39,18 @@ const CUBIC: Filter = Filter {
 };
 
 impl Filter {
-    fn apply(&self, ctx: &mut Context, x: &Tensor, stretch: &Stretch, aligned: bool) -> Result<Tensor> {
-        let Stretch { axis, from, to, .. } = stretch;
+    fn apply(&self, ctx: &mut Context, x: &Tensor, resize: &AxisResize, aligned: bool) -> Result<Tensor> {
+        let AxisResize { axis, from, to, .. } = resize;
         if from == to {
             return Ok(x.clone());
         }
-        let widest = match stretch.factor {
+        let widest = match resize.factor {
             Some(factor) => ((1.0 / factor).ceil() as i64).into(),
             None => from.ceil_div((to - i64::from(aligned)).at_least(1)),
         };
-        let outputs = counting(ctx, to, 0, 2)?;
+        let outputs = iota_along(ctx, to, 0, 2)?;
         let steps = ctx.iota(widest * (2 * self.radius) + 1)?;
-        let scale = stretch.scale(ctx, aligned)?;
+        let scale = resize.scale(ctx, aligned)?;
         // PyTorch leaves an axis alone if its size stays, whatever the factor.
         let scale = formula(ctx, [scale], |[scale]| scale.term(from).eq(to).select(1, scale))?;
         let centre = formula(ctx, [outputs], |[i]| (i + 0.5) * &scale)?;
@@ -63,7 +63,7 @@ impl Filter {
             weights / weights.sum(&[1])
         })?;
         let taps = ctx.min(taps, from - 1)?;
-        let inputs = [ctx.gather(x, *axis, &taps)?, starting_at(ctx, &weights, *axis, x.rank() + 1)?];
+        let inputs = [ctx.gather(x, *axis, &taps)?, align_to_axis(ctx, &weights, *axis, x.rank() + 1)?];
         let sums = formula(ctx, inputs, |[values, weights]| {
             weights.eq(0).select(0, values * weights).sum(&[axis + 1])
         })?;

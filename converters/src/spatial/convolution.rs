@@ -2,7 +2,7 @@
 
 use tch2trt_network::converter::*;
 
-use super::windows::{spatially, widened};
+use super::windows::{at_least_2d, with_spatial_layout};
 
 #[tensorrt_converter(
     "aten::conv1d",
@@ -27,19 +27,19 @@ fn convolution(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let groups = args.int("groups")?;
     let stride = args.ints_per_axis("stride", axes)?;
     let dilation = args.ints_per_axis("dilation", axes)?;
-    let reach = || sizes[2..].iter().zip(&dilation).map(|(size, step)| (size - 1) * step);
+    let extent = || sizes[2..].iter().zip(&dilation).map(|(size, step)| (size - 1) * step);
     let (before, after) = match args.get("padding")? {
-        Arg::Str(mode) if mode == "same" => reach().map(|total| (total / 2, total - total / 2)).unzip(),
+        Arg::Str(mode) if mode == "same" => extent().map(|total| (total / 2, total - total / 2)).unzip(),
         Arg::Str(mode) if mode == "valid" => (vec![0; axes], vec![0; axes]),
         _ => (args.ints_per_axis("padding", axes)?, args.ints_per_axis("padding", axes)?),
     };
     let mut window = Window { stride, dilation, before, after };
     if !args.op().contains("transpose") && args.optional("transposed", Args::bool)? != Some(true) {
         args.ignore(&["output_padding"]);
-        return spatially(ctx, x, axes, |ctx, x| {
+        return with_spatial_layout(ctx, x, axes, |ctx, x| {
             let kernel = widened_kernel(ctx, kernel)?;
             ctx.layer(
-                Layer::Convolution { window: widened(window), groups },
+                Layer::Convolution { window: at_least_2d(window), groups },
                 &[x, &kernel].into_iter().chain(bias).collect::<Vec<_>>(),
             )
         });
@@ -47,9 +47,9 @@ fn convolution(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     for (after, extra) in window.after.iter_mut().zip(args.ints_per_axis("output_padding", axes)?) {
         *after -= extra;
     }
-    spatially(ctx, x, axes, |ctx, x| {
+    with_spatial_layout(ctx, x, axes, |ctx, x| {
         let kernel = widened_kernel(ctx, kernel)?;
-        transposed(ctx, x, kernel, bias, widened(window), groups)
+        transposed(ctx, x, kernel, bias, at_least_2d(window), groups)
     })
 }
 
@@ -64,7 +64,7 @@ fn transposed(
     // TensorRT cannot stride and dilate at once, so the gaps go into the kernel.
     if window.stride.iter().any(|&step| step > 1) {
         for (axis, step) in (2..).zip(&mut window.dilation) {
-            kernel = spread(ctx, &kernel, axis, std::mem::replace(step, 1))?;
+            kernel = dilate(ctx, &kernel, axis, std::mem::replace(step, 1))?;
         }
     }
     // Output padding beyond what was cropped is reached by no tap, and holds only the bias.
@@ -85,7 +85,7 @@ fn transposed(
 }
 
 /// `x` with `step - 1` zeros between neighbours along `axis`.
-fn spread(ctx: &mut Context, x: &Tensor, axis: usize, step: i64) -> Result<Tensor> {
+fn dilate(ctx: &mut Context, x: &Tensor, axis: usize, step: i64) -> Result<Tensor> {
     if step == 1 {
         return Ok(x.clone());
     }

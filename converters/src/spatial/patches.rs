@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::axes::{counting, ending_in, flat, progression, starting_at};
+use crate::helpers::axes::{align_to_axis, flat, iota_along, order_with_last, progression};
 
 #[tensorrt_converter("aten::unfold", "aten::unfold_copy")]
 fn unfold(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -11,7 +11,7 @@ fn unfold(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let axis = args.axis("dimension", x)?;
     let data = ctx.with_rank(x, 1)?;
     let windows = windows(ctx, &data, axis, &args.dim("size")?, args.int("step")?, 1)?;
-    let windows = ctx.permute(&windows, &ending_in(&[axis + 1], windows.rank()))?;
+    let windows = ctx.permute(&windows, &order_with_last(&[axis + 1], windows.rank()))?;
     ctx.reshape(&windows, &windows.shape()[data.rank() - x.rank()..])
 }
 
@@ -25,7 +25,7 @@ fn im2col(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     for index in [1, 0] {
         patches = windows(ctx, &patches, c + 1 + index, &size[index].into(), stride[index], dilation[index])?;
     }
-    let patches = ctx.permute(&patches, &ending_in(&[c + 2, c + 4, c + 1, c + 3], c + 5))?;
+    let patches = ctx.permute(&patches, &order_with_last(&[c + 2, c + 4, c + 1, c + 3], c + 5))?;
     let patches = ctx.flatten(&patches, c + 3..c + 5)?;
     ctx.flatten(&patches, c..c + 3)
 }
@@ -44,7 +44,7 @@ fn col2im(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let split = ctx.reshape_axes(x, c..c + 2, &[&kernels[..], &counts].concat())?;
     let mut image = ctx.transpose(&split, c + 2, c + 3)?;
     for (i, axis) in [(0, c + 1), (1, c + 2)] {
-        let taps = counting(ctx, size[i], 0, 2)?;
+        let taps = iota_along(ctx, size[i], 0, 2)?;
         let outputs = ctx.iota(&wanted[i])?;
         let start = formula(ctx, [&taps, &outputs], |[tap, at]| at + padding[i] - tap * dilation[i])?;
         let window = formula(ctx, [&start], |[start]| start.floor_div(stride[i]).clamp(0, &counts[i] - 1))?;
@@ -52,7 +52,7 @@ fn col2im(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let index = formula(ctx, [taps], |[tap]| tap * &counts[i] + window)?;
         let merged = ctx.flatten(&image, axis..axis + 2)?;
         let parts = ctx.gather(&merged, axis, &index)?;
-        let lands = starting_at(ctx, &lands, axis, image.rank())?;
+        let lands = align_to_axis(ctx, &lands, axis, image.rank())?;
         let sums = formula(ctx, [lands], |[lands]| lands.select(parts, false).sum(&[axis]))?;
         image = ctx.squeeze(&sums, &[axis])?;
     }

@@ -2,13 +2,13 @@
 
 use tch2trt_network::converter::*;
 
-use super::windows::{amounts, pooled, spatially, widened};
-use crate::helpers::arguments::dimensions;
+use super::windows::{at_least_2d, padding_amounts, pooled, with_spatial_layout};
+use crate::helpers::arguments::spatial_rank;
 
 #[tensorrt_converter("aten::max_pool1d", "aten::max_pool2d", "aten::max_pool3d")]
 pub(super) fn max_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (size, window) = window(args)?;
-    spatially(ctx, args.tensor("self")?, dimensions(args), |ctx, x| {
+    with_spatial_layout(ctx, args.tensor("self")?, spatial_rank(args), |ctx, x| {
         let window = trimmed(x, &size, window);
         pooled(ctx, x, Pooling::Max, size, window)
     })
@@ -19,7 +19,7 @@ fn avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let (size, window) = window(args)?;
     let count_padding = args.bool("count_include_pad")?;
     let divisor = args.optional("divisor_override", Args::int)?;
-    spatially(ctx, args.tensor("self")?, dimensions(args), |ctx, x| {
+    with_spatial_layout(ctx, args.tensor("self")?, spatial_rank(args), |ctx, x| {
         let mut window = trimmed(x, &size, window);
         let zeros = vec![0; size.len()];
         let volume = size.iter().product::<i64>();
@@ -31,7 +31,7 @@ fn avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             }
             None => (zeros.clone(), zeros),
         };
-        let x = ctx.pad(x, &amounts(&explicit.0, &explicit.1), 0)?;
+        let x = ctx.pad(x, &padding_amounts(&explicit.0, &explicit.1), 0)?;
         for (padding, done) in
             window.before.iter_mut().zip(explicit.0).chain(window.after.iter_mut().zip(explicit.1))
         {
@@ -46,7 +46,7 @@ fn avg_pool(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// The kernel's size and its window. `ceil_mode` becomes padding at the end: as much as lets a last, partial
 /// window in, provided that it starts inside the input.
 pub(super) fn window(args: &Args) -> Result<(Vec<i64>, Window)> {
-    let axes = dimensions(args);
+    let axes = spatial_rank(args);
     let mut size = args.ints_per_axis("kernel_size", axes)?;
     let before = args.ints_per_axis("padding", axes)?;
     let stride =
@@ -55,7 +55,7 @@ pub(super) fn window(args: &Args) -> Result<(Vec<i64>, Window)> {
     let ceiling = |axis: usize| (before[axis] + stride[axis] - 1).min(dilation[axis] * (size[axis] - 1));
     let after = if args.bool("ceil_mode")? { (0..axes).map(ceiling).collect() } else { before.clone() };
     size.resize(axes.max(2), 1);
-    Ok((size, widened(Window { stride, dilation, before, after })))
+    Ok((size, at_least_2d(Window { stride, dilation, before, after })))
 }
 
 /// Takes back the padding from `ceil_mode` that no window reaches.

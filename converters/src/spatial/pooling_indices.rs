@@ -4,8 +4,8 @@ use tch2trt_network::converter::*;
 
 use super::pooling::{max_pool, window};
 use crate::formula::formula;
-use crate::helpers::arguments::dimensions;
-use crate::helpers::axes::counting;
+use crate::helpers::arguments::spatial_rank;
+use crate::helpers::axes::iota_along;
 
 #[tensorrt_converter(
     "aten::max_pool1d_with_indices",
@@ -19,7 +19,7 @@ fn max_pool_with_indices(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tens
     let taps = |(index, axis): (usize, usize)| {
         let length = x.size(axis);
         let dilation = window.dilation[index];
-        let inputs = [counting(ctx, values.size(axis), 0, 2)?, ctx.iota(size[index])?];
+        let inputs = [iota_along(ctx, values.size(axis), 0, 2)?, ctx.iota(size[index])?];
         formula(ctx, inputs, |[output, tap]| {
             let start = output * window.stride[index] - window.before[index];
             // A tap in the padding reads the window's first element instead.
@@ -28,14 +28,14 @@ fn max_pool_with_indices(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tens
             at.lt(&length).select(at.max(first), first).min(&length - 1)
         })
     };
-    let taps = (x.rank() - dimensions(args)..x.rank()).enumerate().map(taps).collect::<Result<Vec<_>>>()?;
-    let (_, indices) = largest_of_windows(ctx, x, &taps)?;
+    let taps = (x.rank() - spatial_rank(args)..x.rank()).enumerate().map(taps).collect::<Result<Vec<_>>>()?;
+    let (_, indices) = window_argmax(ctx, x, &taps)?;
     Ok((values, indices))
 }
 
 /// The maxima over the last axes of `x`, and their flat positions within those axes. For each axis, `taps` has
 /// a row of input positions for each output. As in PyTorch, the first maximum wins, or else the last NaN.
-pub(super) fn largest_of_windows(ctx: &mut Context, x: &Tensor, taps: &[Tensor]) -> Result<(Tensor, Tensor)> {
+pub(super) fn window_argmax(ctx: &mut Context, x: &Tensor, taps: &[Tensor]) -> Result<(Tensor, Tensor)> {
     let first = x.rank() - taps.len();
     let plane: Vec<_> =
         (0..x.rank()).map(|axis| if axis < first { 1.into() } else { x.size(axis) }).collect();

@@ -5,14 +5,14 @@ use tch2trt_network::converter::*;
 use crate::formula::{float_formula, formula};
 use crate::helpers::arguments::flag;
 use crate::helpers::arithmetic::lerp;
-use crate::helpers::axes::counting;
+use crate::helpers::axes::iota_along;
 use crate::helpers::plugins;
 
 /// Rounding errors in a ratio show long before this many positions along an axis.
-const MOST_CHECKED_POSITIONS: i64 = 1 << 16;
+const MAX_CHECKED_POSITIONS: i64 = 1 << 16;
 
 /// How one axis is resized.
-pub(super) struct Stretch {
+pub(super) struct AxisResize {
     pub(super) axis: usize,
     pub(super) from: Dim,
     pub(super) to: Dim,
@@ -45,51 +45,51 @@ fn upsample(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             if aligned { Coordinates::AlignCorners } else { Coordinates::HalfPixel },
         ),
     };
-    let stretches = stretches(args, x, aligned)?;
+    let axis_resizes = axis_resizes(args, x, aligned)?;
     // The walk adds this argument where the layout of `x` in PyTorch's memory changes the result.
     let channels_last = flag(args, "channels_last")?;
     if ctx.prefers_plugins() && x.dtype().is_float() && !channels_last {
         let name = args.op().split("upsample_").last().unwrap_or_default();
         let name = name[..name.len() - "2d".len()].replace('_', "-");
         let (sizes, factors): (Vec<_>, Vec<_>) =
-            stretches.iter().map(|stretch| (stretch.to.clone(), stretch.given)).unzip();
+            axis_resizes.iter().map(|resize| (resize.to.clone(), resize.given)).unzip();
         let factors: Vec<_> = factors.into_iter().flatten().collect();
         if !factors.is_empty() && factors.len() < sizes.len() {
             unsupported!("the plugin needs a scale for every axis, or for none");
         }
         return plugins::interpolate(ctx, x, &name, aligned, &sizes, factors);
     }
-    if x.dtype().is_float() && stretches.iter().all(|stretch| stretch.is_native(mode, coordinates)) {
+    if x.dtype().is_float() && axis_resizes.iter().all(|resize| resize.is_native(mode, coordinates)) {
         let shape =
-            x.shape()[..2].iter().cloned().chain(stretches.into_iter().map(|stretch| stretch.to)).collect();
+            x.shape()[..2].iter().cloned().chain(axis_resizes.into_iter().map(|resize| resize.to)).collect();
         return ctx.layer(Layer::Resize { shape, mode, coordinates }, &[x]);
     }
-    let by_hand = |ctx: &mut Context, x: &Tensor| {
-        stretches.iter().try_fold(x.clone(), |x, stretch| {
+    let with_gathers = |ctx: &mut Context, x: &Tensor| {
+        axis_resizes.iter().try_fold(x.clone(), |x, resize| {
             let ignores_factor = match (mode, coordinates) {
-                (Interpolation::Linear, _) => stretch.to.equal_to(&stretch.from),
+                (Interpolation::Linear, _) => resize.to.equal_to(&resize.from),
                 (Interpolation::Nearest, Coordinates::Asymmetric) => {
-                    let same = stretch.to.equal_to(&stretch.from);
-                    let double = stretch.to.equal_to(&stretch.from * 2);
-                    (same + double) * has_nearest_shortcuts(&stretches, channels_last)
+                    let same = resize.to.equal_to(&resize.from);
+                    let double = resize.to.equal_to(&resize.from * 2);
+                    (same + double) * has_nearest_shortcuts(&axis_resizes, channels_last)
                 }
                 _ => 0.into(),
             };
-            stretch.by_hand(ctx, &x, mode, coordinates, &ignores_factor)
+            resize.with_gathers(ctx, &x, mode, coordinates, &ignores_factor)
         })
     };
     match mode {
-        Interpolation::Nearest => by_hand(ctx, x),
-        _ if x.dtype().is_float() => ctx.in_f32(x, by_hand),
+        Interpolation::Nearest => with_gathers(ctx, x),
+        _ if x.dtype().is_float() => ctx.in_f32(x, with_gathers),
         _ => unsupported!("PyTorch interpolates {} in fixed point; convert it to float first", x.dtype()),
     }
 }
 
 /// 1 where PyTorch runs the one nearest kernel that ignores the factor of an axis whose size stays or doubles. On
 /// the CPU it does so for channels-last tensors, and for small pictures.
-fn has_nearest_shortcuts(stretches: &[Stretch], channels_last: bool) -> Dim {
+fn has_nearest_shortcuts(axis_resizes: &[AxisResize], channels_last: bool) -> Dim {
     const LARGEST_HEIGHT_PLUS_WIDTH: i64 = 128;
-    match stretches {
+    match axis_resizes {
         [height, width] if !channels_last => {
             (&height.to + &width.to).less_than(LARGEST_HEIGHT_PLUS_WIDTH + 1)
         }
@@ -97,13 +97,13 @@ fn has_nearest_shortcuts(stretches: &[Stretch], channels_last: bool) -> Dim {
     }
 }
 
-pub(super) fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<Stretch>> {
+pub(super) fn axis_resizes(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<AxisResize>> {
     ensure!((3..=5).contains(&x.rank()), "{} has no 1 to 3 spatial axes", x.ty());
     let names: &[&str] =
         if x.rank() == 3 { &["scales"] } else { &["scales_d", "scales_h", "scales_w"][5 - x.rank()..] };
     let sizes = args.optional("output_size", Args::dims)?;
     let factors = args.optional("scale_factors", Args::floats)?;
-    let stretch = |(index, name): (usize, &&str)| {
+    let resize = |(index, name): (usize, &&str)| {
         let factor =
             args.optional(name, Args::float)?.or(factors.as_ref().and_then(|all| all.get(index).copied()));
         let from = x.size(index + 2);
@@ -117,7 +117,7 @@ pub(super) fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<St
         };
         let whole = exact
             .is_some_and(|exact| exact.floor().as_ref() == Some(&to) && exact.ceil().as_ref() == Some(&to));
-        Ok(Stretch {
+        Ok(AxisResize {
             axis: index + 2,
             from,
             to,
@@ -125,10 +125,10 @@ pub(super) fn stretches(args: &Args, x: &Tensor, aligned: bool) -> Result<Vec<St
             factor: factor.filter(|factor| *factor > 0.0 && !whole && !aligned),
         })
     };
-    names.iter().enumerate().map(stretch).collect()
+    names.iter().enumerate().map(resize).collect()
 }
 
-impl Stretch {
+impl AxisResize {
     /// Whether TensorRT's resize layer computes what PyTorch does.
     fn is_native(&self, mode: Interpolation, coordinates: Coordinates) -> bool {
         // Where a position falls on the edge between two elements, rounding errors choose. Those of PyTorch's
@@ -137,7 +137,7 @@ impl Stretch {
             let half = i64::from(coordinates == Coordinates::HalfPixel);
             let rounded =
                 |index: i64| ((index as f32 + half as f32 / 2.0) * (from as f32 / to as f32)) as i64;
-            (0..to.min(MOST_CHECKED_POSITIONS))
+            (0..to.min(MAX_CHECKED_POSITIONS))
                 .all(|index| rounded(index) == (2 * index + half) * from / (2 * to))
         };
         // With a factor, the ratio is the same at all sizes, so the largest stands for the rest.
@@ -160,7 +160,7 @@ impl Stretch {
 
     /// Resizes one axis with gathers, by PyTorch's own formula. Where `ignores_factor` is 1, the size stays or
     /// doubles, and only the sizes place the samples.
-    fn by_hand(
+    fn with_gathers(
         &self,
         ctx: &mut Context,
         x: &Tensor,
@@ -270,7 +270,7 @@ fn affine_grid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     (0..axes).try_fold(column(ctx, axes)?, |grid, index| {
         let size = &sizes[rank - 1 - index];
         let column = column(ctx, index)?;
-        let positions = counting(ctx, size, axes - index, rank)?;
+        let positions = iota_along(ctx, size, axes - index, rank)?;
         float_formula(ctx, [grid, column, positions], |[grid, column, at]| {
             grid + column * ((at * 2 - (size - 1)) / (size - i64::from(aligned)).at_least(1))
         })

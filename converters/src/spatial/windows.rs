@@ -3,15 +3,15 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::axes::{counting, limit_pairs};
-use crate::helpers::reduce::pairwise;
+use crate::helpers::axes::{iota_along, limit_pairs};
+use crate::helpers::reduce::combiner_and_identity;
 
 /// The layer takes windows of fewer elements than this.
 const WINDOW_LIMIT: i64 = 100_000;
 /// The layer limits strides and padding too. It is known to take them up to this.
 const STEP_LIMIT: i64 = 1 << 15;
 /// Up to this many taps are combined one by one.
-const FEW_TAPS: i64 = 64;
+const MAX_UNROLLED_TAPS: i64 = 64;
 
 /// As [`Layer::Pooling`]. What one layer cannot do is done an axis at a time, which gives the same.
 pub(super) fn pooled(
@@ -26,8 +26,8 @@ pub(super) fn pooled(
     }
     let mut x = x.clone();
     for index in (0..size.len()).rev() {
-        let only = |values: &[i64], neutral: i64| {
-            let mut only = vec![neutral; values.len()];
+        let only = |values: &[i64], identity: i64| {
+            let mut only = vec![identity; values.len()];
             only[index] = values[index];
             only
         };
@@ -46,7 +46,8 @@ pub(super) fn pooled(
                 ctx.in_f32(&x, |ctx, x| averages(ctx, x, index, size[index], &window, count_padding))?
             }
             _ => {
-                let padded = ctx.pad(&x, &amounts(&window.before, &window.after), f64::NEG_INFINITY)?;
+                let padded =
+                    ctx.pad(&x, &padding_amounts(&window.before, &window.after), f64::NEG_INFINITY)?;
                 sliding(ctx, Reduce::Max, &padded, index, size[index], &window)?
             }
         };
@@ -71,7 +72,7 @@ fn averages(
     count_padding: bool,
 ) -> Result<Tensor> {
     let sums = |ctx: &mut Context, x: &Tensor| {
-        let padded = ctx.pad(x, &amounts(&window.before, &window.after), 0)?;
+        let padded = ctx.pad(x, &padding_amounts(&window.before, &window.after), 0)?;
         sliding(ctx, Reduce::Sum, &padded, index, size, window)
     };
     let totals = sums(ctx, x)?;
@@ -98,8 +99,8 @@ fn sliding(
     let dilation = window.dilation[index];
     let length = (x.size(axis) - dilation * (size - 1) - 1).floor_div(stride) + 1;
     ctx.require_at_least(&length, 1)?;
-    if size <= FEW_TAPS {
-        let (combine, _) = pairwise(op, x.dtype());
+    if size <= MAX_UNROLLED_TAPS {
+        let (combine, _) = combiner_and_identity(op, x.dtype());
         let first = ctx.slice(x, axis, 0, &length, stride)?;
         return (1..size).try_fold(first, |so_far, tap| {
             let next = ctx.slice(x, axis, tap * dilation, &length, stride)?;
@@ -107,7 +108,7 @@ fn sliding(
         });
     }
     limit_pairs(&(&length * size))?;
-    let inputs = [counting(ctx, length, 0, 2)?, ctx.iota(size)?];
+    let inputs = [iota_along(ctx, length, 0, 2)?, ctx.iota(size)?];
     let positions = formula(ctx, inputs, |[output, tap]| output * stride + tap * dilation)?;
     let taps = ctx.gather(x, axis, &positions)?;
     let reduced = ctx.reduce(op, &taps, &[axis + 1])?;
@@ -115,13 +116,13 @@ fn sliding(
 }
 
 /// Padding, as [`Context::pad`] takes it.
-pub(super) fn amounts(before: &[i64], after: &[i64]) -> Vec<(Dim, Dim)> {
+pub(super) fn padding_amounts(before: &[i64], after: &[i64]) -> Vec<(Dim, Dim)> {
     before.iter().zip(after).map(|(&before, &after)| (before.into(), after.into())).collect()
 }
 
 /// Runs `apply` on `x` as TensorRT wants it: with a batch axis, and with a second spatial axis of size 1
 /// after a lone one.
-pub(super) fn spatially(
+pub(super) fn with_spatial_layout(
     ctx: &mut Context,
     x: &Tensor,
     axes: usize,
@@ -136,12 +137,12 @@ pub(super) fn spatially(
     ctx.reshape(&y, &y.shape()[unbatched.into()..y.rank() - usize::from(lone)])
 }
 
-/// The window for the axes that [`spatially`] makes.
-pub(super) fn widened(mut window: Window) -> Window {
-    for (values, neutral) in
+/// The window for the axes that [`with_spatial_layout`] makes.
+pub(super) fn at_least_2d(mut window: Window) -> Window {
+    for (values, identity) in
         [(&mut window.stride, 1), (&mut window.dilation, 1), (&mut window.before, 0), (&mut window.after, 0)]
     {
-        values.resize(values.len().max(2), neutral);
+        values.resize(values.len().max(2), identity);
     }
     window
 }

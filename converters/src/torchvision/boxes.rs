@@ -5,7 +5,7 @@ use tch2trt_network::converter::*;
 use super::columns;
 use super::regions::tent;
 use crate::formula::formula;
-use crate::helpers::axes::counting;
+use crate::helpers::axes::iota_along;
 
 /// With no boxes the original returns another rank, which its callers reshape away.
 #[tensorrt_converter("torchvision.models.detection._utils.BoxCoder.decode")]
@@ -55,7 +55,7 @@ fn paste_masks(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         ctx.reshape_axes(boxes, 1..1, &[1.into(), 1.into()]).and_then(|boxes| columns(ctx, &boxes))?;
     let mut weights = |start: Tensor, end: Tensor, axis: usize| {
         let cells = masks.size(axis + 2);
-        let inputs = [start, end, counting(ctx, &image[axis], 0, 2)?, ctx.iota(&cells)?];
+        let inputs = [start, end, iota_along(ctx, &image[axis], 0, 2)?, ctx.iota(&cells)?];
         formula(ctx, inputs, |[start, end, pixel, cell]| {
             let half = (end - start) * 0.5 * ((side + 2 * margin) as f64 / side as f64);
             let centre = (end + start) * 0.5;

@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::axes::counting;
+use crate::helpers::axes::iota_along;
 
 #[tensorrt_converter("torchvision::deform_conv2d")]
 fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -25,8 +25,8 @@ fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let stride = stride?;
         let padding = padding?;
         let dilation = dilation?;
-        let tap = counting(ctx, kernel.size(axis + 2), axis + 1, 5)?;
-        let position = counting(ctx, offset.size(axis + 4), axis + 3, 5)?;
+        let tap = iota_along(ctx, kernel.size(axis + 2), axis + 1, 5)?;
+        let position = iota_along(ctx, offset.size(axis + 4), axis + 3, 5)?;
         let inputs = [ctx.pick(&offset, 3, axis as i64)?, tap, position];
         grid.push(formula(ctx, inputs, |[shift, tap, position]| {
             let at = shift.cast(DType::F32) + (position * stride - padding + tap * dilation);

@@ -4,7 +4,7 @@ use tch2trt_network::converter::*;
 
 use super::columns;
 use crate::formula::{Term, formula};
-use crate::helpers::axes::counting;
+use crate::helpers::axes::iota_along;
 
 /// Regions, as `[regions, 1, 1]` tensors or numbers that hold for them all.
 struct Regions {
@@ -24,11 +24,11 @@ fn roi_align(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         Regions::new(ctx, corners, args.operand("spatial_scale")?, sizes, bins, args.bool("aligned")?)?;
     let image = ctx.cast(image, DType::I64)?;
     match args.int("sampling_ratio")? {
-        ..=0 => regions.by_products(ctx, x, &image),
+        ..=0 => regions.with_matmuls(ctx, x, &image),
         ratio => {
             let table = pixels(ctx, x)?;
             let first = ctx.mul(image, x.size(2) * x.size(3))?;
-            regions.by_gathers(ctx, &table, &first, ratio)
+            regions.with_gathers(ctx, &table, &first, ratio)
         }
     }
 }
@@ -83,7 +83,7 @@ fn pyramid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         .collect::<Result<Vec<_>>>()
         .and_then(|all| ctx.concat(&all, 0))?;
     Regions::new(ctx, corners, scale.into(), [height.into(), width.into()], [rows, columns_of_bins], false)?
-        .by_gathers(ctx, &table, &first, ratio)
+        .with_gathers(ctx, &table, &first, ratio)
 }
 
 /// One row for each pixel of each image.
@@ -114,10 +114,10 @@ impl Regions {
 
     /// With `ratio` samples along each side of a bin, each read from four rows of `table`. `first` is the row of
     /// the first pixel of each region's map.
-    fn by_gathers(&self, ctx: &mut Context, table: &Tensor, first: &Tensor, ratio: i64) -> Result<Tensor> {
+    fn with_gathers(&self, ctx: &mut Context, table: &Tensor, first: &Tensor, ratio: i64) -> Result<Tensor> {
         let mut taps = Vec::new();
         for (axis, ([start, extent, size], bins)) in self.axes.iter().zip(self.bins).enumerate() {
-            let sample = counting(ctx, bins * ratio, axis + 1, 3)?;
+            let sample = iota_along(ctx, bins * ratio, axis + 1, 3)?;
             let at = formula(ctx, [start, extent], |[start, extent]| {
                 start + (start.term(&sample) + 0.5) * (extent / (bins * ratio))
             })?;
@@ -154,15 +154,15 @@ impl Regions {
 
     /// With about one sample to a pixel, so that their number depends on the region. Each bin's weight for every
     /// row and column is summed first, and applied by two matrix products.
-    fn by_products(&self, ctx: &mut Context, x: &Tensor, image: &Tensor) -> Result<Tensor> {
+    fn with_matmuls(&self, ctx: &mut Context, x: &Tensor, image: &Tensor) -> Result<Tensor> {
         let mut weights = Vec::new();
         for (axis, ([start, extent, size], bins)) in self.axes.iter().zip(self.bins).enumerate() {
             let [start, extent] =
                 [start, extent].map(|x| ctx.cast(x, DType::F32).and_then(|x| ctx.unsqueeze(&x, 3)));
             // Samples are at least half a pixel apart, so few can be within one pixel of a given one. The edge
             // pixels also get those that lie just outside.
-            let bin = counting(ctx, bins, 1, 4)?;
-            let near = counting(ctx, 8, 2, 4)?;
+            let bin = iota_along(ctx, bins, 1, 4)?;
+            let near = iota_along(ctx, 8, 2, 4)?;
             let pixel = ctx.iota(x.size(axis + 2))?;
             let summed =
                 formula(ctx, [start?, extent?, bin, near, pixel], |[start, extent, bin, near, pixel]| {
@@ -178,7 +178,7 @@ impl Regions {
                 })?;
             weights.push(ctx.squeeze(&summed, &[2]).and_then(|summed| ctx.cast(summed, x.dtype()))?);
         }
-        let images = counting(ctx, x.size(0), 2, 4)?;
+        let images = iota_along(ctx, x.size(0), 2, 4)?;
         let down = ctx.unsqueeze(&weights[0], 2)?;
         let is_own = ctx.unsqueeze(image, 3).and_then(|image| ctx.equal(image, images))?;
         let down = ctx.select(&is_own, down, 0).and_then(|down| ctx.flatten(&down, 2..4))?;

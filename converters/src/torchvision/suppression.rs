@@ -4,11 +4,11 @@ use tch2trt_network::converter::*;
 
 use super::columns;
 use crate::formula::formula;
-use crate::helpers::axes::{counting, flat};
-use crate::helpers::indices::gathered_at;
+use crate::helpers::axes::{flat, iota_along};
+use crate::helpers::indices::compact_positions;
 
 /// Up to this many boxes, all pairs are compared at once.
-const MOST_PAIRED: i64 = 6000;
+const MAX_PAIRWISE_BOXES: i64 = 6000;
 
 struct Candidates {
     boxes: Tensor,
@@ -37,7 +37,7 @@ fn suppress(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         classes: args.optional("idxs", Args::tensor)?.cloned(),
         threshold,
     };
-    if count.bounds().1 <= MOST_PAIRED {
+    if count.bounds().1 <= MAX_PAIRWISE_BOXES {
         all.at_once(ctx)
     } else {
         all.one_by_one(ctx, args.optional("most_rows", Args::int)?.unwrap_or(i32::MAX.into()))
@@ -49,7 +49,7 @@ impl Candidates {
     /// rule settles after as many rounds as the longest chain of overlaps.
     fn at_once(&self, ctx: &mut Context) -> Result<Tensor> {
         let count = self.scores.count();
-        let rows = counting(ctx, &count, 0, 2)?;
+        let rows = iota_along(ctx, &count, 0, 2)?;
         let columns = ctx.iota(&count)?;
         let inputs = [ctx.unsqueeze(&self.scores, 1)?, self.scores.clone(), rows.clone(), columns];
         let better = formula(ctx, inputs, |[a, b, row, column]| a.gt(b) | (a.eq(b) & row.lt(column)))?;
@@ -69,7 +69,7 @@ impl Candidates {
             formula(ctx, [&better, &kept], |[better, kept]| (better & kept).cast(DType::I32).sum(&[0]))?;
         let kept = flat(ctx, &kept)?;
         let places = flat(ctx, &places)?;
-        gathered_at(ctx, &kept, &places)
+        compact_positions(ctx, &kept, &places)
     }
 
     /// Each round keeps the best box that is left, and drops those that it overlaps, until `most` are kept.
@@ -97,7 +97,7 @@ impl Candidates {
             Ok((again, [left, ctx.select(&is_best, round, places)?, ctx.add(round, 1)?]))
         })?;
         let kept = ctx.greater(&places, -1)?;
-        gathered_at(ctx, &kept, &places)
+        compact_positions(ctx, &kept, &places)
     }
 
     /// For each box in the column `rows`, which of all the boxes overlap it by more than the threshold.

@@ -8,13 +8,13 @@ use super::application::Application;
 use super::{Atom, Dim, Monomial, Operator, Point, Symbol};
 
 // Past any of these limits, a sum or a product becomes one atom, so that the next operation starts small again.
-const MOST_TERMS: usize = 1 << 12;
-const MOST_FACTORS: usize = 32;
-const LARGEST_COEFFICIENT: u64 = 1 << 30;
+const MAX_TERMS: usize = 1 << 12;
+const MAX_FACTORS: usize = 32;
+const MAX_COEFFICIENT: u64 = 1 << 30;
 /// The operations in a sum that has no products. A chain such as `n += n % 3` adds one with each step.
-const MOST_SUMMED_OPERATIONS: usize = 16;
+const MAX_SUMMED_OPERATIONS: usize = 16;
 /// Two divisions become one up to this divisor, which also multiplies the numerator.
-const LARGEST_MERGED_DIVISOR: i64 = 1 << 24;
+const MAX_MERGED_DIVISOR: i64 = 1 << 24;
 
 impl Dim {
     /// Python's `self // divisor`. Dividing by zero gives zero, so check for that first.
@@ -69,12 +69,12 @@ impl Dim {
 
     /// 1 where `self < other` and 0 elsewhere. It is a constant if the ranges decide it.
     pub fn less_than(&self, other: impl Into<Dim>) -> Dim {
-        (other.into() - self).at_least(0).at_most(1).settled()
+        (other.into() - self).at_least(0).at_most(1).folded()
     }
 
     /// 1 where `self == other` and 0 elsewhere. It is a constant if the ranges decide it.
     pub fn equal_to(&self, other: impl Into<Dim>) -> Dim {
-        (-(self - other).abs().at_most(1) + 1).settled()
+        (-(self - other).abs().at_most(1) + 1).folded()
     }
 
     /// The two symbols that must be equal for `self` to equal `other`, if it comes down to that.
@@ -136,7 +136,7 @@ impl Dim {
             if let ([Atom::Apply(inner)], 1) = (&term.0.0[..], term.1)
                 && inner.operator == Operator::FloorDiv
                 && let Some(both) = inner.right.constant().map(|first| first.saturating_mul(divisor))
-                && both <= LARGEST_MERGED_DIVISOR
+                && both <= MAX_MERGED_DIVISOR
             {
                 let others = &rest - Dim::term(term.clone());
                 return whole + (&inner.left + others * &inner.right).floor_div_by(both);
@@ -162,20 +162,20 @@ impl Dim {
         Some(quotient)
     }
 
-    fn settled(self) -> Dim {
+    fn folded(self) -> Dim {
         let (low, high) = self.bounds();
         if low == high { low.into() } else { self }
     }
 
-    fn is_unwieldy(&self) -> bool {
+    fn exceeds_limits(&self) -> bool {
         let degree = self.terms.last().map_or(0, |(monomial, _)| monomial.0.len());
         let operations = self.atoms().filter_map(Atom::application).count();
         let is_large = |(monomial, coefficient): &(Monomial, i64)| {
-            !monomial.0.is_empty() && coefficient.unsigned_abs() > LARGEST_COEFFICIENT
+            !monomial.0.is_empty() && coefficient.unsigned_abs() > MAX_COEFFICIENT
         };
-        self.terms.len() > MOST_TERMS
-            || degree > MOST_FACTORS
-            || (degree == 1 && operations > MOST_SUMMED_OPERATIONS)
+        self.terms.len() > MAX_TERMS
+            || degree > MAX_FACTORS
+            || (degree == 1 && operations > MAX_SUMMED_OPERATIONS)
             || self.terms.iter().any(is_large)
     }
 }
@@ -208,7 +208,7 @@ fn gcd(a: i64, b: i64) -> i64 {
 
 fn add(left: &Dim, right: &Dim) -> Dim {
     let sum = collect(left.terms.iter().chain(&right.terms).cloned());
-    if sum.is_unwieldy() { Application::dim(Operator::Add, left, right) } else { sum }
+    if sum.exceeds_limits() { Application::dim(Operator::Add, left, right) } else { sum }
 }
 
 fn sub(left: &Dim, right: &Dim) -> Dim {
@@ -216,7 +216,7 @@ fn sub(left: &Dim, right: &Dim) -> Dim {
 }
 
 fn mul(left: &Dim, right: &Dim) -> Dim {
-    if left.terms.len() * right.terms.len() > MOST_TERMS {
+    if left.terms.len() * right.terms.len() > MAX_TERMS {
         return Application::dim(Operator::Mul, left, right);
     }
     let product = collect(left.terms.iter().flat_map(|(a, x)| {
@@ -229,7 +229,11 @@ fn mul(left: &Dim, right: &Dim) -> Dim {
     // Terms that cancel each other can overflow where the factors would not.
     let (low, high) = product.interval();
     let may_overflow = product.terms.len() > 1 && low.unsigned_abs().max(high.unsigned_abs()) > 1 << 60;
-    if may_overflow || product.is_unwieldy() { Application::dim(Operator::Mul, left, right) } else { product }
+    if may_overflow || product.exceeds_limits() {
+        Application::dim(Operator::Mul, left, right)
+    } else {
+        product
+    }
 }
 
 macro_rules! operators {

@@ -2,7 +2,7 @@
 //!
 //! An engine computes sizes in integers, so a rounding becomes the division of a nearby fraction. Where no
 //! floating-point operation can have rounded, that is right as it stands. Otherwise every size in the ranges is tried,
-//! and an offset in the numerator corrects the stretches where the two differ.
+//! and an offset in the numerator corrects the segments where the two differ.
 
 use super::grid::Grid;
 use super::real::{Form, Program, Real};
@@ -12,9 +12,9 @@ use crate::elementwise::{Binary, Unary};
 /// Up to this many combinations of sizes, a rounding is proved by trying them all.
 const PROOF_LIMIT: i64 = 1 << 22;
 /// Each correction costs the engine a few operations on its shapes.
-const MOST_CORRECTIONS: usize = 256;
+const MAX_CORRECTIONS: usize = 256;
 /// The denominator for a constant that is near no simple fraction, and the largest in an exact value.
-const FINEST: i64 = 1 << 20;
+const MAX_DENOMINATOR: i64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rounding {
@@ -110,13 +110,13 @@ impl Real {
             let fraction = match form {
                 Form::Binary(Binary::FloorDiv, ..) => return None,
                 Form::Constant(value) => {
-                    let scaled = value * FINEST as f64;
+                    let scaled = value * MAX_DENOMINATOR as f64;
                     (scaled.fract() == 0.0 && scaled.abs() < 1e18)
-                        .then(|| Fraction::new(scaled as i64, FINEST))?
+                        .then(|| Fraction::new(scaled as i64, MAX_DENOMINATOR))?
                 }
                 other => Fraction::of(other, &fractions, &Dim::clone)?,
             };
-            let below = fraction.below.constant().filter(|below| (1..=FINEST).contains(below))?;
+            let below = fraction.below.constant().filter(|below| (1..=MAX_DENOMINATOR).contains(below))?;
             let bits = if matches!(form, Form::Single(_)) { 24 } else { 53 };
             if below.count_ones() != 1 || !has_bits(&fraction.above, bits) {
                 return None;
@@ -173,30 +173,30 @@ fn prove(program: &Program, rounding: Rounding, index: &Dim, probe: &dyn Fn(&Dim
     let (tried, fraction) = fractions
         .filter(|(tried, _)| tried.below.bounds().0 > 0)
         .unwrap_or_else(|| (Fraction::new(0, 1), Fraction::new(0, 1)));
-    let mut stretches = Vec::<Stretch>::new();
+    let mut segments = Vec::<Segment>::new();
     for (point, value) in expected() {
         let below = at(&tried.below, point);
         let least = value.checked_mul(below)?.checked_sub(at(&tried.above, point))?;
         let most = least.checked_add(below - 1)?;
-        match stretches.last_mut() {
+        match segments.last_mut() {
             Some(last) if least <= last.most && last.least <= most => {
                 last.least = last.least.max(least);
                 last.most = last.most.min(most);
             }
-            _ => stretches.push(Stretch { start: point, least, most }),
+            _ => segments.push(Segment { start: point, least, most }),
         }
-        if stretches.len() > MOST_CORRECTIONS {
+        if segments.len() > MAX_CORRECTIONS {
             return None;
         }
     }
-    let corrections = stretches.windows(2).map(|pair| {
+    let corrections = segments.windows(2).map(|pair| {
         Dim::from(pair[1].start - 1).less_than(index) * pair[1].least.saturating_sub(pair[0].least)
     });
-    Some((fraction.above + stretches.first()?.least + corrections.sum::<Dim>()).floor_div(fraction.below))
+    Some((fraction.above + segments.first()?.least + corrections.sum::<Dim>()).floor_div(fraction.below))
 }
 
 /// From the point `start` to the next stretch, any offset from `least` to `most` makes the floor of a fraction right.
-struct Stretch {
+struct Segment {
     start: i64,
     least: i64,
     most: i64,
@@ -246,7 +246,7 @@ impl Fraction {
     /// The simplest fraction that is as near to `value` as an `F32` would be, or else a fine one.
     fn near(value: f64) -> Option<Self> {
         let is_whole = |scaled: f64| (scaled - scaled.round()).abs() <= scaled.abs() * 2e-7;
-        let below = (1..=10_000).find(|&below| is_whole(value * below as f64)).unwrap_or(FINEST);
+        let below = (1..=10_000).find(|&below| is_whole(value * below as f64)).unwrap_or(MAX_DENOMINATOR);
         let above = (value * below as f64).round();
         (above.abs() < 1e15).then(|| Self::new(above as i64, below))
     }

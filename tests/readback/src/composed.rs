@@ -4,11 +4,11 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::layer::{Activation, Binary, Unary};
 use tch2trt_network::{DType, Dim, Layer, Result, Tensor, unsupported};
 
-use crate::definition::Raw;
+use crate::definition::RawLayer;
 use crate::reader::Reader;
 
 impl Reader<'_> {
-    pub(crate) fn composed(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn composed(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let inputs = self.inputs(layer)?;
         let x = &inputs[0];
         match &*layer.kind {
@@ -56,7 +56,7 @@ impl Reader<'_> {
     }
 }
 
-fn activation(ctx: &mut Context, layer: &Raw, x: &Tensor) -> Result<Tensor> {
+fn activation(ctx: &mut Context, layer: &RawLayer, x: &Tensor) -> Result<Tensor> {
     let alpha = layer.float("alpha");
     let beta = layer.float("beta");
     match layer.text("op") {
@@ -74,7 +74,7 @@ fn activation(ctx: &mut Context, layer: &Raw, x: &Tensor) -> Result<Tensor> {
 }
 
 /// A gather or a scatter whose indices hold coordinates along their last axis.
-fn by_coordinates(ctx: &mut Context, layer: &Raw, inputs: &[Tensor]) -> Result<Tensor> {
+fn by_coordinates(ctx: &mut Context, layer: &RawLayer, inputs: &[Tensor]) -> Result<Tensor> {
     let x = &inputs[0];
     let indices = &inputs[1];
     let last = inputs[1].rank() - 1;

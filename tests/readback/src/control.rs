@@ -3,19 +3,19 @@
 use tch2trt_network::layer::Along;
 use tch2trt_network::{Layer, Result, Tensor, unsupported};
 
-use crate::definition::Raw;
+use crate::definition::RawLayer;
 use crate::reader::Reader;
 
 impl<'a> Reader<'a> {
     /// Reads the loop that `wanted` is an output of.
-    pub(crate) fn whole_loop(&mut self, wanted: &Raw) -> Result<Vec<Tensor>> {
+    pub(crate) fn whole_loop(&mut self, wanted: &RawLayer) -> Result<Vec<Tensor>> {
         let [limits, iterators, mut recurrences, outputs] =
             ["TripLimit", "Iterator", "Recurrence", "LoopOutput"].map(|kind| self.parts(wanted, kind));
         let (lasts, stacked): (Vec<_>, Vec<_>) =
             outputs.into_iter().partition(|layer| layer.text("mode") == "LAST_VALUE");
         let [limit] = limits[..] else { unsupported!("a loop with both a count and a condition") };
         let start = if limit.text("mode") == "COUNT" {
-            let along = |layer: &&Raw| Along { axis: layer.axis(), reverse: layer.flag("reverse") };
+            let along = |layer: &&RawLayer| Along { axis: layer.axis(), reverse: layer.flag("reverse") };
             Layer::Loop {
                 trips: self.dims(limit, 0)?.remove(0),
                 scans: iterators.iter().map(along).collect(),
@@ -52,7 +52,7 @@ impl<'a> Reader<'a> {
 
     /// Reads the conditional that `wanted` is an output of. The parser also makes ones whose branches differ in
     /// shape, or of which only one is valid: of those, this reads the branch that the inputs take.
-    pub(crate) fn conditional(&mut self, wanted: &Raw) -> Result<Vec<Tensor>> {
+    pub(crate) fn conditional(&mut self, wanted: &RawLayer) -> Result<Vec<Tensor>> {
         let condition = self.parts(wanted, "Condition")[0];
         let outputs = self.parts(wanted, "IfConditionalOutput");
         let mut inputs = vec![self.input(condition, 0)?];
@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
         Ok(vec![self.input(wanted, usize::from(!holds))?])
     }
 
-    pub(crate) fn attention(&mut self, output: &Raw) -> Result<Tensor> {
+    pub(crate) fn attention(&mut self, output: &RawLayer) -> Result<Tensor> {
         let layer = self.parts(output, "AttentionInput")[0];
         layer.choose("op", &[("SOFTMAX", ())])?;
         let mut inputs = (0..3).map(|index| self.input(layer, index)).collect::<Result<Vec<_>>>()?;
@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
         )
     }
 
-    fn parts(&self, of: &Raw, kind: &str) -> Vec<&'a Raw> {
+    fn parts(&self, of: &RawLayer, kind: &str) -> Vec<&'a RawLayer> {
         self.definition
             .layers
             .iter()

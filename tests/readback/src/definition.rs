@@ -13,7 +13,7 @@ use tch2trt_network::{DType, Result, Weights, unsupported};
 pub struct Definition {
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
-    pub(crate) layers: Vec<Raw>,
+    pub(crate) layers: Vec<RawLayer>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -28,7 +28,7 @@ pub(crate) struct Port {
 
 /// One layer. An input that is not set is 0.
 #[derive(Debug, Deserialize)]
-pub(crate) struct Raw {
+pub(crate) struct RawLayer {
     pub(crate) kind: String,
     pub(crate) inputs: Vec<u64>,
     pub(crate) outputs: Vec<u64>,
@@ -73,7 +73,7 @@ unsafe extern "C" fn receive(copy: *mut c_void, json: *const c_char) {
     unsafe {
         let mut definition: Definition =
             serde_json::from_slice(CStr::from_ptr(json).to_bytes()).expect("describe.cpp writes JSON");
-        for Raw { parameters, bytes, .. } in &mut definition.layers {
+        for RawLayer { parameters, bytes, .. } in &mut definition.layers {
             for (key, weights) in parameters.iter().filter(|(_, weights)| weights["count"].as_u64() > Some(0))
             {
                 let width = dtype(weights["type"].as_str().unwrap_or_default()).map_or(0, DType::size);
@@ -90,7 +90,7 @@ unsafe extern "C" fn receive(copy: *mut c_void, json: *const c_char) {
 }
 
 /// The readers panic on a key that `describe.cpp` does not write.
-impl Raw {
+impl RawLayer {
     pub(crate) fn text(&self, key: &str) -> &str {
         self.parameters[key].as_str().unwrap()
     }

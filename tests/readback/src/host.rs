@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 
 /// TensorRT computes no larger tensor on the host.
-const MOST_ELEMENTS: usize = 64;
+const MAX_ELEMENTS: usize = 64;
 
 unsafe extern "C" {
     fn compute_on_host(network: *mut c_void, values: *mut i64, capacity: usize) -> isize;
@@ -15,7 +15,7 @@ unsafe extern "C" {
 /// # Safety
 /// `network` must be a live `INetworkDefinition` whose first output is a vector of `I64`.
 pub unsafe fn host_values(network: *mut c_void) -> Option<Vec<i64>> {
-    let mut values = [0; MOST_ELEMENTS];
+    let mut values = [0; MAX_ELEMENTS];
     // SAFETY: the caller's promise, and it writes no more than the capacity.
     let count = unsafe { compute_on_host(network, values.as_mut_ptr(), values.len()) };
     Some(values[..usize::try_from(count).ok()?].to_vec())

@@ -3,11 +3,11 @@
 use tch2trt_network::layer::Outside;
 use tch2trt_network::{DType, Dim, Layer, Result, Tensor, unsupported};
 
-use crate::definition::{Raw, dtype};
+use crate::definition::{RawLayer, dtype};
 use crate::reader::Reader;
 
 impl Reader<'_> {
-    pub(crate) fn shuffle(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn shuffle(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let x = self.input(layer, 0)?;
         let mut x = self.transposed(x, &layer.ints("first"))?;
         if layer.flag("reshapes") || layer.has_input(1) {
@@ -30,7 +30,7 @@ impl Reader<'_> {
         if order.is_sorted() { Ok(x) } else { self.direct(Layer::Transpose(order), &[x]) }
     }
 
-    pub(crate) fn slice(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn slice(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let x = self.input(layer, 0)?;
         let given = [
             self.dims_or(layer, 1, "start")?,
@@ -66,7 +66,7 @@ impl Reader<'_> {
         self.direct(Layer::Slice { start, size, stride, outside }, &inputs)
     }
 
-    pub(crate) fn indexed(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn indexed(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let inputs = self.inputs(layer)?;
         let axis = layer.axis();
         let ours = match &*layer.kind {
@@ -85,7 +85,7 @@ impl Reader<'_> {
     }
 
     /// `alpha + beta · index`, where each may be an input.
-    pub(crate) fn fill(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn fill(&mut self, layer: &RawLayer) -> Result<Tensor> {
         layer.choose("op", &[("LINSPACE", ())])?;
         let shape = self.dims_or(layer, 0, "shape")?;
         let to = dtype(layer.text("to"))?;

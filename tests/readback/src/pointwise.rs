@@ -3,7 +3,7 @@
 use tch2trt_network::layer::{Activation, Binary, Reduce, Unary};
 use tch2trt_network::{DType, Layer, Result, Tensor, unsupported};
 
-use crate::definition::{Raw, dtype};
+use crate::definition::{RawLayer, dtype};
 use crate::reader::Reader;
 
 #[rustfmt::skip]
@@ -29,7 +29,7 @@ const REDUCE: [(&str, Reduce); 5] = [
 ];
 
 impl Reader<'_> {
-    pub(crate) fn pointwise(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn pointwise(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let inputs = self.inputs(layer)?;
         let ours = match &*layer.kind {
             "Cast" => Layer::Cast(dtype(layer.text("to"))?),
@@ -63,7 +63,7 @@ impl Reader<'_> {
         self.direct(ours, &inputs)
     }
 
-    pub(crate) fn across(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn across(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let mut inputs = self.inputs(layer)?;
         let x = inputs[0].clone();
         match &*layer.kind {
@@ -114,7 +114,7 @@ impl Reader<'_> {
         }
     }
 
-    pub(crate) fn top_k(&mut self, layer: &Raw) -> Result<Vec<Tensor>> {
+    pub(crate) fn top_k(&mut self, layer: &RawLayer) -> Result<Vec<Tensor>> {
         let x = self.input(layer, 0)?;
         let axis = layer.axes()[0];
         let largest = layer.text("op") == "MAX";

@@ -8,18 +8,18 @@ use tch2trt_network::{
     unsupported,
 };
 
-use crate::definition::{Definition, Raw, dtype};
+use crate::definition::{Definition, RawLayer, dtype};
 
 /// Computes the elements of a tensor that a layer takes as a size.
 pub type Oracle<'a> = &'a dyn Fn(&Network, &Tensor) -> Result<Vec<i64>>;
 
 /// [`Error::Unsupported`] names a layer or a mode that no network has. `symbols` are the inputs' dynamic sizes.
 pub fn read(definition: &Definition, symbols: &[Symbol], oracle: Oracle) -> Result<Network> {
-    let makers =
+    let producers =
         definition.layers.iter().flat_map(|layer| layer.outputs.iter().map(move |id| (*id, layer))).collect();
     let mut reader = Reader {
         definition,
-        makers,
+        producers,
         oracle,
         network: Network::default(),
         tensors: HashMap::new(),
@@ -45,7 +45,7 @@ pub fn read(definition: &Definition, symbols: &[Symbol], oracle: Oracle) -> Resu
     }
     for assertion in definition.layers.iter().filter(|layer| layer.kind == "Assertion" && !symbols.is_empty())
     {
-        let test = reader.makers[&assertion.inputs[0]];
+        let test = reader.producers[&assertion.inputs[0]];
         let left = reader.dims(test, 0)?.remove(0);
         let right = reader.dims(test, 1)?.remove(0);
         let (relation, excess) =
@@ -57,7 +57,7 @@ pub fn read(definition: &Definition, symbols: &[Symbol], oracle: Oracle) -> Resu
 
 pub(crate) struct Reader<'a> {
     pub(crate) definition: &'a Definition,
-    makers: HashMap<u64, &'a Raw>,
+    producers: HashMap<u64, &'a RawLayer>,
     oracle: Oracle<'a>,
     pub(crate) network: Network,
     pub(crate) tensors: HashMap<u64, Tensor>,
@@ -69,7 +69,7 @@ impl Reader<'_> {
     pub(crate) fn tensor(&mut self, id: u64) -> Result<Tensor> {
         if !self.tensors.contains_key(&id) {
             let layer = *self
-                .makers
+                .producers
                 .get(&id)
                 .ok_or_else(|| Error::Invalid(format!("nothing makes the tensor {id}")))?;
             let outputs = self.layer(layer)?;
@@ -78,26 +78,26 @@ impl Reader<'_> {
         Ok(self.tensors[&id].clone())
     }
 
-    pub(crate) fn input(&mut self, layer: &Raw, index: usize) -> Result<Tensor> {
+    pub(crate) fn input(&mut self, layer: &RawLayer, index: usize) -> Result<Tensor> {
         ensure!(layer.has_input(index), "{} lacks input {index}", layer.kind);
         self.tensor(layer.inputs[index])
     }
 
-    pub(crate) fn inputs(&mut self, layer: &Raw) -> Result<Vec<Tensor>> {
+    pub(crate) fn inputs(&mut self, layer: &RawLayer) -> Result<Vec<Tensor>> {
         layer.inputs.iter().filter(|id| **id != 0).map(|id| self.tensor(*id)).collect()
     }
 
     /// The elements of an input that is a shape tensor.
-    pub(crate) fn dims(&mut self, layer: &Raw, index: usize) -> Result<Vec<Dim>> {
+    pub(crate) fn dims(&mut self, layer: &RawLayer, index: usize) -> Result<Vec<Dim>> {
         let tensor = self.input(layer, index)?;
         let mut id = layer.inputs[index];
         // Lowering makes a scalar of `I32` from a vector of `I64`.
-        while let Some(maker) =
-            self.makers.get(&id).filter(|_| tensor.rank() == 0 && tensor.dtype().is_integer())
-            && matches!(&*maker.kind, "Shuffle" | "Cast")
-            && self.tensors[&maker.inputs[0]].dtype().is_integer()
+        while let Some(producer) =
+            self.producers.get(&id).filter(|_| tensor.rank() == 0 && tensor.dtype().is_integer())
+            && matches!(&*producer.kind, "Shuffle" | "Cast")
+            && self.tensors[&producer.inputs[0]].dtype().is_integer()
         {
-            id = maker.inputs[0];
+            id = producer.inputs[0];
         }
         match self.known(id) {
             Some(dims) => Ok(dims),
@@ -106,7 +106,7 @@ impl Reader<'_> {
     }
 
     /// The input if it is set, and otherwise the parameter that it would replace.
-    pub(crate) fn dims_or(&mut self, layer: &Raw, index: usize, key: &str) -> Result<Vec<Dim>> {
+    pub(crate) fn dims_or(&mut self, layer: &RawLayer, index: usize, key: &str) -> Result<Vec<Dim>> {
         if layer.has_input(index) {
             self.dims(layer, index)
         } else {
@@ -114,7 +114,7 @@ impl Reader<'_> {
         }
     }
 
-    pub(crate) fn ints(&mut self, layer: &Raw, index: usize) -> Result<Vec<i64>> {
+    pub(crate) fn ints(&mut self, layer: &RawLayer, index: usize) -> Result<Vec<i64>> {
         Dim::constants(&self.dims(layer, index)?)
             .ok_or_else(|| Error::Unsupported("a dynamic parameter".into()))
     }
@@ -135,7 +135,7 @@ impl Reader<'_> {
         Context::new(&mut self.network)
     }
 
-    fn layer(&mut self, layer: &Raw) -> Result<Vec<Tensor>> {
+    fn layer(&mut self, layer: &RawLayer) -> Result<Vec<Tensor>> {
         Ok(vec![match &*layer.kind {
             "LoopOutput" => return self.whole_loop(layer),
             "IfConditionalOutput" => return self.conditional(layer),
@@ -176,7 +176,7 @@ impl Reader<'_> {
     }
 
     /// The value and the rank of arithmetic on dynamic sizes. An identity layer ends that, and makes a size data.
-    fn symbolic(&mut self, layer: &Raw) -> Result<Option<(Vec<Dim>, usize)>> {
+    fn symbolic(&mut self, layer: &RawLayer) -> Result<Option<(Vec<Dim>, usize)>> {
         self.inputs(layer)?;
         let operands: Option<Vec<_>> = layer.inputs.iter().map(|id| self.known(*id)).collect();
         let Some(operands) = operands.filter(|_| layer.inputs.iter().any(|id| self.sizes.contains_key(id)))
@@ -200,7 +200,7 @@ impl Reader<'_> {
         }))
     }
 
-    fn shape_tensor(&mut self, layer: &Raw, dims: Vec<Dim>, rank: usize) -> Result<Tensor> {
+    fn shape_tensor(&mut self, layer: &RawLayer, dims: Vec<Dim>, rank: usize) -> Result<Tensor> {
         let sizes =
             dims.iter().map(|dim| self.direct(Layer::Size(dim.clone()), &[])).collect::<Result<Vec<_>>>()?;
         if Dim::constants(&dims).is_none() {

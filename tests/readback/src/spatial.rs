@@ -3,7 +3,7 @@
 use tch2trt_network::layer::{Coordinates, Interpolation, Outside, Pooling, Window};
 use tch2trt_network::{Dim, Layer, Point, Result, Tensor, unsupported};
 
-use crate::definition::Raw;
+use crate::definition::RawLayer;
 use crate::reader::Reader;
 
 const INTERPOLATION: [(&str, Interpolation); 3] =
@@ -16,7 +16,7 @@ pub(crate) const OUTSIDE: [(&str, Outside); 4] = [
 ];
 
 impl Reader<'_> {
-    pub(crate) fn convolution(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn convolution(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let x = self.input(layer, 0)?;
         let groups = layer.int("groups");
         let maps = layer.int("maps");
@@ -46,7 +46,7 @@ impl Reader<'_> {
         )
     }
 
-    pub(crate) fn pooling(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn pooling(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let x = self.input(layer, 0)?;
         let size = layer.ints("size");
         let window = window(layer, &x, vec![1; size.len()])?;
@@ -59,7 +59,7 @@ impl Reader<'_> {
         self.direct(Layer::Pooling { op, size, window }, &[x])
     }
 
-    pub(crate) fn resize(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn resize(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let x = self.input(layer, 0)?;
         let mode = layer.choose("mode", &INTERPOLATION)?;
         let mut shape = self.dims_or(layer, 1, "shape")?;
@@ -92,7 +92,7 @@ impl Reader<'_> {
         self.direct(Layer::Resize { shape, mode, coordinates }, &[x])
     }
 
-    pub(crate) fn grid_sample(&mut self, layer: &Raw) -> Result<Tensor> {
+    pub(crate) fn grid_sample(&mut self, layer: &RawLayer) -> Result<Tensor> {
         let mode = layer.choose("mode", &INTERPOLATION)?;
         let outside = layer.choose("outside", &OUTSIDE)?;
         let inputs = self.inputs(layer)?;
@@ -101,7 +101,7 @@ impl Reader<'_> {
 }
 
 /// With each padding mode as the explicit padding that NvInfer.h says it stands for.
-fn window(layer: &Raw, x: &Tensor, dilation: Vec<i64>) -> Result<Window> {
+fn window(layer: &RawLayer, x: &Tensor, dilation: Vec<i64>) -> Result<Window> {
     let size = layer.ints("size");
     let stride = layer.ints("stride");
     let mut before = layer.ints("before");

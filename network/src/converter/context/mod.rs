@@ -15,7 +15,7 @@ use crate::plugin::PluginCall;
 use crate::{DType, Dim, Layer, Network, Real, Relation, Result, Scalar, Tensor, Weights};
 
 /// Up to this many elements, a tensor of one repeated value is stored, so that what follows can be folded.
-const LARGEST_STORED_FILL: i64 = 1 << 20;
+const MAX_STORED_FILL: i64 = 1 << 20;
 
 /// Adds the layers for one operator to a network.
 ///
@@ -123,7 +123,7 @@ impl<'a> Context<'a> {
     pub fn full(&mut self, shape: &[Dim], value: impl Into<Operand>, dtype: DType) -> Result<Tensor> {
         let value = value.into();
         let count = shape.iter().product::<Dim>().constant();
-        if let (Some(scalar), Some(sizes), Some(count @ 0..=LARGEST_STORED_FILL)) =
+        if let (Some(scalar), Some(sizes), Some(count @ 0..=MAX_STORED_FILL)) =
             (value.scalar(), Dim::constants(shape), count)
         {
             return self.constant(dtype, &sizes, std::iter::repeat_n(scalar, count as usize));
@@ -136,7 +136,7 @@ impl<'a> Context<'a> {
     pub fn iota(&mut self, length: impl Into<Dim>) -> Result<Tensor> {
         let length = length.into();
         match length.constant() {
-            Some(length @ 0..=LARGEST_STORED_FILL) => self.constant(DType::I64, &[length], 0..length),
+            Some(length @ 0..=MAX_STORED_FILL) => self.constant(DType::I64, &[length], 0..length),
             _ => self.layer(Layer::Iota { length }, &[]),
         }
     }
