@@ -56,7 +56,7 @@ pub use options::{Options, Stage};
 pub use passes::{Overflow, Pin, PinReason};
 pub use report::{Obstacle, Report};
 pub use tch2trt_network as network;
-pub use tch2trt_network::{DType, converter};
+pub use tch2trt_network::{DType, Target, converter};
 pub use tch2trt_tensorrt as tensorrt;
 pub use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Verification};
 pub use tch2trt_tensorrt::runtime::LoadOptions;
@@ -85,7 +85,7 @@ pub mod __private {
     }
 
     pub fn passes(network: &Network) -> Result<Network> {
-        crate::passes::finish(crate::passes::prepare(network, &[])?.0)
+        crate::passes::finish(crate::passes::prepare(network, &[])?.0, &tch2trt_tensorrt::default_target())
     }
 
     pub fn evaluate(network: &Network, inputs: &[tch::Tensor]) -> Result<Vec<tch::Tensor>> {

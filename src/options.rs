@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tch2trt_tensorrt::BuildOptions;
 
 use crate::{
-    Conversion, Engine, Error, Gpu, HardwareCompatibility, Precision, Result, Samples, Shape, ToModel,
+    Conversion, Engine, Error, Gpu, HardwareCompatibility, Precision, Result, Samples, Shape, Target, ToModel,
 };
 
 /// A part of a conversion that can take a while.
@@ -64,6 +64,15 @@ impl Options {
     /// The type that the engine does most of its work in.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.precision = precision;
+        self
+    }
+
+    /// The TensorRT that the network is for. Only building needs it to be installed.
+    ///
+    /// The default is the one that [would build](tch2trt_tensorrt::default_target). Naming a target also makes
+    /// [`Options::prepare`] refuse plugins if it has none, and types that its GPUs lack.
+    pub fn target(mut self, target: Target) -> Self {
+        self.build.target = Some(target);
         self
     }
 

@@ -13,7 +13,8 @@
 //! - What the layers assume about sizes and cannot prove is a [`Requirement`], which the engine checks.
 //!
 //! Imports run one way. From the bottom up, the modules are: errors and element types; sizes and weights; tensors;
-//! plugins and layers; the network; its analyses and the converter API; formulas; and doubles.
+//! plugins and layers; the network; its analyses, the target and the converter API; if-conversion and formulas; and
+//! doubles.
 
 mod batching;
 pub mod converter;
@@ -26,10 +27,13 @@ mod elementwise;
 mod error;
 #[doc(hidden)]
 pub mod formula;
+#[doc(hidden)]
+pub mod if_conversion;
 pub mod layer;
 mod network;
 pub mod plugin;
 mod steps;
+mod target;
 mod tensor;
 mod weights;
 
@@ -39,6 +43,7 @@ pub use error::{Error, Result};
 pub use layer::Layer;
 pub use network::{Network, Node, Origin, Port, Relation, Requirement};
 pub use steps::Step;
+pub use target::{Fault, Flavor, Target, UnknownTarget};
 pub use tensor::{MAX_RANK, Tensor, TensorId, TensorType};
 pub use weights::Weights;
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use tch2trt::tensorrt::files::write_atomically;
-use tch2trt::{Conversion, Gpu, HardwareCompatibility, LoadOptions, Options, Precision, Samples, Shape};
+use tch2trt::{
+    Conversion, Gpu, HardwareCompatibility, LoadOptions, Options, Precision, Samples, Shape, Target,
+};
 
 use crate::files::{check_destination, read_tensors};
 
@@ -222,6 +224,11 @@ pub struct Source {
     /// The most that a size which depends on the data may be; a run that exceeds it fails [default: from the shapes]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Inputs")]
     pub capacity: Option<u32>,
+    /// The TensorRT that the network is for: rtx, or a version such as 10.3 or 11.4 [default: the one that would build]
+    ///
+    /// Only `convert` needs that TensorRT to be installed.
+    #[arg(long, value_name = "rtx|VERSION")]
+    pub tensorrt: Option<Target>,
     /// Write the network as text, or for Graphviz if FILE ends in .dot or .gv
     #[arg(long, value_name = "FILE")]
     pub dump_network: Option<PathBuf>,
@@ -250,8 +257,7 @@ impl Source {
         self.dump_network.iter().try_for_each(|path| check_destination(path, self.files()))?;
         self.libraries.iter().try_for_each(tch2trt::load_operator_library)?;
         self.schemas.iter().try_for_each(|schema| tch2trt::declare_operator(schema))?;
-        let options =
-            options.input_names(&self.input_names).output_names(&self.output_names).plugins(self.plugins);
+        let options = self.aim(options).input_names(&self.input_names).output_names(&self.output_names);
         let options = self.shapes.iter().cloned().fold(options, Options::shape);
         let options = self.capacity.into_iter().fold(options, Options::capacity);
         let options = self.profiles.iter().cloned().fold(options, Options::profile);
@@ -263,6 +269,11 @@ impl Source {
             write_atomically(&[(path, text.as_bytes())])?;
         }
         Ok(conversion)
+    }
+
+    /// Sets the options that decide which TensorRT is needed.
+    pub fn aim(&self, options: Options) -> Options {
+        self.tensorrt.iter().cloned().fold(options, Options::target).plugins(self.plugins)
     }
 
     /// The files that the command reads, and so must not write.

@@ -101,7 +101,7 @@ fn convert(arguments: &Convert, options: Options, out: &mut Output) -> Result<()
         .into_iter()
         .chain(&arguments.timing_cache)
         .try_for_each(|path| check_destination(path, read()))?;
-    let options = arguments.tolerance.apply(arguments.numerics.apply(options)).plugins(source.plugins);
+    let options = source.aim(arguments.tolerance.apply(arguments.numerics.apply(options)));
     let libraries = engines::plugin_libraries(&arguments.plugin_libraries, arguments.embed_plugins);
     let options =
         libraries.into_iter().fold(options, Options::plugin_library).embed_plugins(arguments.embed_plugins);

@@ -11,6 +11,7 @@ use std::sync::Once;
 
 use tch::Tensor;
 use tch2trt_network::{Layer, Network, Origin, Symbol};
+use tch2trt_tensorrt::__private::build_or_rewrite;
 use tch2trt_tensorrt::Error as TensorRtError;
 use tch2trt_tensorrt::manifest::{Padding, Structure, TensorSpec};
 
@@ -74,13 +75,22 @@ impl Conversion {
         }
         options.build.profiles = inputs.profiles()?;
         let reduced = Reduced::new(&exact, &padding, &inputs, &options)?;
+        let target = options.build.effective_target();
+        let exact = passes::finish(exact, &target)?;
+        // Unless a target is named, a network with plugins can be verified and evaluated whatever would build.
+        let any_plugins = options.build.target.is_none();
+        passes::refuse_obstacles(
+            reduced.as_ref().map_or(&exact, |reduced| &reduced.network),
+            &target,
+            any_plugins,
+        )?;
         Ok(Self {
             model,
             options,
             inputs,
             result: walked.result,
             padding,
-            exact: passes::finish(exact)?,
+            exact,
             reduced,
             warning_of_ties: Once::new(),
             assumptions,
@@ -173,7 +183,10 @@ impl Conversion {
         tch2trt_tensorrt::check_can_build(&self.options.build, has_plugins)?;
         let verification = (!self.options.skip_verification).then(|| self.verify()).transpose()?;
         self.options.begin(Stage::Building);
-        let mut engine = tch2trt_tensorrt::build(self.network(), &self.options.build)?;
+        let (mut engine, rewritten) = build_or_rewrite(self.network(), &self.options.build)?;
+        if let Some((rewritten, verification)) = rewritten.zip(verification) {
+            self.judge_rewrite(&rewritten, verification.tolerance)?;
+        }
         let manifest = engine.manifest_mut();
         manifest.precision = self.options.precision;
         manifest.arguments = self.inputs.manifest_arguments();
@@ -232,6 +245,18 @@ impl Conversion {
             place,
             verify::first_difference(&self.model.0, inputs, &self.options, tolerance),
         ))
+    }
+
+    /// Holds a network that the builder took in place of the verified one to that one's outputs.
+    fn judge_rewrite(&self, rewritten: &Network, tolerance: f64) -> Result<()> {
+        let samples = self.inputs.samples();
+        let expected = self.run(self.network(), &samples)?;
+        let got = self.run(rewritten, &samples)?;
+        let difference = verify::worst(verify::differences(rewritten, &got, &expected)?);
+        if difference.error <= tolerance {
+            return Ok(());
+        }
+        Err(mismatch(difference, tolerance, ", once both branches are computed", None))
     }
 
     fn run(&self, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -37,6 +37,7 @@ impl Reduced {
         options: &Options,
     ) -> Result<Option<Self>> {
         let Some(dtype) = reduced_type(options.precision) else { return Ok(None) };
+        let target = options.build.effective_target();
         let samples = inputs.samples();
         // bf16 has the range of fp32, so it can do without the samples unless there is a limit to meet.
         let (survey, exact_outputs) = match Survey::new(exact, &samples) {
@@ -51,7 +52,7 @@ impl Reduced {
             Err(error) => {
                 log::warn!("the error of {} is not limited, as the samples fail: {error}", options.precision);
                 let passes::Reduced { network, overflows, pins, .. } = reduction.apply(&|_| false)?;
-                let network = passes::finish(network)?;
+                let network = passes::finish(network, &target)?;
                 return Ok(Some(Self {
                     network,
                     overflows,
@@ -66,9 +67,15 @@ impl Reduced {
             share: options.max_error.unwrap_or(DEFAULT_MAX_ERROR),
             is_strict: options.max_error.is_some(),
         };
-        let trial =
-            Search { reduction: &reduction, padding, samples: &samples, exact: &exact_outputs, limit }
-                .run()?;
+        let trial = Search {
+            reduction: &reduction,
+            padding,
+            samples: &samples,
+            exact: &exact_outputs,
+            limit,
+            target: &target,
+        }
+        .run()?;
         if let Some(limit) = options.max_error {
             // With everything pinned the network equals the fp32 one here, but no GPU would round as this CPU does.
             let is_rounded = trial.reduced.pins.iter().any(|pin| pin.reason == PinReason::Error);
@@ -81,7 +88,7 @@ impl Reduced {
             }
         }
         let passes::Reduced { network, overflows, pins, .. } = trial.reduced;
-        let exact_outputs = if passes::is_finished(exact) { Some(exact_outputs) } else { None };
+        let exact_outputs = if passes::is_finished(exact, &target) { Some(exact_outputs) } else { None };
         Ok(Some(Self { network, overflows, pins, outputs: trial.outputs, exact_outputs, miss: trial.miss }))
     }
 }

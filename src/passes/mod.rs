@@ -17,7 +17,7 @@ mod tests;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-pub(crate) use legalize::{finish, is_finished};
+pub(crate) use legalize::{finish, is_finished, refuse_obstacles};
 pub(crate) use perturb::perturb;
 pub use precision::{Overflow, Pin, PinReason};
 pub(crate) use precision::{Reduced, Reduction, Survey, is_pinned_by};

@@ -70,6 +70,7 @@ pub(crate) struct Search<'a> {
     /// The fp32 network's outputs, trimmed.
     pub(crate) exact: &'a [Tensor],
     pub(crate) limit: Limit,
+    pub(crate) target: &'a tch2trt_network::Target,
 }
 
 impl Search<'_> {
@@ -133,7 +134,7 @@ impl Search<'_> {
 
     fn trial(&self, pins: &[Arc<Origin>]) -> Result<Trial> {
         let mut reduced = self.reduce(pins)?;
-        reduced.network = passes::finish(reduced.network)?;
+        reduced.network = passes::finish(reduced.network, self.target)?;
         let outputs = eval::run(&reduced.network, self.padding, self.samples).ok();
         let error = self.error(outputs.as_deref())?;
         log::debug!("with {} operators pinned, the error is {error:.2e}", pins.len());

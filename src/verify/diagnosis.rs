@@ -76,7 +76,7 @@ pub(crate) fn diagnose(
             |origin: &Origin| pins.iter().any(|pin| pin.reason == PinReason::Error && pin.origin == *origin);
         let reduced =
             Reduction::new(&exact, dtype, &survey, &options.pinned).apply(&|origin| is_pinned(origin))?;
-        errors(&passes::finish(reduced.network)?)
+        errors(&passes::finish(reduced.network, &options.build.effective_target())?)
     };
     let reduced = reduced.map(reduced_errors).transpose()?;
     let exact = errors(&exact)?;

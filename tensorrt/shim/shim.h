@@ -20,10 +20,6 @@ constexpr bool T2T_IS_RTX = false;
 #endif
 
 constexpr int32_t T2T_VERSION = NV_TENSORRT_VERSION;
-constexpr bool T2T_HAS_ATTENTION = !T2T_STANDARD_BEFORE(10, 14);
-constexpr bool T2T_HAS_CUMULATIVE = !T2T_STANDARD_BEFORE(10, 8);
-constexpr bool T2T_HAS_GRID_SAMPLE_3D = !T2T_STANDARD_BEFORE(11, 4);
-constexpr bool T2T_HAS_SAME_CAPABILITY = !T2T_STANDARD_BEFORE(10, 9);
 
 extern "C" {
 

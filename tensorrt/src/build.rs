@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
-use tch2trt_network::{Layer, Network, Node, Tensor};
+use tch2trt_network::{Layer, Network, Node, Tensor, if_conversion};
 
 use crate::api::{Definition, cuda, registry};
 use crate::files::{check_writable, failed, write_atomically};
-use crate::lower::{Branching, lower};
+use crate::lower::lower;
 use crate::manifest::{Flavor, PluginId};
-use crate::{BuildOptions, Engine, Error, FLAVOR, Gpu, Manifest, Result};
+use crate::{BuildOptions, Engine, Error, Gpu, Manifest, Result};
 
 /// What TensorRT reported while it built an engine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,13 +28,23 @@ pub struct BuildStats {
 /// builder that needs one, an option, or plugin layers.
 pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()> {
     options.validate()?;
-    if with_plugins && FLAVOR == Flavor::Rtx {
-        let advice = "Use native layers, or compile tch2trt against standard TensorRT";
+    let target = options.effective_target();
+    if with_plugins && !target.has_plugins() {
+        let advice = "Use native layers, or standard TensorRT";
         return Err(Error::Option(format!("TensorRT-RTX has no plugin layers. {advice}.")));
     }
     options.timing_cache.as_deref().map_or(Ok(()), check_writable)?;
+    let available = crate::default_target();
+    if target.to_string() != available.to_string() {
+        let message = format!(
+            "this program was compiled for {}, and cannot build with {}",
+            available.name(),
+            target.name()
+        );
+        return Err(Error::Library(message));
+    }
     crate::version()?;
-    if FLAVOR == Flavor::Standard || options.gpus.contains(&Gpu::Current) {
+    if target.flavor() == Flavor::Standard || options.gpus.contains(&Gpu::Current) {
         cuda::gpu_count()?;
     }
     Ok(())
@@ -44,43 +54,59 @@ pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()>
 ///
 /// One build runs at a time in a process; others wait.
 pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
+    build_or_rewrite(network, options).map(|(engine, _)| engine)
+}
+
+/// As [`build`], and gives the network that was built if that is a rewrite of `network`.
+pub fn build_or_rewrite(network: &Network, options: &BuildOptions) -> Result<(Engine, Option<Network>)> {
     let plugins = PluginId::all_in(network);
     check_can_build(options, !plugins.is_empty())?;
     let mut options = options.clone();
-    options.gpus.sort();
-    options.gpus.dedup();
+    options.gpus = options.effective_gpus()?;
     options.embed_plugins &= !plugins.is_empty();
     if !plugins.is_empty() {
         registry::provide(&options.plugin_libraries, &plugins)?;
     }
 
-    let lowered = |branching| define(network, network.nodes(), &named_outputs(network), &options, branching);
-    let definition = lowered(Branching::Conditional)?;
+    let lowered = |network: &Network| define(network, network.nodes(), &named_outputs(network), &options);
+    let mut rewritten = if_conversion::for_target(network, &options.effective_target())
+        .map_err(|error| Error::build(error.to_string()))?;
+    let legal = rewritten.as_ref().unwrap_or(network);
+    let definition = lowered(legal)?;
     let started = Instant::now();
-    let built = definition.build().or_else(|error| {
-        // TensorRT-RTX's compiler fails on some conditionals whose sizes are computed at run time.
-        if can_do_without_conditionals(network)
-            && let Ok(built) = lowered(Branching::Select).and_then(Definition::build)
-        {
+    let built = match definition.build() {
+        Ok(built) => built,
+        Err(error) => {
+            // TensorRT-RTX's compiler fails on some conditionals whose sizes are computed at run time. No rule is
+            // known for which, so only a failed build tells.
+            let flat = if_conversion::all(network).ok().flatten();
+            let Some(built) = flat.as_ref().and_then(|flat| lowered(flat).and_then(Definition::build).ok())
+            else {
+                return Err(match culprit(legal, &options) {
+                    Some(node) => error.at(&node.origin),
+                    None => error,
+                });
+            };
             log::warn!(
                 "TensorRT cannot build the model's conditionals, so the engine computes both branches of each"
             );
-            return Ok(built);
+            rewritten = flat;
+            built
         }
-        Err(match culprit(network, &options) {
-            Some(node) => error.at(&node.origin),
-            None => error,
-        })
-    })?;
-    let (kernels, activation_bytes) = (built.transcript.kernels, built.transcript.activation_bytes);
-    let stats = BuildStats { build_time: started.elapsed(), kernels, activation_bytes };
+    };
+    let stats = BuildStats {
+        build_time: started.elapsed(),
+        kernels: built.transcript.kernels,
+        activation_bytes: built.transcript.activation_bytes,
+    };
     if let Some((path, timings)) = options.timing_cache.as_ref().zip(built.timings)
         && let Err(error) = write_atomically(&[(path, &timings)])
     {
         log::warn!("the timing cache is not saved: {error}");
     }
     let manifest = Manifest::new(network, &built.plan, crate::version()?, &options);
-    Ok(Engine { plan: built.plan, manifest, stats: (!options.skip_stats).then_some(stats) })
+    let stats = if options.skip_stats { None } else { Some(stats) };
+    Ok((Engine { plan: built.plan, manifest, stats }, rewritten))
 }
 
 /// Lends `inspect` the `INetworkDefinition` that `network` lowers to, or else an empty one, and the `ILogger`.
@@ -89,22 +115,10 @@ pub fn with_definition<T>(
     inspect: impl FnOnce(*mut c_void, *mut c_void) -> T,
 ) -> Result<T> {
     let lowered = |network: &Network| {
-        define(
-            network,
-            network.nodes(),
-            &named_outputs(network),
-            &BuildOptions::default(),
-            Branching::Conditional,
-        )
+        define(network, network.nodes(), &named_outputs(network), &BuildOptions::default())
     };
     let definition = network.map_or_else(Definition::new, lowered)?;
     Ok(inspect(definition.as_ptr(), crate::api::logger()))
-}
-
-/// A `while` loop might never end in a branch that is not meant to be taken.
-fn can_do_without_conditionals(network: &Network) -> bool {
-    let has = |wanted: fn(&Layer) -> bool| network.nodes().iter().any(|node| wanted(&node.layer));
-    has(|layer| matches!(layer, Layer::Conditional)) && !has(|layer| matches!(layer, Layer::While))
 }
 
 fn named_outputs(network: &Network) -> Vec<(&str, &Tensor)> {
@@ -116,7 +130,6 @@ fn define(
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
     options: &BuildOptions,
-    branching: Branching,
 ) -> Result<Definition> {
     let read = |path: &std::path::Path| {
         if path.exists() { std::fs::read(path).map_err(failed("read", path)) } else { Ok(Vec::new()) }
@@ -129,7 +142,7 @@ fn define(
         }
         other => other,
     })?;
-    lower(&definition, network, nodes, outputs, &options.profiles, branching)?;
+    lower(&definition, network, nodes, outputs, options)?;
     Ok(definition)
 }
 
@@ -147,7 +160,7 @@ fn culprit<'a>(network: &'a Network, options: &BuildOptions) -> Option<&'a Node>
             made.filter(|tensor| !read.contains(&tensor.id()) && tensor.weights().is_none()).collect();
         let names: Vec<_> = (0..loose.len()).map(|index| format!("#{index}")).collect();
         let outputs: Vec<_> = names.iter().map(String::as_str).zip(loose).collect();
-        define(network, nodes, &outputs, options, Branching::Conditional).and_then(Definition::build).is_ok()
+        define(network, nodes, &outputs, options).and_then(Definition::build).is_ok()
     };
     log::debug!("the build failed; looking for the node at fault");
     // Half a loop cannot be built.

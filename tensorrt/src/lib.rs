@@ -22,21 +22,16 @@ pub use engine::Engine;
 pub use error::{Error, Result};
 pub use manifest::{Flavor, Manifest};
 pub use options::{BuildOptions, Gpu};
+pub use tch2trt_network::Target;
 
 /// The TensorRT that this crate was compiled for.
 pub const FLAVOR: Flavor = if api::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavor::Standard };
 
-/// Whether that TensorRT can build [`Layer::CumulativeSum`](tch2trt_network::Layer::CumulativeSum).
-#[doc(hidden)]
-pub const HAS_CUMULATIVE_SUM: bool = api::sys::T2T_HAS_CUMULATIVE;
-
-/// Whether it can build [`Layer::Attention`](tch2trt_network::Layer::Attention).
-#[doc(hidden)]
-pub const HAS_ATTENTION: bool = api::sys::T2T_HAS_ATTENTION;
-
-/// Whether its [`Layer::GridSample`](tch2trt_network::Layer::GridSample) takes tensors of rank 5.
-#[doc(hidden)]
-pub const HAS_GRID_SAMPLE_3D: bool = api::sys::T2T_HAS_GRID_SAMPLE_3D;
+/// The TensorRT that builds unless [`BuildOptions::target`] names another.
+pub fn default_target() -> Target {
+    let version = api::sys::T2T_VERSION as u32;
+    Target::of_release(FLAVOR, version / 10_000, version / 100 % 100)
+}
 
 /// Loads TensorRT, if it is not loaded yet, and says which one it is.
 pub fn version() -> Result<manifest::TensorRt> {
@@ -64,5 +59,5 @@ pub mod __private {
     pub use inventory::submit;
 
     pub use crate::api::registry::{Exports, set_logger_finder};
-    pub use crate::build::with_definition;
+    pub use crate::build::{build_or_rewrite, with_definition};
 }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::api::sys;
+use tch2trt_network::Target;
+
 use crate::manifest::{Flavor, HardwareCompatibility, Profile};
-use crate::{Error, FLAVOR, Result};
+use crate::{Error, Result};
 
 /// A kind of GPU that TensorRT-RTX can build for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,13 +63,16 @@ impl FromStr for Gpu {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct BuildOptions {
+    /// The TensorRT that builds. `None` means [`default_target`](crate::default_target).
+    pub target: Option<Target>,
     /// The most scratch memory that a layer may use.
     pub workspace_bytes: Option<usize>,
     /// From 0, the quickest build, to 5, the quickest engine.
     pub optimization_level: Option<u8>,
     /// The optimization profiles. Empty means one, of the inputs' whole ranges.
     pub profiles: Vec<Profile>,
-    /// TensorRT-RTX only: the GPUs that the engine must run on. Empty means SM 80, 86, 89, 120 and 121.
+    /// TensorRT-RTX only: the GPUs that the engine must run on. Empty means those of `target`, or else SM 80, 86, 89,
+    /// 120 and 121.
     pub gpus: Vec<Gpu>,
     /// Standard TensorRT only: a file of kernel timings that speeds up later builds. It is read if it is
     /// there, and written after the build.
@@ -88,34 +92,58 @@ pub struct BuildOptions {
 }
 
 impl BuildOptions {
-    /// Checks the options against the TensorRT that this program was compiled for, without loading it.
-    pub fn validate(&self) -> Result<()> {
-        let needs = |used: bool, flavor: Flavor, what: &str| {
-            (used && FLAVOR != flavor)
-                .then(|| format!("{what} needs {flavor}, and this program was compiled for {FLAVOR}"))
+    /// The TensorRT that these options are for. A target that was named gets the GPUs that were.
+    pub fn effective_target(&self) -> Target {
+        match self.target.clone() {
+            None => crate::default_target(),
+            Some(target) if self.gpus.is_empty() || self.gpus.contains(&Gpu::Current) => target,
+            Some(target) => target.for_gpus(self.gpus.iter().map(|gpu| gpu.code() as u32)),
+        }
+    }
+
+    /// The GPUs that TensorRT-RTX's builder is told of, in order.
+    pub(crate) fn effective_gpus(&self) -> Result<Vec<Gpu>> {
+        let mut gpus = match &self.target {
+            Some(target) if self.gpus.is_empty() && target.flavor() == Flavor::Rtx => {
+                target.gpus().iter().map(|gpu| format!("sm{gpu}").parse()).collect::<Result<_>>()?
+            }
+            _ => self.gpus.clone(),
         };
-        let same_capability = self.hardware_compatibility == Some(HardwareCompatibility::SameCapability);
-        let mixes_current =
-            self.gpus.contains(&Gpu::Current) && self.gpus.iter().any(|gpu| *gpu != Gpu::Current);
-        let problems = [
-            self.optimization_level
-                .filter(|level| *level > 5)
-                .map(|level| format!("the optimization level is 0 to 5, not {level}")),
-            needs(!self.gpus.is_empty(), Flavor::Rtx, "choosing GPUs"),
-            mixes_current.then(|| "`current` must be the only GPU; name this machine's by its number".into()),
-            needs(self.timing_cache.is_some(), Flavor::Standard, "a timing cache"),
-            needs(self.hardware_compatibility.is_some(), Flavor::Standard, "hardware compatibility"),
-            needs(self.version_compatible, Flavor::Standard, "version compatibility"),
-            needs(
-                self.embed_plugins || !self.plugin_libraries.is_empty(),
-                Flavor::Standard,
-                "a plugin library",
-            ),
-            (self.embed_plugins && self.plugin_libraries.is_empty())
-                .then(|| "there is no plugin library to embed".into()),
-            (same_capability && !sys::T2T_HAS_SAME_CAPABILITY)
-                .then(|| "`same-capability` needs TensorRT 10.9".into()),
-        ];
-        problems.into_iter().flatten().next().map_or(Ok(()), |problem| Err(Error::Option(problem)))
+        gpus.sort();
+        gpus.dedup();
+        Ok(gpus)
+    }
+
+    /// Checks the options against the target, which need not be installed.
+    pub fn validate(&self) -> Result<()> {
+        let target = self.effective_target();
+        let refuse = |problem: &str| Err(Error::Option(problem.into()));
+        if let Some(level) = self.optimization_level.filter(|level| *level > 5) {
+            return refuse(&format!("the optimization level is 0 to 5, not {level}"));
+        }
+        for (is_used, flavor, what) in [
+            (!self.gpus.is_empty(), Flavor::Rtx, "choosing GPUs"),
+            (self.timing_cache.is_some(), Flavor::Standard, "a timing cache"),
+            (self.hardware_compatibility.is_some(), Flavor::Standard, "hardware compatibility"),
+            (self.version_compatible, Flavor::Standard, "version compatibility"),
+            (self.embed_plugins || !self.plugin_libraries.is_empty(), Flavor::Standard, "a plugin library"),
+        ] {
+            if is_used && target.flavor() != flavor {
+                return refuse(&format!("{what} needs {flavor}, and the target is {}", target.name()));
+            }
+        }
+        let gpus = self.effective_gpus()?;
+        if gpus.contains(&Gpu::Current) && gpus.len() > 1 {
+            return refuse("`current` must be the only GPU; name this machine's by its number");
+        }
+        if self.embed_plugins && self.plugin_libraries.is_empty() {
+            return refuse("there is no plugin library to embed");
+        }
+        if self.hardware_compatibility == Some(HardwareCompatibility::SameCapability)
+            && !target.has_same_capability_plans()
+        {
+            return refuse("`same-capability` needs TensorRT 10.9");
+        }
+        Ok(())
     }
 }

@@ -29,4 +29,5 @@ mod sizes;
 mod spellings;
 mod strictness;
 mod support;
+mod targets;
 mod values;

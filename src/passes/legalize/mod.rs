@@ -2,40 +2,42 @@
 
 mod bytes;
 mod compose;
-mod joined_outputs;
 mod workarounds;
 
 pub(super) use bytes::widen as widen_bytes;
-use tch2trt_network::{DType, Layer, Network, Node};
-use tch2trt_tensorrt::{HAS_ATTENTION, HAS_CUMULATIVE_SUM};
+use tch2trt_network::{Layer, Network, Node, Origin, Target, if_conversion};
 
 use super::pass::run;
+use super::rewrite::model_error;
 use super::simplify;
-use crate::Result;
+use crate::error::Result;
+use crate::report::{Obstacle, Report};
 
-/// What the builder is given, once the types are settled.
-pub(crate) fn finish(network: Network) -> Result<Network> {
-    let network = joined_outputs::separate(workarounds::apply(network)?)?;
-    if is_finished(&network) {
+/// What `target`'s builder is given, once the types are settled.
+pub(crate) fn finish(network: Network, target: &Target) -> Result<Network> {
+    let network = if_conversion::for_target(&network, target).map_err(model_error)?.unwrap_or(network);
+    let network = workarounds::apply(network, target)?;
+    if is_finished(&network, target) {
         return Ok(network);
     }
-    let compose = |network: &Network| compose::compose(network, is_missing).map(Some);
-    Ok(run(&network, &[compose, simplify::fold_constants])?.unwrap_or(network))
+    let composed = compose::compose(&network, target)?;
+    Ok(run(&composed, &[simplify::prune, simplify::fold_constants])?.unwrap_or(composed))
 }
 
 /// Whether [`finish`] would change no value that the network computes.
-pub(crate) fn is_finished(network: &Network) -> bool {
-    !network.nodes().iter().any(is_missing)
+pub(crate) fn is_finished(network: &Network, target: &Target) -> bool {
+    !network.nodes().iter().any(|node| compose::is_needed(node, target))
 }
 
-/// Whether TensorRT lacks the layer, so that it must be composed from others.
-fn is_missing(node: &Node) -> bool {
-    match node.layer {
-        // There are fused kernels only for half precision. In fp32, TensorRT-RTX takes the layer apart, and
-        // crashes if anything else reads the scaled query.
-        Layer::Attention { .. } => !HAS_ATTENTION || node.outputs[0].dtype() == DType::F32,
-        Layer::CumulativeSum { .. } => !HAS_CUMULATIVE_SUM,
-        Layer::GridSample { .. } => node.inputs[0].rank() == 5 && !tch2trt_tensorrt::HAS_GRID_SAMPLE_3D,
-        _ => false,
-    }
+/// Reports every node of a finished network that `target` cannot build. Plugins pass if `any_plugins` is set.
+pub(crate) fn refuse_obstacles(network: &Network, target: &Target, any_plugins: bool) -> Result<()> {
+    let obstacle = |node: &Node| {
+        let reason = target.obstacle(node)?;
+        let types = node.inputs.iter().map(|x| x.ty().to_string()).collect();
+        Some(Obstacle::new(Origin::clone(&node.origin), Some(reason), types))
+    };
+    let judged =
+        network.nodes().iter().filter(|node| !(any_plugins && matches!(node.layer, Layer::Plugin(_))));
+    let obstacles: Vec<_> = judged.filter_map(obstacle).collect();
+    if obstacles.is_empty() { Ok(()) } else { Err(Report::new(obstacles).into()) }
 }

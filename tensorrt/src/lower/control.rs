@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use tch2trt_network::layer::Along;
-use tch2trt_network::{Dim, Node, Step, Tensor};
+use tch2trt_network::{Dim, Node, Step};
 
-use super::{Branching, Lowering};
+use super::Lowering;
 use crate::api::{self, sys};
-use crate::{Error, FLAVOR, Flavor, Result};
+use crate::{Error, Result};
 
 /// A loop that has not been closed yet.
 pub(super) struct OpenLoop<'a> {
@@ -54,9 +54,6 @@ impl<'a> Lowering<'a> {
         node: &Node,
         branches: &[Vec<Step>; 2],
     ) -> Result<Vec<api::Tensor<'a>>> {
-        if self.branching == Branching::Select {
-            return self.both_branches(node, branches);
-        }
         let (trt, mut outside, mut seen) = (self.trt, Vec::new(), HashSet::new());
         let within = trt.conditional(self.tensor(&node.inputs[0])?)?;
         for x in branches.iter().flatten().flat_map(Step::reads).chain(&node.inputs[1..]) {
@@ -68,12 +65,7 @@ impl<'a> Lowering<'a> {
                 outside.push((x.id(), outer));
             }
         }
-        // With dynamic shapes, TensorRT-RTX cannot build one conditional inside another, so the inner one selects.
-        let can_nest = self.axes.is_empty() || FLAVOR != Flavor::Rtx;
-        let nested = if can_nest { Branching::Conditional } else { Branching::Select };
-        let outer = std::mem::replace(&mut self.branching, nested);
         branches.iter().try_for_each(|steps| self.steps(steps))?;
-        self.branching = outer;
         self.enter(&node.origin);
         let ([then, otherwise], mut outputs) = (node.halves(), Vec::new());
         for (then, otherwise) in then.iter().zip(otherwise) {
@@ -85,18 +77,6 @@ impl<'a> Lowering<'a> {
         }
         self.tensors.extend(outside);
         Ok(outputs)
-    }
-
-    fn both_branches(&mut self, node: &Node, branches: &[Vec<Step>; 2]) -> Result<Vec<api::Tensor<'a>>> {
-        branches.iter().try_for_each(|steps| self.steps(steps))?;
-        self.enter(&node.origin);
-        let (trt, [then, otherwise], condition) = (self.trt, node.halves(), self.tensor(&node.inputs[0])?);
-        let select = |(a, b): (&Tensor, _)| {
-            let aligned = self.finish(trt.reshape(condition, api::dims(&vec![1; a.rank()]))?)?;
-            let (a, b) = (self.tensor(a)?, self.tensor(b)?);
-            self.finish(trt.select(aligned, a, b)?)
-        };
-        then.iter().zip(otherwise).map(select).collect()
     }
 
     /// `inputs` are the next states, and then the tensors to stack.

@@ -33,9 +33,6 @@ impl<'a> Lowering<'a> {
             (Layer::Reduce { op, axes }, &[x]) => {
                 trt.reduce(x, enums::reduce(*op)?, mask(axes.iter().copied()))?
             }
-            (Layer::CumulativeSum { .. }, _) if !crate::HAS_CUMULATIVE_SUM => {
-                return Err(crate::Error::build("it has no cumulative sum layer before version 10.8"));
-            }
             (Layer::CumulativeSum { axis }, &[x]) => {
                 trt.cumulative_sum(x, self.number(DType::I32, &[], *axis as i64)?)?
             }
@@ -61,9 +58,6 @@ impl<'a> Lowering<'a> {
                     if asymmetric { sys::ResizeRoundMode::kFLOOR } else { sys::ResizeRoundMode::kHALF_UP };
                 let (mode, coordinates) = (enums::interpolation(*mode)?, enums::coordinates(*coordinates)?);
                 self.shaped(1, shape, |shape| trt.resize(x, shape, mode, coordinates, rounding))?
-            }
-            (Layer::GridSample { .. }, _) if node.inputs[0].rank() == 5 && !crate::HAS_GRID_SAMPLE_3D => {
-                return Err(crate::Error::build("it cannot sample a grid of rank 5 before version 11.4"));
             }
             (Layer::GridSample { mode, align_corners, outside }, &[x, grid]) => trt.grid_sample(
                 x,
@@ -96,9 +90,6 @@ impl<'a> Lowering<'a> {
                 trt.scatter_elements(data, at, updates, *axis as i32)?
             }
             (Layer::TopK { largest, k, axis }, &[x]) => return self.top_k(x, *largest, k, *axis),
-            (Layer::Attention { .. }, _) if !crate::HAS_ATTENTION => {
-                return Err(crate::Error::build("it has no attention layer before version 10.14"));
-            }
             (Layer::Attention { causal }, &[query, key, value, ref mask @ ..]) => {
                 return Ok(vec![trt.attention(
                     [query, key, value],

@@ -1,4 +1,6 @@
-//! Lowering: a network's nodes as TensorRT's layers, each checked against what TensorRT infers.
+//! Lowering: a network's nodes as TensorRT's layers, one for one, each checked against what TensorRT infers.
+//!
+//! Nothing here depends on the target: a node that it cannot build has been rewritten by a pass, or is refused.
 
 mod control;
 mod enums;
@@ -8,21 +10,12 @@ mod sizes;
 use std::collections::{HashMap, HashSet};
 
 use tch2trt_network::{
-    DType, Dim, Layer, Network, Node, Origin, Point, Port, Step, Tensor, TensorId, Weights,
+    DType, Dim, Layer, Network, Node, Origin, Point, Port, Step, Target, Tensor, TensorId, Weights,
 };
 
 use crate::api::{self, Definition};
 use crate::manifest::Profile;
-use crate::{Error, Result};
-
-/// What a conditional is lowered to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Branching {
-    /// TensorRT's own, which computes one branch.
-    Conditional,
-    /// A choice between the results of both.
-    Select,
-}
+use crate::{BuildOptions, Error, Result};
 
 /// Defines `nodes`, which are the first of `network`'s, with `outputs` as the outputs.
 pub(crate) fn lower(
@@ -30,8 +23,7 @@ pub(crate) fn lower(
     network: &Network,
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
-    profiles: &[Profile],
-    branching: Branching,
+    options: &BuildOptions,
 ) -> Result<()> {
     let mut lowering = Lowering {
         trt: definition,
@@ -40,12 +32,12 @@ pub(crate) fn lower(
         shapes: HashMap::new(),
         axes: HashMap::new(),
         loops: Vec::new(),
-        branching,
+        target: options.effective_target().for_gpus([]),
         scope: "input".into(),
         layer_count: 0,
     };
     lowering.inputs(network)?;
-    add_profiles(definition, network, profiles)?;
+    add_profiles(definition, network, &options.profiles)?;
     for requirement in network.requirements() {
         lowering.enter(&requirement.origin);
         lowering.assert(requirement).map_err(|error| error.at(&requirement.origin))?;
@@ -87,7 +79,8 @@ struct Lowering<'a> {
     /// An input and an axis where each symbol can be read.
     axes: HashMap<String, (api::Tensor<'a>, i64)>,
     loops: Vec<control::OpenLoop<'a>>,
-    branching: Branching,
+    /// It has no GPUs, because the builder is the judge of what those lack.
+    target: Target,
     /// What the layers being added are named after.
     scope: String,
     layer_count: usize,
@@ -141,6 +134,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
+        if let Some(obstacle) = self.target.obstacle(node) {
+            return Err(Error::build(obstacle));
+        }
         if let (Layer::Cast(_), [x], [y]) = (&node.layer, &node.inputs[..], &node.outputs[..])
             && is_scalar_byte(y)
         {

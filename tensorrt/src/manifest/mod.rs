@@ -9,10 +9,11 @@ use std::str::FromStr;
 use std::{fmt, io};
 
 pub use padding::{Count, Padding};
-pub use platform::{Flavor, HardwareCompatibility, PluginId, TensorRt};
+pub use platform::{HardwareCompatibility, PluginId, TensorRt};
 pub use profile::Profile;
 use serde::{Deserialize, Serialize};
 pub use structure::{Key, Structure};
+pub use tch2trt_network::Flavor;
 use tch2trt_network::{DType, Dim, Network, Point, Port};
 
 use crate::{BuildOptions, Error};

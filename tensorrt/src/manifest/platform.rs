@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use tch2trt_network::plugin::PluginCall;
-use tch2trt_network::{Layer, Network};
+use tch2trt_network::{Flavor, Layer, Network};
 
 use crate::Error;
 
@@ -22,23 +22,6 @@ pub struct TensorRt {
 impl fmt::Display for TensorRt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.flavor, self.version)
-    }
-}
-
-/// NVIDIA's two products. Neither runs the other's plans.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Flavor {
-    /// TensorRT-RTX.
-    Rtx,
-    /// Standard TensorRT.
-    Standard,
-}
-
-impl fmt::Display for Flavor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Rtx { "TensorRT-RTX" } else { "standard TensorRT" })
     }
 }
 

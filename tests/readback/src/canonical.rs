@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use tch2trt_network::layer::Activation;
-use tch2trt_network::{DType, Layer, Network, Node, Step, Tensor, TensorId};
+use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
 /// The nodes that an output depends on.
 pub fn live_nodes(network: &Network) -> Vec<&Node> {
@@ -23,31 +23,12 @@ pub fn live_nodes(network: &Network) -> Vec<&Node> {
 /// the hash of how it is made.
 ///
 /// Lowering adds adapters in two places: a port of rank 0 is `[1]` in a plan, and a top-k's indices are `I32`.
-/// With dynamic shapes it also makes a conditional within a branch into selects.
 pub fn canonical(network: &Network) -> Vec<String> {
     let mut names: HashMap<TensorId, u64> =
         network.inputs().iter().map(|port| (port.tensor.id(), hash(&port.name))).collect();
     let mut lines = Vec::new();
     let mut indices = HashSet::new();
-    let is_dynamic = network.inputs().iter().any(|port| port.tensor.count().constant().is_none());
-    let selecting = if is_dynamic { nested_conditionals(&network.steps(), false) } else { Vec::new() };
     for node in live_nodes(network) {
-        if selecting.contains(&node.outputs[0].id()) {
-            let [then, otherwise] = node.halves();
-            for ((a, b), y) in then.iter().zip(otherwise).zip(&node.outputs) {
-                let mut name_of = |line: String| {
-                    lines.push(line.clone());
-                    hash((&line, 0_usize))
-                };
-                let mut condition = names[&node.inputs[0].id()];
-                if y.rank() > 1 {
-                    condition = name_of(format!("Reshape({:?}) [{condition:x}]", vec![1; y.rank()]));
-                }
-                let name = name_of(format!("Select {:x?}", [condition, names[&a.id()], names[&b.id()]]));
-                names.insert(y.id(), name);
-            }
-            continue;
-        }
         let single = |x: &Tensor| x.count() == 1 && x.rank() <= 1;
         let adapts = match (&node.layer, &node.inputs[..], &node.outputs[0]) {
             (Layer::Reshape(_), [x], y) => single(x) && single(y),
@@ -89,19 +70,6 @@ pub fn canonical(network: &Network) -> Vec<String> {
     lines.sort();
     lines.dedup();
     lines
-}
-
-/// The first output of each conditional that is within a branch.
-fn nested_conditionals(steps: &[Step], is_in_branch: bool) -> Vec<TensorId> {
-    let within = |step: &Step| match step {
-        Step::Loop(_, body, _) => nested_conditionals(body, is_in_branch),
-        Step::Conditional(node, branches) => {
-            let deeper = branches.iter().flat_map(|steps| nested_conditionals(steps, true));
-            deeper.chain(is_in_branch.then(|| node.outputs[0].id())).collect()
-        }
-        _ => Vec::new(),
-    };
-    steps.iter().flat_map(within).collect()
 }
 
 /// TensorRT holds parameters in single precision.

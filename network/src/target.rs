@@ -1,0 +1,330 @@
+//! The target: which TensorRT, of which version, for which GPUs, and what that one can build.
+//!
+//! To add a target, add a row to `RELEASES`. To add something in which targets differ, add a field to
+//! `Capabilities` or a [`Fault`], and a pass that asks the target about it.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Layer, Node};
+
+/// What a release can build. The facts are from `NvInfer.h`, and the faults from failed builds.
+struct Capabilities {
+    attention: bool,
+    cumulative_sum: bool,
+    plugins: bool,
+    grid_sample_rank: usize,
+    /// How many of a tensor's last axes a TopK may work along.
+    top_k_axes: usize,
+    same_capability_plans: bool,
+    faults: &'static [Fault],
+}
+
+const STANDARD_10_3: Capabilities = Capabilities {
+    attention: false,
+    cumulative_sum: false,
+    plugins: true,
+    grid_sample_rank: 4,
+    top_k_axes: 4,
+    same_capability_plans: false,
+    faults: &[],
+};
+const STANDARD_10_8: Capabilities = Capabilities { cumulative_sum: true, ..STANDARD_10_3 };
+const STANDARD_10_9: Capabilities = Capabilities { same_capability_plans: true, ..STANDARD_10_8 };
+const STANDARD_10_14: Capabilities = Capabilities { attention: true, ..STANDARD_10_9 };
+const STANDARD_11_4: Capabilities = Capabilities { grid_sample_rank: 5, ..STANDARD_10_14 };
+const RTX_1_7: Capabilities = Capabilities {
+    plugins: false,
+    same_capability_plans: false,
+    faults: &[
+        Fault::NestedConditional,
+        Fault::ConcatenatedOutput,
+        Fault::ReshapedLoopState,
+        Fault::TransposedGather,
+    ],
+    ..STANDARD_11_4
+};
+
+/// The known targets: a flavour, a major version and its minor versions. Each flavour's rows ascend.
+static RELEASES: &[Release] = &[
+    Release { flavor: Flavor::Rtx, major: 1, minors: 7..=7, can: RTX_1_7 },
+    Release { flavor: Flavor::Standard, major: 10, minors: 3..=7, can: STANDARD_10_3 },
+    Release { flavor: Flavor::Standard, major: 10, minors: 8..=8, can: STANDARD_10_8 },
+    Release { flavor: Flavor::Standard, major: 10, minors: 9..=13, can: STANDARD_10_9 },
+    Release { flavor: Flavor::Standard, major: 10, minors: 14..=16, can: STANDARD_10_14 },
+    Release { flavor: Flavor::Standard, major: 11, minors: 0..=3, can: STANDARD_10_14 },
+    Release { flavor: Flavor::Standard, major: 11, minors: 4..=4, can: STANDARD_11_4 },
+];
+
+/// The first compute capability that has bfloat16: Ampere's.
+const FIRST_GPU_WITH_BF16: u32 = 80;
+
+struct Release {
+    flavor: Flavor,
+    major: u32,
+    minors: RangeInclusive<u32>,
+    can: Capabilities,
+}
+
+/// NVIDIA's two products. Neither runs the other's plans.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Flavor {
+    /// TensorRT-RTX.
+    Rtx,
+    /// Standard TensorRT.
+    Standard,
+}
+
+impl fmt::Display for Flavor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Rtx { "TensorRT-RTX" } else { "standard TensorRT" })
+    }
+}
+
+/// A valid network that a target's builder is known to fail on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// With dynamic shapes, a conditional within a branch of another.
+    NestedConditional,
+    /// Beside a conditional, an output that is a concatenation along a dynamic axis.
+    ConcatenatedOutput,
+    /// With dynamic shapes, a `while` loop whose state starts as a reshape.
+    ReshapedLoopState,
+    /// The transpose of a gather, if it is then reshaped and read twice.
+    TransposedGather,
+}
+
+/// The TensorRT that a network is meant for. It reads and prints as `rtx`, or as a version of standard TensorRT.
+///
+/// ```
+/// use tch2trt_network::{Layer, Target};
+///
+/// let jetson = "10.3".parse::<Target>()?.for_gpus([87]);
+/// assert!(!jetson.has_layer(&Layer::Attention { causal: false }));
+/// # Ok::<_, tch2trt_network::UnknownTarget>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Target {
+    flavor: Flavor,
+    version: (u32, u32),
+    gpus: Vec<u32>,
+}
+
+impl Target {
+    /// A release that need not be a known one. It is taken to be like the last known one before it, or else the first.
+    #[doc(hidden)]
+    pub fn of_release(flavor: Flavor, major: u32, minor: u32) -> Self {
+        Self { flavor, version: (major, minor), gpus: Vec::new() }
+    }
+
+    /// Every target that can be named.
+    pub fn known() -> impl Iterator<Item = Self> {
+        RELEASES
+            .iter()
+            .flat_map(|row| row.minors.clone().map(|minor| Self::of_release(row.flavor, row.major, minor)))
+    }
+
+    /// The same TensorRT, for the GPUs of these compute capabilities, such as 86 for 8.6.
+    #[must_use]
+    pub fn for_gpus(mut self, capabilities: impl IntoIterator<Item = u32>) -> Self {
+        self.gpus = capabilities.into_iter().collect();
+        self.gpus.sort_unstable();
+        self.gpus.dedup();
+        self
+    }
+
+    /// The product.
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// The major and the minor version.
+    pub fn version(&self) -> (u32, u32) {
+        self.version
+    }
+
+    /// The GPUs' compute capabilities. With none, the builder chooses, and the GPUs rule nothing out.
+    pub fn gpus(&self) -> &[u32] {
+        &self.gpus
+    }
+
+    /// Whether it has layers of this kind at all.
+    pub fn has_layer(&self, layer: &Layer) -> bool {
+        match layer {
+            Layer::Attention { .. } => self.can().attention,
+            Layer::CumulativeSum { .. } => self.can().cumulative_sum,
+            Layer::Plugin(_) => self.has_plugins(),
+            _ => true,
+        }
+    }
+
+    /// Whether it has plugin layers.
+    pub fn has_plugins(&self) -> bool {
+        self.can().plugins
+    }
+
+    /// Whether it has tensors of this type on all its GPUs.
+    pub fn has_type(&self, dtype: DType) -> bool {
+        match dtype {
+            DType::F64 => false,
+            DType::BF16 => self.gpus.iter().all(|gpu| *gpu >= FIRST_GPU_WITH_BF16),
+            _ => true,
+        }
+    }
+
+    /// Whether its attention layer has fused kernels for this type. In fp32, TensorRT-RTX takes the layer apart, and
+    /// crashes if anything else reads the scaled query.
+    pub fn fuses_attention(&self, dtype: DType) -> bool {
+        self.can().attention && matches!(dtype, DType::F16 | DType::BF16)
+    }
+
+    /// Whether it can build a plan for all the GPUs of one compute capability.
+    pub fn has_same_capability_plans(&self) -> bool {
+        self.can().same_capability_plans
+    }
+
+    /// Whether its builder has this fault.
+    pub fn has_fault(&self, fault: Fault) -> bool {
+        self.can().faults.contains(&fault)
+    }
+
+    /// Why it cannot build `node`, if a layer, a rank, an axis or a type is in the way.
+    pub fn obstacle(&self, node: &Node) -> Option<String> {
+        let rank = node.inputs.first().map_or(0, |x| x.rank());
+        let needs = |what: &str, has: &dyn Fn(&Capabilities) -> bool| {
+            Some(format!("{what} needs {}, and the target is {}", first_releases_with(has), self.name()))
+        };
+        match node.layer {
+            Layer::Attention { .. } if !self.can().attention => {
+                needs("an attention layer", &|can| can.attention)
+            }
+            Layer::CumulativeSum { .. } if !self.can().cumulative_sum => {
+                needs("a cumulative sum layer", &|can| can.cumulative_sum)
+            }
+            Layer::Plugin(_) if !self.can().plugins => needs("a plugin layer", &|can| can.plugins),
+            Layer::GridSample { .. } if rank > self.can().grid_sample_rank => {
+                needs(&format!("sampling a volume (rank {rank})"), &|can| rank <= can.grid_sample_rank)
+            }
+            Layer::TopK { axis, .. } if rank - axis > self.can().top_k_axes => Some(format!(
+                "{} has a top-k only along the last {} axes",
+                self.name(),
+                self.can().top_k_axes
+            )),
+            _ => {
+                let lacking = node.outputs.iter().find(|y| !self.has_type(y.dtype()))?;
+                Some(format!(
+                    "{} has no {} on GPUs of the capabilities {:?}",
+                    self.name(),
+                    lacking.dtype(),
+                    self.gpus
+                ))
+            }
+        }
+    }
+
+    /// The product and its version, for messages.
+    #[doc(hidden)]
+    pub fn name(&self) -> String {
+        format!("{} {}.{}", self.flavor, self.version.0, self.version.1)
+    }
+
+    fn can(&self) -> &'static Capabilities {
+        let rows = || RELEASES.iter().filter(|row| row.flavor == self.flavor);
+        let earlier = rows().rfind(|row| (row.major, *row.minors.start()) <= self.version);
+        &earlier.or_else(|| rows().next()).unwrap_or(&RELEASES[0]).can
+    }
+}
+
+/// As in `standard TensorRT 11.4, or TensorRT-RTX`.
+fn first_releases_with(has: &dyn Fn(&Capabilities) -> bool) -> String {
+    let first = |flavor| Target::known().find(|target| target.flavor == flavor && has(target.can()));
+    let standard = first(Flavor::Standard).map(|target| target.name());
+    let rtx = first(Flavor::Rtx).map(|target| target.flavor.to_string());
+    standard.into_iter().chain(rtx).collect::<Vec<_>>().join(", or ")
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor) = self.version;
+        match self.flavor {
+            Flavor::Rtx => f.pad("rtx"),
+            Flavor::Standard => f.pad(&format!("{major}.{minor}")),
+        }
+    }
+}
+
+/// Reads `rtx`, `10.3`, or a whole version such as `10.3.0.26`.
+impl FromStr for Target {
+    type Err = UnknownTarget;
+
+    fn from_str(text: &str) -> Result<Self, UnknownTarget> {
+        let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
+        let is_named = |target: &Self| match (target.flavor, numbers.as_deref()) {
+            (Flavor::Rtx, _) => text.eq_ignore_ascii_case("rtx"),
+            (Flavor::Standard, Ok(&[major, minor, ..])) => target.version == (major, minor),
+            _ => false,
+        };
+        Self::known().filter(is_named).last().ok_or_else(|| UnknownTarget(text.to_owned()))
+    }
+}
+
+/// A name that is no known [`Target`]. Its message lists the known ones.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a known TensorRT; the known ones are {known}", known = known_names())]
+pub struct UnknownTarget(String);
+
+fn known_names() -> String {
+    let mut names: Vec<_> = Target::known().map(|target| target.to_string()).collect();
+    names.dedup();
+    names.join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_known_target_reads_back_from_its_name() {
+        for target in Target::known() {
+            assert_eq!(target.to_string().parse(), Ok(target));
+        }
+        assert_eq!("10.16.1.11".parse::<Target>(), "10.16".parse());
+        assert_eq!("RTX".parse::<Target>(), "rtx".parse());
+    }
+
+    #[test]
+    fn an_unknown_name_gets_the_known_ones() {
+        for name in ["", "10", "10.2", "10.17", "10.30", "11.4.x", "12.0", "1.7", "jetson"] {
+            let message = name.parse::<Target>().unwrap_err().to_string();
+            assert!(message.contains("are rtx, 10.3, 10.4,") && message.ends_with("11.4"), "{message}");
+        }
+    }
+
+    #[test]
+    fn layers_arrive_with_the_releases_whose_headers_first_have_them() {
+        let layers = [Layer::CumulativeSum { axis: 0 }, Layer::Attention { causal: false }];
+        for (name, expected) in [
+            ("10.7", [false, false]),
+            ("10.8", [true, false]),
+            ("10.13", [true, false]),
+            ("10.14", [true, true]),
+            ("11.0", [true, true]),
+            ("rtx", [true, true]),
+        ] {
+            let target: Target = name.parse().unwrap();
+            assert_eq!(layers.each_ref().map(|layer| target.has_layer(layer)), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_release_that_is_not_listed_is_like_its_neighbour() {
+        assert_eq!(Target::of_release(Flavor::Standard, 12, 0).can().grid_sample_rank, 5);
+        assert!(Target::of_release(Flavor::Rtx, 1, 5).has_fault(Fault::NestedConditional));
+    }
+}
