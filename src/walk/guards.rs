@@ -45,7 +45,7 @@ impl Walk<'_> {
         let mut bindings = Bindings { variables, terms: HashMap::new() };
         for guard in self.module.guards.needed(&ranges) {
             self.require_guard(guard, &mut bindings)
-                .map_err(|stop| self.unless_on_sizes(stop, guard, &bindings))?;
+                .map_err(|stop| self.blame_ranges(stop, guard, &bindings))?;
         }
         Ok(bindings)
     }
@@ -135,7 +135,7 @@ impl Walk<'_> {
     }
 
     /// A guard on sizes that integers cannot express is no fault of an operator: it holds for fixed sizes.
-    fn unless_on_sizes(&self, stop: Stop, guard: &Guard, bindings: &Bindings) -> Stop {
+    fn blame_ranges(&self, stop: Stop, guard: &Guard, bindings: &Bindings) -> Stop {
         let mut names = Vec::new();
         for index in self.module.guards.variables_in(guard) {
             match &bindings.variables[index] {

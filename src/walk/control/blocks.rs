@@ -11,6 +11,7 @@ use crate::walk::values::value::Value;
 pub(crate) type Frame = HashMap<ValueId, Value>;
 
 impl Walk<'_> {
+    /// Walks the nodes in order. The results of one that is an obstacle are unknown.
     pub(crate) fn block(
         &mut self,
         block: &Block,

@@ -4,7 +4,7 @@ use tch2trt_network::Origin;
 use tch2trt_network::converter::Converter;
 
 use super::blocks::Frame;
-use crate::frontend::{Data, Schema, TypeKind};
+use crate::frontend::{Data, Schema, Type, TypeKind};
 use crate::walk::Walk;
 use crate::walk::operators::arguments::call_args;
 use crate::walk::stop::{Result, Stop};
@@ -25,6 +25,7 @@ impl Walk<'_> {
         }
     }
 
+    /// Calls a function, through its converter if it has one that accepts the call.
     pub(crate) fn call(&mut self, function: &str, arguments: Vec<Value>) -> Result<Vec<Value>> {
         let body = self.module.function(function).map_err(Stop::unsupported)?;
         if let Some(converter) =
@@ -41,7 +42,7 @@ impl Walk<'_> {
         self.block(&body, arguments, &mut Frame::new())
     }
 
-    /// The result, unless the converter declines.
+    /// Gives a whole call to its converter. The result is `None` if the converter declines.
     fn convert_call(
         &mut self,
         converter: &'static Converter,
@@ -60,12 +61,13 @@ impl Walk<'_> {
         };
         let sample = self.sampler.call(self.module, function, arguments, self.builder.origin());
         let mut samples = sample.iter().flat_map(Data::tensors).map(tch::Tensor::copy);
-        let value = |output: Option<_>| {
-            output.map_or(Ok(Value::None), |x| {
-                Ok(Value::Tensor(TensorRef::new(Content::of_tensor(x)?, samples.next())))
-            })
-        };
-        let mut results = outputs.into_iter().map(value).collect::<Result<Vec<_>>>()?;
+        let mut results = Vec::new();
+        for output in outputs {
+            results.push(match output {
+                Some(x) => Value::Tensor(TensorRef::new(Content::of_tensor(x)?, samples.next())),
+                None => Value::None,
+            });
+        }
         self.sampler.record(&results, self.builder.origin());
         if let [Value::Tensor(only)] = &results[..]
             && let Content::Network(x) = only.content()
@@ -73,18 +75,7 @@ impl Walk<'_> {
         {
             self.builder.note_shortenable(&x, converter, args);
         }
-        let wanted = &schema.results[0].ty;
-        Ok(Some(match (wanted.kind, results.len()) {
-            (TypeKind::List, _) => Value::list(results),
-            (TypeKind::Tuple, count) if count == wanted.contained.len() => Value::Tuple(results.into()),
-            (TypeKind::Tensor | TypeKind::Union, 1) => results.remove(0),
-            (_, count) => {
-                return Err(Stop::Invalid(format!(
-                    "its converter made {count} tensors for a {}",
-                    wanted.text
-                )));
-            }
-        }))
+        declared_result(&schema.results[0].ty, results).map(Some)
     }
 
     /// The inputs of `x[:n]`, with an `x` that may stop after `n` rows if its converter reads `most_rows`.
@@ -92,10 +83,10 @@ impl Walk<'_> {
         let ("aten::slice", [Value::Tensor(whole), dim, start, end, _]) = (&*schema.name, inputs) else {
             return None;
         };
-        let (Content::Network(x), Some(0), Some(rows @ 1..)) = (whole.content(), dim.int(), end.int()) else {
-            return None;
-        };
-        if !matches!(start, Value::None) && start.int() != Some(0) {
+        let Content::Network(x) = whole.content() else { return None };
+        let rows = end.int()?;
+        let is_from_first = matches!(start, Value::None) || start.int() == Some(0);
+        if dim.int() != Some(0) || !is_from_first || rows < 1 {
             return None;
         }
         let shorter = self.builder.shorten(&x, rows)?;
@@ -104,4 +95,16 @@ impl Walk<'_> {
         self.sampler.learn_counts(&shorter);
         Some([&shorter, &inputs[1..]].concat())
     }
+}
+
+/// The tensors that a converter made, as the one value that the function returns.
+fn declared_result(wanted: &Type, mut results: Vec<Value>) -> Result<Value> {
+    Ok(match (wanted.kind, results.len()) {
+        (TypeKind::List, _) => Value::list(results),
+        (TypeKind::Tuple, count) if count == wanted.contained.len() => Value::Tuple(results.into()),
+        (TypeKind::Tensor | TypeKind::Union, 1) => results.remove(0),
+        (_, count) => {
+            return Err(Stop::Invalid(format!("its converter made {count} tensors for a {}", wanted.text)));
+        }
+    })
 }

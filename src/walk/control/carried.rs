@@ -22,7 +22,7 @@ impl Walk<'_> {
     }
 
     /// A tensor or a number as it is now, for a conditional or a loop to carry.
-    pub(crate) fn carried(&mut self, value: &Value) -> Result<Option<Tensor>> {
+    pub(crate) fn carried_in(&mut self, value: &Value) -> Result<Option<Tensor>> {
         Ok(match value {
             Value::Tensor(tensor) => {
                 self.refresh(&tensor.slot())?;
@@ -34,8 +34,8 @@ impl Walk<'_> {
         })
     }
 
-    /// What comes out for a value that went in as `like`, whose sample it takes.
-    pub(crate) fn delivered(&mut self, tensor: &Tensor, like: &Value) -> Result<Value> {
+    /// The value that comes out of a conditional or a loop for one that went in as `like`, whose sample it takes.
+    pub(crate) fn carried_out(&mut self, tensor: &Tensor, like: &Value) -> Result<Value> {
         let sample = if self.sampler.is_running() { self.sampler.value(like) } else { None };
         Ok(match (like, sample) {
             (Value::Tensor(_), Some(Data::Tensor(sample))) => {

@@ -113,7 +113,7 @@ fn set_attribute(object: &Object, name: &str, value: &Value) -> Result<()> {
     let harmless = match (old.and_then(|old| old.known()), value.known()) {
         (Some(Data::None | Data::Bool(false)), _) => is_constant(value),
         (_, None) => false,
-        (old, Some(new)) => old.is_some_and(|old| same(&old, &new)),
+        (old, Some(new)) => old.is_some_and(|old| is_equal(&old, &new)),
     };
     if harmless { Ok(()) } else { Err(Stop::stateful()) }
 }
@@ -127,11 +127,12 @@ fn is_constant(value: &Value) -> bool {
     }
 }
 
-fn same(a: &Data, b: &Data) -> bool {
+/// Whether two constants are equal.
+fn is_equal(a: &Data, b: &Data) -> bool {
     match (a, b) {
         (Data::Tensor(a), Data::Tensor(b)) => a.f_equal(b).unwrap_or(false),
         (Data::List(a), Data::List(b)) | (Data::Tuple(a), Data::Tuple(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_equal(a, b))
         }
         _ => a.tensors().is_empty() && format!("{a:?}") == format!("{b:?}"),
     }

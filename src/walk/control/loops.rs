@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use tch2trt_network::converter::Context;
 use tch2trt_network::layer::Along;
 use tch2trt_network::{DType, Dim, Layer, Origin, Tensor};
 
 use super::blocks::Frame;
 use crate::frontend::{Block, Data};
 use crate::walk::Walk;
-use crate::walk::state::regions::Writes;
+use crate::walk::state::builder::Builder;
+use crate::walk::state::regions::{Writes, add_written};
 use crate::walk::stop::{Result, Stop};
 use crate::walk::values::aliases::may_alias;
 use crate::walk::values::pairs::{is_same, zip};
@@ -22,22 +24,56 @@ const ROWS: Along = Along { axis: 0, reverse: false };
 struct States {
     /// The number of iterations, if the inputs' shapes give it and it is at least 1.
     trips: Option<Dim>,
-    /// The carried values that do, by their positions among all the leaves, each with its first value.
+    /// The carried values that change, by their positions among all the leaves, each with its first value.
     carried: BTreeMap<usize, Value>,
     /// The older tensors that the body writes to.
     written: Vec<Rc<Slot>>,
 }
 
+/// The part of a loop that is left to TensorRT.
+struct Loop<'a> {
+    /// The number of iterations that were unrolled before it.
+    first: i64,
+    trips: Tensor,
+    condition: Tensor,
+    /// A tuple of the values that go into its first iteration.
+    carried: Value,
+    body: &'a Block,
+}
+
+/// The tensors that a loop's body starts from.
+struct Header {
+    /// A counted loop has none. In any other, it is a state, and so is the counter.
+    condition: Option<Tensor>,
+    counter: Tensor,
+    /// The carried values, and then the written tensors.
+    states: Vec<Tensor>,
+}
+
 /// What one walk of the body made.
 struct Iteration {
     condition: Tensor,
-    /// Each leaf as it went in and as it came out, with its tensor then.
-    leaves: Vec<(Value, Value, Option<Tensor>)>,
-    /// What it appended to each older list.
-    appends: Vec<(List, Value, Tensor)>,
+    leaves: Vec<Leaf>,
+    appends: Vec<Append>,
+}
+
+/// One carried value as it went into the body and as it came out.
+struct Leaf {
+    before: Value,
+    after: Value,
+    /// What `after` held at the body's end, if a loop can carry it.
+    tensor: Option<Tensor>,
+}
+
+/// An item that the body appended to an older list.
+struct Append {
+    list: List,
+    item: Value,
+    tensor: Tensor,
 }
 
 impl Walk<'_> {
+    /// Walks a loop, one iteration after another for as long as it is known that there is one more.
     pub(crate) fn unroll(
         &mut self,
         trips: &Value,
@@ -46,20 +82,31 @@ impl Walk<'_> {
         body: &Block,
         frame: &mut Frame,
     ) -> Result<Vec<Value>> {
-        let (origin, mut condition, mut carried) =
-            (Origin::clone(self.builder.origin()), condition.clone(), carried.to_vec());
+        let origin = Origin::clone(self.builder.origin());
+        let mut condition = condition.clone();
+        let mut carried = carried.to_vec();
         for trip in 0.. {
             self.builder.enter(origin.clone());
             self.budget.count_node(&self.builder)?;
-            let is_blind = [trips, &condition].into_iter().chain(&carried).any(Value::has_unknown_part)
-                && self.findings.has_obstacles();
+            // After an obstacle, the body is walked once more, only to find the obstacles in it.
+            let follows_obstacle =
+                [trips, &condition].into_iter().chain(&carried).any(Value::has_unknown_part)
+                    && self.findings.has_obstacles();
             let is_known = match (trips.int(), condition.known()) {
                 (_, Some(Data::Bool(false))) => break,
                 (Some(trips), _) if trip >= trips => break,
                 (count, truth) => count.and(truth).is_some(),
             };
-            if !is_known && !is_blind {
-                return self.repeat(trip, trips, &condition, &Value::Tuple(carried.into()), body, frame);
+            if !is_known && !follows_obstacle {
+                let states = States { trips: counted_trips(trips, &condition, trip), ..States::default() };
+                let rest = Loop {
+                    first: trip,
+                    trips: self.builder.number(trips)?,
+                    condition: self.entry_condition(&condition)?,
+                    carried: Value::Tuple(carried.into()),
+                    body,
+                };
+                return self.repeat(&rest, states, frame);
             }
             carried.insert(0, Value::of_int(trip));
             carried = self.block(body, carried, frame)?;
@@ -71,118 +118,105 @@ impl Walk<'_> {
         Ok(carried)
     }
 
-    /// Nothing is a state until the body is seen to change it, so that sizes and constants stay known. Each time
-    /// that happens the body is walked again, and the loop so far is left for pruning.
-    fn repeat(
-        &mut self,
-        first: i64,
-        trips: &Value,
-        condition: &Value,
-        carried: &Value,
-        body: &Block,
-        frame: &mut Frame,
-    ) -> Result<Vec<Value>> {
-        let mut states = States::default();
-        if let (Value::Int(trips), Some(_)) = (trips, condition.known()) {
-            states.trips = Some(trips - first).filter(|trips| {
-                !trips.depends_on_data() && trips.constant().is_none() && trips.bounds().0 > 0
-            });
-        }
-        let (trips, mut condition) = (self.builder.number(trips)?, self.builder.number(condition)?);
-        // TensorRT may compute a branch that is not taken, and on such data the loop might never end.
-        if let Some(not_taken) = self.builder.network_mut().skip_predicate().cloned() {
-            condition = self.builder.context().select(&not_taken, false, condition)?;
-        }
-        loop {
-            let (head, current) = self.open(&states, first, &trips, &condition)?;
-            let walked = self.in_region(|walk| {
-                walk.iterate(&states, &head[head.len() - 1], &current, carried, body, frame)
-            });
-            let next = walked.and_then(|(iteration, writes)| {
-                if self.discover(&mut states, &iteration, &writes)? {
-                    return Ok(None);
-                }
-                let next = [
-                    self.next_head(&head, &iteration, &trips)?,
-                    self.next_states(&states, &current, &iteration, &writes)?,
-                ]
-                .concat();
-                Ok(Some((next, iteration)))
-            });
-            let Ok(Some((next, iteration))) = next else {
-                self.close(&head, &[if head.len() > 1 { &head[..] } else { &[] }, &current].concat(), &[])?;
-                next?;
-                continue;
-            };
-            let last = self.close(
-                &head,
-                &next,
-                &iteration.appends.iter().map(|(.., x)| x.clone()).collect::<Vec<_>>(),
-            )?;
-            let (last, stacked) = last[next.len() - current.len()..].split_at(current.len());
-            let results = self.bind(&states, last, carried, Some(&iteration))?;
-            for ((list, item, _), rows) in iteration.appends.iter().zip(stacked) {
-                let rows = Value::of_content(Content::Network(rows.clone()));
-                may_alias(&rows, item);
-                self.regions.append_rows(list, rows)?;
-            }
-            return Ok(if let Value::Tuple(results) = results { results.to_vec() } else { Vec::new() });
+    /// TensorRT may compute a branch that is not taken, and on such data a loop might never end. So there it
+    /// does not start.
+    fn entry_condition(&mut self, condition: &Value) -> Result<Tensor> {
+        let condition = self.builder.number(condition)?;
+        match self.builder.network().skip_predicate().cloned() {
+            Some(is_skipped) => Ok(self.builder.context().select(&is_skipped, false, condition)?),
+            None => Ok(condition),
         }
     }
 
-    /// The loop's own values, which are the condition unless it is counted and then the counter, and the states.
-    fn open(
-        &mut self,
-        states: &States,
-        first: i64,
-        trips: &Tensor,
-        condition: &Tensor,
-    ) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
-        let mut ctx = self.builder.context();
-        let (layer, mut initial) = match &states.trips {
-            Some(count) => (
-                Layer::Loop { trips: count.clone(), scans: vec![ROWS] },
-                vec![ctx.iota(count).and_then(|trip| ctx.add(trip, first))?],
-            ),
-            None => {
-                let counter = ctx.cast(first, DType::I64)?;
-                (Layer::While, vec![self.goes_on(condition, &counter, trips)?, counter])
+    /// Adds one of TensorRT's loops.
+    ///
+    /// Nothing is a state until the body is seen to change it, so that sizes and constants stay known. Each time
+    /// that happens the body is walked again, and the loop so far is left for pruning.
+    fn repeat(&mut self, rest: &Loop, mut states: States, frame: &mut Frame) -> Result<Vec<Value>> {
+        loop {
+            let header = self.open(rest, &states)?;
+            match self.try_body(rest, &mut states, &header, frame) {
+                Ok(Some((next, iteration))) => return self.close(rest, &states, &header, &next, &iteration),
+                abandoned => {
+                    header.end(&mut self.builder, &header.recurrences(), &[])?;
+                    abandoned?;
+                }
             }
+        }
+    }
+
+    /// Adds the layer that starts the loop.
+    fn open(&mut self, rest: &Loop, states: &States) -> Result<Header> {
+        let mut ctx = self.builder.context();
+        let mut initial = Vec::new();
+        let layer = if let Some(trips) = &states.trips {
+            let counters = ctx.iota(trips)?;
+            initial.push(ctx.add(counters, rest.first)?);
+            Layer::Loop { trips: trips.clone(), scans: vec![ROWS] }
+        } else {
+            let counter = ctx.cast(rest.first, DType::I64)?;
+            initial.push(goes_on(&mut ctx, &rest.condition, &counter, &rest.trips)?);
+            initial.push(counter);
+            Layer::While
         };
-        let own = initial.len();
         for value in states.carried.values() {
-            initial.extend(self.carried(value)?);
+            initial.extend(self.carried_in(value)?);
         }
         for slot in &states.written {
             initial.push(self.builder.tensor(&slot.content())?);
         }
-        let mut head = self.builder.network_mut().add(layer, &initial.iter().collect::<Vec<_>>())?;
-        let current = head.split_off(own);
-        Ok((head, current))
+        let mut outputs = self.builder.network_mut().add(layer, &initial.iter().collect::<Vec<_>>())?;
+        let condition = states.trips.is_none().then(|| outputs.remove(0));
+        let counter = outputs.remove(0);
+        Ok(Header { condition, counter, states: outputs })
     }
 
-    fn close(&mut self, head: &[Tensor], next: &[Tensor], rows: &[Tensor]) -> Result<Vec<Tensor>> {
-        // A layer needs a result, even for a loop that changes nothing.
-        let rows = if next.is_empty() && rows.is_empty() { head } else { rows };
-        let inputs: Vec<_> = head[..1].iter().chain(next).chain(rows).collect();
-        Ok(self.builder.network_mut().add(Layer::LoopEnd { stacks: vec![ROWS; rows.len()] }, &inputs)?)
-    }
-
-    fn next_head(&mut self, head: &[Tensor], iteration: &Iteration, trips: &Tensor) -> Result<Vec<Tensor>> {
-        let [_, counter] = head else { return Ok(Vec::new()) };
-        let counter = self.builder.context().add(counter, 1)?;
-        Ok(vec![self.goes_on(&iteration.condition, &counter, trips)?, counter])
-    }
-
-    fn goes_on(&mut self, condition: &Tensor, counter: &Tensor, trips: &Tensor) -> Result<Tensor> {
-        let mut ctx = self.builder.context();
-        if trips.scalar().is_some_and(|trips| trips.to_i64() == i64::MAX) {
-            return Ok(condition.clone());
+    /// Walks the body, and gives the next value of each recurrence, or `None` if that added to `states`.
+    fn try_body(
+        &mut self,
+        rest: &Loop,
+        states: &mut States,
+        header: &Header,
+        frame: &mut Frame,
+    ) -> Result<Option<(Vec<Tensor>, Iteration)>> {
+        let (iteration, writes) = self.in_region(|walk| walk.iterate(rest, states, header, frame))?;
+        if self.discover(states, &iteration, &writes)? {
+            return Ok(None);
         }
-        Ok(ctx.less(counter, trips).and_then(|within| ctx.and(condition, within))?)
+        let mut next = Vec::new();
+        if header.condition.is_some() {
+            let mut ctx = self.builder.context();
+            let counter = ctx.add(&header.counter, 1)?;
+            next.push(goes_on(&mut ctx, &iteration.condition, &counter, &rest.trips)?);
+            next.push(counter);
+        }
+        next.extend(self.next_states(states, &header.states, &iteration, &writes)?);
+        Ok(Some((next, iteration)))
     }
 
-    /// Gives the states the values of `tensors`.
+    /// Ends the loop, and carries out its writes and its appends. It returns the carried values.
+    fn close(
+        &mut self,
+        rest: &Loop,
+        states: &States,
+        header: &Header,
+        next: &[Tensor],
+        iteration: &Iteration,
+    ) -> Result<Vec<Value>> {
+        let rows: Vec<_> = iteration.appends.iter().map(|append| append.tensor.clone()).collect();
+        let outputs = header.end(&mut self.builder, next, &rows)?;
+        let (last, stacked) = outputs.split_at(next.len());
+        let last_states = &last[last.len() - header.states.len()..];
+        let results = self.bind(states, last_states, &rest.carried, Some(iteration))?;
+        for (append, rows) in iteration.appends.iter().zip(stacked) {
+            let rows = Value::of_content(Content::Network(rows.clone()));
+            may_alias(&rows, &append.item);
+            self.regions.append_rows(&append.list, rows)?;
+        }
+        Ok(results.tuple_items())
+    }
+
+    /// Gives the states the values of `tensors`, either in the body or `after` it.
     fn bind(
         &mut self,
         states: &States,
@@ -190,76 +224,78 @@ impl Walk<'_> {
         carried: &Value,
         after: Option<&Iteration>,
     ) -> Result<Value> {
-        let (mut tensors, mut positions) = (tensors.iter(), 0..);
+        let mut tensors = tensors.iter();
+        let mut positions = 0..;
         let bound = zip(carried, carried, false, &mut |value, _| {
             let position = positions.next().unwrap_or(0);
-            let Some((like, tensor)) =
-                states.carried.get(&position).and_then(|like| Some((like, tensors.next()?)))
-            else {
-                return Ok(value.clone());
-            };
-            let state = self.delivered(tensor, like)?;
+            let Some(like) = states.carried.get(&position) else { return Ok(value.clone()) };
+            let Some(tensor) = tensors.next() else { return Ok(value.clone()) };
+            let state = self.carried_out(tensor, like)?;
             may_alias(&state, value);
-            after.iter().for_each(|iteration| may_alias(&state, &iteration.leaves[position].1));
+            if let Some(iteration) = after {
+                may_alias(&state, &iteration.leaves[position].after);
+            }
             Ok(state)
         })?;
-        states
-            .written
-            .iter()
-            .zip(tensors)
-            .try_for_each(|(slot, tensor)| self.write(slot, Content::Network(tensor.clone())))?;
+        for (slot, tensor) in states.written.iter().zip(tensors) {
+            self.write(slot, Content::Network(tensor.clone()))?;
+        }
         Ok(bound)
     }
 
+    /// Walks the body once, inside its region.
     fn iterate(
         &mut self,
+        rest: &Loop,
         states: &States,
-        counter: &Tensor,
-        current: &[Tensor],
-        carried: &Value,
-        body: &Block,
+        header: &Header,
         frame: &mut Frame,
     ) -> Result<Iteration> {
-        let before = self.bind(states, current, carried, None)?;
-        let mut arguments = vec![self.delivered(counter, &Value::of_int(0))?];
-        if let Value::Tuple(all) = &before {
-            arguments.extend(all.iter().cloned());
-        }
+        let before = self.bind(states, &header.states, &rest.carried, None)?;
+        let mut arguments = vec![self.carried_out(&header.counter, &Value::of_int(0))?];
+        arguments.extend(before.tuple_items());
         if states.trips.is_some() {
             self.regions.allow_appends();
         }
-        let mut after = self.block(body, arguments, frame)?;
-        // A list that the body reads is too short, and a state that it writes to may be what it appended before.
-        let is_written = before.tensors().iter().any(|x| {
-            x.slot().view.is_none()
-                && x.slot().storage.version() > 0
-                && !carried.tensors().iter().any(|own| own.is(x))
-        });
-        let mut appends = Vec::new();
-        for (list, item) in self.regions.take_appends() {
-            match self.carried(&item)? {
-                Some(tensor) if !is_written && !self.regions.has_read(&list) => {
-                    appends.push((list, item, tensor))
-                }
-                _ => return Err(Stop::unsupported(Placeholder::LIST_REFUSAL)),
-            }
-        }
-        let (condition, mut leaves) = (self.builder.number(&after.remove(0))?, Vec::new());
+        let mut after = self.block(rest.body, arguments, frame)?;
+        let appends = self.appends(has_written_state(&before, &rest.carried))?;
+        let condition = self.builder.number(&after.remove(0))?;
+        let mut leaves = Vec::new();
         zip(&before, &Value::Tuple(after.into()), false, &mut |before, after| {
-            leaves.push((before.clone(), after.clone(), self.carried(after)?));
+            leaves.push(Leaf {
+                before: before.clone(),
+                after: after.clone(),
+                tensor: self.carried_in(after)?,
+            });
             Ok(Value::None)
         })?;
         Ok(Iteration { condition, leaves, appends })
     }
 
+    /// What the body appended to older lists. A list that it also reads is too short then, and a state that it
+    /// writes to may be what it appended before, so both are refused.
+    fn appends(&mut self, has_written_state: bool) -> Result<Vec<Append>> {
+        let mut appends = Vec::new();
+        for (list, item) in self.regions.take_appends() {
+            match self.carried_in(&item)? {
+                Some(tensor) if !has_written_state && !self.regions.has_read(&list) => {
+                    appends.push(Append { list, item, tensor })
+                }
+                _ => return Err(Stop::unsupported(Placeholder::LIST_REFUSAL)),
+            }
+        }
+        Ok(appends)
+    }
+
     /// Adds to `states` what else the iteration changed, and says whether there was any.
     fn discover(&mut self, states: &mut States, iteration: &Iteration, writes: &Writes) -> Result<bool> {
-        let always = iteration.condition.scalar().is_some_and(|truth| truth.to_i64() != 0);
-        if states.trips.take_if(|_| !always).is_some() {
+        let never_breaks = iteration.condition.scalar().is_some_and(|truth| truth.to_i64() != 0);
+        if states.trips.is_some() && !never_breaks {
+            states.trips = None;
             return Ok(true);
         }
         let known = states.carried.len() + states.written.len();
-        for (position, (before, after, tensor)) in iteration.leaves.iter().enumerate() {
+        for (position, Leaf { before, after, tensor }) in iteration.leaves.iter().enumerate() {
             if states.carried.contains_key(&position)
                 || is_same(before, after)
                 || matches!(after, Value::Unknown)
@@ -270,21 +306,18 @@ impl Walk<'_> {
                 // What a `return` inside the loop sets has no value before it.
                 (Value::Unknown, Some(tensor)) => {
                     let zeros = self.builder.context().full(tensor.shape(), 0, tensor.dtype())?;
-                    self.delivered(&zeros, after)?
+                    self.carried_out(&zeros, after)?
                 }
-                (_, Some(_)) if self.carried(before)?.is_some() => before.clone(),
+                (_, Some(_)) if self.carried_in(before)?.is_some() => before.clone(),
                 _ => return Err(changes(&before.describe(), &after.describe())),
             };
             states.carried.insert(position, first);
         }
-        for (slot, _) in writes {
-            if !states.written.iter().any(|seen| Rc::ptr_eq(seen, slot)) {
-                states.written.push(slot.clone());
-            }
-        }
+        add_written(&mut states.written, writes);
         Ok(states.carried.len() + states.written.len() > known)
     }
 
+    /// The states at the end of the body, which must have the types that they started with.
     fn next_states(
         &mut self,
         states: &States,
@@ -294,7 +327,7 @@ impl Walk<'_> {
     ) -> Result<Vec<Tensor>> {
         let mut next = Vec::new();
         for position in states.carried.keys() {
-            let (before, after, tensor) = &iteration.leaves[*position];
+            let Leaf { before, after, tensor } = &iteration.leaves[*position];
             next.push(tensor.clone().ok_or_else(|| changes(&before.describe(), &after.describe()))?);
         }
         // `bind` wrote to these first, and in this order.
@@ -306,6 +339,49 @@ impl Walk<'_> {
             None => Ok(next),
         }
     }
+}
+
+impl Header {
+    /// All that goes from one iteration to the next.
+    fn recurrences(&self) -> Vec<Tensor> {
+        let own = self.condition.iter().flat_map(|condition| [condition, &self.counter]);
+        own.chain(&self.states).cloned().collect()
+    }
+
+    /// Adds the layer that ends the loop. It gives the last value of each recurrence, and then `rows` stacked.
+    fn end(&self, builder: &mut Builder, next: &[Tensor], rows: &[Tensor]) -> Result<Vec<Tensor>> {
+        // A layer needs a result, even for a loop that changes nothing.
+        let rows =
+            if next.is_empty() && rows.is_empty() { std::slice::from_ref(&self.counter) } else { rows };
+        let start = self.condition.as_ref().unwrap_or(&self.counter);
+        let inputs: Vec<_> = [start].into_iter().chain(next).chain(rows).collect();
+        Ok(builder.network_mut().add(Layer::LoopEnd { stacks: vec![ROWS; rows.len()] }, &inputs)?)
+    }
+}
+
+/// The number of iterations from `first` on, if it is a dynamic size that is at least 1.
+fn counted_trips(trips: &Value, condition: &Value, first: i64) -> Option<Dim> {
+    let Value::Int(trips) = trips else { return None };
+    let left = trips - first;
+    let is_size = !left.depends_on_data() && left.constant().is_none() && left.bounds().0 > 0;
+    if is_size && condition.known().is_some() { Some(left) } else { None }
+}
+
+/// Whether the iteration `counter` runs. A `while` loop has the largest integer for its `trips`.
+fn goes_on(ctx: &mut Context, condition: &Tensor, counter: &Tensor, trips: &Tensor) -> Result<Tensor> {
+    if trips.scalar().is_some_and(|trips| trips.to_i64() == i64::MAX) {
+        return Ok(condition.clone());
+    }
+    let is_within = ctx.less(counter, trips)?;
+    Ok(ctx.and(condition, is_within)?)
+}
+
+/// Whether the body wrote to one of the states in `bound`, which are the tensors that `carried` lacks.
+fn has_written_state(bound: &Value, carried: &Value) -> bool {
+    bound.tensors().iter().any(|x| {
+        let slot = x.slot();
+        slot.view.is_none() && slot.storage.version() > 0 && !carried.tensors().iter().any(|own| own.is(x))
+    })
 }
 
 fn changes(before: &str, after: &str) -> Stop {

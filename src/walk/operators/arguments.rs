@@ -43,7 +43,7 @@ pub(crate) fn call_args(
     Ok(args)
 }
 
-/// A part that no layer could use is left out.
+/// Adds the attributes or items of `value` under their paths. A part that no layer could use is left out.
 fn push_parts(builder: &mut Builder, args: &mut Args, path: &str, value: &Value, depth: usize) {
     let mut parts: Vec<(String, Value)> = match value {
         Value::Object(object) if depth < DEEPEST_ATTRIBUTE => {

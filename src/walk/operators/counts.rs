@@ -9,7 +9,7 @@ use crate::walk::values::containers;
 use crate::walk::values::schemas::argument;
 use crate::walk::values::value::Value;
 
-/// `inputs` with a count for each such number, if there is any.
+/// Gives `inputs` with a count in place of each such number, or `None` if there is none.
 pub(crate) fn with_counts(
     ctx: &mut Context,
     schema: &Schema,
@@ -42,12 +42,14 @@ pub(crate) fn with_counts(
 fn to_count(ctx: &mut Context, mut number: Tensor, most: Option<&Dim>, is_bound: bool) -> Result<Value> {
     match most {
         Some(size) if is_bound => {
-            let (negative, from_end) = (ctx.less(&number, 0)?, ctx.add(&number, size)?);
+            let negative = ctx.less(&number, 0)?;
+            let from_end = ctx.add(&number, size)?;
             number = ctx.select(&negative, from_end, number)?;
             number = ctx.min(number, size).and_then(|number| ctx.max(number, 0))?;
         }
         Some(size) => {
-            let (above, below) = (ctx.greater(&number, -1)?, ctx.less(&number, size + 1)?);
+            let above = ctx.greater(&number, -1)?;
+            let below = ctx.less(&number, size + 1)?;
             ctx.and(above, below)
                 .and_then(|within| ctx.check(&within, "a count is out of range for its axis"))?;
         }

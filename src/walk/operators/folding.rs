@@ -35,7 +35,8 @@ pub(crate) fn fold(
     })
 }
 
-/// The inner error is the size of a tensor that was more than `growth` beyond what the inputs account for.
+/// Runs the operator. The inner error is the size of a tensor that was more than `growth` beyond what the inputs
+/// account for.
 fn fold_within(
     budget: &mut Budget,
     growth: usize,
@@ -72,7 +73,7 @@ fn fold_within(
         .collect()))
 }
 
-/// A broadcast counts for what it stores.
+/// The memory that the tensors take. A broadcast counts for what it stores.
 fn stored_bytes(values: &[Data]) -> usize {
     let bytes = |x: &tch::Tensor| {
         Some(tensors::without_broadcast(x).ok()?.numel() * tensors::type_of(x)?.dtype.size())

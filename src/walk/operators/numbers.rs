@@ -118,7 +118,8 @@ fn integer_arithmetic(ctx: &mut Context, name: &str, mut operands: Vec<Tensor>) 
         ("ne", [a, b]) => ctx.equal(a, b).and_then(|equal| ctx.unary(Unary::Not, &equal))?,
         ("lt", [a, b]) | ("gt", [b, a]) => ctx.less(a, b)?,
         ("le", [a, b]) | ("ge", [b, a]) => {
-            let (less, equal) = (ctx.less(a, b)?, ctx.equal(a, b)?);
+            let less = ctx.less(a, b)?;
+            let equal = ctx.equal(a, b)?;
             ctx.or(less, equal)?
         }
         _ => return Ok(None),

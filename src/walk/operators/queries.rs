@@ -10,7 +10,7 @@ use crate::walk::stop::{Result, Stop};
 use crate::walk::values::containers;
 use crate::walk::values::value::{Content, TensorRef, Value};
 
-/// Their answers depend on a tensor's type at most.
+/// The operators whose answers depend on a tensor's type at most.
 const ABOUT_TYPE: [&str; 19] = [
     "prim::dtype",
     "prim::device",
@@ -48,7 +48,7 @@ impl Walk<'_> {
                 Value::Int(shape[containers::index(dim, shape.len())?].clone())
             }
             ("aten::len", []) if !shape.is_empty() => Value::Int(shape[0].clone()),
-            ("aten::dim", []) => Value::Int((shape.len() as i64).into()),
+            ("aten::dim", []) => Value::of_int(shape.len() as i64),
             ("aten::numel" | "aten::sym_numel", []) => Value::Int(shape.iter().product()),
             (name, []) if ABOUT_TYPE.contains(&name) => {
                 let like = tch::Tensor::f_zeros([0], (tensors::kind(dtype), tch::Device::Cpu))?;

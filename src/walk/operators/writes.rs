@@ -125,12 +125,15 @@ impl Walk<'_> {
     /// What the view's parent holds once the view holds `content`.
     fn written_back(&mut self, view: &View, content: &Content) -> Result<Content> {
         let parent = view.parent.content();
-        let (Some(ty), Some(own)) = (parent.ty(), content.ty()) else { return Ok(Content::Unknown) };
+        let Some(ty) = parent.ty() else { return Ok(Content::Unknown) };
+        let Some(own) = content.ty() else { return Ok(Content::Unknown) };
         if ty.dtype != own.dtype {
             return Err(Stop::unsupported("it writes through a view of another type"));
         }
-        let (old, new) = (Value::of_content(parent), Value::of_content(content.clone()));
-        let (name, rest) = (short_name(&view.operator), &view.inputs[1..]);
+        let old = Value::of_content(parent);
+        let new = Value::of_content(content.clone());
+        let name = short_name(&view.operator);
+        let rest = &view.inputs[1..];
         let result = match name {
             _ if aliases::is_reshape(name) => self.aten("reshape", "", &[new, Value::of_shape(&ty.shape)])?,
             "t" | "transpose" | "swapaxes" | "swapdims" | "numpy_T" | "mT" => {

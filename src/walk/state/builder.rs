@@ -140,7 +140,8 @@ impl<'a> Builder<'a> {
         self.registry.find(&schema.functional_name(), &schema.overload)
     }
 
-    /// The converter for a whole call. TorchScript prefixes Python's names, and numbers the copies of a class or a method.
+    /// The converter for a whole call. TorchScript prefixes Python's names, and numbers the copies of a class
+    /// or a method.
     pub(crate) fn call_converter(&self, function: &str) -> Option<&'static Converter> {
         let parts =
             function.split('.').filter(|part| *part != "__torch__" && !part.starts_with("___torch_mangle_"));

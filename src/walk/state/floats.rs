@@ -183,7 +183,7 @@ impl<'a, 'b> FloatBuilder<'a, 'b> {
         Ok(single)
     }
 
-    /// As [`Self::float`], for an operation that never rounds.
+    /// Works as [`Self::float`] does, for an operation that never rounds.
     fn exact_in_f32<const N: usize>(
         &mut self,
         inputs: [&Value; N],
@@ -197,7 +197,7 @@ impl<'a, 'b> FloatBuilder<'a, 'b> {
         }
     }
 
-    /// As [`Self::float`], for an operation that a small error in an operand can change completely.
+    /// Works as [`Self::float`] does, for an operation that a small error in an operand can change completely.
     fn only_exactly(
         &mut self,
         inputs: [&Value; 2],

@@ -30,6 +30,15 @@ struct Region {
 /// The older bases that a region wrote to, with what they held at its end.
 pub(crate) type Writes = Vec<(Rc<Slot>, Content)>;
 
+/// Adds to `bases` those of `writes` that it lacks.
+pub(crate) fn add_written(bases: &mut Vec<Rc<Slot>>, writes: &Writes) {
+    for (base, _) in writes {
+        if !bases.iter().any(|seen| Rc::ptr_eq(seen, base)) {
+            bases.push(base.clone());
+        }
+    }
+}
+
 impl Regions {
     pub(crate) fn is_inside(&self) -> bool {
         !self.open.is_empty()

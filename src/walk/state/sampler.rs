@@ -123,7 +123,8 @@ impl Sampler {
     pub(crate) fn learn_counts(&mut self, results: &[Value]) {
         for result in results.iter().flat_map(Value::tensors) {
             let slot = result.slot();
-            let (Some(sample), Some(ty)) = (&slot.sample, result.content().ty()) else { continue };
+            let Some(sample) = &slot.sample else { continue };
+            let Some(ty) = slot.content().ty() else { continue };
             if !ty.shape.iter().any(Dim::depends_on_data) {
                 continue;
             }

@@ -19,7 +19,7 @@ const NEVER_SIZES: [&str; 19] = [
     "dim", "dims", "dim0", "dim1", "start_dim", "end_dim", "source", "destination", "dtype", "layout", "memory_format",
     "alpha", "stride", "padding", "output_padding", "dilation", "groups", "eps", "momentum",
 ];
-/// Where a 1 is odd enough to point at, if a size of the sample is 1.
+/// The operators in which a 1 is odd enough to point at, if a size of the sample is 1.
 const SELDOM_ONE: [&str; 7] =
     ["aten::div", "aten::mul", "aten::view", "aten::reshape", "aten::expand", "aten::arange", "aten::slice"];
 /// A constant tensor with up to this many elements may be a shape.
@@ -72,7 +72,8 @@ impl TracedConstants {
         }
     }
 
-    /// The likeliest come first. `None` unless this is a trace with a dynamic size.
+    /// The constants that may have been sizes, the likeliest first. It gives `None` unless this is a trace with a
+    /// dynamic size.
     pub(crate) fn suspects(&self, network: &Network) -> Option<Vec<Suspect>> {
         let sizes = dynamic_sizes(network);
         if !self.is_trace || sizes.is_empty() {

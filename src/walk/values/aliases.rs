@@ -181,7 +181,8 @@ fn is_same_content(a: &Content, b: &Content) -> bool {
 /// Whether the operator `name`, which makes `shape` of `source`, may share its memory at other sizes although it
 /// does not on the samples, or the other way round.
 fn copy_depends_on_sizes(name: &str, source: &Slot, shape: &[Dim], is_shared: bool) -> bool {
-    let (Some(sample), Some(ty)) = (&source.sample, source.content.borrow().ty()) else { return false };
+    let Some(sample) = &source.sample else { return false };
+    let Some(ty) = source.content().ty() else { return false };
     let can_be_one = |dim: &Dim| dim.constant().is_none() && !dim.depends_on_data() && dim.bounds().0 <= 1;
     if !MAY_COPY.contains(&name) || !ty.shape.iter().any(can_be_one) {
         return false;

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use tch2trt_network::Dim;
 
+use super::pairs::is_same_object;
 use super::value::{Container, List, Value};
 use crate::frontend::Data;
 use crate::limits;
@@ -31,13 +32,14 @@ pub(crate) fn apply(name: &str, inputs: &[Value]) -> Result<Option<Value>> {
 }
 
 fn on_list(name: &str, list: &List, rest: &[Value]) -> Result<Option<Value>> {
-    let (length, itself) = (list.len(), Value::List(list.clone()));
+    let length = list.len();
+    let itself = Value::List(list.clone());
     check_length(match (name, rest) {
         ("aten::mul", [times]) => length.saturating_mul(constant(times)?.max(0) as usize),
         _ => length,
     })?;
     Ok(Some(match (name, rest) {
-        ("aten::len", []) => Value::Int((length as i64).into()),
+        ("aten::len", []) => Value::of_int(length as i64),
         ("aten::__getitem__" | "aten::select", [at]) => {
             list.get(index(at, length)?).unwrap_or(Value::Unknown)
         }
@@ -94,7 +96,7 @@ fn on_dict(name: &str, dict: &Rc<Container<(Value, Value)>>, rest: &[Value]) -> 
     let missing =
         || Stop::Invalid(format!("the dict has no key {}", rest.first().map(shown).unwrap_or_default()));
     Ok(Some(match (name, rest) {
-        ("aten::len", []) => Value::Int((entries.len() as i64).into()),
+        ("aten::len", []) => Value::of_int(entries.len() as i64),
         ("aten::keys", []) => Value::list(entries.into_iter().map(|(key, _)| key).collect()),
         ("aten::values", []) => Value::list(entries.into_iter().map(|(_, item)| item).collect()),
         ("aten::items", []) => {
@@ -164,7 +166,8 @@ fn find(entries: &[(Value, Value)], wanted: &Value) -> Result<Option<usize>> {
 
 /// A Python index into `length` elements.
 pub(crate) fn index(at: &Value, length: usize) -> Result<usize> {
-    let (at, length) = (constant(at)?, length as i64);
+    let at = constant(at)?;
+    let length = length as i64;
     if (-length..length).contains(&at) {
         Ok(at.rem_euclid(length) as usize)
     } else {
@@ -180,7 +183,8 @@ fn slice(items: &[Value], start: &Value, end: &Value, step: i64) -> Result<Vec<V
         other => constant(other)
             .map(|at| (if at < 0 { at + length } else { at }).clamp(first.min(last), first.max(last))),
     };
-    let (start, end) = (bound(start, first)?, bound(end, last)?);
+    let start = bound(start, first)?;
+    let end = bound(end, last)?;
     let positions = std::iter::successors(Some(start), |at| at.checked_add(step));
     Ok(positions
         .take_while(|at| (end - at).signum() == step.signum() && step != 0)
@@ -219,11 +223,7 @@ fn identical(a: &Value, b: &Value) -> Option<bool> {
     match (a, b) {
         (Value::Unknown, _) | (_, Value::Unknown) => None,
         (Value::None, other) | (other, Value::None) => Some(matches!(other, Value::None)),
-        (Value::Tensor(a), Value::Tensor(b)) => Some(a.is(b)),
-        (Value::List(a), Value::List(b)) => Some(Rc::ptr_eq(a, b)),
-        (Value::Dict(a), Value::Dict(b)) => Some(Rc::ptr_eq(a, b)),
-        (Value::Object(a), Value::Object(b)) => Some(Rc::ptr_eq(a, b)),
-        _ => None,
+        _ => is_same_object(a, b),
     }
 }
 

@@ -15,11 +15,18 @@ pub(crate) fn is_same(a: &Value, b: &Value) -> bool {
         (Value::Float(a), Value::Float(b)) => a == b,
         (Value::Number(a, _), Value::Number(b, _)) => a == b,
         (Value::Str(a), Value::Str(b)) => a == b,
-        (Value::Tensor(a), Value::Tensor(b)) => a.is(b),
-        (Value::List(a), Value::List(b)) => Rc::ptr_eq(a, b),
-        (Value::Dict(a), Value::Dict(b)) => Rc::ptr_eq(a, b),
-        (Value::Object(a), Value::Object(b)) => Rc::ptr_eq(a, b),
-        _ => false,
+        _ => is_same_object(a, b) == Some(true),
+    }
+}
+
+/// Whether two tensors, lists, dicts or objects are one. It gives `None` for any other pair.
+pub(crate) fn is_same_object(a: &Value, b: &Value) -> Option<bool> {
+    match (a, b) {
+        (Value::Tensor(a), Value::Tensor(b)) => Some(a.is(b)),
+        (Value::List(a), Value::List(b)) => Some(Rc::ptr_eq(a, b)),
+        (Value::Dict(a), Value::Dict(b)) => Some(Rc::ptr_eq(a, b)),
+        (Value::Object(a), Value::Object(b)) => Some(Rc::ptr_eq(a, b)),
+        _ => None,
     }
 }
 

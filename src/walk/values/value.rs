@@ -260,6 +260,11 @@ impl Value {
         if let Self::Int(dim) = self { dim.constant() } else { None }
     }
 
+    /// Its items if it is a tuple, and nothing otherwise.
+    pub(crate) fn tuple_items(&self) -> Vec<Value> {
+        if let Self::Tuple(items) = self { items.to_vec() } else { Vec::new() }
+    }
+
     /// The type of its last tensor, which is its own type if it is a tensor.
     pub(crate) fn tensor_type(&self) -> Option<TensorType> {
         self.tensors().pop()?.content().ty()
