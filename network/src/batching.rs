@@ -22,8 +22,8 @@ impl Network {
         let leads = |x: &Tensor| x.shape().first() == Some(leading) && !mentions(&x.shape()[1..], batch);
         let unconstrained =
             self.requirements().iter().all(|requirement| !requirement.holds().symbols().contains(batch));
-        (unconstrained && self.inputs().iter().chain(self.outputs()).all(|port| leads(&port.tensor)))
-            .then_some(batch)
+        let leads_every_port = self.inputs().iter().chain(self.outputs()).all(|port| leads(&port.tensor));
+        if unconstrained && leads_every_port { Some(batch) } else { None }
     }
 
     /// The first node that may mix the rows of [`Network::batch`]. `None` proves that none does.
@@ -50,7 +50,7 @@ fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<O
     let Some((index, position)) = batched.next() else {
         // Only a broadcast may bring the batch size into something that does not come from the inputs.
         let sized = |x: &Tensor| mentions(x.shape(), batch);
-        return match &node.layer {
+        let is_independent = match &node.layer {
             Layer::Size(dim) | Layer::Iota { length: dim } => !dim.symbols().contains(batch),
             Layer::Slice { start, size, stride, outside } => {
                 let varies = |axis: usize| {
@@ -68,8 +68,8 @@ fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<O
                 !sized(output) || (node.inputs[0].size(0) == shape[0] && !mentions(&shape[1..], batch))
             }
             _ => !sized(output) && !node.inputs.iter().any(sized),
-        }
-        .then_some(None);
+        };
+        return if is_independent { Some(None) } else { None };
     };
     let x = &node.inputs[index];
     let axis = position.axis;
@@ -117,7 +117,10 @@ fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<O
     }?;
     let elsewhere =
         (0..output.rank()).any(|axis| axis != result.axis && output.size(axis).symbols().contains(batch));
-    (!elsewhere).then_some(Some(result))
+    if elsewhere {
+        return None;
+    }
+    Some(Some(result))
 }
 
 /// The position in `shape` of a batch whose rows are `stride` elements apart.

@@ -236,7 +236,7 @@ impl<'a> Parts<'a> {
         )
     }
 
-    /// By long division.
+    /// Divides by long division.
     pub fn quotient(self, other: Self) -> Self {
         const STEPS: i64 = 7;
         const STEP_BITS: i64 = 8;

@@ -1,6 +1,6 @@
 //! Formulas written with Rust's operators: `formula(ctx, [a, b], |[a, b]| (a * a + b * b).sqrt())`.
 //!
-//! A [`Term`] only records steps. They become layers afterwards, with [`Context`]'s promotion and
+//! A [`Term`] only records operations. They become layers afterwards, with [`Context`]'s promotion and
 //! broadcasting, so a formula needs no `?` and can use a value twice without cloning it.
 
 use std::cell::RefCell;
@@ -32,19 +32,19 @@ pub fn formulas<const N: usize>(
     let tape = Tape::default();
     let results = write(&tape).map(|term| term.index);
     let mut values: Vec<Operand> = Vec::new();
-    for step in tape.0.take() {
+    for operation in tape.0.take() {
         let tensor = |ctx: &mut Context, index: usize| ctx.cast(&values[index], values[index].dtype());
-        let value = match step {
-            Step::Given(operand) => operand,
-            Step::Cast(x, dtype) => ctx.cast(&values[x], dtype)?.into(),
-            Step::Unary(op, x) => tensor(ctx, x).and_then(|x| ctx.unary(op, &x))?.into(),
-            Step::Binary(op, a, b) => ctx.binary(op, &values[a], &values[b])?.into(),
-            Step::TrueDiv(a, b) => ctx.div(&values[a], &values[b])?.into(),
-            Step::Select(c, a, b) => {
+        let value = match operation {
+            Operation::Given(operand) => operand,
+            Operation::Cast(x, dtype) => ctx.cast(&values[x], dtype)?.into(),
+            Operation::Unary(op, x) => tensor(ctx, x).and_then(|x| ctx.unary(op, &x))?.into(),
+            Operation::Binary(op, a, b) => ctx.binary(op, &values[a], &values[b])?.into(),
+            Operation::TrueDiv(a, b) => ctx.div(&values[a], &values[b])?.into(),
+            Operation::Select(c, a, b) => {
                 tensor(ctx, c).and_then(|c| ctx.select(&c, &values[a], &values[b]))?.into()
             }
-            Step::Reduce(op, x, axes) => tensor(ctx, x).and_then(|x| ctx.reduce(op, &x, &axes))?.into(),
-            Step::PowerOfTwo(position) => {
+            Operation::Reduce(op, x, axes) => tensor(ctx, x).and_then(|x| ctx.reduce(op, &x, &axes))?.into(),
+            Operation::PowerOfTwo(position) => {
                 let powers = EXPONENTS.map(|exponent| 2_f64.powi(exponent as i32));
                 let table = ctx.constant(DType::F32, &[EXPONENTS.count() as i64], powers)?;
                 tensor(ctx, position).and_then(|position| ctx.gather(&table, 0, &position))?.into()
@@ -68,11 +68,11 @@ pub fn float_formula<const N: usize>(
     formula(ctx, inputs, |terms| write(terms.map(|term| term.cast(DType::F32))).cast(dtype))
 }
 
-/// The steps so far. Each refers to earlier ones by position.
+/// The operations so far. Each refers to earlier ones by position.
 #[derive(Default)]
-pub struct Tape(RefCell<Vec<Step>>);
+pub struct Tape(RefCell<Vec<Operation>>);
 
-enum Step {
+enum Operation {
     Given(Operand),
     Cast(usize, DType),
     Unary(Unary, usize),
@@ -85,10 +85,10 @@ enum Step {
 }
 
 impl Tape {
-    fn record(&self, step: Step) -> Term<'_> {
-        let mut steps = self.0.borrow_mut();
-        steps.push(step);
-        Term { tape: self, index: steps.len() - 1 }
+    fn record(&self, operation: Operation) -> Term<'_> {
+        let mut operations = self.0.borrow_mut();
+        operations.push(operation);
+        Term { tape: self, index: operations.len() - 1 }
     }
 }
 
@@ -112,7 +112,7 @@ impl<'a> Value<'a> for Term<'a> {
 
 impl<'a, T: Into<Operand>> Value<'a> for T {
     fn on(self, tape: &'a Tape) -> Term<'a> {
-        tape.record(Step::Given(self.into()))
+        tape.record(Operation::Given(self.into()))
     }
 }
 
@@ -140,25 +140,25 @@ impl<'a> Term<'a> {
     }
 
     pub fn unary(self, op: Unary) -> Self {
-        self.tape.record(Step::Unary(op, self.index))
+        self.tape.record(Operation::Unary(op, self.index))
     }
 
     pub fn binary(self, op: Binary, other: impl Value<'a>) -> Self {
-        self.tape.record(Step::Binary(op, self.index, self.term(other).index))
+        self.tape.record(Operation::Binary(op, self.index, self.term(other).index))
     }
 
     pub fn cast(self, dtype: DType) -> Self {
-        self.tape.record(Step::Cast(self.index, dtype))
+        self.tape.record(Operation::Cast(self.index, dtype))
     }
 
     /// `then` where `self` holds, and `otherwise` elsewhere.
     pub fn select(self, then: impl Value<'a>, otherwise: impl Value<'a>) -> Self {
-        self.tape.record(Step::Select(self.index, self.term(then).index, self.term(otherwise).index))
+        self.tape.record(Operation::Select(self.index, self.term(then).index, self.term(otherwise).index))
     }
 
     /// The reduced axes stay, with size 1.
     pub fn reduce(self, op: Reduce, axes: &[usize]) -> Self {
-        self.tape.record(Step::Reduce(op, self.index, axes.to_vec()))
+        self.tape.record(Operation::Reduce(op, self.index, axes.to_vec()))
     }
 
     pub fn square(self) -> Self {
@@ -174,7 +174,7 @@ impl<'a> Term<'a> {
         self.cast(DType::Bool).cast(DType::I64).sum(axes)
     }
 
-    /// Not the negation of `gt`, which would be true for a NaN.
+    /// This is not the negation of `gt`, which would be true for a NaN.
     pub fn le(self, other: impl Value<'a>) -> Self {
         let other = self.term(other);
         self.lt(other) | self.eq(other)
@@ -209,7 +209,7 @@ impl<'a> Term<'a> {
     /// up, because TensorRT does not promise that `Pow` is exact.
     pub fn power_of_two(self) -> Self {
         let position = self.clamp(*EXPONENTS.start(), *EXPONENTS.end()) - *EXPONENTS.start();
-        self.tape.record(Step::PowerOfTwo(position.index))
+        self.tape.record(Operation::PowerOfTwo(position.index))
     }
 
     /// For a positive and finite `F32`, an exponent with which its [`Term::mantissa`] is exact and below 2^26.
@@ -235,12 +235,12 @@ impl<'a> Term<'a> {
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident: $step:expr;)*) => {$(
+    ($($trait:ident $method:ident: $operation:expr;)*) => {$(
         impl<'a, T: Value<'a>> ops::$trait<T> for Term<'a> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
-                self.tape.record($step(self.index, self.term(other).index))
+                self.tape.record($operation(self.index, self.term(other).index))
             }
         }
 
@@ -255,12 +255,12 @@ macro_rules! operators {
 }
 
 operators! {
-    Add add: |a, b| Step::Binary(Binary::Add, a, b);
-    Sub sub: |a, b| Step::Binary(Binary::Sub, a, b);
-    Mul mul: |a, b| Step::Binary(Binary::Mul, a, b);
-    Div div: Step::TrueDiv;
-    BitAnd bitand: |a, b| Step::Binary(Binary::And, a, b);
-    BitOr bitor: |a, b| Step::Binary(Binary::Or, a, b);
+    Add add: |a, b| Operation::Binary(Binary::Add, a, b);
+    Sub sub: |a, b| Operation::Binary(Binary::Sub, a, b);
+    Mul mul: |a, b| Operation::Binary(Binary::Mul, a, b);
+    Div div: Operation::TrueDiv;
+    BitAnd bitand: |a, b| Operation::Binary(Binary::And, a, b);
+    BitOr bitor: |a, b| Operation::Binary(Binary::Or, a, b);
 }
 
 impl ops::Neg for Term<'_> {

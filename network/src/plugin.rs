@@ -92,14 +92,13 @@ pub struct PluginCall {
 impl PluginCall {
     /// A call with no fields and no outputs yet.
     pub fn new(name: &str, version: &str) -> Self {
-        let (namespace, fields, sizes, outputs) = Default::default();
         Self {
             name: name.to_owned(),
             version: version.to_owned(),
-            namespace,
-            fields,
-            sizes,
-            outputs,
+            namespace: String::new(),
+            fields: Fields::default(),
+            sizes: Vec::new(),
+            outputs: Vec::new(),
             takes_f16: false,
         }
     }

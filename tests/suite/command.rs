@@ -126,7 +126,8 @@ fn stats_are_the_only_thing_on_standard_output() {
 
 #[test]
 fn eval_computes_the_feed_and_not_the_samples() {
-    let (folder, feed) = (Folder::with("2x4", "a.exp(), {'b': -a}"), randn(&[3, 4]));
+    let folder = Folder::with("2x4", "a.exp(), {'b': -a}");
+    let feed = randn(&[3, 4]);
     tensor_files::save(folder.path("in"), &[("0".into(), feed.copy())]).unwrap();
     folder.run("eval model.pt --shape 1..8x4 --feed in --save out").succeeds();
     let (names, outputs): (Vec<_>, Vec<_>) =

@@ -112,8 +112,8 @@ fn modes(node: &Node) -> Vec<String> {
         all.iter().filter(|(set, _)| *set).map(|(_, name)| name.to_string()).collect::<Vec<_>>()
     };
     let sliding = |window: &Window, more: &[(bool, &str)]| {
-        let (strided, dilated) =
-            (window.stride.iter().any(|step| *step > 1), window.dilation.iter().any(|step| *step > 1));
+        let strided = window.stride.iter().any(|step| *step > 1);
+        let dilated = window.dilation.iter().any(|step| *step > 1);
         [
             flags(&[
                 (window.stride.len() == 3, "3d"),
@@ -177,8 +177,10 @@ fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
     let written = Command::new(python()).arg(root().join("tests/conformance.py")).arg(&folder).status();
     assert!(written.expect("run `make python-tools` first").success());
     let files: BTreeSet<_> = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    let (mut tally, mut covered, mut surprises, mut excuses) =
-        (BTreeMap::<_, usize>::new(), BTreeSet::new(), Vec::new(), BTreeSet::new());
+    let mut tally = BTreeMap::<_, usize>::new();
+    let mut covered = BTreeSet::new();
+    let mut surprises = Vec::new();
+    let mut known_mismatches = BTreeSet::new();
     for model in files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "onnx")) {
         let name = model.file_stem().unwrap().to_str().unwrap();
         let verdict = match judge(model) {
@@ -186,9 +188,9 @@ fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
             Outcome::Foreign(what) => format!("never ours: {what}"),
             Outcome::Mismatch(why) => {
                 match MISMATCHES.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(name)) {
-                    Some(excuse) => {
-                        println!("{name}: {}", excuse.1);
-                        excuses.insert(excuse);
+                    Some(known) => {
+                        println!("{name}: {}", known.1);
+                        known_mismatches.insert(known);
                     }
                     None => surprises.push(format!("{name}: {why}")),
                 }
@@ -218,7 +220,7 @@ fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
         );
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-    let stale: Vec<_> = MISMATCHES.iter().filter(|excuse| !excuses.contains(excuse)).collect();
+    let stale: Vec<_> = MISMATCHES.iter().filter(|known| !known_mismatches.contains(known)).collect();
     assert!(stale.is_empty(), "these match now: {stale:?}");
     assert!(tally["match"] >= 1000);
     assert_eq!(

@@ -49,7 +49,8 @@ fn verify_gives_the_error_of_each_output_and_on_request_of_each_module() {
 fn verify_names_what_overflows_in_fp16_and_what_loses_most() {
     let outcome = touchy().run(&format!("verify model.pt --shape 4x8 {LOOSE}"));
     let first = |start| outcome.succeeds().lines().find(|line| line.starts_with(start)).unwrap_or_default();
-    let (gain, wave) = (line_of("x * 1e6"), line_of(".sin()"));
+    let gain = line_of("x * 1e6");
+    let wave = line_of(".sin()");
     assert!(
         first("kept in fp32").ends_with(&format!("aten::mul in gain (fixtures.py:{gain})")),
         "{}",
@@ -75,7 +76,8 @@ fn a_pattern_keeps_modules_or_operators_in_fp32() {
         let options = Options::new().shape("4x8".parse().unwrap()).precision(Precision::Fp16).max_error(1.0);
         options.keep_fp32(pattern).prepare(fixture("touchy.pt"), Samples::generated())
     };
-    let (half, full) = (DType::F16, DType::F32);
+    let half = DType::F16;
+    let full = DType::F32;
     for (pattern, expected) in [
         ("stem", [full, full, half]),
         ("stem.2", [half, full, half]),

@@ -43,12 +43,13 @@ fn the_plugins_kernels_match_their_host_versions() {
             let largest = |dims: &[tch2trt::network::Dim]| {
                 dims.iter().map(|dim| dim.at(Point::Max)).collect::<Vec<_>>()
             };
-            let (shape, sizes) = (largest(node.inputs[0].shape()), largest(&call.sizes));
+            let shape = largest(node.inputs[0].shape());
+            let sizes = largest(&call.sizes);
             let varied = (0..shape.iter().product()).map(|at: i64| (at as f64).sin());
             let x = [Weights::from_values(node.inputs[0].dtype(), &shape, varied).unwrap()];
             let plugin = Creator::find(&(&**call).into()).unwrap().create(&call.fields).unwrap();
-            let (gpu, host) =
-                (plugin.run_on_gpu(&x, &sizes).unwrap(), plugin.run_on_host(&x, &sizes).unwrap());
+            let gpu = plugin.run_on_gpu(&x, &sizes).unwrap();
+            let host = plugin.run_on_host(&x, &sizes).unwrap();
             let tolerance = if x[0].dtype().size() == 2 { 1e-3 } else { 1e-5 };
             assert!(values(&gpu[0]).allclose(&values(&host[0]), 0.0, tolerance, false), "{body}");
         }
@@ -76,7 +77,8 @@ fn engines_with_plugins_match_libtorch_where_they_can_be_built() {
 #[test]
 #[ignore = "needs a GPU"]
 fn threads_share_an_engine_with_graphs_and_a_cache() {
-    let ((case, engine), folder) = (built(), tempfile::tempdir().unwrap());
+    let (case, engine) = built();
+    let folder = tempfile::tempdir().unwrap();
     let mut options = LoadOptions::default();
     options.cuda_graphs = true;
     options.runtime_cache = (FLAVOR == Flavor::Rtx).then(|| folder.path().join("cache"));

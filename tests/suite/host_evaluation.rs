@@ -22,7 +22,8 @@ fn network_of(layer: &Layer, dtype: DType, operands: &[&[f64]]) -> Result<Networ
 /// Small networks on which TensorRT and the evaluator have been seen to agree. It panics if they do not.
 #[allow(unsafe_code)]
 pub fn checked_networks() -> Vec<Network> {
-    let (a, b): (&[f64], &[f64]) = (&[-7.0, 7.0, -7.5, 6.5, -0.5, 2.5], &[2.0, -2.0, -2.5, 3.25, 4.0, 1.0]);
+    let a: &[f64] = &[-7.0, 7.0, -7.5, 6.5, -0.5, 2.5];
+    let b: &[f64] = &[2.0, -2.0, -2.5, 3.25, 4.0, 1.0];
     let mut cases = Vec::new();
     for dtype in [DType::F32, DType::I64, DType::I32] {
         let ops = [Binary::Div, Binary::FloorDiv, Binary::Sub, Binary::Min, Binary::Max];
@@ -32,7 +33,8 @@ pub fn checked_networks() -> Vec<Network> {
     cases.extend(ops.map(Layer::Unary).map(|layer| (layer, DType::F32, vec![a])));
     cases.push((Layer::Cast(DType::I32), DType::F32, vec![a]));
     for outside in [Outside::Clamp, Outside::Wrap, Outside::Reflect] {
-        let (start, size) = (vec![(-13).into()], vec![20.into()]);
+        let start = vec![(-13).into()];
+        let size = vec![20.into()];
         let slice = Layer::Slice { start, size, stride: vec![2], outside: Some(outside) };
         cases.push((slice, DType::I64, vec![a]));
     }

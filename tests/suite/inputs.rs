@@ -46,7 +46,9 @@ fn names_nest_by_the_signature() {
         "images: List[Tensor], mask: Optional[Tensor], gain: float",
         "return images[0] * gain - images[1], mask",
     );
-    let (a, b, gain) = (randn(&[2]), randn(&[2]), Tensor::from(3.0));
+    let a = randn(&[2]);
+    let b = randn(&[2]);
+    let gain = Tensor::from(3.0);
     let samples = || Samples::named([("0.1", b.copy()), ("images.0", a.copy()), ("gain", gain.copy())]);
     let outputs = Options::new().prepare(file.path(), samples()).unwrap().evaluate(samples()).unwrap();
     let expected =

@@ -12,7 +12,8 @@ use crate::support::{Case, randn, script};
 
 #[test]
 fn a_sample_that_is_too_large_is_never_read_or_made() {
-    let (folder, limit) = (Folder::with("2", "-a"), "the limit is 2 GiB for samples");
+    let folder = Folder::with("2", "-a");
+    let limit = "the limit is 2 GiB for samples";
     for shape in ["100000x100000", "1..2000000000x2000000000x2000000000"] {
         folder.run_capped(&format!("check model.pt --shape {shape}")).fails(1, limit);
     }

@@ -37,7 +37,8 @@ fn refuses(folder: &Folder, inputs: &str, status: i32, expected: &[&str]) {
 
 #[test]
 fn a_file_that_is_no_model_is_named_for_what_it_is() {
-    let (folder, saved) = (used_folder("a"), |name| fs::read(fixture(name)).unwrap());
+    let folder = used_folder("a");
+    let saved = |name| fs::read(fixture(name)).unwrap();
     let pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a21\nsize 12345\n";
     for (bytes, cause, fix) in [
         (saved("weights.pt"), "a state dict from `torch.save`", HOW_TO_EXPORT),
@@ -80,7 +81,8 @@ fn a_model_that_was_saved_unready_is_told_what_it_needs() {
 fn arguments_that_do_not_fit_are_shown_beside_the_signature() {
     let folder = used_folder("a");
     fs::copy(script("xs: List[Tensor], k: int", "return xs[0] * k"), folder.path("model.pt")).unwrap();
-    let (x, k) = (|| randn(&[2]), || tch::Tensor::from(3_i64));
+    let x = || randn(&[2]);
+    let k = || tch::Tensor::from(3_i64);
     for (samples, cause) in [
         (vec![("xs", x()), ("k", k())], "whose tensors have names like `xs.0`"),
         (vec![("xs.0", x())], "`k` needs a sample"),

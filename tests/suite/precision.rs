@@ -96,7 +96,8 @@ fn what_would_make_a_value_non_finite_stays_in_fp32() {
 fn the_tolerance_decides_and_verification_can_be_skipped() {
     // Folding the shift into the convolution changes where the sum is rounded.
     let case = Case::new("1x3x6x6", "torch.conv2d(a, self.w([4, 3, 3, 3])) * self.w([4, 1, 1])");
-    let (strict, samples) = (case.options().tolerance(0.0), case.inputs(0.0));
+    let strict = case.options().tolerance(0.0);
+    let samples = case.inputs(0.0);
     assert!(matches!(strict.convert(case.file.path(), &samples), Err(Error::Mismatch { .. })));
     assert_eq!(
         strict.verify(false).convert(case.file.path(), &samples).unwrap().manifest().verification,

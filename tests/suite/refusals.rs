@@ -13,7 +13,8 @@ fn refusal(name: &str) -> String {
 
 #[test]
 fn one_report_names_every_operator_with_its_place() {
-    let (rfft, inv) = (line_of("torch.fft.rfft"), line_of("torch.linalg.inv"));
+    let rfft = line_of("torch.fft.rfft");
+    let inv = line_of("torch.linalg.inv");
     let expected = format!(
         "2 operators have no converter\n  \
          aten::fft_rfft    2 nodes, first in encoder.filters.0 (fixtures.py:{rfft})  (f32[1, 3, 8])\n  \

@@ -13,7 +13,8 @@ fn check(name: &str, expected: &str, dtype: DType) {
     let engine = conversion.build().unwrap();
     assert_eq!([engine.manifest().inputs[0].dtype, engine.manifest().outputs[0].dtype], [dtype; 2]);
     let mut saved = tensor_files::load(fixture(expected)).unwrap().into_iter().map(|(_, tensor)| tensor);
-    let (input, output) = (saved.next().unwrap(), saved.next().unwrap());
+    let input = saved.next().unwrap();
+    let output = saved.next().unwrap();
     agree(&[conversion.evaluate(&[input]).unwrap().remove(0).1], &[output]).unwrap();
 }
 

@@ -93,7 +93,8 @@ fn mirrored(network: &mut Network, node: &Node, inputs: &[Tensor]) -> Result<Vec
             Ok(vec![top[0].clone(), Context::new(network).sub(x.size(*axis) - 1, &top[1])?])
         }
         (Layer::ScatterElements { axis }, [data, at, updates]) => {
-            let (at, updates) = (flip(at, *axis)?, flip(updates, *axis)?);
+            let at = flip(at, *axis)?;
+            let updates = flip(updates, *axis)?;
             network.add(node.layer.clone(), &[data, &at, &updates])
         }
         _ => network.add(node.layer.clone(), &inputs.iter().collect::<Vec<_>>()),
@@ -102,7 +103,8 @@ fn mirrored(network: &mut Network, node: &Node, inputs: &[Tensor]) -> Result<Vec
 
 /// A network that TensorRT may take this one for.
 fn other_reading(network: &Network) -> Result<Network> {
-    let (mut other, mut tensors) = (Network::default(), HashMap::new());
+    let mut other = Network::default();
+    let mut tensors = HashMap::new();
     for port in network.inputs() {
         tensors.insert(port.tensor.id(), other.add_input(&port.name, port.tensor.ty().clone())?);
     }
@@ -124,7 +126,8 @@ fn other_reading(network: &Network) -> Result<Network> {
 
 #[test]
 fn no_converter_relies_on_the_order_of_ties_or_of_writes() {
-    let (mut tried, mut reliant) = (0, Vec::new());
+    let mut tried = 0;
+    let mut reliant = Vec::new();
     for (shapes, body) in crate::converters::rows() {
         let case = Case::new(shapes, body);
         let conversion = case.prepare(Precision::Fp32).unwrap();

@@ -101,10 +101,10 @@ impl<'a> Division<'a> {
     fn floored_quotient(self) -> Term<'a> {
         let Self { a, b, fmod, .. } = self;
         let towards_zero = self.rounded(self.rounded(a - fmod) / b);
-        let rough = self.signs_differ().select(self.rounded(towards_zero - 1), towards_zero);
-        let whole = (rough - rough.floor()).gt(0.5).select(rough.floor() + 1, rough.floor());
+        let estimate = self.signs_differ().select(self.rounded(towards_zero - 1), towards_zero);
+        let whole = (estimate - estimate.floor()).gt(0.5).select(estimate.floor() + 1, estimate.floor());
         // A zero has the sign of the true quotient.
-        b.eq(0).select(a / b, rough.eq(0).select(a / b * 0.0, whole))
+        b.eq(0).select(a / b, estimate.eq(0).select(a / b * 0.0, whole))
     }
 
     /// PyTorch truncates the rounded quotient, which an approximate division could leave just short of a whole
@@ -113,10 +113,10 @@ impl<'a> Division<'a> {
         const EXACT_QUOTIENT_LIMIT: i64 = 1 << 21;
         let [x, y, rest] = [self.a, self.b, self.fmod].map(Term::abs);
         let below = ((x - rest) / y).round();
-        let careful = (below + 1) - ((y - rest) / y).min(1);
+        let corrected = (below + 1) - ((y - rest) / y).min(1);
         let plain = x / y;
         let size =
-            self.rounded((plain.lt(EXACT_QUOTIENT_LIMIT) & !y.infinite()).select(careful, plain)).floor();
+            self.rounded((plain.lt(EXACT_QUOTIENT_LIMIT) & !y.infinite()).select(corrected, plain)).floor();
         (self.a / self.b).negative().select(-size, size)
     }
 }

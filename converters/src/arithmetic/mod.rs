@@ -75,14 +75,16 @@ fn pow(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     }
 }
 
-/// By repeated squaring. A negative power rounds to zero, unless the base is 1 or -1.
+/// Raises to a power by repeated squaring. A negative power rounds to zero, unless the base is 1 or -1.
 fn integer_power<'a>(base: Term<'a>, exponent: Term<'a>, bits: i64) -> Term<'a> {
     let mut power = base.term(1);
     let mut factor = base;
     let mut rest = exponent;
     for _ in 0..bits {
         let half = rest.floor_div(2);
-        (power, factor, rest) = (rest.eq(half * 2).select(power, power * factor), factor.square(), half);
+        power = rest.eq(half * 2).select(power, power * factor);
+        factor = factor.square();
+        rest = half;
     }
     (exponent.lt(0) & !base.abs().eq(1)).select(0, power)
 }
@@ -137,7 +139,7 @@ fn atan2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     })
 }
 
-/// Scaled by the longer side, so that no square overflows.
+/// Both sides are divided by the longer one, so that no square overflows.
 #[tensorrt_converter("aten::hypot")]
 fn hypot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     float_formula(ctx, operands(args)?, |[a, b]| {

@@ -123,7 +123,7 @@ fn scaled_tail(x: Term) -> Term {
     compressed(x, 2.0).polynomial(&ERFCX) / (x.abs() * 2 + 1)
 }
 
-/// Not `1 - erf(x)`, which has no digits left in the tail.
+/// This avoids `1 - erf(x)`, which loses all precision in the tail.
 fn erfc(x: Term) -> Term {
     let tail = scaled_tail(x) * (-x.square()).exp();
     x.lt(0).select(2.0 - tail, tail)
@@ -150,7 +150,7 @@ fn scaled_i1(x: Term) -> Term {
     compressed(x, 4.0).polynomial(&I1) * x.infinite().select(0, x / size) / size.sqrt()
 }
 
-/// Stirling's series. Small arguments are first raised by 4, and negative ones reflected.
+/// This uses Stirling's series. Small arguments are first raised by 4, and negative ones reflected.
 fn log_gamma(x: Term) -> Term {
     let size = x.abs();
     let small = x.abs().lt(4);
@@ -163,7 +163,7 @@ fn log_gamma(x: Term) -> Term {
     x.infinite().select(f64::INFINITY, (x.eq(1) | x.eq(2)).select(0, value))
 }
 
-/// The derivative of Stirling's series. Arguments are first raised by 4, and negative ones reflected.
+/// This uses the derivative of Stirling's series. Arguments are first raised by 4, and negative ones reflected.
 fn digamma(x: Term) -> Term {
     let size = x.lt(0).select(1.0 - x, x);
     let turn = x - x.round();

@@ -9,6 +9,7 @@ pub(crate) fn scaled(ctx: &mut Context, x: &Tensor, factor: Operand) -> Result<T
     if factor.is(1.0) { Ok(x.clone()) } else { ctx.mul(x, factor) }
 }
 
+/// `start + (end - start) * weight`.
 pub(crate) fn lerp(
     ctx: &mut Context,
     start: &Tensor,
@@ -31,7 +32,7 @@ pub(crate) fn value_bits(dtype: DType) -> i64 {
     8 * dtype.size() as i64 - i64::from(dtype != DType::U8)
 }
 
-/// Each half is counted from its own end, as in PyTorch, so that both ends are exact.
+/// `torch.linspace`. Each half is counted from its own end, as in PyTorch, so that both ends are exact.
 pub(crate) fn evenly_spaced(ctx: &mut Context, start: &Tensor, end: &Tensor, steps: &Dim) -> Result<Tensor> {
     let positions = ctx.iota(steps)?;
     formula(ctx, [start, end, &positions], |[start, end, at]| {

@@ -43,6 +43,7 @@ pub(crate) fn progression(
     ctx.add(offsets, start)
 }
 
+/// `x` as a vector.
 pub(crate) fn flat(ctx: &mut Context, x: &Tensor) -> Result<Tensor> {
     ctx.reshape(x, &[x.count()])
 }

@@ -22,7 +22,7 @@ pub(crate) fn log_add_exp<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
     a.max(b) + log1p((-gap).exp())
 }
 
-/// Not the log of a softmax, which is -inf wherever the softmax underflows.
+/// This avoids the log of a softmax, which is -inf wherever the softmax underflows.
 pub(crate) fn log_softmax(x: Term, axis: usize) -> Term {
     let shifted = x - x.reduce(Reduce::Max, &[axis]);
     shifted - shifted.exp().sum(&[axis]).log()

@@ -21,7 +21,7 @@ pub(crate) struct Groups<'a> {
 }
 
 impl Groups<'_> {
-    /// `op` over each group of `values`, and the groups' sizes. An empty group gives what changes nothing.
+    /// `op` over each group of `values`, and the groups' sizes. An empty group gives the identity of `op`.
     pub(crate) fn combine(&self, ctx: &mut Context, op: Reduce, values: &Tensor) -> Result<(Tensor, Tensor)> {
         let axis = self.axis;
         if (values.count() * &self.count).bounds().1 > MAX_DENSE_PAIRS {
@@ -39,7 +39,7 @@ impl Groups<'_> {
         Ok((ctx.squeeze(&totals, &[axis + 1])?, ctx.squeeze(&sizes, &[axis + 1])?))
     }
 
-    /// As [`Groups::combine`] for keys that ascend: a running `op` that restarts with each key, read at its last.
+    /// As [`Groups::combine`] for keys that ascend: a segmented scan, read at the end of each segment.
     pub(crate) fn combine_sorted(
         &self,
         ctx: &mut Context,
@@ -75,7 +75,7 @@ impl Groups<'_> {
     }
 }
 
-/// `values` where `kept` is nonzero, and elsewhere the element that `op` ignores.
+/// `values` where `kept` is nonzero, and elsewhere the identity of `op`.
 pub(crate) fn or_identity(ctx: &mut Context, op: Reduce, kept: &Tensor, values: &Tensor) -> Result<Tensor> {
     let identity = ctx.cast(combiner_and_identity(op, values.dtype()).1, values.dtype())?;
     ctx.select(kept, values, identity)

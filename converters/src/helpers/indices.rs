@@ -40,7 +40,7 @@ pub(crate) fn true_positions(ctx: &mut Context, mask: &Tensor) -> Result<Tensor>
     compact_positions(ctx, &mask, &places)
 }
 
-/// The positions at which `chosen` holds, each at the place that `places` has for it. Those must count from 0.
+/// Stream compaction: each position at which `chosen` holds goes to its slot in `places`, which count from 0.
 pub(crate) fn compact_positions(ctx: &mut Context, chosen: &Tensor, places: &Tensor) -> Result<Tensor> {
     let length = chosen.count();
     let positions = ctx.iota(&length)?;

@@ -23,7 +23,7 @@ pub(crate) fn reduce_over_dims(
     if flag(args, "keepdim")? { Ok(kept) } else { ctx.squeeze(&kept, &axes) }
 }
 
-/// What `op` does to two elements of type `dtype`, and the element that changes nothing.
+/// The binary operation that `op` repeats, and its identity element in `dtype`.
 pub(crate) fn combiner_and_identity(op: Reduce, dtype: DType) -> (Binary, Scalar) {
     let (lowest, highest): (Scalar, Scalar) = match dtype {
         DType::Bool => (false.into(), true.into()),

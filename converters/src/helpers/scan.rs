@@ -24,7 +24,7 @@ pub(crate) fn inclusive_scan(ctx: &mut Context, op: Reduce, x: &Tensor, axis: us
     ctx.cast(result, x.dtype())
 }
 
-/// 1, 2, 4 and so on: the shifts after which each element has met all that come before it.
+/// The offsets 1, 2, 4 and so on of a Hillis-Steele scan, as many as the longest `length` needs.
 pub(crate) fn scan_offsets(length: &Dim) -> impl Iterator<Item = i64> + use<> {
     let longest = length.bounds().1;
     (0..63).map(|power| 1 << power).take_while(move |by| *by < longest)

@@ -9,7 +9,7 @@ use super::indices::wrap_negative;
 use super::reduce::combiner_and_identity;
 use crate::formula::formula;
 
-/// What becomes of an element that updates arrive at.
+/// How a scatter combines an element with its updates.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Update {
     Replace,
@@ -80,7 +80,7 @@ impl Update {
     }
 }
 
-/// For each of `size` positions, whether `index` names it.
+/// For each of `size` positions, whether `index` contains it.
 pub(crate) fn index_mask(ctx: &mut Context, index: &Tensor, size: &Dim) -> Result<Tensor> {
     let index = wrap_negative(ctx, index, size)?;
     let none = ctx.full(std::slice::from_ref(size), false, DType::Bool)?;

@@ -63,15 +63,15 @@ fn ascending(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
     let halves = ctx.reshape(&padded, &[&rows * 2, half.clone()])?;
     let within = ascending(ctx, &halves)?;
     let values = take_along(ctx, &halves, 1, &within)?;
-    let [values, within] = [values, within].map(|x| ctx.reshape(&x, padded.shape()));
-    let values = values?;
-    let within = within?;
+    let values = ctx.reshape(&values, padded.shape())?;
+    let within = ctx.reshape(&within, padded.shape())?;
     let steps = positions_along(ctx, &halves, 1)?;
     let left = ctx.narrow(&values, 1, 0, &half)?;
     let right = ctx.narrow(&values, 1, &half, &half)?;
-    // An element's place is its own rank plus its rank in the other half. Of equals, the left goes first.
-    let (left, right) = (binary_search(ctx, &right, &left, false)?, binary_search(ctx, &left, &right, true)?);
-    let places = [ctx.add(left, &steps)?, ctx.add(right, &steps)?];
+    // An element's place is its own rank plus its rank in the other half. Ties go to the left half.
+    let left_ranks = binary_search(ctx, &right, &left, false)?;
+    let right_ranks = binary_search(ctx, &left, &right, true)?;
+    let places = [ctx.add(left_ranks, &steps)?, ctx.add(right_ranks, &steps)?];
     let places = ctx.concat(&places, 1)?;
     let columns = positions_along(ctx, &padded, 1)?;
     let indices =
@@ -80,17 +80,18 @@ fn ascending(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
     ctx.narrow(&merged, 1, 0, length)
 }
 
-/// A top-k orders equal keys as it likes. So a first one only finds the runs of equal keys, and a second orders
+/// TopK orders equal keys arbitrarily. So a first one only finds the runs of equal keys, and a second orders
 /// by run and then by index, among which there are no ties.
 fn by_top_k(ctx: &mut Context, keys: &Tensor) -> Result<Tensor> {
     let length = keys.size(1);
-    let (keys, rough) = ctx.top_k(keys, &length, 1, false)?;
+    let (keys, unstable_order) = ctx.top_k(keys, &length, 1, false)?;
     let starts = run_starts(ctx, &keys)?;
     let runs =
         ctx.cast(starts, DType::I32).and_then(|starts| inclusive_scan(ctx, Reduce::Sum, &starts, 1))?;
-    let unique = formula(ctx, [&runs, &rough], |[run, index]| run * &length + index.cast(DType::I32))?;
+    let unique =
+        formula(ctx, [&runs, &unstable_order], |[run, index]| run * &length + index.cast(DType::I32))?;
     let (_, order) = ctx.top_k(&unique, length, 1, false)?;
-    take_along(ctx, &rough, 1, &order)
+    take_along(ctx, &unstable_order, 1, &order)
 }
 
 /// Each row of `x` with the elements that are `late` moved to its end, in their order.

@@ -88,10 +88,13 @@ fn without_repeats(ctx: &mut Context, (x, labels): Term) -> Result<Term> {
 
 /// Multiplies two terms, and sums over the labels that are not `needed` later.
 fn contract(ctx: &mut Context, a: Term, b: Term, needed: &[Label]) -> Result<Term> {
-    // An axis that is broadcast is as good as absent.
-    let (a, b) = (without_broadcast(ctx, &a, &b)?, without_broadcast(ctx, &b, &a)?);
-    let (a, b) =
-        (summed(ctx, a.clone(), &[needed, &b.1].concat())?, summed(ctx, b, &[needed, &a.1].concat())?);
+    // An axis that is only broadcast takes no part in the product, so it is dropped.
+    let narrow_a = without_broadcast(ctx, &a, &b)?;
+    let narrow_b = without_broadcast(ctx, &b, &a)?;
+    let kept_in_a = [needed, &narrow_b.1].concat();
+    let kept_in_b = [needed, &narrow_a.1].concat();
+    let a = summed(ctx, narrow_a, &kept_in_a)?;
+    let b = summed(ctx, narrow_b, &kept_in_b)?;
     let (shared, rows): (Vec<_>, Vec<_>) = a.1.iter().partition(|label| b.1.contains(label));
     let (batch, inner): (Vec<_>, Vec<_>) = shared.into_iter().partition(|label| needed.contains(label));
     let columns: Vec<_> = b.1.iter().copied().filter(|label| !a.1.contains(label)).collect();

@@ -84,7 +84,8 @@ fn grouped_mm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let rows = args.tensor("self")?;
     let matrices = args.tensor("mat2")?;
     let Some(ends) = args.optional("offs", Args::tensor)? else { return ctx.matmul(rows, matrices) };
-    let (2, 3, Some(groups)) = (rows.rank(), matrices.rank(), matrices.size(0).constant()) else {
+    let ranks_fit = rows.rank() == 2 && matrices.rank() == 3;
+    let Some(groups) = matrices.size(0).constant().filter(|_| ranks_fit) else {
         unsupported!("with `offs`, `self` must be one matrix and `mat2` a fixed number of them");
     };
     let positions = iota_along(ctx, rows.size(0), 0, 2)?;
@@ -201,10 +202,8 @@ fn kron(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     for axis in 0..rank {
         let blocks = left.size(axis);
         let block = right.size(axis);
-        (left, right) = (
-            repeat_along(ctx, &left, axis, axis + 1, &block)?,
-            repeat_along(ctx, &right, axis, axis, &blocks)?,
-        );
+        left = repeat_along(ctx, &left, axis, axis + 1, &block)?;
+        right = repeat_along(ctx, &right, axis, axis, &blocks)?;
     }
     ctx.mul(left, right)
 }
@@ -229,7 +228,8 @@ fn cross(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::linalg_vander", "aten::vander")]
 fn vander(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = ctx.with_rank(args.tensor("x")?, 1)?;
-    let (x, axis) = (ctx.cast(&x, x.dtype().promote(DType::I64))?, x.rank());
+    let x = ctx.cast(&x, x.dtype().promote(DType::I64))?;
+    let axis = x.rank();
     let width = args.optional("N", Args::dim)?.unwrap_or(x.size(x.axis(-1)?));
     let column = ctx.unsqueeze(&x, axis)?;
     let exponents = ctx.iota(width)?;

@@ -20,9 +20,10 @@ fn vector_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::linalg_norm", "aten::linalg_matrix_norm")]
 fn matrix_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = accumulator_input(ctx, args)?;
-    let (&[rows, columns], true) = (&args.axes("dim", &x)?[..], args.has("ord")) else {
+    let [rows, columns] = args.axes("dim", &x)?[..] else { return vector_norm(ctx, args) };
+    if !args.has("ord") {
         return vector_norm(ctx, args);
-    };
+    }
     let (summed, compared, order) = match args.get("ord")? {
         Arg::Str(name) if name == "fro" => {
             return reduce_over_dims(ctx, args, &x, |ctx, axes| {
@@ -45,20 +46,20 @@ fn matrix_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::renorm")]
 fn renorm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    capped(ctx, x, args.axis("dim", x)?, args.float("p")?, args.float("maxnorm")?)
+    clip_norms(ctx, x, args.axis("dim", x)?, args.float("p")?, args.float("maxnorm")?)
 }
 
 #[tensorrt_converter("aten::embedding_renorm")]
 fn embedding_renorm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let table = args.tensor("self")?;
-    let capped = capped(ctx, table, 0, args.float("norm_type")?, args.float("max_norm")?)?;
+    let clipped = clip_norms(ctx, table, 0, args.float("norm_type")?, args.float("max_norm")?)?;
     let used = index_mask(ctx, args.tensor("indices")?, &table.size(0))?;
     let used = ctx.along(&used, 0, table.rank())?;
-    ctx.select(&used, capped, table)
+    ctx.select(&used, clipped, table)
 }
 
 /// `x` with each slice along `axis` scaled down to a norm of at most `limit`.
-fn capped(ctx: &mut Context, x: &Tensor, axis: usize, p: f64, limit: f64) -> Result<Tensor> {
+fn clip_norms(ctx: &mut Context, x: &Tensor, axis: usize, p: f64, limit: f64) -> Result<Tensor> {
     let others: Vec<_> = (0..x.rank()).filter(|other| *other != axis).collect();
     float_formula(ctx, [x], |[x]| {
         let norm = norm_of(x, p, &others);

@@ -1,6 +1,6 @@
 //! Writing and accumulating at positions that tensors give.
 //!
-//! Of plain writes to one element any may win, as PyTorch documents for its own. Accumulation counts them all.
+//! If several plain writes go to one element, any may win, as in PyTorch. Accumulation counts them all.
 
 use tch2trt_network::converter::*;
 
@@ -30,10 +30,11 @@ fn scatter(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         value => ctx.full(index.shape(), value, x.dtype())?,
     };
     if update != Update::Replace {
-        // `index` may cover only a corner of `x`. Nothing arrives from position -1.
+        // `index` may cover only a corner of `x`. An update with index -1 is dropped.
         let missing = |other| if other == axis { 0.into() } else { data.size(other) - index.size(other) };
         let amounts: Vec<_> = (0..data.rank()).map(|other| (0.into(), missing(other))).collect();
-        (index, updates) = (ctx.pad(&index, &amounts, -1)?, ctx.pad(&updates, &amounts, 0)?);
+        index = ctx.pad(&index, &amounts, -1)?;
+        updates = ctx.pad(&updates, &amounts, 0)?;
     }
     let result = update.apply(ctx, &data, axis, &index, &updates)?;
     ctx.reshape(&result, x.shape())

@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use super::copying::broadcast_like;
-use crate::helpers::axes::{progression, reversed};
+use crate::helpers::axes::{flat, progression, reversed};
 use crate::helpers::indices::wrap_negative;
 
 #[tensorrt_converter("aten::slice", "aten::slice_copy")]
@@ -87,7 +87,7 @@ fn rot90(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn roll(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let dims = args.ints("dims")?;
-    let mut rolled = if dims.is_empty() || x.rank() == 0 { ctx.reshape(x, &[x.count()])? } else { x.clone() };
+    let mut rolled = if dims.is_empty() || x.rank() == 0 { flat(ctx, x)? } else { x.clone() };
     for (index, shift) in args.dims("shifts")?.iter().enumerate() {
         let axis = rolled.axis(dims.get(index).copied().unwrap_or(0))?;
         let size = rolled.size(axis);

@@ -203,9 +203,9 @@ fn softmax(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::_safe_softmax")]
 fn safe_softmax(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    let shares = softmax(ctx, args)?;
+    let probabilities = softmax(ctx, args)?;
     let axes = [args.axis("dim", x)?];
-    formula(ctx, [x], |[x]| x.eq(f64::NEG_INFINITY).reduce(Reduce::Min, &axes).select(0, shares))
+    formula(ctx, [x], |[x]| x.eq(f64::NEG_INFINITY).reduce(Reduce::Min, &axes).select(0, probabilities))
 }
 
 #[tensorrt_converter("aten::log_softmax", "aten::_log_softmax", "aten::special_log_softmax")]

@@ -36,27 +36,29 @@ fn scaled_dot_product_attention(ctx: &mut Context, args: &Args) -> Result<Tensor
     // A query that may attend to nothing gives zeros in PyTorch, where a plain softmax gives NaN.
     let best = ctx.reduce(Reduce::Max, mask, &[mask.axis(-1)?])?;
     let is_bool = mask.dtype() == DType::Bool;
-    let nothing = if is_bool { ctx.unary(Unary::Not, &best)? } else { ctx.equal(best, f64::NEG_INFINITY)? };
-    attention.mask = Some(if is_bool { ctx.or(mask, &nothing)? } else { ctx.select(&nothing, 0, mask)? });
+    let fully_masked =
+        if is_bool { ctx.unary(Unary::Not, &best)? } else { ctx.equal(best, f64::NEG_INFINITY)? };
+    attention.mask =
+        Some(if is_bool { ctx.or(mask, &fully_masked)? } else { ctx.select(&fully_masked, 0, mask)? });
     let result = attention.result(ctx)?;
-    ctx.select(&nothing, 0, result)
+    ctx.select(&fully_masked, 0, result)
 }
 
 #[tensorrt_converter("aten::_native_multi_head_attention")]
 fn native_multi_head_attention(ctx: &mut Context, args: &Args) -> Result<(Tensor, Option<Tensor>)> {
     let inputs = [args.tensor("query")?, args.tensor("key")?, args.tensor("value")?];
-    let attention = heads(ctx, args, inputs, args.int("num_head")?)?;
+    let attention = project_heads(ctx, args, inputs, args.int("num_head")?)?;
     let average = args.bool("average_attn_weights")?;
     if !args.bool("need_weights")? {
-        let mixed = attention.result(ctx)?;
-        return Ok((merged(ctx, args, &mixed)?, None));
+        let attended = attention.result(ctx)?;
+        return Ok((output_projection(ctx, args, &attended)?, None));
     }
-    let (mixed, mut weights) = attention.with_matmuls(ctx)?;
+    let (attended, mut weights) = attention.with_matmuls(ctx)?;
     if average {
         let mean = ctx.reduce(Reduce::Mean, &weights, &[1])?;
         weights = ctx.squeeze(&mean, &[1])?;
     }
-    Ok((merged(ctx, args, &mixed)?, Some(weights)))
+    Ok((output_projection(ctx, args, &attended)?, Some(weights)))
 }
 
 #[tensorrt_converter("aten::_transformer_encoder_layer_fwd")]
@@ -72,8 +74,8 @@ fn transformer_encoder_layer(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let norm = |ctx: &mut Context, x: &Tensor| layer_norm(ctx, x, 2, Some(scale), Some(shift), epsilon);
         let input = if norm_first { norm(ctx, &x)? } else { x.clone() };
         let update = if block == 1 {
-            let mixed = heads(ctx, args, [&input; 3], count)?.result(ctx)?;
-            merged(ctx, args, &mixed)?
+            let attended = project_heads(ctx, args, [&input; 3], count)?.result(ctx)?;
+            output_projection(ctx, args, &attended)?
         } else {
             let hidden =
                 ctx.linear(&input, args.tensor("ffn_weight_1")?, Some(args.tensor("ffn_bias_1")?))?;
@@ -89,7 +91,7 @@ fn transformer_encoder_layer(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 /// Projects `[batch, length, features]` inputs, and splits them into heads.
-fn heads(ctx: &mut Context, args: &Args, inputs: [&Tensor; 3], heads: i64) -> Result<Attention> {
+fn project_heads(ctx: &mut Context, args: &Args, inputs: [&Tensor; 3], heads: i64) -> Result<Attention> {
     let features = args.int("embed_dim")?;
     let weight = args.tensor("qkv_weight")?;
     let bias = args.tensor("qkv_bias")?;
@@ -115,9 +117,9 @@ fn heads(ctx: &mut Context, args: &Args, inputs: [&Tensor; 3], heads: i64) -> Re
     Ok(Attention { query: scaled(ctx, &query, None)?, key, value, mask, causal: false, grouped: false })
 }
 
-fn merged(ctx: &mut Context, args: &Args, mixed: &Tensor) -> Result<Tensor> {
-    let mixed = ctx.transpose(mixed, 1, 2)?;
-    let merged = ctx.flatten(&mixed, 2..4)?;
+fn output_projection(ctx: &mut Context, args: &Args, attended: &Tensor) -> Result<Tensor> {
+    let attended = ctx.transpose(attended, 1, 2)?;
+    let merged = ctx.flatten(&attended, 2..4)?;
     ctx.linear(&merged, args.tensor("proj_weight")?, Some(args.tensor("proj_bias")?))
 }
 
@@ -135,10 +137,10 @@ impl Attention {
         let Self { query, key, value, .. } = &self;
         let fixed =
             |x: &Tensor| x.rank() == 4 && x.size(1).constant().is_some() && x.size(3).constant().is_some();
-        let alike = query.size(0) == key.size(0)
+        let shapes_match = query.size(0) == key.size(0)
             && key.shape() == value.shape()
             && (self.grouped || query.size(1) == key.size(1));
-        if !(fixed(query) && fixed(key) && alike) || (self.causal && self.mask.is_some()) {
+        if !(fixed(query) && fixed(key) && shapes_match) || (self.causal && self.mask.is_some()) {
             return Ok(self.with_matmuls(ctx)?.0);
         }
         let mut inputs = vec![query.clone(), key.clone(), value.clone()];
@@ -150,7 +152,7 @@ impl Attention {
         ctx.layer(Layer::Attention { causal: self.causal }, &inputs.iter().collect::<Vec<_>>())
     }
 
-    /// The result, and the weights.
+    /// Computes attention with two matrix products, and returns the result and the attention weights.
     fn with_matmuls(mut self, ctx: &mut Context) -> Result<(Tensor, Tensor)> {
         for x in [&mut self.key, &mut self.value].into_iter().filter(|_| self.grouped) {
             let axis = x.axis(-3)?;

@@ -2,7 +2,7 @@
 
 use tch2trt_network::converter::*;
 
-use super::losses::reduced;
+use super::losses::apply_reduction;
 use crate::formula::{float_formula, formula};
 use crate::helpers::axes::{limit_pairs, positions_along, take_along, with_size};
 use crate::helpers::formulas::log_softmax;
@@ -28,12 +28,13 @@ fn cross_entropy(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         }
         args.ignore(&["ignore_index"]);
         let weights = class_weights(ctx, args, x)?;
-        let losses = float_formula(ctx, [&log_p, target], |[log_p, shares]| {
-            let shares = shares * (1.0 - smoothing) + shares.term(smoothing) / x.size(axis);
-            -(log_p * shares * weights).sum(&[axis])
+        let losses = float_formula(ctx, [&log_p, target], |[log_p, probabilities]| {
+            let probabilities =
+                probabilities * (1.0 - smoothing) + probabilities.term(smoothing) / x.size(axis);
+            -(log_p * probabilities * weights).sum(&[axis])
         })?;
         let losses = ctx.squeeze(&losses, &[axis])?;
-        reduced(ctx, args, &losses)
+        apply_reduction(ctx, args, &losses)
     })
 }
 
@@ -58,7 +59,7 @@ fn nll_of_labels(ctx: &mut Context, args: &Args, log_p: &Tensor, smoothing: f64)
         if mean { loss.sum(&all) / ignored.select(0, weight).sum(&all) } else { loss }
     })?;
     let losses = ctx.squeeze(&losses, &[axis])?;
-    reduced(ctx, args, &losses)
+    apply_reduction(ctx, args, &losses)
 }
 
 #[tensorrt_converter("aten::multi_margin_loss")]
@@ -77,7 +78,7 @@ fn multi_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         if squared { excess.square() } else { excess }.reduce(Reduce::Mean, &[1]) * weight
     })?;
     let losses = ctx.reshape(&losses, args.tensor("target")?.shape())?;
-    reduced(ctx, args, &losses)
+    apply_reduction(ctx, args, &losses)
 }
 
 /// Each row of `target` lists a sample's classes, up to its first negative number.
@@ -90,19 +91,19 @@ fn multilabel_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let least = inclusive_scan(ctx, Reduce::Min, &target, 1)?;
     let index = ctx.max(&target, 0)?;
     let own = take_along(ctx, &x, 1, &index)?;
-    let [own, least, index] = [own, least, index].map(|listed| ctx.unsqueeze(&listed, 2));
-    let least = least?;
-    let index = index?;
+    let own = ctx.unsqueeze(&own, 2)?;
+    let least = ctx.unsqueeze(&least, 2)?;
+    let index = ctx.unsqueeze(&index, 2)?;
     let scores = ctx.unsqueeze(&x, 1)?;
     let classes = ctx.iota(x.size(1))?;
-    let losses = float_formula(ctx, [scores, own?], |[scores, own]| {
+    let losses = float_formula(ctx, [scores, own], |[scores, own]| {
         let listed = own.term(least).gt(-1);
         let excess = 1.0 - own + scores;
         let is_label = (listed & own.term(index).eq(classes)).reduce(Reduce::Max, &[1]);
         (listed & !is_label & excess.gt(0)).select(excess, 0).sum(&[1, 2]) / x.size(1)
     })?;
     let losses = ctx.reshape(&losses, &given.shape()[..given.rank().saturating_sub(1)])?;
-    reduced(ctx, args, &losses)
+    apply_reduction(ctx, args, &losses)
 }
 
 fn class_axis(scores: &Tensor) -> usize {

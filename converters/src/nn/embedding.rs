@@ -14,7 +14,7 @@ fn embedding(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.gather(args.tensor("weight")?, 0, args.tensor("indices")?)
 }
 
-/// Only the bags. Its other results serve gradients.
+/// Only the bags are returned, because the other results serve gradients.
 #[tensorrt_converter("aten::embedding_bag", "aten::_embedding_bag", "aten::_embedding_bag_forward_only")]
 fn embedding_bag(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["scale_grad_by_freq", "sparse"]);

@@ -8,7 +8,7 @@ use crate::formula::{Term, float_formula, formula};
 use crate::helpers::formulas::{log1p, norm_of, softplus, x_log_y};
 
 /// Applies `reduction` to the losses of the single elements.
-pub(super) fn reduced(ctx: &mut Context, args: &Args, losses: &Tensor) -> Result<Tensor> {
+pub(super) fn apply_reduction(ctx: &mut Context, args: &Args, losses: &Tensor) -> Result<Tensor> {
     let op = match args.int("reduction")? {
         0 => return Ok(losses.clone()),
         1 => Reduce::Mean,
@@ -32,7 +32,7 @@ fn loss<const N: usize>(
         let loss = each(terms);
         weight.map_or(loss, |weight| loss * weight)
     })?;
-    reduced(ctx, args, &losses)
+    apply_reduction(ctx, args, &losses)
 }
 
 #[tensorrt_converter("aten::mse_loss")]
@@ -57,9 +57,9 @@ fn huber(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     loss(ctx, args, ["self", "target"], |[x, y]| smooth_l1_of((x - y).abs(), delta) * delta)
 }
 
-/// Quadratic below `knee`, and of slope 1 above.
-fn smooth_l1_of(error: Term, knee: f64) -> Term {
-    error.lt(knee).select(error.square() / (2.0 * knee), error - knee / 2.0)
+/// The loss is quadratic below `beta`, and has slope 1 above it.
+fn smooth_l1_of(error: Term, beta: f64) -> Term {
+    error.lt(beta).select(error.square() / (2.0 * beta), error - beta / 2.0)
 }
 
 #[tensorrt_converter("aten::binary_cross_entropy")]
@@ -131,7 +131,7 @@ fn cosine_embedding(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let losses = formula(ctx, [&cosine, target], |[cosine, y]| {
         y.eq(1).select(1.0 - cosine, y.eq(-1).select((cosine - margin).max(0), 0))
     })?;
-    reduced(ctx, args, &losses)
+    apply_reduction(ctx, args, &losses)
 }
 
 #[tensorrt_converter("aten::triplet_margin_loss")]
@@ -148,5 +148,5 @@ fn triplet_margin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         (margin + near - if swap { far.min(across) } else { far }).max(0)
     })?;
     let losses = ctx.squeeze(&losses, &features)?;
-    reduced(ctx, args, &losses)
+    apply_reduction(ctx, args, &losses)
 }

@@ -107,7 +107,7 @@ fn with_statistics(
     Ok(vec![normal, finished(&mean)?, finished(&inverse)?])
 }
 
-/// That of the parameters, which may be wider than the input's.
+/// The statistics have the type of the parameters, which may be wider than the input's.
 fn statistics_type(args: &Args) -> Result<DType> {
     Ok(args.tensor(name_among(args, &["weight", "bias", "running_mean", "input"]))?.dtype())
 }
@@ -185,7 +185,7 @@ fn per_channel_affine(ctx: &mut Context, args: &Args, mut normal: Tensor) -> Res
     ctx.cast(normal, args.tensor("input")?.dtype())
 }
 
-/// One multiplication and one addition, which fold into a convolution before them.
+/// This is one multiplication and one addition, which fold into a convolution before them.
 fn with_running_statistics(ctx: &mut Context, args: &Args, x: &Tensor) -> Result<Tensor> {
     let mut wide = |name, default: i64| {
         ctx.cast(args.optional(name, Args::tensor)?.map_or(default.into(), Operand::from), DType::F32)

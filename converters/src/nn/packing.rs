@@ -14,10 +14,10 @@ fn pack_padded_sequence(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tenso
     let lengths = args.tensor("lengths")?;
     ctx.require_equal(&lengths.count(), &batch)?;
     let [earlier, later] = neighbours(ctx, lengths, 0)?;
-    let sound = formula(ctx, [lengths, &earlier, &later], |[length, earlier, later]| {
+    let are_valid = formula(ctx, [lengths, &earlier, &later], |[length, earlier, later]| {
         ((length.lt(1) | length.gt(&steps)).count(&[0]) + later.gt(earlier).count(&[0])).eq(0)
     })?;
-    ctx.check(&sound, "the lengths must be in decreasing order, and from 1 to the padded length")?;
+    ctx.check(&are_valid, "the lengths must be in decreasing order, and from 1 to the padded length")?;
     let live = iota_along(ctx, &steps, 0, 2).and_then(|step| ctx.less(step, lengths))?;
     let sizes = formula(ctx, [&live], |[live]| live.count(&[1]))?;
     let longest = formula(ctx, [&sizes], |[size]| size.count(&[0]))?;

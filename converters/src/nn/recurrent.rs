@@ -109,29 +109,29 @@ impl Cell<'_> {
         };
         Ok(match self.op.trim_end_matches("_cell") {
             "aten::lstm" => {
-                let admit = gate(ctx, 0, Activation::Sigmoid)?;
-                let keep = gate(ctx, 1, Activation::Sigmoid)?;
+                let input_gate = gate(ctx, 0, Activation::Sigmoid)?;
+                let forget_gate = gate(ctx, 1, Activation::Sigmoid)?;
                 let candidate = gate(ctx, 2, Activation::Tanh)?;
-                let emit = gate(ctx, 3, Activation::Sigmoid)?;
-                let kept = ctx.mul(keep, &state[1])?;
-                let admitted = ctx.mul(admit, candidate)?;
-                let memory = ctx.add(kept, admitted)?;
-                let squashed = ctx.activation(&memory, Activation::Tanh)?;
-                let hidden = ctx.mul(emit, squashed)?;
+                let output_gate = gate(ctx, 3, Activation::Sigmoid)?;
+                let kept = ctx.mul(forget_gate, &state[1])?;
+                let written = ctx.mul(input_gate, candidate)?;
+                let cell_state = ctx.add(kept, written)?;
+                let activated = ctx.activation(&cell_state, Activation::Tanh)?;
+                let hidden = ctx.mul(output_gate, activated)?;
                 vec![
                     self.projection.map_or(Ok(hidden.clone()), |weight| ctx.linear(&hidden, weight, None))?,
-                    memory,
+                    cell_state,
                 ]
             }
             "aten::gru" => {
                 let reset = gate(ctx, 0, Activation::Sigmoid)?;
-                let keep = gate(ctx, 1, Activation::Sigmoid)?;
+                let update_gate = gate(ctx, 1, Activation::Sigmoid)?;
                 let new = part(ctx, from_input, 2)?;
                 let old = part(ctx, &from_hidden, 2)?;
                 let old = ctx.mul(reset, old)?;
                 let candidate = ctx.add(new, old)?;
                 let candidate = ctx.activation(&candidate, Activation::Tanh)?;
-                vec![lerp(ctx, &candidate, &state[0], keep)?]
+                vec![lerp(ctx, &candidate, &state[0], update_gate)?]
             }
             "aten::rnn_tanh" => vec![ctx.activation(&sum, Activation::Tanh)?],
             _ => vec![ctx.activation(&sum, Activation::Relu)?],

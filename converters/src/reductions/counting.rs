@@ -50,7 +50,7 @@ fn histc(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let bin = ((x.cast(DType::F32) - low) * &bins / (high - low)).cast(DType::I64).min(&bins - 1);
         (x.ge(low) & x.le(high)).select(bin, -1)
     })?;
-    tally(ctx, &index, &bins, 1.into(), x.dtype())
+    bincount(ctx, &index, &bins, 1.into(), x.dtype())
 }
 
 #[tensorrt_converter("aten::histogram")]
@@ -71,7 +71,7 @@ fn histogram(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
     // The last bin includes its upper edge.
     let index = formula(ctx, [&x, &after], |[x, after]| x.eq(last).select(&bins, after) - 1)?;
     let weights = args.optional("weight", Args::tensor)?.map(|weights| flat(ctx, weights)).transpose()?;
-    let mut counts = tally(ctx, &index, &bins, weights.map_or(1.into(), Operand::from), x.dtype())?;
+    let mut counts = bincount(ctx, &index, &bins, weights.map_or(1.into(), Operand::from), x.dtype())?;
     if flag(args, "density")? {
         let [left, right] = neighbours(ctx, &edges, 0)?;
         counts = formula(ctx, [counts, left, right], |[counts, left, right]| {
@@ -97,7 +97,7 @@ fn outer_edges(ctx: &mut Context, x: &Tensor, given: Option<[f64; 2]>, margin: f
 }
 
 /// The sum of `weights` in each of `bins`. An index that is out of range counts nowhere.
-fn tally(ctx: &mut Context, index: &Tensor, bins: &Dim, weights: Operand, dtype: DType) -> Result<Tensor> {
+fn bincount(ctx: &mut Context, index: &Tensor, bins: &Dim, weights: Operand, dtype: DType) -> Result<Tensor> {
     let zeros = ctx.full(std::slice::from_ref(bins), 0, dtype)?;
     let weights = ctx.full(index.shape(), weights, dtype)?;
     Update::ADD.apply(ctx, &zeros, 0, index, &weights)

@@ -21,7 +21,7 @@ fn cumprod(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     inclusive_scan(ctx, Reduce::Prod, &x, args.axis("dim", &x)?)
 }
 
-/// Of equal values, PyTorch names the latest.
+/// PyTorch returns the index of the last of equal values.
 #[tensorrt_converter("aten::cummax", "aten::cummin")]
 fn running_extreme(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
     let given = args.tensor("self")?;

@@ -88,10 +88,10 @@ fn quantile(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let rows = Rows::new(ctx, args)?;
     let q = ctx.cast(args.operand("q")?, DType::F32)?;
     let numbers = rows.numbers(ctx)?;
-    let shares = flat(ctx, &q)?;
+    let quantiles = flat(ctx, &q)?;
     let last = &rows.length - 1;
-    let rank = formula(ctx, [numbers, shares], |[numbers, shares]| {
-        let rank = (shares * (numbers - 1)).clamp(0, &last);
+    let rank = formula(ctx, [numbers, quantiles], |[numbers, quantiles]| {
+        let rank = (quantiles * (numbers - 1)).clamp(0, &last);
         // The last element is then a NaN.
         if args.op() == "aten::quantile" { numbers.lt(&rows.length).select(&last, rank) } else { rank }
     })?;
@@ -112,6 +112,6 @@ fn quantile(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         }
         other => unsupported!("`interpolation` = {other:?} is not handled"),
     };
-    let by_share = ctx.transpose(&result, 0, 1)?;
-    ctx.reshape(&by_share, &[q.shape(), &rows.shape].concat())
+    let by_quantile = ctx.transpose(&result, 0, 1)?;
+    ctx.reshape(&by_quantile, &[q.shape(), &rows.shape].concat())
 }

@@ -63,7 +63,7 @@ fn extreme_with_index(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     Ok(if args.has("dim") { vec![value, index_of_extreme(ctx, args)?] } else { vec![value] })
 }
 
-/// Not a top-k, which need not pick the first of equal values as PyTorch does.
+/// This avoids TopK, which need not pick the first of equal values as PyTorch does.
 #[tensorrt_converter("aten::argmax", "aten::argmin")]
 fn index_of_extreme(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
@@ -89,7 +89,7 @@ pub(super) fn max_or_min(args: &Args) -> Reduce {
 }
 
 #[tensorrt_converter("aten::any", "aten::all")]
-fn quantifier(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+fn any_or_all(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let mut result = ctx.cast(x, DType::Bool)?;
     // For these two, an empty list of axes means none.
@@ -109,9 +109,9 @@ fn logsumexp(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     reduce_over_dims(ctx, args, x, |ctx, axes| {
         let empty = x.count() == 0;
         float_formula(ctx, [x], |[x]| {
-            let peak = if empty { x.term(0.0) } else { x.reduce(Reduce::Max, axes) };
-            let peak = peak.infinite().select(0, peak);
-            (x - peak).exp().sum(axes).log() + peak
+            let maximum = if empty { x.term(0.0) } else { x.reduce(Reduce::Max, axes) };
+            let maximum = maximum.infinite().select(0, maximum);
+            (x - maximum).exp().sum(axes).log() + maximum
         })
     })
 }

@@ -26,10 +26,8 @@ fn searchsorted(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::isin")]
 fn isin(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     args.ignore(&["assume_unique"]);
-    let [x, tests] = [["elements", "element"], ["test_elements", "test_element"]]
-        .map(|names| args.operand(name_among(args, &names)));
-    let x = x?;
-    let tests = tests?;
+    let x = args.operand(name_among(args, &["elements", "element"]))?;
+    let tests = args.operand(name_among(args, &["test_elements", "test_element"]))?;
     let invert = args.bool("invert")?;
     let dtype = result_type(&[&x, &tests]);
     let x = ctx.cast(x, dtype)?;

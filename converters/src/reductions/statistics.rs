@@ -7,7 +7,7 @@ use crate::formula::{float_formula, formula};
 use crate::helpers::reduce::reduce_over_dims;
 
 #[tensorrt_converter("aten::var", "aten::std")]
-fn spread(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+fn var_or_std(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let unbiased = args.optional("unbiased", Args::bool)?.map(f64::from);
     let correction = args.optional("correction", Args::float)?.or(unbiased).unwrap_or(1.0);
@@ -22,8 +22,8 @@ fn spread(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 #[tensorrt_converter("aten::var_mean", "aten::std_mean")]
-fn spread_and_mean(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    Ok((spread(ctx, args)?, accumulate(ctx, args)?))
+fn var_or_std_and_mean(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
+    Ok((var_or_std(ctx, args)?, accumulate(ctx, args)?))
 }
 
 #[tensorrt_converter("aten::cov", "aten::corrcoef")]
@@ -39,14 +39,14 @@ fn covariance(ctx: &mut Context, args: &Args) -> Result<Tensor> {
             )
         };
         let frequency = per_observation("fweights")?;
-        let trust = per_observation("aweights")?;
-        let weights = ctx.mul(frequency, &trust)?;
+        let reliability = per_observation("aweights")?;
+        let weights = ctx.mul(frequency, &reliability)?;
         let centred = formula(ctx, [&x, &weights], |[x, w]| x - (x * w).sum(&[1]) / w.sum(&[1]))?;
         let weighted = ctx.mul(&centred, &weights)?;
         let products = ctx.linear(&centred, &weighted, None)?;
         let matrix = if args.op() == "aten::cov" {
             formula(ctx, [products, weights], |[products, w]| {
-                products / (w.sum(&[1]) - (w * trust).sum(&[1]) / w.sum(&[1]) * correction).max(0)
+                products / (w.sum(&[1]) - (w * reliability).sum(&[1]) / w.sum(&[1]) * correction).max(0)
             })?
         } else {
             let column = formula(ctx, [centred], |[x]| x.square().sum(&[1]).sqrt())?;

@@ -59,7 +59,7 @@ fn col2im(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     Ok(image)
 }
 
-/// Right only if PyTorch holds `self` contiguously, from the start of its storage.
+/// This is correct only if PyTorch holds `self` contiguously, from the start of its storage.
 #[tensorrt_converter("aten::as_strided", "aten::as_strided_copy")]
 fn as_strided(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;

@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::{float_formula, formula};
-use crate::helpers::arguments::flag;
+use crate::helpers::arguments::{flag, name_among};
 use crate::helpers::arithmetic::lerp;
 use crate::helpers::axes::iota_along;
 use crate::helpers::plugins;
@@ -35,8 +35,8 @@ pub(super) struct AxisResize {
     "aten::upsample_bicubic2d"
 )]
 fn upsample(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = args.tensor(if args.has("input") { "input" } else { "self" })?;
-    let aligned = args.optional("align_corners", Args::bool)? == Some(true);
+    let x = args.tensor(name_among(args, &["input", "self"]))?;
+    let aligned = flag(args, "align_corners")?;
     let (mode, coordinates) = match args.op() {
         op if op.contains("nearest_exact") => (Interpolation::Nearest, Coordinates::HalfPixel),
         op if op.contains("nearest") => (Interpolation::Nearest, Coordinates::Asymmetric),
@@ -253,7 +253,7 @@ fn grid_sampler(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.layer(layer, &[&padded, &grid])
 }
 
-/// Not a matrix product, which the precision pass would round to fewer digits than coordinates need.
+/// This avoids a matrix product, which the precision pass would round to fewer digits than coordinates need.
 #[tensorrt_converter("aten::affine_grid_generator")]
 fn affine_grid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let theta = args.tensor("theta")?;

@@ -1,4 +1,4 @@
-//! The helpers whose Python changes course with the number of boxes.
+//! The box utilities whose Python control flow depends on the number of boxes.
 
 use tch2trt_network::converter::*;
 
@@ -12,9 +12,9 @@ use crate::helpers::axes::iota_along;
 fn decode(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let codes = args.tensor("rel_codes")?;
     let boxes = ctx.concat(&args.tensors("boxes")?, 0)?;
-    let (&[wx, wy, ww, wh], 2, true) =
-        (&args.floats("self.weights")?[..], codes.rank(), boxes.size(0).depends_on_data())
-    else {
+    let applies = codes.rank() == 2 && boxes.size(0).depends_on_data();
+    let weights = <[f64; 4]>::try_from(args.floats("self.weights")?);
+    let Some([wx, wy, ww, wh]) = weights.ok().filter(|_| applies) else {
         decline!("the number of boxes is known, or the codes are no matrix");
     };
     let limit = args.float("self.bbox_xform_clip")?;

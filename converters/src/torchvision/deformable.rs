@@ -20,11 +20,9 @@ fn deform_conv2d(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     )?;
     let mut grid = Vec::new();
     for (axis, name) in [(1, "w"), (0, "h")] {
-        let [stride, padding, dilation] =
-            ["stride", "pad", "dilation"].map(|setting| args.int(&format!("{setting}_{name}")));
-        let stride = stride?;
-        let padding = padding?;
-        let dilation = dilation?;
+        let stride = args.int(&format!("stride_{name}"))?;
+        let padding = args.int(&format!("pad_{name}"))?;
+        let dilation = args.int(&format!("dilation_{name}"))?;
         let tap = iota_along(ctx, kernel.size(axis + 2), axis + 1, 5)?;
         let position = iota_along(ctx, offset.size(axis + 4), axis + 3, 5)?;
         let inputs = [ctx.pick(&offset, 3, axis as i64)?, tap, position];

@@ -53,11 +53,12 @@ fn pyramid(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let corners = ctx.unsqueeze(&boxes, 1).and_then(|boxes| columns::<4>(ctx, &boxes))?;
     let size = args.float("mapper.s0")?;
     let base = args.float("mapper.lvl0")?;
-    let nudge = args.float("mapper.eps")?;
+    let epsilon = args.float("mapper.eps")?;
     let level = formula(ctx, corners.clone(), |[left, top, right, bottom]| {
-        let level =
-            (base + (((right - left) * (bottom - top)).sqrt() / size).log() / std::f64::consts::LN_2 + nudge)
-                .floor();
+        let level = (base
+            + (((right - left) * (bottom - top)).sqrt() / size).log() / std::f64::consts::LN_2
+            + epsilon)
+            .floor();
         level.nan().select(0, level.clamp(lowest, highest) - lowest).cast(DType::I64)
     })?;
     let mut of_level = |dtype, value: &dyn Fn(usize) -> Operand| {

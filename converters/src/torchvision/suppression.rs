@@ -54,12 +54,13 @@ impl Candidates {
         let inputs = [ctx.unsqueeze(&self.scores, 1)?, self.scores.clone(), rows.clone(), columns];
         let better = formula(ctx, inputs, |[a, b, row, column]| a.gt(b) | (a.eq(b) & row.lt(column)))?;
         let overlapping = self.overlapping(ctx, &rows)?;
-        let beats = ctx.and(&better, overlapping)?;
+        let suppresses = ctx.and(&better, overlapping)?;
         let all = ctx.full(rows.shape(), true, DType::Bool)?;
         let start = ctx.cast(true, DType::Bool)?;
         let [kept] = ctx.repeat_while(&start, [all], |ctx, [kept]| {
-            let next =
-                formula(ctx, [&beats, kept], |[beats, kept]| !(beats & kept).reduce(Reduce::Max, &[0]))?;
+            let next = formula(ctx, [&suppresses, kept], |[suppresses, kept]| {
+                !(suppresses & kept).reduce(Reduce::Max, &[0])
+            })?;
             let next = ctx.transpose(&next, 0, 1)?;
             let changed =
                 formula(ctx, [&next, kept], |[a, b]| a.binary(Binary::Xor, b).reduce(Reduce::Max, &[0]))?;

@@ -152,11 +152,11 @@ impl Registry {
         });
         let mut converters = BTreeMap::<_, Vec<&Converter>>::new();
         for converter in all {
-            let rivals = converters.entry(converter.name()).or_default();
-            if let Some(rival) = rivals.iter().find(|rival| rival.clashes_with(converter)) {
-                return Err(RegistryError { op: rival.op, modules: [rival.module, converter.module] });
+            let registered = converters.entry(converter.name()).or_default();
+            if let Some(other) = registered.iter().find(|other| other.clashes_with(converter)) {
+                return Err(RegistryError { op: other.op, modules: [other.module, converter.module] });
             }
-            rivals.push(converter);
+            registered.push(converter);
         }
         Ok(Self { converters })
     }

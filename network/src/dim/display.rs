@@ -9,7 +9,7 @@ use super::{Atom, Dim, Expr, Operator};
 /// With more atoms than this, an expression names the parts that it repeats.
 const LONG: usize = 64;
 
-/// As a Python expression. A long one writes a repeated part once, as in `(t1 := n // 2) * t1`.
+/// A size is written as a Python expression. A long one writes a repeated part once, as in `(t1 := n // 2) * t1`.
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut writer = Writer { out: f, uses: HashMap::new(), names: HashMap::new() };

@@ -162,7 +162,7 @@ impl Atom {
     }
 }
 
-/// By degree first, which polynomial division needs.
+/// Monomials are ordered by degree first, which polynomial division needs.
 impl Ord for Monomial {
     fn cmp(&self, other: &Self) -> Ordering {
         (self.0.len(), &self.0).cmp(&(other.0.len(), &other.0))

@@ -27,8 +27,8 @@ enum Rounding {
 
 #[derive(Clone)]
 struct Fraction {
-    above: Dim,
-    below: Dim,
+    numerator: Dim,
+    denominator: Dim,
 }
 
 impl Real {
@@ -60,11 +60,11 @@ impl Real {
         if self.constant().or(other.constant()).is_some_and(|value| !value.is_finite()) {
             return Some(i64::from(self.constant().unwrap_or(0.0) < other.constant().unwrap_or(0.0)).into());
         }
-        let whole = |fraction: &Fraction| (fraction.below == 1).then(|| fraction.above.clone());
+        let whole = |fraction: &Fraction| (fraction.denominator == 1).then(|| fraction.numerator.clone());
         match (self.correctly_rounded(), other.correctly_rounded()) {
             // Fractions of such small integers are too far apart to round to the same float.
             (Some(a), Some(b))
-                if let [left, right] = [&a.above * &b.below, &b.above * &a.below]
+                if let [left, right] = [&a.numerator * &b.denominator, &b.numerator * &a.denominator]
                     && has_bits(&left, 51)
                     && has_bits(&right, 51) =>
             {
@@ -89,7 +89,8 @@ impl Real {
         if let Some(value) = self.constant() {
             return value.is_finite().then(|| (rounding.of_float(value) as i64).into());
         }
-        if let Some(fraction) = self.correctly_rounded().filter(|fraction| has_bits(&fraction.above, 51)) {
+        if let Some(fraction) = self.correctly_rounded().filter(|fraction| has_bits(&fraction.numerator, 51))
+        {
             return Some(rounding.of_fraction(&fraction));
         }
         let program = self.program();
@@ -116,9 +117,12 @@ impl Real {
                 }
                 other => Fraction::of(other, &fractions, &Dim::clone)?,
             };
-            let below = fraction.below.constant().filter(|below| (1..=MAX_DENOMINATOR).contains(below))?;
+            let denominator = fraction
+                .denominator
+                .constant()
+                .filter(|denominator| (1..=MAX_DENOMINATOR).contains(denominator))?;
             let bits = if matches!(form, Form::Single(_)) { 24 } else { 53 };
-            if below.count_ones() != 1 || !has_bits(&fraction.above, bits) {
+            if denominator.count_ones() != 1 || !has_bits(&fraction.numerator, bits) {
                 return None;
             }
             fractions.push(fraction);
@@ -133,7 +137,7 @@ impl Real {
             Form::Binary(Binary::Div, a, b) => a.exact()?.apply(Binary::Div, &b.exact()?),
             _ => None,
         })?;
-        (fraction.below.bounds().0 > 0).then_some(fraction)
+        (fraction.denominator.bounds().0 > 0).then_some(fraction)
     }
 }
 
@@ -171,13 +175,13 @@ fn prove(program: &Program, rounding: Rounding, index: &Dim, probe: &dyn Fn(&Dim
     }
 
     let (tried, fraction) = fractions
-        .filter(|(tried, _)| tried.below.bounds().0 > 0)
+        .filter(|(tried, _)| tried.denominator.bounds().0 > 0)
         .unwrap_or_else(|| (Fraction::new(0, 1), Fraction::new(0, 1)));
     let mut segments = Vec::<Segment>::new();
     for (point, value) in expected() {
-        let below = at(&tried.below, point);
-        let least = value.checked_mul(below)?.checked_sub(at(&tried.above, point))?;
-        let most = least.checked_add(below - 1)?;
+        let denominator = at(&tried.denominator, point);
+        let least = value.checked_mul(denominator)?.checked_sub(at(&tried.numerator, point))?;
+        let most = least.checked_add(denominator - 1)?;
         match segments.last_mut() {
             Some(last) if least <= last.most && last.least <= most => {
                 last.least = last.least.max(least);
@@ -192,7 +196,10 @@ fn prove(program: &Program, rounding: Rounding, index: &Dim, probe: &dyn Fn(&Dim
     let corrections = segments.windows(2).map(|pair| {
         Dim::from(pair[1].start - 1).less_than(index) * pair[1].least.saturating_sub(pair[0].least)
     });
-    Some((fraction.above + segments.first()?.least + corrections.sum::<Dim>()).floor_div(fraction.below))
+    Some(
+        (fraction.numerator + segments.first()?.least + corrections.sum::<Dim>())
+            .floor_div(fraction.denominator),
+    )
 }
 
 /// From the point `start` to the next stretch, any offset from `least` to `most` makes the floor of a fraction right.
@@ -217,15 +224,17 @@ impl Rounding {
         }
     }
 
-    fn of_fraction(self, Fraction { above, below }: &Fraction) -> Dim {
+    fn of_fraction(self, Fraction { numerator, denominator }: &Fraction) -> Dim {
         match self {
-            Self::Floor => above.floor_div(below),
-            Self::Ceil => above.ceil_div(below),
-            Self::Trunc => above.floor_div(below).at_least(0) + above.ceil_div(below).at_most(0),
+            Self::Floor => numerator.floor_div(denominator),
+            Self::Ceil => numerator.ceil_div(denominator),
+            Self::Trunc => {
+                numerator.floor_div(denominator).at_least(0) + numerator.ceil_div(denominator).at_most(0)
+            }
             Self::Nearest => {
-                let raised = above * 2 + below;
-                let is_tie_above_even = raised.modulo(below * 4).equal_to(below * 2);
-                raised.floor_div(below * 2) - is_tie_above_even
+                let raised = numerator * 2 + denominator;
+                let is_tie_above_even = raised.modulo(denominator * 4).equal_to(denominator * 2);
+                raised.floor_div(denominator * 2) - is_tie_above_even
             }
         }
     }
@@ -233,22 +242,23 @@ impl Rounding {
 
 impl Fraction {
     /// Two constants are put in lowest terms, and a constant denominator is made positive.
-    fn new(above: impl Into<Dim>, below: impl Into<Dim>) -> Self {
-        let above = above.into();
-        let below = below.into();
-        let Some(constant) = below.constant().filter(|constant| *constant != 0) else {
-            return Self { above, below };
+    fn new(numerator: impl Into<Dim>, denominator: impl Into<Dim>) -> Self {
+        let numerator = numerator.into();
+        let denominator = denominator.into();
+        let Some(constant) = denominator.constant().filter(|constant| *constant != 0) else {
+            return Self { numerator, denominator };
         };
-        let common = above.common_factor(constant) * constant.signum();
-        Self { above: above.floor_div(common), below: below.floor_div(common) }
+        let common = numerator.common_factor(constant) * constant.signum();
+        Self { numerator: numerator.floor_div(common), denominator: denominator.floor_div(common) }
     }
 
     /// The simplest fraction that is as near to `value` as an `F32` would be, or else a fine one.
     fn near(value: f64) -> Option<Self> {
         let is_whole = |scaled: f64| (scaled - scaled.round()).abs() <= scaled.abs() * 2e-7;
-        let below = (1..=10_000).find(|&below| is_whole(value * below as f64)).unwrap_or(MAX_DENOMINATOR);
-        let above = (value * below as f64).round();
-        (above.abs() < 1e15).then(|| Self::new(above as i64, below))
+        let denominator =
+            (1..=10_000).find(|&denominator| is_whole(value * denominator as f64)).unwrap_or(MAX_DENOMINATOR);
+        let numerator = (value * denominator as f64).round();
+        (numerator.abs() < 1e15).then(|| Self::new(numerator as i64, denominator))
     }
 
     fn of_program(program: &Program, size: &dyn Fn(&Dim) -> Dim) -> Option<Self> {
@@ -265,28 +275,30 @@ impl Fraction {
             Form::Constant(value) => Self::near(*value),
             Form::Size(dim) => Some(Self::new(size(dim), 1)),
             Form::Binary(op, a, b) => earlier[*a].apply(*op, &earlier[*b]),
-            Form::Unary(Unary::Abs, a) => Some(Self::new(earlier[*a].above.abs(), earlier[*a].below.abs())),
+            Form::Unary(Unary::Abs, a) => {
+                Some(Self::new(earlier[*a].numerator.abs(), earlier[*a].denominator.abs()))
+            }
             Form::Single(a) => Some(earlier[*a].clone()),
             Form::Unary(..) | Form::Log2(_) => None,
         }
     }
 
     fn apply(&self, op: Binary, other: &Self) -> Option<Self> {
-        let left = &self.above * &other.below;
-        let right = &other.above * &self.below;
-        let below = &self.below * &other.below;
+        let left = &self.numerator * &other.denominator;
+        let right = &other.numerator * &self.denominator;
+        let denominator = &self.denominator * &other.denominator;
         Some(match op {
-            Binary::Add => Self::new(left + right, below),
-            Binary::Sub => Self::new(left - right, below),
-            Binary::Mul => Self::new(&self.above * &other.above, below),
+            Binary::Add => Self::new(left + right, denominator),
+            Binary::Sub => Self::new(left - right, denominator),
+            Binary::Mul => Self::new(&self.numerator * &other.numerator, denominator),
             Binary::Div | Binary::FloorDiv => Self::new(left, right),
-            Binary::Min => Self::new(left.at_most(right), below),
-            Binary::Max => Self::new(left.at_least(right), below),
+            Binary::Min => Self::new(left.at_most(right), denominator),
+            Binary::Max => Self::new(left.at_least(right), denominator),
             _ => return None,
         })
     }
 
     fn to_f64(&self) -> Option<f64> {
-        Some(self.above.constant()? as f64 / self.below.constant()? as f64)
+        Some(self.numerator.constant()? as f64 / self.denominator.constant()? as f64)
     }
 }

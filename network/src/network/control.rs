@@ -39,7 +39,7 @@ pub(super) fn close(network: &mut Network, stacks: &[Along], inputs: &[&Tensor])
     let mut types = states
         .iter()
         .zip(&inputs[1..])
-        .map(|(state, next)| alike(network, state, next))
+        .map(|(state, next)| unify_types(network, state, next))
         .collect::<Result<Vec<_>>>()?;
     for (x, Along { axis, .. }) in inputs[1 + states.len()..].iter().zip(stacks) {
         let Some((trips, (before, after))) = trips.as_ref().zip(x.shape().split_at_checked(*axis)) else {
@@ -57,7 +57,7 @@ pub(super) fn choose(network: &mut Network, inputs: &[&Tensor]) -> Result<Vec<Te
     scalar(inputs, DType::Bool)?;
     let (then, otherwise) = inputs[1..].split_at(inputs.len() / 2);
     ensure!(then.len() == otherwise.len(), "a conditional needs as many results from each branch");
-    then.iter().zip(otherwise).map(|(a, b)| alike(network, a, b)).collect()
+    then.iter().zip(otherwise).map(|(a, b)| unify_types(network, a, b)).collect()
 }
 
 /// The type of the first input, which must be `dtype` at rank 0.
@@ -70,7 +70,7 @@ pub(super) fn scalar(inputs: &[&Tensor], dtype: DType) -> Result<TensorType> {
     Ok(wanted)
 }
 
-fn alike(network: &mut Network, a: &Tensor, b: &Tensor) -> Result<TensorType> {
+fn unify_types(network: &mut Network, a: &Tensor, b: &Tensor) -> Result<TensorType> {
     ensure!(a.dtype() == b.dtype(), "types do not fit: {} and {}", a.ty(), b.ty());
     Ok(TensorType { dtype: a.dtype(), shape: network.unify_shapes(a.shape(), b.shape())? })
 }

@@ -267,7 +267,7 @@ fn slide(
     (0..axes).map(one).collect()
 }
 
-/// TensorRT reads an index that is out of range as zero, without a word.
+/// TensorRT reads an index that is out of range as zero, with no error.
 fn check_indices(network: &mut Network, indices: &Tensor, size: &Dim) -> Result<()> {
     let Some(weights) = indices.weights() else { return Ok(()) };
     ensure!(weights.values().all(|index| index.to_i64() >= 0), "an index is out of range for size {size}");

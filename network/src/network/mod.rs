@@ -294,7 +294,7 @@ impl Network {
         self.add(Layer::Check(format!("{}: {failure}", self.origin)), &[&holds]).map(drop)
     }
 
-    /// The size that two axes broadcast to. Only a size that is always 1 segments.
+    /// The size that two axes broadcast to. Only a size that is always 1 stretches.
     pub fn broadcast(&mut self, a: &Dim, b: &Dim) -> Result<Dim> {
         if *a == 1 || *b == 1 {
             return Ok(a * b);

@@ -173,7 +173,7 @@ impl<'a> Builder<'a> {
         let (converter, mut args) = self.shortenable.get(&x.id())?.clone();
         args.push("most_rows", Arg::Int(rows.into()), false);
         let slicing = Origin::clone(&self.origin);
-        self.enter(Origin::clone(&self.network.maker(x)?.origin));
+        self.enter(Origin::clone(&self.network.producer(x)?.origin));
         let outputs = self.run_converter(converter, &args);
         self.enter(slicing);
         outputs.ok()?.pop()?

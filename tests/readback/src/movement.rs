@@ -44,11 +44,11 @@ impl Reader<'_> {
         let mut size = x.shape().to_vec();
         let mut stride = vec![1; x.rank()];
         for (index, axis) in axes.into_iter().enumerate() {
-            let (axis, Some(step)) = (x.axis(axis)?, given[2][index].constant()) else {
-                unsupported!("Slice with a dynamic stride")
-            };
-            (start[axis], size[axis], stride[axis]) =
-                (given[0][index].clone(), given[1][index].clone(), step);
+            let axis = x.axis(axis)?;
+            let Some(step) = given[2][index].constant() else { unsupported!("Slice with a dynamic stride") };
+            start[axis] = given[0][index].clone();
+            size[axis] = given[1][index].clone();
+            stride[axis] = step;
         }
         if x.rank() == 0 {
             return Ok(x);

@@ -16,7 +16,7 @@ pub fn evaluate(conversion: &Conversion, feed: impl Into<Samples>) -> tch2trt::R
 }
 
 /// No one network is a program whose sharing varies, and it is verification that stops the conversion.
-pub fn excuse_by_sharing(program: &Program, conversion: &Conversion, why: String) -> Outcome {
+pub fn skip_if_aliased(program: &Program, conversion: &Conversion, why: String) -> Outcome {
     if program.sharing_varies() && matches!(conversion.verify(), Err(Error::Mismatch { .. })) {
         return Ok(Verdict::Refused("sharing that depends on a size".into()));
     }
@@ -39,7 +39,7 @@ pub fn compare(program: &Program, expected: &[Vec<Tensor>]) -> Outcome {
             Err(error) => Err(error.to_string()),
         };
         if let Err(why) = compared {
-            return excuse_by_sharing(
+            return skip_if_aliased(
                 program,
                 &conversion,
                 format!("on {}: {why}", program.describe_feed(feed)),

@@ -121,7 +121,9 @@ impl Context<'_> {
         let mut starts = vec![Dim::from(0); x.rank()];
         let mut size = x.shape().to_vec();
         let mut stride = vec![1; x.rank()];
-        (starts[axis], size[axis], stride[axis]) = (start.into(), length.into(), step);
+        starts[axis] = start.into();
+        size[axis] = length.into();
+        stride[axis] = step;
         if size[axis] == 0 {
             return self.full(&size, 0, x.dtype());
         }
@@ -172,7 +174,8 @@ impl Context<'_> {
         let mut start = vec![Dim::from(0); x.rank()];
         let mut size = x.shape().to_vec();
         for (axis, (before, after)) in (x.rank() - amounts.len()..).zip(amounts) {
-            (start[axis], size[axis]) = (-before, x.size(axis) + before + after);
+            start[axis] = -before;
+            size[axis] = x.size(axis) + before + after;
         }
         self.layer(Layer::Slice { start, size, stride: vec![1; x.rank()], outside: Some(outside) }, inputs)
     }
