@@ -29,18 +29,18 @@ impl Folder {
         self.run_with(arguments, &[])
     }
 
-    /// With no environment variable but `variables`.
+    /// Runs the command with no environment variable but `variables`.
     pub fn run_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Outcome {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tch2trt"));
         self.finish(command.env_clear().envs(variables.iter().copied()), arguments)
     }
 
-    /// With 2 GB for data and 30 seconds of a processor.
+    /// Runs the command with 2 GB for data and 30 seconds of a processor.
     pub fn run_capped(&self, arguments: &str) -> Outcome {
         self.run_under("ulimit -d 2000000; ulimit -t 30; exec", arguments)
     }
 
-    /// In a shell, after `prefix`.
+    /// Runs the command in a shell, after `prefix`.
     pub fn run_under(&self, prefix: &str, arguments: &str) -> Outcome {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("{prefix} \"$@\""), "sh", env!("CARGO_BIN_EXE_tch2trt")]);
@@ -217,7 +217,7 @@ fn a_missing_or_mismatched_tensorrt_is_explained_and_only_when_needed() {
     let convert = || folder.run_with("convert model.pt --shape 2x4 -o m", &elsewhere);
     convert().fails(1, "Set TENSORRT_LIB_DIR");
 
-    // Of a library of another version, nothing but its version may be asked.
+    // A library of another version may be asked only for its version.
     fs::write(folder.path("other.c"), "int getInferLibVersion(void) { return 10600; }").unwrap();
     let compiled = Command::new("cc")
         .args(["-shared", "other.c", "-o", "libtensorrt_rtx.so.1"])

@@ -11,7 +11,7 @@ fn converted(shapes: &str, body: &str, precision: Precision) -> Conversion {
     case.prepare(precision).unwrap()
 }
 
-/// The layers whose names start so.
+/// The layers whose names start with the given text.
 fn count(network: &Network, kind: &str) -> usize {
     network.nodes().iter().filter(|node| format!("{:?}", node.layer).starts_with(kind)).count()
 }

@@ -101,7 +101,7 @@ fn mirrored(network: &mut Network, node: &Node, inputs: &[Tensor]) -> Result<Vec
     }
 }
 
-/// A network that TensorRT may take this one for.
+/// A variant of the network that TensorRT is free to compute instead.
 fn other_reading(network: &Network) -> Result<Network> {
     let mut other = Network::default();
     let mut tensors = HashMap::new();

@@ -96,7 +96,7 @@ impl Selection {
             linear = Some(outer.map_or(Ok(index.clone()), |outer| ctx.add(outer, &index))?);
             axes.extend(covered);
         }
-        let (Some(linear), Some(&first)) = (linear, axes.first()) else {
+        let Some((linear, &first)) = linear.zip(axes.first()) else {
             unsupported!("`indices` index no axis")
         };
         // The result's new axes replace the indexed ones if those are adjacent, and otherwise come first.

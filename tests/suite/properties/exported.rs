@@ -7,7 +7,7 @@ use tch2trt::{Assumption, Conversion, Options, Samples, tensor_files};
 
 use super::inputs::{Input, Values};
 use super::programs::Program;
-use super::scripted::{evaluate, is_unmet_requirement, skip_if_aliased};
+use super::scripted::{evaluate, is_unmet_requirement, refused_if_aliasing_varies};
 use super::verdict::{Outcome, Verdict, agree};
 use super::worker::Worker;
 
@@ -42,7 +42,7 @@ pub fn compare(program: &Program, expected: &[Vec<Tensor>], worker: &mut Worker)
                 Err(why) if is_recorded(program, feed, &got, worker) => {
                     blame_export(program, feed, &conversion, why)
                 }
-                Err(why) => skip_if_aliased(program, &conversion, why),
+                Err(why) => refused_if_aliasing_varies(program, &conversion, why),
             },
             Err(error) if feed > 0 && is_unmet_requirement(&error) => Ok(Verdict::MatchesWithinLimits),
             // A decomposition can divide by zero at a size of 1, and then the file fails in PyTorch too.
@@ -57,7 +57,7 @@ pub fn compare(program: &Program, expected: &[Vec<Tensor>], worker: &mut Worker)
     Ok(verdict)
 }
 
-/// Does as a user would whose ranges are refused: tries them from 2, and then those that the file holds.
+/// If the ranges are refused, this does what a user would: it tries them from 2, and then those that the file holds.
 fn prepare(program: &Program, prefers_stored: bool, worker: &Worker) -> tch2trt::Result<Conversion> {
     let file = worker.path("program.pt2");
     let from = |least: i64| {

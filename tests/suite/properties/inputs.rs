@@ -98,7 +98,7 @@ fn size([min, max]: Range, seed: u64, feed: usize) -> i64 {
         1 => min,
         2 => max,
         3 => any,
-        // The other parity.
+        // This gives each size the other parity.
         4 if any < max => any + 1,
         4 => any - 1,
         // Some sizes are 1 while the rest are not.
@@ -110,7 +110,7 @@ fn size([min, max]: Range, seed: u64, feed: usize) -> i64 {
     size.clamp(min, max)
 }
 
-/// As `--shape` takes it.
+/// The shape in the syntax of `--shape`.
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let axis = |[min, max]: &Range| if min == max { min.to_string() } else { format!("{min}..{max}") };

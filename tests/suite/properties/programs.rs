@@ -78,7 +78,7 @@ impl Program {
             program = longer;
             runs = more;
         }
-        // What is no result can be fused away.
+        // A value that is not an output can be fused away.
         let last = program.results.pop();
         program.results.retain(|_| random.bool());
         program.results.extend(last);

@@ -4,7 +4,7 @@ use tch::{Kind, Tensor};
 use tch2trt::{Error, Precision};
 
 use super::programs::Program;
-use super::scripted::{evaluate, is_unmet_requirement, prepare, skip_if_aliased};
+use super::scripted::{evaluate, is_unmet_requirement, prepare, refused_if_aliasing_varies};
 use super::verdict::{Outcome, Verdict, difference};
 
 /// The error that a conversion may have on its samples without saying so.
@@ -25,7 +25,7 @@ pub fn compare(program: &Program, expected: &[Vec<Tensor>]) -> Outcome {
     let reported = match conversion.verify() {
         Ok(verification) => verification.reduced_error.ok_or("verification gives no fp16 error")?,
         Err(Error::NonFinite { .. }) => return Ok(Verdict::Refused("a value that is not finite".into())),
-        Err(error) => return skip_if_aliased(program, &conversion, error.to_string()),
+        Err(error) => return refused_if_aliasing_varies(program, &conversion, error.to_string()),
     };
     let mut verdict = if reported > LIMIT { Verdict::Reported } else { Verdict::Matches };
     for (feed, expected) in expected.iter().enumerate() {

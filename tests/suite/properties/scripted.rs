@@ -15,8 +15,8 @@ pub fn evaluate(conversion: &Conversion, feed: impl Into<Samples>) -> tch2trt::R
     Ok(conversion.evaluate(feed)?.into_iter().map(|(_, x)| x).collect())
 }
 
-/// No one network is a program whose sharing varies, and it is verification that stops the conversion.
-pub fn skip_if_aliased(program: &Program, conversion: &Conversion, why: String) -> Outcome {
+/// No single network matches a program whose aliasing depends on a size, so verification must stop its conversion.
+pub fn refused_if_aliasing_varies(program: &Program, conversion: &Conversion, why: String) -> Outcome {
     if program.sharing_varies() && matches!(conversion.verify(), Err(Error::Mismatch { .. })) {
         return Ok(Verdict::Refused("sharing that depends on a size".into()));
     }
@@ -39,7 +39,7 @@ pub fn compare(program: &Program, expected: &[Vec<Tensor>]) -> Outcome {
             Err(error) => Err(error.to_string()),
         };
         if let Err(why) = compared {
-            return skip_if_aliased(
+            return refused_if_aliasing_varies(
                 program,
                 &conversion,
                 format!("on {}: {why}", program.describe_feed(feed)),

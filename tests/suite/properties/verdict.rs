@@ -27,10 +27,10 @@ pub enum Verdict {
 pub type Outcome = Result<Verdict, String>;
 
 impl Verdict {
-    /// libtorch runs the program, so only an operator's name or the ranges excuse an error.
+    /// libtorch runs the program, so only an operator's name or the ranges justify an error.
     pub fn of_error(error: Error) -> Outcome {
         let text = error.to_string();
-        // As where a dynamic size broadcasts by being 1, which a network cannot leave open.
+        // This happens where a dynamic size broadcasts by being 1, which a network cannot leave open.
         let is_about_sizes = text.contains("narrow the ranges") || text.contains("sizes do not fit");
         match error {
             Error::Unsupported(report) => Ok(Self::Refused(report.obstacles()[0].op.clone())),
@@ -66,7 +66,7 @@ pub fn agree(got: &[Tensor], expected: &[Tensor]) -> Result<(), String> {
     }
 }
 
-/// Where two tensors that differ do so most.
+/// Where two tensors differ most.
 pub fn difference(got: &Tensor, expected: &Tensor) -> String {
     let types = [got, expected].map(|x| format!("{:?}{:?}", x.kind(), x.size()));
     if types[0] != types[1] {
