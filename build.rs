@@ -20,7 +20,7 @@ fn main() -> ExitCode {
 
 fn build() -> Result<(), String> {
     for file in ["bridge.cpp", "ties.h", "traced_numbers.h"] {
-        println!("cargo::rerun-if-changed=src/frontend/{file}");
+        println!("cargo::rerun-if-changed=src/host/{file}");
     }
     let lib = env::var_os("DEP_TCH_LIBTORCH_LIB").ok_or(format!("libtorch was not found. {SET_UP}"))?;
     let lib = fs::canonicalize(&lib).map_err(|error| format!("{}: {error}. {SET_UP}", lib.display()))?;
@@ -46,7 +46,7 @@ fn build() -> Result<(), String> {
         .flag(format!("-isystem{}", include.join("torch/csrc/api/include").display()))
         .define("_GLIBCXX_USE_CXX11_ABI", variable("LIBTORCH_CXX11_ABI").as_deref().unwrap_or("1"))
         .define("GLOG_USE_GLOG_EXPORT", None)
-        .file("src/frontend/bridge.cpp")
+        .file("src/host/bridge.cpp")
         .try_compile("tch2trt_torchscript_bridge")
         .map_err(|error| format!("cannot compile the TorchScript bridge: {error}"))?;
 

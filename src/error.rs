@@ -1,9 +1,11 @@
-//! Why a conversion failed.
+//! Why a conversion failed: the compiler's errors, with tch's own for a failure of libtorch.
 
+use tch2trt_core::Report;
 use tch2trt_network::Origin;
 use tch2trt_network::converter::RegistryError;
+use tch2trt_tensorrt::manifest::Precision;
 
-use crate::{Report, tensors};
+use crate::host;
 
 /// Why a conversion failed.
 #[derive(Debug, thiserror::Error)]
@@ -50,7 +52,7 @@ pub enum Error {
         /// The output that it shows in.
         output: String,
         /// The precision.
-        precision: crate::Precision,
+        precision: Precision,
     },
     /// The error cannot be brought within [`Options::max_error`](crate::Options::max_error).
     #[error("the error of `{output}` cannot be brought within the limit of {limit:.1e}: {detail}")]
@@ -72,13 +74,28 @@ pub enum Error {
     #[error(transparent)]
     TensorRt(#[from] tch2trt_tensorrt::Error),
     /// libtorch failed outside the model, as when it runs out of memory.
-    #[error("libtorch failed: {}", tensors::message(.0))]
+    #[error("libtorch failed: {}", host::message(.0))]
     Torch(#[from] tch::TchError),
 }
 
-impl Error {
-    pub(crate) fn at(origin: &Origin, message: impl ToString) -> Self {
-        Self::Operator { origin: origin.clone(), message: message.to_string() }
+impl From<tch2trt_core::Error> for Error {
+    fn from(error: tch2trt_core::Error) -> Self {
+        use tch2trt_core::Error as Core;
+        match error {
+            Core::Unsupported(report) => Self::Unsupported(report),
+            Core::Model(message) => Self::Model(message),
+            Core::Inputs(message) => Self::Inputs(message),
+            Core::Limit(message) => Self::Limit(message),
+            Core::Operator { origin, message } => Self::Operator { origin, message },
+            Core::Mismatch { output, detail, origin } => Self::Mismatch { output, detail, origin },
+            Core::NonFinite { output, precision } => Self::NonFinite { output, precision },
+            Core::TooInexact { output, error, limit, detail } => {
+                Self::TooInexact { output, error, limit, detail }
+            }
+            Core::Registry(error) => Self::Registry(error),
+            Core::TensorRt(error) => Self::TensorRt(error),
+            Core::Host(error) => Self::Torch(tch::TchError::Torch(error.to_string())),
+        }
     }
 }
 

@@ -21,47 +21,39 @@
 //! println!("cargo::rustc-link-arg=-Wl,-rpath,{}", std::env::var("DEP_TCH2TRT_RPATH").unwrap());
 //! ```
 
-// Nothing names these crates' items: linking them is what registers them.
-extern crate tch2trt_converters as _;
-extern crate tch2trt_kernels as _;
+// Nothing names this crate's items, but it links libtorch.
 extern crate torch_sys as _;
 
-mod assumption;
 mod conversion;
 mod error;
-mod eval;
-mod frontend;
-mod gpu;
-mod inputs;
-mod limits;
+mod host;
+mod ivalue;
 mod model;
+mod operators;
 mod options;
-mod passes;
-mod pinning;
-mod report;
+mod runner;
+mod samples;
+mod shape;
 pub mod tensor_files;
-mod tensors;
-mod verify;
-mod walk;
-mod zip_file;
 
-pub use assumption::{Assumption, Suspect};
-pub use conversion::{Conversion, TriedSizes};
+pub use conversion::Conversion;
 pub use error::{Error, Result};
-pub use frontend::extensions::{declare_operator, load_operator_library};
-pub use gpu::{Benchmark, Latency, Runner, enable_cuda};
-pub use inputs::{Axis, Sample, Samples, Shape};
 pub use model::{Model, ToModel};
-pub use options::{Options, Stage};
-pub use passes::{Overflow, Pin, PinReason};
-pub use report::{Obstacle, Report};
+pub use operators::{declare_operator, load_operator_library};
+pub use options::Options;
+pub use runner::{Runner, enable_cuda};
+pub use samples::{Sample, Samples};
+pub use shape::Shape;
+pub use tch2trt_core::{
+    Assumption, Axis, Benchmark, Deviation, Diagnosis, Latency, Loss, Obstacle, Overflow, Pin, PinReason,
+    Report, Stage, Suspect, TriedSizes,
+};
 pub use tch2trt_network as network;
 pub use tch2trt_network::{DType, Target, converter};
 pub use tch2trt_tensorrt as tensorrt;
 pub use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Verification};
 pub use tch2trt_tensorrt::runtime::LoadOptions;
 pub use tch2trt_tensorrt::{Engine, Gpu, plugin, register_plugin};
-pub use verify::{Deviation, Diagnosis, Loss};
 
 /// Converts a model with the default [`Options`], checks it against PyTorch on `samples`, and builds it.
 ///
@@ -74,21 +66,23 @@ pub fn convert(model: impl ToModel, samples: impl Into<Samples>) -> Result<Engin
 /// What `#[tensorrt_converter]` expands to, and what our own tests look through. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    use tch2trt_core::stages;
     pub use tch2trt_network::__private::*;
 
+    pub use crate::host::{LIBTORCH, from_tch, to_tch};
     use crate::network::Network;
     use crate::{Model, Options, Result, Samples};
 
     pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Network> {
-        let mut inputs = crate::inputs::Inputs::resolve(&model.0, samples, options)?;
-        Ok(crate::walk::walk(&model.0, &mut inputs, options, crate::walk::Mode::Quick)?.network)
+        Ok(stages::walk(&model.0, samples.0, &options.0)?)
     }
 
     pub fn passes(network: &Network) -> Result<Network> {
-        crate::passes::finish(crate::passes::prepare(network, &[])?.0, &tch2trt_tensorrt::default_target())
+        Ok(stages::passes(LIBTORCH, network)?)
     }
 
     pub fn evaluate(network: &Network, inputs: &[tch::Tensor]) -> Result<Vec<tch::Tensor>> {
-        crate::eval::evaluate(network, inputs, &mut |_, _| Ok(()))
+        let inputs: Vec<_> = inputs.iter().map(|x| from_tch(x.shallow_clone())).collect();
+        Ok(stages::evaluate(LIBTORCH, network, &inputs)?.iter().map(to_tch).collect())
     }
 }

@@ -3,22 +3,22 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use tch::nn::VarStore;
 use tch::{CModule, Tensor};
+use tempfile::NamedTempFile;
 
-use crate::frontend::{Module, bridge};
-use crate::{Error, Result, tensors};
+use crate::error::{Error, Result};
+use crate::host::{self, LIBTORCH};
 
 /// A TorchScript model or an exported program, on the CPU and in evaluation mode. Clones share it.
 #[derive(Clone)]
-pub struct Model(pub(crate) Rc<Module>);
+pub struct Model(pub(crate) tch2trt_core::Model);
 
 impl Model {
     /// Loads what `torch.jit.save` or `torch.export.save` wrote, on whatever device that was.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Module::load(path.as_ref()).map(|module| Self(module.into()))
+        Ok(Self(tch2trt_core::Model::load(LIBTORCH, path.as_ref())?))
     }
 
     /// Traces a model that is written in Rust, whose weights are in `variables`.
@@ -40,20 +40,16 @@ impl Model {
         let traced = catch_unwind(AssertUnwindSafe(|| {
             CModule::create_by_tracing("Model", "forward", &samples, &mut forward)
         }));
-        bridge::abandon_tracing();
+        host::abandon_tracing();
         let failed = |reason| Error::Model(format!("cannot trace the model: {reason}"));
         let model = match traced {
-            Ok(traced) => {
-                traced.map_err(|error| failed(tensors::message(&error))).and_then(|module| module.to_model())
-            }
+            Ok(traced) => traced.map_err(|error| failed(host::message(&error))).and_then(|module| {
+                Ok(Self(tch2trt_core::Model::load_trace(LIBTORCH, saved(&module)?.path())?))
+            }),
             Err(_) => Err(failed("it panicked".into())),
         };
         set(true)?;
-        let mut model = model?;
-        if let Some(module) = Rc::get_mut(&mut model.0) {
-            module.is_traced = true;
-        }
-        Ok(model)
+        model
     }
 }
 
@@ -78,13 +74,16 @@ impl ToModel for Model {
 /// tch keeps the module's pointer to itself, so this goes through a temporary file. The module is left as it is.
 impl ToModel for CModule {
     fn to_model(&self) -> Result<Model> {
-        let failed =
-            |reason| Error::Model(format!("cannot copy the model through a temporary file: {reason}"));
-        let file =
-            tempfile::Builder::new().suffix(".pt").tempfile().map_err(|error| failed(error.to_string()))?;
-        self.save(file.path()).map_err(|error| failed(tensors::message(&error)))?;
-        Model::load(file.path())
+        Model::load(saved(self)?.path())
     }
+}
+
+fn saved(module: &CModule) -> Result<NamedTempFile> {
+    let failed = |reason| Error::Model(format!("cannot copy the model through a temporary file: {reason}"));
+    let file =
+        tempfile::Builder::new().suffix(".pt").tempfile().map_err(|error| failed(error.to_string()))?;
+    module.save(file.path()).map_err(|error| failed(host::message(&error)))?;
+    Ok(file)
 }
 
 impl<T: ToModel + ?Sized> ToModel for &T {

@@ -4,25 +4,16 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tch2trt_tensorrt::BuildOptions;
+use tch2trt_core::Stage;
+use tch2trt_network::Target;
+use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision};
+use tch2trt_tensorrt::{Engine, Gpu};
 
-use crate::{
-    Conversion, Engine, Error, Gpu, HardwareCompatibility, Precision, Result, Samples, Shape, Target, ToModel,
-};
-
-/// A part of a conversion that can take a while.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Stage {
-    /// Reading the model.
-    Loading,
-    /// Making the network.
-    Converting,
-    /// Comparing the network with PyTorch.
-    Verifying,
-    /// Waiting for TensorRT's builder.
-    Building,
-}
+use crate::conversion::Conversion;
+use crate::error::Result;
+use crate::model::ToModel;
+use crate::samples::Samples;
+use crate::shape::Shape;
 
 /// How to convert a model.
 ///
@@ -39,21 +30,7 @@ pub enum Stage {
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Options {
-    pub(crate) precision: Precision,
-    pub(crate) shapes: Vec<Shape>,
-    pub(crate) profiles: Vec<Vec<Shape>>,
-    pub(crate) pinned: Vec<String>,
-    pub(crate) input_names: Vec<String>,
-    pub(crate) output_names: Vec<String>,
-    pub(crate) build: BuildOptions,
-    pub(crate) tolerance: Option<f64>,
-    pub(crate) max_error: Option<f64>,
-    pub(crate) skip_verification: bool,
-    pub(crate) plugins: bool,
-    pub(crate) capacity: Option<i64>,
-    progress: Option<Arc<dyn Fn(Stage) + Send + Sync>>,
-}
+pub struct Options(pub(crate) tch2trt_core::Options);
 
 impl Options {
     /// The defaults: the model's own types, the samples' shapes, and verification.
@@ -63,7 +40,7 @@ impl Options {
 
     /// The type that the engine does most of its work in.
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.precision = precision;
+        self.0.precision = precision;
         self
     }
 
@@ -72,14 +49,14 @@ impl Options {
     /// The default is the one that [would build](tch2trt_tensorrt::default_target). Naming a target also makes
     /// [`Options::prepare`] refuse plugins if it has none, and types that its GPUs lack.
     pub fn target(mut self, target: Target) -> Self {
-        self.build.target = Some(target);
+        self.0.build.target = Some(target);
         self
     }
 
     /// Keeps modules or operators in fp32. The pattern is a module's path, such as `head` or `layers.*.norm`, which
     /// covers all within it, or an operator, such as `softmax`. It must match something.
     pub fn keep_fp32(mut self, pattern: impl Into<String>) -> Self {
-        self.pinned.push(pattern.into());
+        self.0.pinned.push(pattern.into());
         self
     }
 
@@ -87,107 +64,107 @@ impl Options {
     ///
     /// In fp16 and bf16, [`Options::prepare`] keeps in fp32 the fewest operators that bring the network within this
     /// of the fp32 network, even without verification. [`Conversion::pins`] lists them. At any precision,
-    /// verification then holds the error against PyTorch to it. A limit that cannot be met is [`Error::TooInexact`].
+    /// verification then holds the error against PyTorch to it. A limit that cannot be met is [`Error::TooInexact`](crate::Error::TooInexact).
     ///
     /// Unless this is called, the aim is 0.02, flipped near-ties are not chased, and a miss is only a warning.
     pub fn max_error(mut self, share: f64) -> Self {
-        self.max_error = Some(share);
+        self.0.max_error = Some(share);
         self
     }
 
     /// Gives one input a range of shapes. If the input has no sample, one is generated.
     pub fn shape(mut self, shape: Shape) -> Self {
-        self.shapes.push(shape);
+        self.0.shapes.push(shape.0);
         self
     }
 
     /// Adds an optimization profile after the first, which [`Options::shape`] describes. An input that it leaves
     /// out is as in the first. A run uses the first profile that takes its shapes.
     pub fn profile(mut self, shapes: impl IntoIterator<Item = Shape>) -> Self {
-        self.profiles.push(shapes.into_iter().collect());
+        self.0.profiles.push(shapes.into_iter().map(|shape| shape.0).collect());
         self
     }
 
     /// The most that a size which depends on the data may be, where the model's own shapes give no bound or a
     /// larger one. A run that exceeds it fails, and says so.
     pub fn capacity(mut self, elements: u32) -> Self {
-        self.capacity = Some(elements.into());
+        self.0.capacity = Some(elements.into());
         self
     }
 
     /// Names the engine's input tensors, all of them and in order.
     pub fn input_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.input_names = names.into_iter().map(Into::into).collect();
+        self.0.input_names = names.into_iter().map(Into::into).collect();
         self
     }
 
     /// Names the engine's output tensors, all of them and in order.
     pub fn output_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.output_names = names.into_iter().map(Into::into).collect();
+        self.0.output_names = names.into_iter().map(Into::into).collect();
         self
     }
 
     /// The most scratch memory that a layer may use, in bytes.
     pub fn workspace_limit(mut self, bytes: usize) -> Self {
-        self.build.workspace_bytes = Some(bytes);
+        self.0.build.workspace_bytes = Some(bytes);
         self
     }
 
     /// From 0, the quickest build, to 5, the quickest engine.
     pub fn optimization_level(mut self, level: u8) -> Self {
-        self.build.optimization_level = Some(level);
+        self.0.build.optimization_level = Some(level);
         self
     }
 
     /// The GPUs that the engine must run on. The default is SM 80, 86, 89, 120 and 121.
     pub fn gpus(mut self, gpus: impl IntoIterator<Item = Gpu>) -> Self {
-        self.build.gpus = gpus.into_iter().collect();
+        self.0.build.gpus = gpus.into_iter().collect();
         self
     }
 
     /// Whether to gather [`Engine::stats`]. The default is to. That takes a plan with detailed profiling, which slows
     /// each run unless the runtime turns it down, as tch2trt's do and Triton's TensorRT back end may not.
     pub fn stats(mut self, wanted: bool) -> Self {
-        self.build.skip_stats = !wanted;
+        self.0.build.skip_stats = !wanted;
         self
     }
 
     /// Standard TensorRT only: a file of kernel timings that speeds up later builds. It is read if it is
     /// there, and written after the build.
     pub fn timing_cache(mut self, path: impl Into<PathBuf>) -> Self {
-        self.build.timing_cache = Some(path.into());
+        self.0.build.timing_cache = Some(path.into());
         self
     }
 
     /// Standard TensorRT only: other GPUs than the builder's that the engine must run on.
     pub fn hardware_compatibility(mut self, level: HardwareCompatibility) -> Self {
-        self.build.hardware_compatibility = Some(level);
+        self.0.build.hardware_compatibility = Some(level);
         self
     }
 
     /// Standard TensorRT only: whether later releases of the same major version must be able to run the plan.
     pub fn version_compatible(mut self, compatible: bool) -> Self {
-        self.build.version_compatible = compatible;
+        self.0.build.version_compatible = compatible;
         self
     }
 
     /// Whether to use plugins where an operator has both a plugin and native layers. Only standard TensorRT
     /// can build such a network; any can be verified and evaluated.
     pub fn plugins(mut self, plugins: bool) -> Self {
-        self.plugins = plugins;
+        self.0.plugins = plugins;
         self
     }
 
     /// Standard TensorRT only: a library of plugins that a converter uses. Those that are linked into the
     /// program need none, unless they are to be embedded.
     pub fn plugin_library(mut self, path: impl Into<PathBuf>) -> Self {
-        self.build.plugin_libraries.push(path.into());
+        self.0.build.plugin_libraries.push(path.into());
         self
     }
 
     /// Whether to store each [`Options::plugin_library`] in the plan.
     pub fn embed_plugins(mut self, embed: bool) -> Self {
-        self.build.embed_plugins = embed;
+        self.0.build.embed_plugins = embed;
         self
     }
 
@@ -195,19 +172,19 @@ impl Options {
     ///
     /// The default is 0.001; for a model that itself computes in fp16 it is 0.02, and in bf16 0.1.
     pub fn tolerance(mut self, tolerance: f64) -> Self {
-        self.tolerance = Some(tolerance);
+        self.0.tolerance = Some(tolerance);
         self
     }
 
     /// Whether to compare the network with PyTorch before building it. The default is to.
     pub fn verify(mut self, verify: bool) -> Self {
-        self.skip_verification = !verify;
+        self.0.skip_verification = !verify;
         self
     }
 
     /// Calls `report` as each stage begins.
     pub fn on_progress(mut self, report: impl Fn(Stage) + Send + Sync + 'static) -> Self {
-        self.progress = Some(Arc::new(report));
+        self.0.progress = Some(Arc::new(report));
         self
     }
 
@@ -219,56 +196,19 @@ impl Options {
 
     /// Fails now, and not after a long conversion, if TensorRT, a GPU that it needs or an option is missing.
     pub fn check_can_build(&self) -> Result<()> {
-        Ok(tch2trt_tensorrt::check_can_build(&self.build, self.plugins)?)
+        Ok(self.0.check_can_build()?)
     }
 
     /// Converts a model to a network and stops there. This needs neither TensorRT nor a GPU, and fails with
-    /// [`Error::Unsupported`] if anything in the model is in the way.
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if anything in the model is in the way.
     pub fn prepare(&self, model: impl ToModel, samples: impl Into<Samples>) -> Result<Conversion> {
-        self.build.validate()?;
-        if self.tolerance.is_some_and(|tolerance| !(tolerance >= 0.0 && tolerance.is_finite())) {
-            return Err(Error::Inputs("the tolerance must be a finite number, and not negative".into()));
-        }
-        if let Some(share) = self.max_error {
-            if !(0.0..=1.0).contains(&share) {
-                return Err(Error::Inputs(format!(
-                    "the largest error must be a share from 0 to 1, and not {share}"
-                )));
-            }
-            if self.skip_verification && self.precision == Precision::Fp32 {
-                log::warn!("in fp32 and without verification, a limit on the error has no effect");
-            }
-        }
-        self.begin(Stage::Loading);
-        Conversion::new(model.to_model()?, samples.into(), self.clone())
+        let load = || model.to_model().map(|model| model.0);
+        tch2trt_core::Conversion::new(load, samples.into().0, self.0.clone()).map(Conversion)
     }
-
-    pub(crate) fn input_names_for(&self, count: usize) -> Result<&[String]> {
-        counted("input", &self.input_names, count)
-    }
-
-    pub(crate) fn output_names_for(&self, count: usize) -> Result<&[String]> {
-        counted("output", &self.output_names, count)
-    }
-
-    pub(crate) fn begin(&self, stage: Stage) {
-        if let Some(report) = &self.progress {
-            report(stage);
-        }
-    }
-}
-
-fn counted<'a>(what: &str, names: &'a [String], count: usize) -> Result<&'a [String]> {
-    if names.is_empty() || names.len() == count {
-        return Ok(names);
-    }
-    Err(Error::Inputs(format!("there are {} {what} names for {count} {what} tensors", names.len())))
 }
 
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Options");
-        fields.field("precision", &self.precision).field("shapes", &self.shapes).field("build", &self.build);
-        fields.finish_non_exhaustive()
+        self.0.fmt(f)
     }
 }

@@ -12,6 +12,7 @@ mod engines;
 mod exported;
 mod gpu;
 mod guards;
+mod host;
 mod host_evaluation;
 mod inputs;
 mod limits;

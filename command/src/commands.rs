@@ -1,0 +1,138 @@
+//! What each subcommand does.
+
+use serde_json::json;
+use tch2trt_core::host::Host;
+use tch2trt_core::{Error, Options, Result, Samples, tensor_files};
+use tch2trt_network::converter::Registry;
+use tch2trt_tensorrt::Engine;
+use tch2trt_tensorrt::manifest::Precision;
+
+use crate::arguments::{Command, Convert};
+use crate::files::{check_destination, read_tensors};
+use crate::{engines, interrupt, precision, summary};
+
+/// What a subcommand prints once the progress line is gone.
+#[derive(Default)]
+pub struct Output {
+    pub results: String,
+    pub messages: String,
+}
+
+pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &mut Output) -> Result<()> {
+    match command {
+        Command::Convert(arguments) => convert(host, arguments, options, out)?,
+        Command::Check { source, json } => {
+            let outcome = source.prepare(host, options);
+            out.results = match (&outcome, json) {
+                (Ok(_), true) => format!("{}\n", json!({ "supported": true, "unsupported": [] })),
+                (Err(Error::Unsupported(report)), true) => {
+                    format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
+                }
+                (Ok(ready), false) => {
+                    summary::tensors(&ready.inputs(), &ready.outputs())
+                        + &summary::conditions(ready)
+                        + "every operator is supported\n"
+                }
+                (Err(_), _) => String::new(),
+            };
+            outcome?;
+        }
+        Command::Verify { source, numerics, tolerance, engine: Some(engine), loading, .. } => {
+            out.results = engines::with_runner(host, engine, loading, source.files(), |runner| {
+                let verification =
+                    source.prepare(host, tolerance.apply(numerics.apply(options)))?.verify_engine(runner)?;
+                let tensors = summary::tensors(runner.runtime().inputs(), runner.runtime().outputs());
+                Ok(tensors + &summary::verification(Some(verification), numerics.precision))
+            })?;
+        }
+        Command::Run { engine, files, loading } => engines::run(host, engine, files, loading)?,
+        Command::Bench { source, engine, runs, loading } => {
+            // libtorch decides whether it has CUDA the first time that anything asks.
+            host.enable_cuda();
+            let bench = |runner: &mut _| source.prepare(host, options)?.bench(runner, *runs as usize);
+            out.results =
+                summary::benchmark(&engines::with_runner(host, engine, loading, source.files(), bench)?);
+        }
+        Command::Triton(arguments) => out.results = engines::triton(arguments)?,
+        Command::Verify { source, numerics, tolerance, per_module, .. } => {
+            let conversion = source.prepare(host, tolerance.apply(numerics.apply(options)))?;
+            // The figures are most wanted when the verdict is against.
+            let verdict = conversion.verify();
+            let precision = numerics.precision;
+            out.results = summary::tensors(&conversion.inputs(), &conversion.outputs());
+            out.results += &summary::deviations("output", &conversion.output_errors()?, precision);
+            if *per_module || precision != Precision::Fp32 {
+                let diagnosis = conversion.diagnose()?;
+                out.results += &summary::deviations(
+                    "module",
+                    if *per_module { &diagnosis.modules } else { &[] },
+                    precision,
+                );
+                out.results += &precision::kept(&conversion);
+                out.results += &precision::losses(&diagnosis.losses, precision);
+            }
+            out.results += &summary::conditions(&conversion);
+            out.results += &summary::verification(Some(verdict?), precision);
+        }
+        Command::Eval { source, numerics, files } => {
+            check_destination(&files.save, source.files().chain(&files.feed))?;
+            let feed = Samples::Named(read_tensors(host, &files.feed)?);
+            let outputs = source.prepare(host, numerics.apply(options))?.evaluate(feed)?;
+            interrupt::finish_first();
+            tensor_files::save(&files.save, &outputs)?;
+        }
+        Command::Doctor => {
+            let (report, verdict) = crate::doctor::examine(host);
+            out.results = report;
+            verdict?;
+        }
+        Command::Ops { json } => {
+            let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
+            out.results = if *json { json!(ops).to_string() } else { ops.join("\n") } + "\n";
+        }
+    }
+    Ok(())
+}
+
+fn convert(host: &'static dyn Host, arguments: &Convert, options: Options, out: &mut Output) -> Result<()> {
+    let Convert { source, output, .. } = arguments;
+    let manifest = Engine::manifest_path(output);
+    let read = || source.files().chain(&arguments.plugin_libraries);
+    source
+        .dump_network
+        .iter()
+        .try_for_each(|path| check_destination(path, [output, &manifest].into_iter()))?;
+    [output, &manifest]
+        .into_iter()
+        .chain(&arguments.timing_cache)
+        .try_for_each(|path| check_destination(path, read()))?;
+    let mut options = source.aim(arguments.tolerance.apply(arguments.numerics.apply(options)));
+    options.skip_verification = arguments.no_verify;
+    let build = &mut options.build;
+    build.plugin_libraries = engines::plugin_libraries(&arguments.plugin_libraries, arguments.embed_plugins);
+    build.embed_plugins = arguments.embed_plugins;
+    build.timing_cache = arguments.timing_cache.clone();
+    build.version_compatible = arguments.version_compatible;
+    build.hardware_compatibility = arguments.hardware_compatibility;
+    build.skip_stats = !arguments.stats;
+    build.gpus = arguments.gpus.clone();
+    build.workspace_bytes = arguments.workspace;
+    build.optimization_level = arguments.optimization_level;
+
+    options.check_can_build()?;
+    let conversion = source.prepare(host, options)?;
+    let engine = conversion.build()?;
+    interrupt::finish_first();
+    engine.save(output)?;
+    out.results = summary::engine(&engine, &conversion, output) + &precision::kept(&conversion);
+    if let Some(stats) = engine.stats().filter(|_| arguments.stats) {
+        let stats = json!({
+            "build_seconds": stats.build_time.as_secs_f64(),
+            "plan_bytes": engine.plan().len(),
+            "kernels": stats.kernels,
+            "activation_bytes": stats.activation_bytes,
+        });
+        out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
+    }
+    Ok(())
+}

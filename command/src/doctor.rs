@@ -1,0 +1,44 @@
+//! What this machine has of all that the command uses.
+
+use tch2trt_core::host::Host;
+use tch2trt_tensorrt::{self as tensorrt, FLAVOR, Flavor};
+
+/// The report, and the error that would stop a conversion, if there is one.
+pub fn examine(host: &dyn Host) -> (String, tch2trt_core::Result<()>) {
+    let library = tensorrt::version();
+    let tensorrt = match &library {
+        Ok(version) => format!("{version}{}", place(&["libtensorrt_rtx.so", "libnvinfer.so"])),
+        Err(error) => format!("missing: {error}"),
+    };
+    let without = match FLAVOR {
+        Flavor::Rtx => "All but `run`, `bench` and `verify --engine` work without one",
+        _ => "`check`, `verify` and `eval` work without one",
+    };
+    let driver = match tensorrt::driver_version() {
+        Some((major, minor)) => format!("for CUDA {major}.{minor}"),
+        None => "missing: install NVIDIA's driver, or start the container with `--gpus all`".into(),
+    };
+    let gpus = match tensorrt::gpu_names() {
+        Ok(names) => names
+            .iter()
+            .enumerate()
+            .map(|(index, name)| format!("{index}: {name}"))
+            .collect::<Vec<_>>()
+            .join(", "),
+        Err(_) => format!("none: see whether `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES. {without}"),
+    };
+    let libtorch = format!("{}{}", host.version(), place(&["libtorch_cpu.so"]));
+    let report =
+        format!("libtorch  {libtorch}\nTensorRT  {tensorrt}\ndriver    {driver}\nGPU       {gpus}\n");
+    (report, tch2trt_core::Options::default().check_can_build())
+}
+
+/// Where the first of these libraries was loaded from.
+fn place(names: &[&str]) -> String {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    paths
+        .find(|path| names.iter().any(|name| path.contains(name)))
+        .map(|path| format!(", from {path}"))
+        .unwrap_or_default()
+}

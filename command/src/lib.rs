@@ -1,0 +1,47 @@
+//! The `tch2trt` command, over any [`Host`]. The `tch2trt` crate and the Python package both offer it.
+
+mod arguments;
+mod commands;
+mod doctor;
+mod engines;
+mod files;
+mod interrupt;
+mod precision;
+mod summary;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+
+use clap::Parser;
+pub use interrupt::exit;
+use tch2trt_core::Error;
+use tch2trt_core::host::Host;
+
+const FAILED: u8 = 1;
+const UNSUPPORTED: u8 = 3;
+
+/// Runs the command, and gives its exit status. `arguments` start with the program's name.
+///
+/// It takes over the process: it installs a logger and a handler of Ctrl-C, and exits on a usage error.
+pub fn run(host: &'static dyn Host, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = arguments::Cli::parse_from(arguments);
+    let terminal = terminal::Terminal::open(cli.verbose);
+    interrupt::handle(terminal.clone());
+    let mut output = commands::Output::default();
+    let outcome = commands::run(host, &cli.command, terminal.options(), &mut output);
+    terminal.close();
+
+    let _ = io::stderr().write_all(output.messages.as_bytes());
+    let printed = io::stdout().write_all(output.results.as_bytes()).and_then(|()| io::stdout().flush());
+    let (status, message) = match (outcome, printed) {
+        (Err(error @ Error::Unsupported(_)), _) => (UNSUPPORTED, error.to_string()),
+        (Err(error), _) => (FAILED, error.to_string()),
+        (Ok(()), Err(error)) if error.kind() != ErrorKind::BrokenPipe => {
+            (FAILED, format!("cannot print the result: {error}"))
+        }
+        (Ok(()), _) => return 0,
+    };
+    let _ = writeln!(io::stderr(), "error: {message}");
+    status
+}

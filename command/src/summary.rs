@@ -1,0 +1,123 @@
+//! The closing summaries.
+
+use std::path::Path;
+
+use indicatif::HumanBytes;
+use tch2trt_core::{Assumption, Benchmark, Conversion, Deviation, Latency};
+use tch2trt_tensorrt::Engine;
+use tch2trt_tensorrt::manifest::TensorSpec;
+use tch2trt_tensorrt::manifest::{Precision, Verification};
+use tch2trt_tensorrt::triton::Entry;
+use tch2trt_tensorrt::{Flavor, Manifest};
+
+pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec]) -> String {
+    let width = inputs.iter().chain(outputs).map(|spec| spec.name.len()).max().unwrap_or(0);
+    let line = |label: &str, spec: &TensorSpec| {
+        format!("{label:7} {:width$}  {spec}\n", spec.name.escape_debug().to_string())
+    };
+    inputs
+        .iter()
+        .map(|spec| line("input", spec))
+        .chain(outputs.iter().map(|spec| line("output", spec)))
+        .collect()
+}
+
+/// What the engine requires of its sizes, what the conversion assumed, and the sizes that it was verified at.
+pub fn conditions(conversion: &Conversion) -> String {
+    const SHOWN: usize = 3;
+    const LONGEST: usize = 200;
+    let requirements = conversion.network().requirements();
+    let brief = requirements.iter().map(ToString::to_string).filter(|text| text.len() <= LONGEST);
+    let mut lines: Vec<_> = brief.take(SHOWN).map(|text| ("sizes", text)).collect();
+    if lines.len() < requirements.len() {
+        lines.push(("sizes", format!("the manifest lists all {} requirements", requirements.len())));
+    }
+    for assumption in conversion.assumptions() {
+        let label = match assumption {
+            Assumption::Frozen { .. } | Assumption::Limited { .. } => "sizes",
+            Assumption::GeneratedSamples { .. } | Assumption::ResizedSamples { .. } => "samples",
+            Assumption::Narrowed { .. } => "types",
+            _ => "assumed",
+        };
+        lines.push((label, assumption.to_string()));
+    }
+    lines.extend(conversion.tried_sizes().map(|tried| ("tried", tried.to_string())));
+    let printable = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
+    let line = |(label, text): (&str, String)| {
+        format!("{label:7} {}\n", text.chars().map(printable).collect::<String>())
+    };
+    lines.into_iter().map(line).collect()
+}
+
+pub fn verification(verification: Option<Verification>, precision: Precision) -> String {
+    let Some(Verification { error, tolerance, reduced_error, .. }) = verification else {
+        return "error   not verified\n".into();
+    };
+    let reduced = reduced_error.map(|error| format!("; {error:.1e} in {precision}")).unwrap_or_default();
+    format!("error   {error:.1e} against PyTorch (tolerance {tolerance:.1e}){reduced}\n")
+}
+
+pub fn deviations(heading: &str, deviations: &[Deviation], precision: Precision) -> String {
+    let Some(first) = deviations.first() else { return String::new() };
+    let names: Vec<_> =
+        deviations.iter().map(|deviation| deviation.name.escape_debug().to_string()).collect();
+    let width = names.iter().map(String::len).fold(heading.len(), usize::max);
+    let reduced = first.reduced_error.map(|_| format!("  in {precision}")).unwrap_or_default();
+    let row = |(name, deviation): (&String, &Deviation)| {
+        let reduced = deviation.reduced_error.map(|error| format!("  {error:7.1e}")).unwrap_or_default();
+        format!("{name:width$}  {:7.1e}{reduced}\n", deviation.error)
+    };
+    format!(
+        "\n{heading:width$}    error{reduced}\n{}\n",
+        names.iter().zip(deviations).map(row).collect::<String>()
+    )
+}
+
+pub fn engine(engine: &Engine, conversion: &Conversion, path: &Path) -> String {
+    let manifest = engine.manifest();
+    let size = HumanBytes(engine.plan().len() as u64);
+    format!("engine  {}  ({size}, {}, {})\n", path.display(), manifest.precision, manifest.tensorrt)
+        + &tensors(&manifest.inputs, &manifest.outputs)
+        + &verification(manifest.verification, manifest.precision)
+        + &conditions(conversion)
+}
+
+pub fn benchmark(benchmark: &Benchmark) -> String {
+    let row = |name: &str, latency: &Latency| {
+        let times = [50.0, 90.0, 99.0]
+            .map(|percent| format!("{:9.3}", latency.percentile(percent).as_secs_f64() * 1e3));
+        format!("{name:8} {} {:9.1}\n", times.join(" "), latency.runs_per_second())
+    };
+    let libtorch = match &benchmark.libtorch {
+        Ok(latency) => row("libtorch", latency),
+        Err(reason) => format!("libtorch was not timed: {reason}\n"),
+    };
+    format!(
+        "            p50 ms    p90 ms    p99 ms    runs/s\n{}{libtorch}",
+        row("engine", &benchmark.engine)
+    )
+}
+
+pub fn entry(manifest: &Manifest, entry: &Entry) -> String {
+    let back_end = match manifest.tensorrt.flavor {
+        Flavor::Rtx => format!(
+            "Python, because Triton's TensorRT back end cannot load {}'s plans\n          \
+             its Python needs numpy, cuda-bindings and tensorrt-rtx {}",
+            Flavor::Rtx,
+            manifest.tensorrt.version
+        ),
+        _ => format!("tensorrt_plan, in a Triton that has {}", manifest.tensorrt),
+    };
+    let batching = match manifest.batching.as_ref().map(|batching| &batching.obstacle) {
+        _ if entry.max_batch_size > 0 => format!("up to {} rows", entry.max_batch_size),
+        Some(Some(obstacle)) => {
+            format!("off, because {obstacle} may mix rows; --assume-independent-rows turns it on")
+        }
+        _ => "off, because the inputs and outputs share no leading size that starts at 1".into(),
+    };
+    let command = shlex::try_join(entry.command.iter().map(String::as_str)).unwrap_or_default();
+    format!(
+        "wrote     {}\nback end  {back_end}\nbatching  {batching}\nstart     {command}\n",
+        entry.folder.display()
+    )
+}

@@ -1,0 +1,85 @@
+//! A network that needs its model no longer.
+
+use tch2trt_network::{Network, Weights};
+use tch2trt_tensorrt::__private::build_or_rewrite;
+use tch2trt_tensorrt::manifest::{Argument, Padding, Precision, Structure, Verification};
+use tch2trt_tensorrt::{BuildOptions, Engine};
+
+use super::mismatch;
+use crate::error::Result;
+use crate::host::{Host, Tensor};
+use crate::inputs::{self, Samples};
+use crate::{eval, gpu, verify};
+
+/// What a [`Conversion`](super::Conversion) has made. It can be shared between threads.
+pub struct Compiled {
+    pub(super) host: &'static dyn Host,
+    pub(super) network: Network,
+    pub(super) padding: Padding,
+    pub(super) arguments: Vec<Argument>,
+    pub(super) result: Structure,
+    pub(super) precision: Precision,
+    pub(super) verification: Option<Verification>,
+    pub(super) samples: Vec<Weights>,
+    pub(super) options: BuildOptions,
+}
+
+impl Compiled {
+    /// The model's arguments, with the names of input tensors as leaves.
+    pub fn arguments(&self) -> &[Argument] {
+        &self.arguments
+    }
+
+    /// How the network compared with PyTorch, unless that was skipped.
+    pub fn verification(&self) -> Option<Verification> {
+        self.verification
+    }
+
+    /// Computes on the CPU what the engine would return.
+    pub fn evaluate(&self, feed: Samples) -> Result<Structure<Tensor>> {
+        let outputs = evaluate(self.host, &self.network, &self.padding, &self.arguments, feed)?;
+        gpu::nest(&self.result, &outputs)
+    }
+
+    /// Builds the engine.
+    pub fn build(&self) -> Result<Engine> {
+        let (mut engine, rewritten) = build_or_rewrite(&self.network, &self.options)?;
+        if let Some((rewritten, verification)) = rewritten.zip(self.verification) {
+            self.judge_rewrite(&rewritten, verification.tolerance)?;
+        }
+        let manifest = engine.manifest_mut();
+        manifest.precision = self.precision;
+        manifest.arguments = self.arguments.clone();
+        manifest.result = self.result.clone();
+        manifest.padding = self.padding.clone();
+        manifest.verification = self.verification;
+        Ok(engine)
+    }
+
+    /// Holds a network that the builder took in place of the verified one to that one's outputs.
+    fn judge_rewrite(&self, rewritten: &Network, tolerance: f64) -> Result<()> {
+        let samples =
+            self.samples.iter().map(|sample| self.host.tensor(sample)).collect::<Result<Vec<_>, _>>()?;
+        let expected = eval::run(self.host, &self.network, &self.padding, &samples)?;
+        let got = eval::run(self.host, rewritten, &self.padding, &samples)?;
+        let difference = verify::worst(verify::differences(rewritten, &got, &expected)?);
+        if difference.error <= tolerance {
+            return Ok(());
+        }
+        Err(mismatch(difference, tolerance, ", once both branches are computed", None))
+    }
+}
+
+/// The outputs by name, and trimmed.
+pub(super) fn evaluate(
+    host: &dyn Host,
+    network: &Network,
+    padding: &Padding,
+    arguments: &[Argument],
+    feed: Samples,
+) -> Result<Vec<(String, Tensor)>> {
+    let feed: Vec<_> = inputs::order(host, arguments, feed)?.into_iter().map(|(_, tensor)| tensor).collect();
+    let outputs = network.outputs().iter().zip(eval::run(host, network, padding, &feed)?);
+    // They are copied, because an output can share memory with the weights or the feed.
+    outputs.map(|(port, value)| Ok((port.name.clone(), value.copy()?))).collect()
+}

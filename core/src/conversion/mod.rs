@@ -1,0 +1,297 @@
+//! A model that has become a network, and what can be done with it.
+
+mod attempts;
+mod compiled;
+mod reduced;
+mod shapes;
+mod ties;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::path::Path;
+use std::sync::Once;
+
+use tch2trt_network::{Layer, Network, Origin, Symbol};
+use tch2trt_tensorrt::Engine;
+use tch2trt_tensorrt::Error as TensorRtError;
+use tch2trt_tensorrt::files::write_atomically;
+use tch2trt_tensorrt::manifest::{Padding, Structure, TensorSpec, Verification};
+
+pub use self::compiled::Compiled;
+use self::reduced::Reduced;
+pub use self::shapes::TriedSizes;
+use crate::assumption::Assumption;
+use crate::error::{Error, Result};
+use crate::gpu::{Benchmark, Runner, bench};
+use crate::host::{Host, Tensor};
+use crate::inputs::{Inputs, Samples};
+use crate::model::Model;
+use crate::options::{Options, Stage};
+use crate::verify::{self, Difference};
+use crate::{eval, passes};
+
+/// A converted model, ready to be verified, evaluated on the CPU, or built.
+pub struct Conversion {
+    model: Model,
+    options: Options,
+    inputs: Inputs,
+    result: Structure,
+    padding: Padding,
+    /// In the model's own types.
+    exact: Network,
+    /// At the precision asked for, if that is fp16 or bf16.
+    reduced: Option<Reduced>,
+    warning_of_ties: Once,
+    assumptions: Vec<Assumption>,
+    tried: RefCell<Option<TriedSizes>>,
+}
+
+impl Conversion {
+    /// Converts the model that `load` gives to a network. This needs neither TensorRT nor a GPU, and fails with
+    /// [`Error::Unsupported`] if anything in the model is in the way.
+    pub fn new<E: From<Error>>(
+        load: impl FnOnce() -> Result<Model, E>,
+        samples: Samples,
+        options: Options,
+    ) -> Result<Self, E> {
+        options.validate()?;
+        options.begin(Stage::Loading);
+        Ok(Self::of(load()?, samples, options)?)
+    }
+
+    fn of(model: Model, samples: Samples, mut options: Options) -> Result<Self> {
+        let inputs = Inputs::resolve(&model.0, samples, &options)?;
+        options.begin(Stage::Converting);
+        let (inputs, walked) =
+            attempts::walk_freely(&model.0, &inputs, &options).map_err(|error| match error {
+                // If PyTorch objects to the samples as well, it is the better judge of why.
+                Error::Operator { origin, message } => {
+                    let theirs = inputs.run(&model.0, &inputs.samples()).err();
+                    Error::at(
+                        &origin,
+                        theirs.map_or(message.clone(), |theirs| format!("{message}\n{theirs}")),
+                    )
+                }
+                other => other,
+            })?;
+        let assumptions = [&inputs.assumptions[..], &walked.assumptions].concat();
+        for warning in
+            walked.warnings.iter().cloned().chain(assumptions.iter().filter_map(Assumption::warning))
+        {
+            log::warn!("{warning}");
+        }
+        let (exact, padding) = passes::prepare(model.0.host, &walked.network, &options.pinned)?;
+        let is_idle = |pattern: &&String| {
+            !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
+        };
+        if let Some(pattern) = options.pinned.iter().find(is_idle) {
+            return Err(Error::Inputs(format!(
+                "`{pattern}` matches no module and no operator of the network, so it keeps nothing in fp32"
+            )));
+        }
+        options.build.profiles = inputs.profiles()?;
+        let reduced = Reduced::new(model.0.host, &exact, &padding, &inputs, &options)?;
+        let target = options.build.effective_target();
+        let exact = passes::finish(model.0.host, exact, &target)?;
+        // Unless a target is named, a network with plugins can be verified and evaluated whatever would build.
+        let any_plugins = options.build.target.is_none();
+        passes::refuse_obstacles(
+            reduced.as_ref().map_or(&exact, |reduced| &reduced.network),
+            &target,
+            any_plugins,
+        )?;
+        Ok(Self {
+            model,
+            options,
+            inputs,
+            result: walked.result,
+            padding,
+            exact,
+            reduced,
+            warning_of_ties: Once::new(),
+            assumptions,
+            tried: RefCell::default(),
+        })
+    }
+
+    /// What the conversion took for granted or chose by itself, such as a size that it froze.
+    pub fn assumptions(&self) -> &[Assumption] {
+        &self.assumptions
+    }
+
+    /// The dynamic sizes that [`Conversion::verify`] has compared at, if there are any and it has run.
+    pub fn tried_sizes(&self) -> Option<TriedSizes> {
+        self.tried.borrow().clone().filter(|tried| !tried.names.is_empty())
+    }
+
+    /// The engine's input tensors.
+    pub fn inputs(&self) -> Vec<TensorSpec> {
+        self.network().inputs().iter().map(TensorSpec::from).collect()
+    }
+
+    /// The engine's output tensors, with any counts and status.
+    pub fn outputs(&self) -> Vec<TensorSpec> {
+        self.network().outputs().iter().map(TensorSpec::from).collect()
+    }
+
+    /// The network that [`Conversion::build`] builds.
+    pub fn network(&self) -> &Network {
+        self.reduced.as_ref().map_or(&self.exact, |reduced| &reduced.network)
+    }
+
+    /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
+    pub fn evaluate(&self, feed: Samples) -> Result<Vec<(String, Tensor)>> {
+        compiled::evaluate(
+            self.host(),
+            self.network(),
+            &self.padding,
+            &self.inputs.manifest_arguments(),
+            feed,
+        )
+    }
+
+    /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
+    /// ones, and at more where that is quick, such as the largest.
+    pub fn verify(&self) -> Result<Verification> {
+        self.options.begin(Stage::Verifying);
+        let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
+        let samples = self.inputs.samples();
+        let expected = self.reference(&samples)?;
+        let error = self.judge(&self.inputs, &expected, tolerance, "")?;
+        let error = error.max(self.judge_at_other_sizes(tolerance)?);
+        for (port, value) in self.exact.outputs().iter().zip(&expected) {
+            if value.numel() > 0 && value.isnan()?.all()?.is_nonzero()? {
+                log::warn!(
+                    "PyTorch gives only NaN for `{}`, so these samples prove little about it",
+                    port.name
+                );
+            }
+        }
+        Ok(Verification::new(error, tolerance, self.judge_precision(&expected)?))
+    }
+
+    /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
+    pub fn bench(&self, runner: &mut Runner, runs: usize) -> Result<Benchmark> {
+        bench::compare(&self.model.0, &self.inputs, self.samples_for(runner), runner, runs)
+    }
+
+    /// A manifest knows the inputs by their paths, whatever they were named.
+    fn samples_for(&self, runner: &Runner) -> Samples {
+        let by_path = runner.runtime().manifest().is_some();
+        let named = self
+            .inputs
+            .tensors
+            .iter()
+            .map(|x| (if by_path { x.path.clone() } else { x.name.clone() }, x.sample.clone()));
+        Samples::Named(named.collect())
+    }
+
+    /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
+    pub fn build(&self) -> Result<Engine> {
+        let has_plugins = self.exact.nodes().iter().any(|node| matches!(node.layer, Layer::Plugin(_)));
+        tch2trt_tensorrt::check_can_build(&self.options.build, has_plugins)?;
+        let compiled = self.compile()?;
+        self.options.begin(Stage::Building);
+        compiled.build()
+    }
+
+    /// All that evaluating and building need, after [`Conversion::verify`] unless the options say otherwise.
+    pub fn compile(&self) -> Result<Compiled> {
+        let verification = (!self.options.skip_verification).then(|| self.verify()).transpose()?;
+        let samples = self.inputs.tensors.iter().map(|input| input.sample.to_weights());
+        Ok(Compiled {
+            host: self.host(),
+            network: self.network().clone(),
+            padding: self.padding.clone(),
+            arguments: self.inputs.manifest_arguments(),
+            result: self.result.clone(),
+            precision: self.options.precision,
+            verification,
+            samples: samples.collect::<Result<_, _>>().map_err(|error| Error::Inputs(error.to_string()))?,
+            options: self.options.build.clone(),
+        })
+    }
+
+    /// Writes the network as text, or for Graphviz if `path` ends in `.dot` or `.gv`.
+    pub fn dump_network(&self, path: &Path) -> Result<()> {
+        let is_graphviz = path.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
+        let text = if is_graphviz { self.network().to_dot() } else { self.network().to_string() };
+        Ok(write_atomically(&[(path, text.as_bytes())])?)
+    }
+
+    /// The worst error at the sizes that both PyTorch and the engine take the samples at.
+    fn judge_at_other_sizes(&self, tolerance: f64) -> Result<f64> {
+        let mut tried = shapes::choose(&self.exact, &self.inputs.symbols());
+        let mut worst = 0_f64;
+        let mut skipped = Vec::new();
+        for point in tried.points.split_off(1) {
+            let size_of = |symbol: &Symbol| {
+                tried.names.iter().position(|name| *name == symbol.name).map_or(symbol.sample, |at| point[at])
+            };
+            let shapes: Vec<Vec<_>> = (self.inputs.tensors.iter())
+                .map(|input| input.ty.shape.iter().map(|dim| dim.evaluate(&size_of)).collect())
+                .collect();
+            let judged = self.inputs.resized(&self.model.0, &size_of).and_then(|resized| {
+                let expected = self.reference(&resized.samples())?;
+                self.judge(&resized, &expected, tolerance, &format!(" at the shapes {shapes:?}"))
+            });
+            match judged {
+                Ok(error) => {
+                    worst = worst.max(error);
+                    tried.points.push(point);
+                }
+                // Cropping can make values meaningless, such as indices into what was cut off, and repeating can take
+                // a count past its capacity. Neither gives a wrong result.
+                Err(why @ (Error::Model(_) | Error::Limit(_) | Error::TensorRt(TensorRtError::Check(_)))) => {
+                    skipped.push((shapes, why));
+                }
+                Err(other) => return Err(other),
+            }
+        }
+        if let [(shapes, why), more @ ..] = &skipped[..] {
+            let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+            log::warn!("the shapes {shapes:?}{more} are not verified: {why}");
+        }
+        self.tried.replace(Some(tried));
+        Ok(worst)
+    }
+
+    /// The error in the model's own types, unless it is too large.
+    fn judge(&self, inputs: &Inputs, expected: &[Tensor], tolerance: f64, place: &str) -> Result<f64> {
+        let difference = self.measure(inputs, expected, tolerance)?;
+        if difference.error <= tolerance {
+            return Ok(difference.error);
+        }
+        Err(mismatch(
+            difference,
+            tolerance,
+            place,
+            verify::first_difference(&self.model.0, inputs, &self.options, tolerance),
+        ))
+    }
+
+    fn host(&self) -> &'static dyn Host {
+        self.model.0.host
+    }
+
+    fn run(&self, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        eval::run(self.host(), network, &self.padding, inputs)
+    }
+}
+
+impl fmt::Debug for Conversion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conversion")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}
+
+fn mismatch(difference: Difference, tolerance: f64, place: &str, first: Option<(Origin, String)>) -> Error {
+    let mut detail = format!("{} (with a tolerance of {tolerance:.1e}{place})", difference.detail);
+    if let Some((origin, how)) = &first {
+        detail += &format!("\nthe first difference is at {origin}: {how}");
+    }
+    Error::Mismatch { output: difference.output, detail, origin: first.map(|(origin, _)| origin.into()) }
+}

@@ -1,0 +1,268 @@
+//! The network in fp16 or bf16, and how far a network or an engine is from PyTorch.
+
+use tch2trt_network::{DType, Network};
+use tch2trt_tensorrt::manifest::{Padding, Precision, Verification};
+
+use super::{Conversion, mismatch};
+use crate::error::{Error, Result};
+use crate::eval;
+use crate::gpu::Runner;
+use crate::host::{Host, Tensor};
+use crate::inputs::Inputs;
+use crate::options::{Options, Stage};
+use crate::passes::{self, Overflow, Pin, PinReason, Reduction, Survey};
+use crate::pinning::{Limit, Miss, Search};
+use crate::verify::{self, Deviation, Diagnosis, Difference};
+
+/// The limit on a reduced precision's error when the options set none.
+const DEFAULT_MAX_ERROR: f64 = 0.02;
+
+pub(super) struct Reduced {
+    pub(super) network: Network,
+    overflows: Vec<Overflow>,
+    pins: Vec<Pin>,
+    /// Its outputs on the samples, if the search got them.
+    outputs: Option<Vec<Tensor>>,
+    /// Those of the network in the model's own types, if the search ran that very network.
+    exact_outputs: Option<Vec<Tensor>>,
+    miss: Option<Miss>,
+}
+
+impl Reduced {
+    /// `None` unless the options ask for fp16 or bf16. `exact` is not finished yet.
+    pub(super) fn new(
+        host: &'static dyn Host,
+        exact: &Network,
+        padding: &Padding,
+        inputs: &Inputs,
+        options: &Options,
+    ) -> Result<Option<Self>> {
+        let Some(dtype) = reduced_type(options.precision) else { return Ok(None) };
+        let target = options.build.effective_target();
+        let samples = inputs.samples();
+        // bf16 has the range of fp32, so it can do without the samples unless there is a limit to meet.
+        let (survey, exact_outputs) = match Survey::new(host, exact, &samples) {
+            Ok((survey, outputs)) => (survey, eval::trimmed(exact, padding, outputs)),
+            Err(error) if dtype == DType::BF16 => (Survey::default(), Err(error)),
+            Err(error) => return Err(error),
+        };
+        let reduction = Reduction::new(host, exact, dtype, &survey, &options.pinned);
+        let exact_outputs = match exact_outputs {
+            Ok(outputs) => outputs,
+            Err(error) if options.max_error.is_some() => return Err(error),
+            Err(error) => {
+                log::warn!("the error of {} is not limited, as the samples fail: {error}", options.precision);
+                let passes::Reduced { network, overflows, pins, .. } = reduction.apply(&|_| false)?;
+                let network = passes::finish(host, network, &target)?;
+                return Ok(Some(Self {
+                    network,
+                    overflows,
+                    pins,
+                    outputs: None,
+                    exact_outputs: None,
+                    miss: None,
+                }));
+            }
+        };
+        let limit = Limit {
+            share: options.max_error.unwrap_or(DEFAULT_MAX_ERROR),
+            is_strict: options.max_error.is_some(),
+        };
+        let trial = Search {
+            target: &target,
+            reduction: &reduction,
+            padding,
+            samples: &samples,
+            exact: &exact_outputs,
+            limit,
+        }
+        .run()?;
+        if let Some(limit) = options.max_error {
+            // With everything pinned the network equals the fp32 one here, but no GPU would round as this CPU does.
+            let is_rounded = trial.reduced.pins.iter().any(|pin| pin.reason == PinReason::Error);
+            let error = trial.error.max(if is_rounded { f32::EPSILON.into() } else { 0.0 });
+            if error > limit {
+                let got = trial.outputs.as_ref().unwrap_or(&exact_outputs);
+                let worst = verify::worst(verify::differences_as_sets(exact, padding, got, &exact_outputs)?);
+                let detail = format!("even with operators kept in fp32, rounding may cost {error:.1e}");
+                return Err(too_inexact(Difference { error, detail, ..worst }, limit));
+            }
+        }
+        let passes::Reduced { network, overflows, pins, .. } = trial.reduced;
+        let exact_outputs = if passes::is_finished(exact, &target) { Some(exact_outputs) } else { None };
+        Ok(Some(Self { network, overflows, pins, outputs: trial.outputs, exact_outputs, miss: trial.miss }))
+    }
+}
+
+impl Conversion {
+    /// The precision that was asked for.
+    pub fn precision(&self) -> Precision {
+        self.options.precision
+    }
+
+    /// The operators that an fp16 network keeps in fp32 because they would overflow on the samples.
+    pub fn overflows(&self) -> &[Overflow] {
+        self.reduced.as_ref().map_or(&[], |reduced| &reduced.overflows)
+    }
+
+    /// The operators that an fp16 or bf16 network keeps in fp32 to meet [`Options::max_error`], or for the sake of
+    /// inputs unlike the samples. The pointwise work that follows one of them stays in fp32 with it.
+    pub fn pins(&self) -> &[Pin] {
+        self.reduced.as_ref().map_or(&[], |reduced| &reduced.pins)
+    }
+
+    /// The error of each output on the samples. Unlike [`Conversion::verify`], this judges nothing.
+    pub fn output_errors(&self) -> Result<Vec<Deviation>> {
+        let expected = self.reference(&self.inputs.samples())?;
+        let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
+        let reduced = self.reduced_differences(&expected)?;
+        let deviation = |(index, Difference { output, error, .. }): (usize, _)| Deviation {
+            name: output,
+            error,
+            reduced_error: reduced.as_ref().map(|all| all[index].error),
+        };
+        let exact = self.exact_differences(&self.inputs, &expected, tolerance)?;
+        Ok(exact.into_iter().enumerate().map(deviation).collect())
+    }
+
+    /// Compares with PyTorch after every operator. This holds all of the model's activations at once.
+    pub fn diagnose(&self) -> Result<Diagnosis> {
+        self.options.begin(Stage::Verifying);
+        let dtype = reduced_type(self.options.precision);
+        verify::diagnose(&self.model.0, &self.inputs, &self.options, dtype, self.pins())
+    }
+
+    /// Runs an engine of this model on the GPU, and compares it with PyTorch on the samples. Rows that depend on the
+    /// data, such as detections, are matched as sets.
+    pub fn verify_engine(&self, runner: &mut Runner) -> Result<Verification> {
+        self.options.begin(Stage::Verifying);
+        let tolerance = self.options.tolerance.or(self.options.max_error).unwrap_or_else(|| {
+            let manifest = runner.runtime().manifest();
+            let recorded = manifest.and_then(|manifest| manifest.verification?.reduced_error).unwrap_or(0.0);
+            let precision = manifest.map_or(self.options.precision, |manifest| manifest.precision);
+            verify::tolerance_of(reduced_type(precision).unwrap_or(DType::F32))
+                .max(verify::default_tolerance(&self.exact))
+                .max(3.0 * recorded)
+        });
+        let got = runner.eagerly(|runner| runner.run_named(self.samples_for(runner)))?;
+        let got = runner.in_order_of(&self.result, got)?;
+        let samples = self.inputs.samples();
+        let expected = self.reference(&samples)?;
+        let aligned = verify::Aligned::new(&self.exact, &self.padding, &got, &expected)?;
+        let mut differences = verify::differences(&self.exact, &aligned.got, &expected)?;
+        self.discount_cancellation(&mut differences, &samples, tolerance)?;
+        aligned.count_unmatched(&mut differences);
+        let difference = verify::worst(differences);
+        let error = difference.error;
+        match self.options.max_error {
+            Some(limit) if error > limit => Err(too_inexact(difference, limit)),
+            _ if error > tolerance => Err(mismatch(difference, tolerance, "", None)),
+            _ => Ok(Verification::new(error, tolerance, None)),
+        }
+    }
+
+    /// How the network in the model's own types differs from `expected` on the samples of `inputs`.
+    pub(super) fn measure(&self, inputs: &Inputs, expected: &[Tensor], tolerance: f64) -> Result<Difference> {
+        let difference = verify::worst(self.exact_differences(inputs, expected, tolerance)?);
+        match self.options.max_error {
+            Some(limit) if limit < difference.error && difference.error <= tolerance => {
+                let detail = format!("even in the model's own types, {}", difference.detail);
+                Err(too_inexact(Difference { detail, ..difference }, limit))
+            }
+            _ => Ok(difference),
+        }
+    }
+
+    /// The error at the reduced precision, if there is one.
+    pub(super) fn judge_precision(&self, expected: &[Tensor]) -> Result<Option<f64>> {
+        let Some(difference) = self.reduced_differences(expected)?.map(verify::worst) else {
+            return Ok(None);
+        };
+        let precision = self.options.precision;
+        let error = difference.error;
+        match self.options.max_error {
+            _ if error.is_infinite() => {
+                return Err(Error::NonFinite { output: difference.output, precision });
+            }
+            Some(limit) if error > limit => return Err(too_inexact(difference, limit)),
+            None if error > DEFAULT_MAX_ERROR => {
+                let cause = match self.reduced.as_ref().and_then(|reduced| reduced.miss) {
+                    Some(Miss::NearTies) => {
+                        "\nrounding only flips near-ties in an argmax, a top-k or a threshold; \
+                         --max-error keeps enough in fp32 to stop that on the samples"
+                    }
+                    Some(Miss::Diffuse) => {
+                        "\nrounding changes what the model selects, and half of it in fp32 is not enough; \
+                         --max-error keeps as much in fp32 as it takes"
+                    }
+                    None => "",
+                };
+                log::warn!(
+                    "{precision} costs `{}` more than {}%: {}{cause}",
+                    difference.output,
+                    DEFAULT_MAX_ERROR * 100.0,
+                    difference.detail
+                );
+            }
+            _ => {}
+        }
+        Ok(Some(error))
+    }
+
+    fn exact_differences(
+        &self,
+        inputs: &Inputs,
+        expected: &[Tensor],
+        tolerance: f64,
+    ) -> Result<Vec<Difference>> {
+        let samples = inputs.samples();
+        let known = self.reduced.as_ref().and_then(|reduced| reduced.exact_outputs.as_ref());
+        let mut differences = match known {
+            Some(got) if std::ptr::eq(inputs, &self.inputs) => {
+                verify::differences(&self.exact, got, expected)?
+            }
+            _ => verify::differences(&self.exact, &self.run(&self.exact, &samples)?, expected)?,
+        };
+        self.discount_cancellation(&mut differences, &samples, tolerance)?;
+        Ok(differences)
+    }
+
+    fn discount_cancellation(
+        &self,
+        differences: &mut [Difference],
+        samples: &[Tensor],
+        tolerance: f64,
+    ) -> Result<()> {
+        let tolerance = self.options.max_error.map_or(tolerance, |limit| limit.min(tolerance));
+        verify::discount_cancellation(
+            self.host(),
+            differences,
+            &self.exact,
+            &self.padding,
+            samples,
+            tolerance,
+        )
+    }
+
+    fn reduced_differences(&self, expected: &[Tensor]) -> Result<Option<Vec<Difference>>> {
+        let Some(Reduced { network, outputs, .. }) = &self.reduced else { return Ok(None) };
+        let compare = |got: &[Tensor]| verify::differences_as_sets(&self.exact, &self.padding, got, expected);
+        match outputs {
+            Some(got) => compare(got).map(Some),
+            None => compare(&self.run(network, &self.inputs.samples())?).map(Some),
+        }
+    }
+}
+
+fn too_inexact(difference: Difference, limit: f64) -> Error {
+    let Difference { output, error, detail, .. } = difference;
+    Error::TooInexact { output, error, limit, detail }
+}
+
+fn reduced_type(precision: Precision) -> Option<DType> {
+    match precision {
+        Precision::Fp16 => Some(DType::F16),
+        Precision::Bf16 => Some(DType::BF16),
+        _ => None,
+    }
+}

@@ -1,0 +1,305 @@
+//! The evaluator: computes a network on the CPU.
+//!
+//! It implements TensorRT's layers as NVIDIA documents them, and sees nothing but the network. libtorch's
+//! kernels are used for speed only. An fp16 or bf16 layer computes in fp32 and rounds its result.
+
+mod attention;
+mod control;
+mod movement;
+mod plugin;
+mod pointwise;
+mod spatial;
+
+use std::collections::HashMap;
+
+use tch2trt_network::layer::Reduce;
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Step, Tensor, TensorId};
+use tch2trt_tensorrt::manifest::Padding;
+
+pub(crate) use attention::scores;
+
+use crate::error::{Error, Result};
+use crate::host::{self, Host};
+
+type Outcome<T = host::Tensor> = host::Result<T>;
+
+/// The value of each symbol in one run.
+#[derive(Default)]
+pub(crate) struct Sizes(HashMap<String, i64>);
+
+impl Sizes {
+    /// Reads the symbols off `inputs`, and checks all that an engine would check.
+    fn bind(network: &Network, inputs: &[host::Tensor]) -> Result<Self> {
+        let mut sizes = Self::default();
+        for (port, input) in network.inputs().iter().zip(inputs) {
+            let spec = tch2trt_tensorrt::manifest::TensorSpec::from(port);
+            let misfit = || Error::Inputs(format!("`{}` is {}, and must be {spec}", port.name, input));
+            if input.ty().is_none_or(|ty| ty.dtype != spec.dtype || ty.shape.len() != spec.shape.len()) {
+                return Err(misfit());
+            }
+            for (axis, (dim, size)) in port.tensor.shape().iter().zip(input.size()).enumerate() {
+                let (min, max) = dim.bounds();
+                if !(min..=max).contains(&size) {
+                    return Err(misfit());
+                }
+                let earlier = dim.symbol().and_then(|symbol| sizes.0.insert(symbol.name.clone(), size));
+                if let Some(earlier) = earlier.filter(|earlier| *earlier != size) {
+                    return Err(Error::Inputs(format!(
+                        "{}.size({axis}) is {size}, and must equal {dim}, which is {earlier}",
+                        port.name
+                    )));
+                }
+            }
+        }
+        match network.requirements().iter().find(|requirement| sizes.of(&requirement.holds()) != 1) {
+            Some(unmet) => Err(Error::Inputs(format!("these sizes do not suit {}: {unmet}", unmet.origin))),
+            None => Ok(sizes),
+        }
+    }
+
+    fn of(&self, dim: &Dim) -> i64 {
+        dim.evaluate(&|symbol| self.0.get(&symbol.name).copied().unwrap_or(symbol.sample))
+    }
+
+    fn of_all(&self, dims: &[Dim]) -> Vec<i64> {
+        dims.iter().map(|dim| self.of(dim)).collect()
+    }
+}
+
+/// The network's outputs for `inputs`, both in order. `observe` sees every tensor as it is made.
+pub(crate) fn evaluate(
+    host: &dyn Host,
+    network: &Network,
+    inputs: &[host::Tensor],
+    observe: &mut dyn FnMut(&Tensor, &host::Tensor) -> Outcome<()>,
+) -> Result<Vec<host::Tensor>> {
+    let sizes = Sizes::bind(network, inputs)?;
+    let mut machine = Machine { host, sizes, values: HashMap::new(), observe };
+    let steps = network.steps();
+    for (port, input) in network.inputs().iter().zip(inputs) {
+        machine.set(&port.tensor, input.detach()?.to_cpu()?)?;
+    }
+    let outputs: Vec<_> = network.outputs().iter().map(|port| port.tensor.clone()).collect();
+    let mut last_readers: HashMap<_, _> = steps
+        .iter()
+        .enumerate()
+        .flat_map(|(index, step)| step.reads().into_iter().map(move |x| (x.id(), index)))
+        .collect();
+    last_readers.extend(outputs.iter().map(|x| (x.id(), usize::MAX)));
+    for (index, step) in steps.iter().enumerate() {
+        machine.run(step)?;
+        for done in step.reads().into_iter().filter(|x| last_readers[&x.id()] == index) {
+            machine.values.remove(&done.id());
+        }
+    }
+    machine.get(&outputs)
+}
+
+/// What the model would return: the outputs, trimmed.
+pub(crate) fn run(
+    host: &dyn Host,
+    network: &Network,
+    padding: &Padding,
+    inputs: &[host::Tensor],
+) -> Result<Vec<host::Tensor>> {
+    trimmed(network, padding, evaluate(host, network, inputs, &mut |_, _| Ok(()))?)
+}
+
+/// What the model would return, from all of a network's outputs.
+pub(crate) fn trimmed(
+    network: &Network,
+    padding: &Padding,
+    outputs: Vec<host::Tensor>,
+) -> Result<Vec<host::Tensor>> {
+    let named = network.outputs().iter().map(|port| port.name.clone()).zip(outputs).collect();
+    Ok(trim(padding, named)?.into_iter().map(|(_, x)| x).collect())
+}
+
+/// As [`trimmed`], for outputs by name.
+pub(crate) fn trim(
+    padding: &Padding,
+    outputs: Vec<(String, host::Tensor)>,
+) -> Result<Vec<(String, host::Tensor)>> {
+    padding.trim(outputs, |x| Ok(x.item()?.to_i64()), |x, axis, length| Ok(x.narrow(axis as i64, 0, length)?))
+}
+
+struct Machine<'a> {
+    host: &'a dyn Host,
+    sizes: Sizes,
+    values: HashMap<TensorId, host::Tensor>,
+    observe: &'a mut dyn FnMut(&Tensor, &host::Tensor) -> Outcome<()>,
+}
+
+impl Machine<'_> {
+    fn run(&mut self, step: &Step) -> Result<()> {
+        let node = step.last();
+        let results = match (step, &node.layer) {
+            (Step::Loop(start @ Node { layer: Layer::While, .. }, body, end), _) => {
+                self.run_while(start, body, end)?
+            }
+            (Step::Loop(start, body, end), _) => self.run_loop(start, body, end)?,
+            (Step::Conditional(node, branches), _) => self.run_conditional(node, branches)?,
+            // Only a diagnosis runs a network before it is padded.
+            (_, Layer::Count(symbol)) => {
+                let value = self.get(&node.inputs)?;
+                self.sizes.0.insert(symbol.name.clone(), value[0].item()?.to_i64());
+                value
+            }
+            (_, Layer::Check(_)) => self.get(&node.inputs)?,
+            _ => evaluate_node(self.host, node, &self.get(&node.inputs)?, &self.sizes)?,
+        };
+        node.outputs.iter().zip(results).try_for_each(|(tensor, value)| self.set(tensor, value))
+    }
+
+    fn get(&self, tensors: &[Tensor]) -> Result<Vec<host::Tensor>> {
+        let missing = |x: &Tensor| Error::Model(format!("{x:?} is read outside its loop"));
+        tensors
+            .iter()
+            .map(|x| self.values.get(&x.id()).map(host::Tensor::clone).ok_or_else(|| missing(x)))
+            .collect()
+    }
+
+    fn set(&mut self, tensor: &Tensor, value: host::Tensor) -> Result<()> {
+        (self.observe)(tensor, &value)?;
+        self.values.insert(tensor.id(), value);
+        Ok(())
+    }
+}
+
+pub(crate) fn evaluate_node(
+    host: &dyn Host,
+    node: &Node,
+    inputs: &[host::Tensor],
+    sizes: &Sizes,
+) -> Result<Vec<host::Tensor>> {
+    let computed = || -> Outcome<Vec<_>> {
+        if let Layer::Plugin(call) = &node.layer {
+            return plugin::run(host, call, inputs, &sizes.of_all(&call.sizes));
+        }
+        let widen = |x: &host::Tensor| match x.dtype() {
+            Some(DType::F16 | DType::BF16) => x.to_dtype(DType::F32),
+            _ => Ok(x.clone()),
+        };
+        let results =
+            layer(host, &node.layer, &inputs.iter().map(widen).collect::<Outcome<Vec<_>>>()?, sizes)?;
+        node.outputs.iter().zip(results).map(|(tensor, value)| value.to_dtype(tensor.dtype())).collect()
+    };
+    let results = computed().map_err(|error| Error::at(&node.origin, error.to_string()))?;
+    match node
+        .outputs
+        .iter()
+        .zip(&results)
+        .find(|(tensor, value)| sizes.of_all(tensor.shape()) != value.size())
+    {
+        Some((tensor, value)) => {
+            Err(Error::at(&node.origin, format!("a layer made {:?} for {}", value.size(), tensor.ty())))
+        }
+        None => Ok(results),
+    }
+}
+
+fn layer(
+    host: &dyn Host,
+    layer: &Layer,
+    inputs: &[host::Tensor],
+    sizes: &Sizes,
+) -> Outcome<Vec<host::Tensor>> {
+    let axes = |axes: &[usize]| axes.iter().map(|&axis| axis as i64).collect::<Vec<_>>();
+    Ok(vec![match (layer, inputs) {
+        (Layer::Constant(weights), []) => host.tensor(weights)?,
+        (Layer::Size(dim), []) => host::Tensor::integer(host, sizes.of(dim))?,
+        (Layer::Iota { length }, []) => host::Tensor::arange(host, sizes.of(length))?,
+        (Layer::Cast(dtype), [x]) => x.to_dtype(*dtype)?,
+        (Layer::Activation(activation), [x]) => pointwise::activation(*activation, x)?,
+        (Layer::ParametricRelu, [x, slope]) => x.gt(0)?.choose(x, &x.mul(slope)?)?,
+        (Layer::Unary(op), [x]) => pointwise::unary(*op, x)?,
+        (Layer::Binary(op), [a, b]) => pointwise::binary(*op, a, b)?,
+        (Layer::Select, [condition, a, b]) => condition.choose(a, b)?,
+        (Layer::Reduce { op, axes: over }, [x]) => reduce(*op, x, &axes(over))?,
+        (Layer::CumulativeSum { axis }, [x]) => x.cumsum(*axis as i64)?,
+        (Layer::Softmax { axis }, [x]) => x.softmax(*axis as i64)?,
+        (Layer::Normalization { first_axis, epsilon }, [x, scale, bias]) => {
+            x.layer_norm(&x.size()[*first_axis..], None, None, *epsilon)?.mul(scale)?.add(bias)?
+        }
+        (Layer::MatMul { transpose_b: false }, [a, b]) => a.matmul(b)?,
+        (Layer::MatMul { transpose_b: true }, [a, b]) => a.matmul(&b.transpose(-1, -2)?)?,
+        (Layer::Convolution { window, groups }, [x, kernel, bias @ ..]) => {
+            spatial::convolution(x, kernel, bias.first(), window, *groups)?
+        }
+        (Layer::Deconvolution { window, groups }, [x, kernel, bias @ ..]) => {
+            spatial::deconvolution(x, kernel, bias.first(), window, *groups)?
+        }
+        (Layer::Pooling { op, size, window }, [x]) => spatial::pooling(*op, x, size, window)?,
+        (Layer::Resize { shape, mode, coordinates }, [x]) => {
+            spatial::resize(x, &sizes.of_all(shape), *mode, *coordinates)?
+        }
+        (Layer::GridSample { mode, align_corners, outside }, [x, grid]) => {
+            spatial::grid_sample(x, grid, *mode, *align_corners, *outside)?
+        }
+        (Layer::Attention { causal }, [query, key, value, mask @ ..]) => {
+            attention::attention(query, key, value, mask.first(), *causal)?
+        }
+        (Layer::Reshape(shape), [x]) => x.reshape(&sizes.of_all(shape))?,
+        (Layer::Transpose(order), [x]) => x.permute(&axes(order))?,
+        (Layer::Slice { start, size, stride, outside }, [x, fill @ ..]) => {
+            movement::slice(x, &sizes.of_all(start), &sizes.of_all(size), stride, *outside, fill.first())?
+        }
+        (Layer::Concat { axis }, _) => host::Tensor::cat(inputs, *axis as i64)?,
+        (Layer::Gather { axis }, [data, indices]) => movement::gather(data, *axis, indices)?,
+        (Layer::GatherElements { axis }, [data, at]) => data.gather(*axis as i64, &long(at)?)?,
+        (Layer::ScatterElements { axis }, [data, at, updates]) => {
+            data.scatter(*axis as i64, &long(at)?, updates)?
+        }
+        (Layer::TopK { largest, k, axis }, [x]) => {
+            let (values, indices) = x.sort(true, *axis as i64, *largest)?;
+            return [values, indices]
+                .iter()
+                .map(|sorted| sorted.narrow(*axis as i64, 0, sizes.of(k)))
+                .collect();
+        }
+        (other, _) => return Err(unknown(other)),
+    }])
+}
+
+fn reduce(op: Reduce, x: &host::Tensor, axes: &[i64]) -> Outcome {
+    match op {
+        // As NvInfer.h defines them. It says nothing of `I64`, which stays an error.
+        Reduce::Max | Reduce::Min if x.numel() == 0 && x.dtype() != Some(DType::I64) => {
+            let (lowest, highest) = match x.dtype() {
+                Some(DType::I32) => (i32::MIN.into(), i32::MAX.into()),
+                Some(DType::I8) => (i8::MIN.into(), i8::MAX.into()),
+                _ => (f64::NEG_INFINITY, f64::INFINITY),
+            };
+            x.sum(axes, true)?.full_like(if op == Reduce::Max { lowest } else { highest })
+        }
+        Reduce::Sum => x.sum(axes, true),
+        Reduce::Mean => x.mean(axes, true),
+        Reduce::Max => x.amax(axes, true),
+        Reduce::Min => x.amin(axes, true),
+        Reduce::Prod => axes.iter().try_fold(x.clone(), |x, &axis| x.prod(axis, true)),
+        other => Err(unknown(other)),
+    }
+}
+
+fn long(indices: &host::Tensor) -> Outcome {
+    indices.to_dtype(DType::I64)
+}
+
+fn unknown(what: impl std::fmt::Debug) -> host::Error {
+    host::Error::Other(format!("the evaluator does not know {what:?}"))
+}
+
+/// The largest finite magnitude in `x`, or 0.
+pub(crate) fn largest_finite(x: &host::Tensor) -> Outcome<f64> {
+    if x.numel() == 0 {
+        return Ok(0.0);
+    }
+    let (low, high) = x.aminmax()?;
+    let low = low.item()?.to_f64();
+    let high = high.item()?.to_f64();
+    if low.is_finite() && high.is_finite() {
+        Ok(high.max(-low))
+    } else {
+        largest_finite(&x.nan_to_num(0.0, 0.0, 0.0)?)
+    }
+}

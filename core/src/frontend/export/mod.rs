@@ -1,0 +1,184 @@
+//! The `torch.export` front end: a `.pt2` archive as one function. It needs no Python, and runs no pickle.
+
+mod archive;
+mod builder;
+mod interpret;
+mod nodes;
+mod pickle;
+mod regions;
+mod schema;
+mod stored;
+mod tree;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use archive::Archive;
+use builder::Builder;
+pub(super) use interpret::forward;
+use schema::{Argument, ExportedProgram, Header, InputSpec, MAJOR_VERSION, OutputSpec, SymInt};
+pub(crate) use stored::StoredInput;
+use tch2trt_network::Origin;
+use tch2trt_tensorrt::manifest::Structure;
+
+use super::{Module, Parameter, ValueId};
+use crate::error::{Error, Result};
+use crate::host::{self, Data, Host, Tensor};
+use crate::report::{Obstacle, Report};
+
+const CLASS: &str = "Program";
+pub(super) const FORWARD: &str = "Program.forward";
+
+/// Calls a model with the arguments of its `forward`.
+pub(super) type Forward = Box<dyn Fn(&[Data]) -> host::Result<Data>>;
+
+/// An exported program that is in memory.
+#[derive(Default)]
+pub struct Program {
+    /// The graph, in the JSON that `torch.export.save` writes.
+    pub graph: Vec<u8>,
+    /// The parameters, buffers and constants, by name. Nothing may write to them afterwards.
+    pub weights: HashMap<String, Tensor>,
+    /// The tensors that it was exported with, in order, or none.
+    pub samples: Vec<Tensor>,
+    /// The model that it was exported from. Verification then compares with that, and so checks the export too.
+    pub original: Option<Forward>,
+}
+
+pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
+    let mut archive = Archive::open(host, path)?;
+    let program = parse(&archive.graph()?)?;
+    let module = translate(host, &program, archive.weights()?, archive.samples()?)?;
+    archive.check_unread()?;
+    Ok(module)
+}
+
+pub(super) fn read(host: &'static dyn Host, program: Program) -> Result<Module> {
+    let module = translate(host, &parse(&program.graph)?, program.weights, program.samples)?;
+    Ok(Module { original: program.original, ..module })
+}
+
+fn parse(json: &[u8]) -> Result<ExportedProgram> {
+    let Header { schema_version: version } = serde_json::from_slice(json).map_err(malformed)?;
+    let major = version.major;
+    let minor = version.minor;
+    if major != MAJOR_VERSION {
+        let advice = "Export it again with PyTorch 2.15, or upgrade tch2trt";
+        return Err(Error::Model(format!(
+            "it has schema version {major}.{minor}, and this program reads {MAJOR_VERSION}.x. {advice}."
+        )));
+    }
+    serde_json::from_slice(json)
+        .map_err(|error| malformed(format!("{error}, in a file of schema version {major}.{minor}")))
+}
+
+fn translate(
+    host: &'static dyn Host,
+    program: &ExportedProgram,
+    mut weights: HashMap<String, Tensor>,
+    samples: Vec<Tensor>,
+) -> Result<Module> {
+    let (graph, signature) = (&program.graph_module.graph, &program.graph_module.signature);
+    let call = program.graph_module.module_call_graph.first().and_then(|root| root.signature.as_ref());
+    let call = call.ok_or_else(|| malformed("it has no signature"))?;
+    let (mut builder, mut scope) = (Builder::new(host), nodes::Scope::new(graph));
+    let this = builder.input();
+
+    let mut state = Vec::new();
+    let mut leaves = Vec::new();
+    for (spec, argument) in signature.input_specs.iter().zip(&graph.inputs) {
+        match spec {
+            InputSpec::Parameter { name }
+            | InputSpec::Buffer { name }
+            | InputSpec::TensorConstant { name } => {
+                let tensor =
+                    weights.remove(name).ok_or_else(|| malformed(format!("it lacks the tensor `{name}`")))?;
+                scope.bind(argument, builder.attribute(this, name));
+                state.push((name.clone(), Data::Tensor(tensor)));
+            }
+            InputSpec::UserInput {} | InputSpec::ConstantInput {} => leaves.push(argument),
+            InputSpec::CustomObj {} | InputSpec::Token {} => {
+                return Err(refusal(
+                    "the model's inputs",
+                    "it uses an object of a C++ class, or an operator with side effects",
+                ));
+            }
+        }
+    }
+    let arguments = tree::parameters(call, &mut leaves.iter().map(|leaf| template(graph, leaf)))?;
+    let given: Vec<_> = arguments.iter().map(|_| builder.input()).collect();
+    for (leaf, value) in leaves.iter().zip(builder.node("prim::Flatten", &given, leaves.len())) {
+        scope.bind(leaf, value);
+    }
+
+    scope.translate(&mut builder)?;
+    let result = result(&mut builder, &scope, program, &call.out_spec)?;
+    let functions = HashMap::from([(FORWARD.to_owned(), builder.finish(vec![result]).into())]).into();
+    let paths: Vec<_> = arguments.iter().flat_map(paths_in).collect();
+    let (stored, guards) = stored::read(host, program, &leaves, &paths, samples)?;
+    let root = Data::Object(CLASS.into(), state);
+    Ok(Module {
+        host,
+        script: None,
+        original: None,
+        root,
+        arguments,
+        stored,
+        guards,
+        is_traced: false,
+        functions,
+    })
+}
+
+/// A tensor stands for each leaf that is an input of the engine.
+fn template(graph: &schema::Graph, leaf: &Argument) -> Result<Structure<()>> {
+    let fixed = match leaf {
+        Argument::Tensor(_) => return Ok(Structure::Tensor(())),
+        _ if stored::dynamic_integer(graph, leaf).is_some() => return Ok(Structure::Tensor(())),
+        Argument::SymInt(schema::Symbolic::Name(name)) => {
+            graph.sym_int_values.get(name).and_then(SymInt::sample).map(Data::Int)
+        }
+        other => other.constant(),
+    };
+    let fixed = fixed.and_then(|data| data.to_structure().ok()).map(|value| value.map(|_| ()));
+    fixed.ok_or_else(|| refusal("the model's inputs", "one is neither a tensor nor a constant"))
+}
+
+fn paths_in(parameter: &Parameter) -> Vec<String> {
+    parameter
+        .template
+        .iter()
+        .flat_map(|template| template.leaves(&parameter.name))
+        .map(|(path, _)| path)
+        .collect()
+}
+
+fn result(
+    builder: &mut Builder,
+    scope: &nodes::Scope,
+    program: &ExportedProgram,
+    spec: &str,
+) -> Result<ValueId> {
+    let mut leaves = Vec::new();
+    for (spec, argument) in
+        program.graph_module.signature.output_specs.iter().zip(&program.graph_module.graph.outputs)
+    {
+        match spec {
+            OutputSpec::UserOutput {} | OutputSpec::LossOutput {} => {
+                leaves.push(Ok(Structure::Tensor(scope.value(builder, argument)?)))
+            }
+            // An engine never writes to its inputs.
+            OutputSpec::UserInputMutation {} => {}
+            _ => return Err(refusal("the model's result", crate::report::STATEFUL)),
+        }
+    }
+    Ok(builder.structure(&tree::unflatten(spec, &mut leaves.into_iter())?))
+}
+
+fn malformed(reason: impl std::fmt::Display) -> Error {
+    Error::Model(format!("the exported program is damaged: {reason}"))
+}
+
+fn refusal(what: &str, reason: &str) -> Error {
+    Report::new([Obstacle::new(Origin::new(what, "", None), Some(reason.into()), Vec::new())]).into()
+}

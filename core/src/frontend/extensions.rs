@@ -1,0 +1,96 @@
+//! Operators that libtorch does not come with: loaded from a library, supplied by us, or only declared.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::error::{Error, Result};
+use crate::host::{self, Extension, Host};
+
+/// The operators that have a declaration and no code, each with its schema. `None` is for a stand-in that
+/// takes any arguments.
+static DECLARED: Mutex<BTreeMap<String, Option<String>>> = Mutex::new(BTreeMap::new());
+
+/// torchvision's operators, which run as our own TorchScript unless its library is loaded.
+const TORCHVISION: [&str; 3] = [
+    "torchvision::nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor",
+    "torchvision::roi_align(Tensor input, Tensor rois, float spatial_scale, int pooled_height, int pooled_width, \
+     int sampling_ratio, bool aligned) -> Tensor",
+    "torchvision::deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, int stride_h, \
+     int stride_w, int pad_h, int pad_w, int dilation_h, int dilation_w, int groups, int offset_groups, \
+     bool use_mask) -> Tensor",
+];
+
+/// Loads a library of custom operators, in place of any declarations of them.
+pub fn load_operator_library(host: &dyn Host, path: &Path) -> Result<()> {
+    let failed = |reason: host::Error| {
+        Error::Model(format!("cannot load the operator library {}: {reason}", path.display()))
+    };
+    let file = path.canonicalize().map_err(|error| failed(error.to_string().into()))?;
+    let mut declared = declared();
+    // A declaration would hide the real operator. Those that the library does not supply are put back.
+    let earlier = std::mem::take(&mut *declared);
+    earlier
+        .iter()
+        .try_for_each(|(name, schema)| host.extend(Extension::Retract(&schema_of(name, schema))))
+        .map_err(failed)?;
+    let loaded = host.extend(Extension::Library(&file));
+    for (name, schema) in earlier {
+        if declare(host, &schema_of(&name, &schema)).is_ok() {
+            declared.insert(name, schema);
+        }
+    }
+    loaded.map_err(failed)
+}
+
+/// Declares a custom operator by its schema, so that a model that uses it can be loaded, though not run.
+pub fn declare_operator(host: &dyn Host, schema: &str) -> Result<()> {
+    let failed = |reason: host::Error| Error::Model(format!("cannot declare `{schema}`: {reason}"));
+    let name = schema.split('(').next().unwrap_or_default().trim();
+    let mut declared = declared();
+    match declared.get(name) {
+        Some(Some(same)) if same == schema => return Ok(()),
+        Some(None) => {
+            host.extend(Extension::Retract(&schema_of(name, &None))).map_err(failed)?;
+            declared.remove(name);
+        }
+        _ => {}
+    }
+    declare(host, schema).map_err(failed)?;
+    declared.insert(name.to_owned(), Some(schema.to_owned()));
+    Ok(())
+}
+
+/// Lets a model load with an operator that nobody has told us about.
+pub(super) fn stand_in_for(host: &dyn Host, name: &str) -> host::Result<()> {
+    let mut declared = declared();
+    if !declared.contains_key(name) {
+        let schema = supplied(name).map(str::to_owned);
+        declare(host, &schema_of(name, &schema))?;
+        declared.insert(name.to_owned(), schema);
+    }
+    Ok(())
+}
+
+/// The schema of an operator that we can run ourselves.
+pub(super) fn supplied(name: &str) -> Option<&'static str> {
+    TORCHVISION.into_iter().find(|schema| schema.split('(').next() == Some(name))
+}
+
+fn declare(host: &dyn Host, schema: &str) -> host::Result<()> {
+    let source = TORCHVISION.contains(&schema).then_some(include_str!("torchvision.torchscript"));
+    host.extend(Extension::Declare { schema, source })
+}
+
+pub(super) fn is_only_declared(name: &str, overload: &str) -> bool {
+    let declared = declared();
+    !declared.is_empty() && declared.contains_key(format!("{name}.{overload}").trim_end_matches('.'))
+}
+
+fn schema_of(name: &str, schema: &Option<String>) -> String {
+    schema.clone().unwrap_or_else(|| format!("{name}(...) -> Tensor"))
+}
+
+fn declared() -> MutexGuard<'static, BTreeMap<String, Option<String>>> {
+    DECLARED.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,79 @@
+//! The body of a function, in TorchScript's form.
+//!
+//! Exported programs use two kinds of node that TorchScript lacks. `prim::Flatten` gives all the leaves of its
+//! inputs, in order. `prim::Require` fails unless its input is true, and its attribute says what is required.
+
+use std::rc::Rc;
+
+use super::operator::Operator;
+use super::schema::Type;
+use super::source::Source;
+use crate::host::{Data, Host};
+
+/// Names a value within one function.
+pub(crate) type ValueId = usize;
+
+#[derive(Debug, Default)]
+pub(crate) struct Block {
+    pub(crate) inputs: Vec<ValueId>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<ValueId>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Node {
+    /// Such as `aten::relu` or `prim::If`.
+    pub(crate) kind: String,
+    pub(crate) inputs: Vec<ValueId>,
+    pub(crate) outputs: Vec<ValueId>,
+    /// The branches, the loop's body, or the forked function.
+    pub(crate) blocks: Vec<Block>,
+    /// A constant's value, or the name of an attribute, method, function or class.
+    pub(crate) attribute: Data,
+    /// What `prim::isinstance` tests for.
+    pub(crate) types: Vec<Type>,
+    /// The overload that it resolves to, unless it is part of the language.
+    pub(crate) operator: Option<Rc<Operator>>,
+    pub(crate) source: Option<Source>,
+    /// The path of its module, where calls have been inlined.
+    pub(crate) module: Option<Rc<str>>,
+}
+
+impl Block {
+    pub(super) fn read(host: &'static dyn Host, data: Data) -> Option<Self> {
+        let [inputs, nodes, outputs] = data.into_fields()?;
+        Some(Self {
+            inputs: inputs.into_list(Data::into_index)?,
+            nodes: nodes.into_list(|node| Node::read(host, node))?,
+            outputs: outputs.into_list(Data::into_index)?,
+        })
+    }
+}
+
+impl Node {
+    fn read(host: &'static dyn Host, data: Data) -> Option<Self> {
+        let [kind, inputs, outputs, blocks, attribute, overload, source] = data.into_fields()?;
+        let kind = kind.into_string()?;
+        let operator = overload.into_string().map(|overload| Operator::find(host, &kind, &overload));
+        let mut node = Self {
+            kind,
+            inputs: inputs.into_list(Data::into_index)?,
+            outputs: outputs.into_list(Data::into_index)?,
+            blocks: blocks.into_list(|block| Block::read(host, block))?,
+            operator: operator.transpose().ok()?,
+            source: Source::read(source),
+            ..Self::default()
+        };
+        match &*node.kind {
+            "prim::isinstance" => node.types = attribute.into_list(Type::read)?,
+            "prim::fork" => node.blocks.push(Block::read(host, attribute)?),
+            _ => node.attribute = attribute,
+        }
+        Some(node)
+    }
+
+    /// The attribute, method or class that it names.
+    pub(crate) fn name(&self) -> &str {
+        if let Data::Str(name) = &self.attribute { name } else { "" }
+    }
+}

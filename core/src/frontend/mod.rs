@@ -1,0 +1,135 @@
+//! The front ends: a saved model as objects, and the graphs of their methods.
+//!
+//! TorchScript files and `torch.export` archives both become the same [`Block`]s of libtorch's operators, so
+//! one walk and one set of converters serve both.
+
+mod export;
+pub(crate) mod extensions;
+mod graph;
+pub(crate) mod guards;
+mod identify;
+mod operator;
+mod schema;
+mod source;
+mod torchscript;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use tch2trt_network::DType;
+
+pub use export::Program;
+pub(crate) use export::StoredInput;
+pub(crate) use graph::{Block, Node, ValueId};
+use identify::Format;
+pub(crate) use operator::Operator;
+pub(crate) use schema::{Parameter, Schema, Type, TypeKind};
+pub(crate) use source::Source;
+
+use crate::error::{Error, Result};
+use crate::host::{self, Data, Host, Script, Tensor};
+
+pub(crate) struct Module {
+    pub(crate) host: &'static dyn Host,
+    /// The host's own copy of a TorchScript module, and its file.
+    script: Option<(Box<dyn Script>, PathBuf)>,
+    /// The model that a program was exported from, if that is still at hand.
+    original: Option<export::Forward>,
+    /// The module and its submodules, as they were when loaded.
+    pub(crate) root: Data,
+    /// The arguments of `forward`, without `self`.
+    pub(crate) arguments: Vec<Parameter>,
+    /// What an exported program records of its inputs, and the sizes that it is right for.
+    pub(crate) stored: Vec<StoredInput>,
+    pub(crate) guards: guards::Guards,
+    /// It was traced from Rust. A trace from Python shows in the source of each node.
+    pub(crate) is_traced: bool,
+    functions: RefCell<HashMap<String, Rc<Block>>>,
+}
+
+impl Module {
+    /// Loads a model onto the CPU.
+    pub(crate) fn load(host: &'static dyn Host, path: &Path) -> Result<Self> {
+        let loaded = identify::format(path).map_err(Error::Model).and_then(|format| match format {
+            Format::TorchScript => torchscript::load(host, path),
+            Format::Export => export::load(host, path),
+        });
+        loaded.map_err(|error| match error {
+            Error::Model(reason) => Error::Model(format!("cannot load {}: {reason}", path.display())),
+            other => other,
+        })
+    }
+
+    pub(crate) fn from_program(host: &'static dyn Host, program: Program) -> Result<Self> {
+        export::read(host, program)
+    }
+
+    pub(crate) fn is_exported(&self) -> bool {
+        self.script.is_none()
+    }
+
+    /// The file that libtorch can load it from again.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.script.as_ref().map(|(_, path)| &**path).filter(|path| path.exists())
+    }
+
+    /// The body of a function, or of the method `class.name`.
+    pub(crate) fn function(&self, name: &str) -> host::Result<Rc<Block>> {
+        if let Some(block) = self.functions.borrow().get(name) {
+            return Ok(block.clone());
+        }
+
+        let body = self.script(name)?.body(name)?;
+        let block = Rc::new(Block::read(self.host, body).ok_or("the host sent a malformed graph")?);
+        self.functions.borrow_mut().insert(name.to_owned(), block.clone());
+        Ok(block)
+    }
+
+    /// What libtorch computes, with no part taken by the walk or the converters.
+    pub(crate) fn forward(&self, arguments: &[Data]) -> host::Result<Data> {
+        match (&self.script, &self.root) {
+            (Some(_), Data::Object(class, _)) => {
+                self.call(&format!("{class}.forward"), &[&[Data::Part(String::new())], arguments].concat())
+            }
+            _ if let Some(original) = &self.original => original(arguments),
+            _ => export::forward(&*self.function(export::FORWARD)?, &self.root, arguments),
+        }
+    }
+
+    /// Runs one of a TorchScript model's functions or methods in libtorch.
+    pub(crate) fn call(&self, function: &str, arguments: &[Data]) -> host::Result<Data> {
+        torchscript::call(self.script(function)?, function, arguments)
+    }
+
+    pub(crate) fn signature(&self, function: &str) -> host::Result<Schema> {
+        Ok(Schema::read(self.script(function)?.signature(function)?)
+            .ok_or("the host sent a malformed schema")?)
+    }
+
+    fn script(&self, function: &str) -> host::Result<&dyn Script> {
+        self.script
+            .as_ref()
+            .map(|(script, _)| &**script)
+            .ok_or_else(|| format!("there is no function {function}").into())
+    }
+
+    /// The type of the module's largest floating-point tensor, or of its code's if it is frozen or traced from Rust.
+    pub(crate) fn float_type(&self) -> Option<DType> {
+        fn attributes(data: &Data) -> Vec<&Tensor> {
+            match data {
+                Data::Object(_, all) => all.iter().flat_map(|(_, value)| attributes(value)).collect(),
+                other => other.tensors(),
+            }
+        }
+        let Data::Object(class, _) = &self.root else { return None };
+        let forward = self.function(&format!("{class}.forward")).ok()?;
+        let all = attributes(&self.root)
+            .into_iter()
+            .chain(forward.nodes.iter().flat_map(|node| node.attribute.tensors()));
+        all.filter(|tensor| tensor.is_floating_point() && tensor.dim() > 0)
+            .max_by_key(|tensor| tensor.numel())?
+            .dtype()
+    }
+}

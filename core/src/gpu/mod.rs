@@ -1,0 +1,8 @@
+//! Running and timing engines on a host's tensors.
+
+pub(crate) mod bench;
+mod runner;
+
+pub use bench::{Benchmark, Latency};
+pub use runner::Runner;
+pub(crate) use runner::{nest, readable};

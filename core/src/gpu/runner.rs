@@ -1,0 +1,163 @@
+//! An engine that is called as the model was.
+
+use std::fmt;
+
+use tch2trt_tensorrt::Engine;
+use tch2trt_tensorrt::manifest::{Argument, Structure, TensorSpec};
+use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_inputs, choose_profile};
+
+use crate::error::{Error, Result};
+use crate::eval;
+use crate::host::{Host, Tensor};
+use crate::inputs::{self, Samples};
+
+/// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own.
+///
+/// If any input is on the GPU, the outputs are too: dense inputs there are not copied, and the run takes its
+/// place in PyTorch's current stream without waiting. Otherwise the run waits, and the outputs are on the CPU.
+pub struct Runner {
+    host: &'static dyn Host,
+    context: Context,
+    arguments: Vec<Argument>,
+    result: Structure,
+}
+
+impl Runner {
+    /// Without a manifest, the engine's tensors are its arguments, and a tuple its result.
+    pub fn new(host: &'static dyn Host, context: Context) -> Self {
+        let runtime = context.runtime();
+        let leaf = |spec: &TensorSpec| Structure::Tensor(spec.name.clone());
+        let (arguments, result) = match runtime.manifest() {
+            Some(manifest) => (manifest.arguments.clone(), manifest.result.clone()),
+            None => (
+                runtime.inputs().iter().map(|spec| Argument::new(&spec.name, leaf(spec))).collect(),
+                Structure::Tuple(runtime.outputs().iter().map(leaf).collect()),
+            ),
+        };
+        Self { host, context, arguments, result }
+    }
+
+    /// Checks `inputs` against an engine's manifest as [`Runner::run`] would, with no GPU.
+    pub fn check(host: &dyn Host, engine: &Engine, inputs: Samples) -> Result<()> {
+        let inputs = inputs::order(host, &engine.manifest().arguments, inputs)?;
+        Ok(choose_profile(&engine.manifest().profiles, &engine.manifest().inputs, &describe(&inputs)?)
+            .map(drop)?)
+    }
+
+    /// The loaded engine. Its [`Runtime::context`] makes a runner for another thread.
+    pub fn runtime(&self) -> &Runtime {
+        self.context.runtime()
+    }
+
+    /// What the model's `forward` would return.
+    pub fn run(&mut self, inputs: Samples) -> Result<Structure<Tensor>> {
+        let outputs = self.run_named(inputs)?;
+        nest(&self.result, &outputs)
+    }
+
+    /// The model's outputs, by name. Trimming padded ones waits for the run.
+    pub fn run_named(&mut self, inputs: Samples) -> Result<Vec<(String, Tensor)>> {
+        let inputs = inputs::order(self.host, &self.arguments, inputs)?;
+        let names: Vec<_> = self.runtime().outputs().iter().map(|spec| spec.name.clone()).collect();
+        if !inputs.iter().any(|(_, x)| x.layout().gpu.is_some()) {
+            return Ok(names.into_iter().zip(self.on_cpu(&inputs)?).collect());
+        }
+        let outputs = names.into_iter().zip(self.on_gpu(&inputs)?).collect();
+        match self.runtime().manifest() {
+            Some(manifest) => eval::trim(&manifest.padding, outputs),
+            None => Ok(outputs),
+        }
+    }
+
+    /// Does `work` on the kernels that the engine settles on, and not on those that TensorRT-RTX starts with.
+    pub(crate) fn eagerly<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        match self.context.eager_stand_in()? {
+            Some(context) => work(&mut Self::new(self.host, context)),
+            None => work(self),
+        }
+    }
+
+    pub(super) fn arguments(&self) -> &[Argument] {
+        &self.arguments
+    }
+
+    /// `outputs` as the leaves of a conversion's `result`: by position if the manifest gives the same structure,
+    /// and otherwise by name.
+    pub(crate) fn in_order_of(
+        &self,
+        result: &Structure,
+        outputs: Vec<(String, Tensor)>,
+    ) -> Result<Vec<Tensor>> {
+        let mut names = Vec::new();
+        if self.runtime().manifest().is_none()
+            || result.zip(&self.result, &mut |_, own| names.push(own)).is_none()
+        {
+            names = result.leaves("").into_iter().map(|(_, name)| name).collect();
+        }
+        names.into_iter().map(|name| output(&outputs, name)).collect()
+    }
+
+    fn on_cpu(&mut self, inputs: &[(String, Tensor)]) -> Result<Vec<Tensor>> {
+        let mut bytes = Vec::new();
+        for (name, x) in inputs {
+            bytes.push((
+                &**name,
+                x.to_weights().map_err(|error| Error::Inputs(format!("`{name}`: {error}")))?,
+            ));
+        }
+        self.context.run(&bytes)?.iter().map(|y| Ok(self.host.tensor(y)?.copy()?)).collect()
+    }
+
+    #[allow(unsafe_code)]
+    fn on_gpu(&mut self, inputs: &[(String, Tensor)]) -> Result<Vec<Tensor>> {
+        let index = self.runtime().cuda().ordinal();
+        let device = format!("cuda:{index}");
+        let described = describe(inputs)?;
+        let order = check_inputs(self.runtime().inputs(), &described)?;
+        let sources =
+            order.into_iter().map(|at| readable(&inputs[at].1, &device)).collect::<Result<Vec<_>>>()?;
+        let empty = |y: &Description| Tensor::empty(self.host, &y.shape, y.dtype, &device);
+        let targets =
+            self.context.set_shapes(&described)?.iter().map(empty).collect::<Result<Vec<_>, _>>()?;
+        let stream = self.host.current_stream(index)?;
+        let addresses = |all: &[Tensor]| all.iter().map(|x| x.layout().address as u64).collect::<Vec<_>>();
+        // SAFETY: all are dense tensors of these shapes on the engine's GPU. PyTorch reuses memory that it has
+        // freed only in the order of its stream, which waits for the run.
+        unsafe { self.context.enqueue_in_order(stream as _, &addresses(&sources), &addresses(&targets))? };
+        Ok(targets)
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").field("context", &self.context).finish_non_exhaustive()
+    }
+}
+
+fn describe(inputs: &[(String, Tensor)]) -> Result<Vec<(&str, Description)>> {
+    let unfit = |name, x| Error::Inputs(format!("`{name}` is {x}, which TensorRT cannot take"));
+    let described = inputs.iter().map(|(name, x)| {
+        let dtype = x.ty().ok_or_else(|| unfit(name, x))?.dtype;
+        Ok((&**name, Description::new(dtype, &x.size())))
+    });
+    described.collect()
+}
+
+/// `x` itself if TensorRT can read it where it is, and otherwise a copy.
+pub(crate) fn readable(x: &Tensor, device: &str) -> Result<Tensor> {
+    let x = x.detach()?.to_device(device)?.resolve_neg()?.contiguous()?;
+    if (x.layout().address as u64).is_multiple_of(ALIGNMENT) {
+        return Ok(x);
+    }
+    Ok(x.copy()?)
+}
+
+/// `result` with the outputs in place of their names.
+pub(crate) fn nest(result: &Structure, outputs: &[(String, Tensor)]) -> Result<Structure<Tensor>> {
+    result.try_map("", &mut |_, name| output(outputs, name))
+}
+
+fn output(outputs: &[(String, Tensor)], name: &str) -> Result<Tensor> {
+    let found = outputs.iter().find(|(own, _)| own == name);
+    found.map(|(_, y)| y.clone()).ok_or_else(|| Error::Inputs(format!("the engine has no output `{name}`")))
+}

@@ -1,0 +1,222 @@
+//! A model's inputs: samples, shapes and names, brought together as a flat list of tensors.
+
+mod feed;
+mod generate;
+mod integers;
+mod nesting;
+mod ranges;
+mod resize;
+mod samples;
+mod stored;
+mod supply;
+
+pub(crate) use feed::order;
+pub use samples::Samples;
+use tch2trt_network::{DType, Origin, Scalar, TensorType};
+use tch2trt_tensorrt::manifest::{Argument, Structure};
+
+use crate::assumption::Assumption;
+use crate::error::{Error, Result};
+use crate::frontend::Module;
+use crate::host::{Data, Tensor};
+use crate::limits;
+use crate::options::Options;
+use crate::report::{Obstacle, Report};
+use crate::shape::Shape;
+
+#[derive(Clone)]
+pub(crate) struct Inputs {
+    /// Each argument's name and value, with indices into `tensors` as leaves.
+    pub(crate) arguments: Vec<(String, Structure<usize>)>,
+    pub(crate) tensors: Vec<Input>,
+    pub(crate) assumptions: Vec<Assumption>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Input {
+    /// Its name in the engine.
+    pub(crate) name: String,
+    /// Its path from the argument's name.
+    pub(crate) path: String,
+    pub(crate) ty: TensorType,
+    pub(crate) sample: Tensor,
+    /// The model takes it as a Python `int`, and the engine as a tensor of rank 0.
+    is_integer: bool,
+    /// The range of each axis in each profile, if there are several.
+    profiles: Vec<Vec<[i64; 3]>>,
+}
+
+impl Inputs {
+    pub(crate) fn resolve(module: &Module, samples: Samples, options: &Options) -> Result<Self> {
+        options.shapes.iter().try_for_each(Shape::validate)?;
+        if module.float_type() == Some(DType::F64) {
+            let reason =
+                "its weights are f64, which TensorRT does not have; call `model.float()` before saving it";
+            return Err(Report::new([Obstacle::new(
+                Origin::new("the model", "", None),
+                Some(reason.into()),
+                Vec::new(),
+            )])
+            .into());
+        }
+        let (inputs, has_cropped) = Self::supplied(module, &samples, options, true)?;
+        // Cropping can leave indices that point into what was cut off.
+        let has_indices = inputs.tensors.iter().any(|input| input.ty.dtype.is_integer());
+        if has_cropped && has_indices && inputs.run(module, &inputs.samples()).is_err() {
+            return Ok(Self::supplied(module, &samples, options, false)?.0);
+        }
+        Ok(inputs)
+    }
+
+    /// Also says whether a stored sample was cropped. Without `uses_stored`, missing samples are all generated.
+    fn supplied(
+        module: &Module,
+        samples: &Samples,
+        options: &Options,
+        uses_stored: bool,
+    ) -> Result<(Self, bool)> {
+        let mut inputs = Self { arguments: Vec::new(), tensors: Vec::new(), assumptions: Vec::new() };
+        let (arguments, supplied) = supply::arguments(module, samples, options, uses_stored)?;
+        inputs.assumptions.extend(supplied.assumptions());
+        for (parameter, value) in module.arguments.iter().zip(arguments) {
+            if parameter.template.is_none() {
+                inputs.assumptions.extend(frozen_argument(&parameter.name, &value));
+            }
+            let structure = value.try_map(&parameter.name, &mut |path, sample| inputs.push(path, sample))?;
+            inputs.arguments.push((parameter.name.clone(), structure));
+        }
+        for (input, stored) in inputs.tensors.iter_mut().zip(&module.stored) {
+            input.is_integer = stored.is_integer && input.ty.shape.is_empty();
+        }
+        if supplied.has_integers {
+            inputs.align_integers(module)?;
+        }
+        let names = options.input_names_for(inputs.tensors.len())?;
+        inputs.tensors.iter_mut().zip(names).for_each(|(input, name)| input.name.clone_from(name));
+
+        for (index, shape) in inputs.assign(&options.shapes)? {
+            inputs.tensors[index].widen(shape)?;
+        }
+        if !options.shapes.is_empty() && options.profiles.is_empty() {
+            inputs.follow_relations(module, &|path| supplied.has(path))?;
+        }
+        inputs.add_profiles(&options.profiles)?;
+        for (input, stored) in inputs.tensors.iter().zip(&module.stored) {
+            if let Some(dtype) = stored.dtype.filter(|dtype| *dtype != input.ty.dtype) {
+                return Err(Error::Inputs(format!(
+                    "`{}` is {}, and the program was exported for {dtype}",
+                    input.name, input.ty
+                )));
+            }
+        }
+        Ok((inputs, supplied.has_cropped))
+    }
+
+    pub(crate) fn samples(&self) -> Vec<Tensor> {
+        self.tensors.iter().map(|input| input.sample.clone()).collect()
+    }
+
+    /// What PyTorch computes, with `values` in place of the samples.
+    pub(crate) fn run(&self, module: &Module, values: &[Tensor]) -> Result<Data> {
+        // The model may write to its inputs.
+        let copies = values.iter().map(Tensor::copy).collect::<Result<Vec<_>, _>>()?;
+        module.forward(&self.arguments_with(&copies)).map_err(|message| {
+            Error::Model(format!("PyTorch cannot run the model on these inputs: {message}"))
+        })
+    }
+
+    /// The arguments of `forward`, with `values` in place of the samples.
+    pub(crate) fn arguments_with(&self, values: &[Tensor]) -> Vec<Data> {
+        let argument = |(_, value): &(String, Structure<usize>)| {
+            let with_integers = integers::substitute(value, &|index| {
+                let value = &values[*index];
+                let integer = self.tensors[*index].is_integer.then(|| value.item().ok().map(Scalar::to_i64));
+                integer.flatten().map_or_else(|| Structure::Tensor(value.clone()), Structure::Int)
+            });
+            Data::from(&with_integers)
+        };
+        self.arguments.iter().map(argument).collect()
+    }
+
+    pub(crate) fn manifest_arguments(&self) -> Vec<Argument> {
+        let argument = |(name, value): &(String, Structure<usize>)| {
+            Argument::new(name, value.map(|index| self.tensors[*index].name.clone()))
+        };
+        self.arguments.iter().map(argument).collect()
+    }
+
+    /// The input that each shape is for.
+    fn assign<'a>(&self, shapes: &'a [Shape]) -> Result<Vec<(usize, &'a Shape)>> {
+        let mut next = (0..self.tensors.len()).filter(|index| !self.tensors[*index].is_integer);
+        let mut assigned = Vec::<(usize, _)>::new();
+        for shape in shapes {
+            shape.validate()?;
+            let index = shape.name.as_ref().map_or_else(|| next.next(), |name| self.find(name));
+            let index = index.ok_or_else(|| {
+                no_such_input(&format!("the shape `{shape}`"), self.tensors.iter().map(|input| &input.name))
+            })?;
+            if assigned.iter().any(|(earlier, _)| *earlier == index) {
+                return Err(Error::Inputs(format!("`{}` is given two shapes", self.tensors[index].name)));
+            }
+            assigned.push((index, shape));
+        }
+        Ok(assigned)
+    }
+
+    fn push(&mut self, path: &str, sample: &Tensor) -> Result<usize> {
+        let unfit = || Error::Inputs(format!("`{path}` is {sample}, which TensorRT cannot take"));
+        if sample.dtype() == Some(DType::F64) {
+            self.assumptions.push(Assumption::Narrowed { what: format!("the input `{path}`") });
+        }
+        let sample = &narrowed(path, sample)?;
+        let ty = sample.ty().ok_or_else(unfit)?;
+        limits::check_sample_bytes(
+            format!("the sample of `{path}`"),
+            (sample.numel() as u64).saturating_mul(ty.dtype.size() as u64),
+        )?;
+        let sample = sample.detach()?.to_cpu()?.contiguous()?;
+        self.tensors.push(Input {
+            name: path.to_owned(),
+            path: path.to_owned(),
+            ty,
+            sample,
+            is_integer: false,
+            profiles: Vec::new(),
+        });
+        Ok(self.tensors.len() - 1)
+    }
+
+    /// The input that goes by `name`: in the engine, or by its argument's name or position.
+    fn find(&self, name: &str) -> Option<usize> {
+        let path = nesting::canonical(self.arguments.iter().map(|(name, _)| &**name), name);
+        let by = |field: fn(&Input) -> &str, wanted: &str| {
+            self.tensors.iter().position(|input| field(input) == wanted)
+        };
+        by(|input| &input.name, name).or_else(|| by(|input| &input.path, &path))
+    }
+}
+
+/// A number that a scripted model takes as an argument is part of the engine.
+fn frozen_argument(name: &str, value: &Structure<Tensor>) -> Option<Assumption> {
+    let value = match value {
+        Structure::Int(value) => value.to_string(),
+        Structure::Float(value) => format!("{value:?}"),
+        Structure::Bool(value) => value.to_string(),
+        _ => return None,
+    };
+    Some(Assumption::frozen(name, value, "only a scripted model's tensors are inputs"))
+}
+
+/// TensorRT has no f64, and NumPy makes it unasked, so an input of that type is taken as f32.
+fn narrowed(name: &str, x: &Tensor) -> Result<Tensor> {
+    if x.dtype() != Some(DType::F64) {
+        return Ok(x.clone());
+    }
+    log::warn!("`{name}` is f64, which TensorRT does not have; taking it as f32");
+    Ok(x.to_dtype(DType::F32)?)
+}
+
+fn no_such_input<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Error {
+    let names: Vec<_> = names.map(|name| format!("`{name}`")).collect();
+    Error::Inputs(format!("{what} matches none of the engine's inputs, which are {}", names.join(", ")))
+}

@@ -1,0 +1,38 @@
+//! A model to convert.
+
+use std::fmt;
+use std::path::Path;
+use std::rc::Rc;
+
+use crate::error::Result;
+use crate::frontend::{Module, Program};
+use crate::host::Host;
+
+/// A TorchScript model or an exported program, on the CPU and in evaluation mode. Clones share it.
+#[derive(Clone)]
+pub struct Model(pub(crate) Rc<Module>);
+
+impl Model {
+    /// Loads what `torch.jit.save` or `torch.export.save` wrote, on whatever device that was.
+    pub fn load(host: &'static dyn Host, path: &Path) -> Result<Self> {
+        Ok(Self(Module::load(host, path)?.into()))
+    }
+
+    /// As [`Model::load`], for a trace that records no Python source, which is how others are recognised.
+    pub fn load_trace(host: &'static dyn Host, path: &Path) -> Result<Self> {
+        let mut module = Module::load(host, path)?;
+        module.is_traced = true;
+        Ok(Self(module.into()))
+    }
+
+    /// Reads an exported program that was never saved.
+    pub fn from_program(host: &'static dyn Host, program: Program) -> Result<Self> {
+        Ok(Self(Module::from_program(host, program)?.into()))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").finish_non_exhaustive()
+    }
+}

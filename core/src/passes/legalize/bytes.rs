@@ -1,0 +1,92 @@
+//! 8-bit integers, which TensorRT has only as inputs and outputs, and only to cast to and from floats.
+
+use std::collections::HashSet;
+
+use tch2trt_network::converter::Context;
+use tch2trt_network::layer::{Binary, Unary};
+use tch2trt_network::{DType, Layer, Network, Tensor};
+
+use crate::host::Host;
+use crate::passes::rewrite::{Built, Outcome, cast, copy, rewrite};
+
+/// Computes every `U8` and `I8` tensor as `I32`, wrapped around wherever PyTorch's would overflow.
+pub(crate) fn widen(_: &dyn Host, network: &Network) -> Outcome {
+    let mut tensors = network.nodes().iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
+    if !tensors.any(|x| is_byte(x.dtype())) {
+        return Ok(None);
+    }
+    // Sums and products may wrap around once, at their end. A long chain of wraps takes the builder minutes.
+    let exacting = network
+        .nodes()
+        .iter()
+        .filter(|node| !matches!(node.layer, Layer::Binary(Binary::Add | Binary::Sub | Binary::Mul)));
+    let exact: HashSet<_> = exacting
+        .flat_map(|node| &node.inputs)
+        .chain(network.outputs().iter().map(|port| &port.tensor))
+        .map(Tensor::id)
+        .collect();
+    rewrite(network, |new, node, inputs| {
+        if let (Layer::Cast(to), [x]) = (&node.layer, inputs)
+            && is_byte(x.dtype())
+            && to.is_float()
+        {
+            let float = cast(new, x, DType::F32)?;
+            return Ok(vec![cast(new, &float, *to)?]);
+        }
+        if let Layer::Plugin(_) = node.layer {
+            let own = |(old, x): (&Tensor, &Tensor)| {
+                if old.dtype() == x.dtype() { Ok(x.clone()) } else { narrowed(new, x, old.dtype()) }
+            };
+            let inputs = node.inputs.iter().zip(inputs).map(own).collect::<Built<Vec<_>>>()?;
+            return copy(new, node, &inputs);
+        }
+        let inputs = inputs.iter().map(|x| widened(new, x)).collect::<Built<Vec<_>>>()?;
+        let dtype = node.outputs[0].dtype();
+        let mut outputs = match &node.layer {
+            Layer::Cast(to) => vec![cast(new, &inputs[0], if is_byte(*to) { DType::I32 } else { *to })?],
+            _ => copy(new, node, &inputs)?,
+        };
+        if is_byte(dtype) && may_overflow(&node.layer) && exact.contains(&node.outputs[0].id()) {
+            let (mut ctx, lowest) = (Context::new(new), if dtype == DType::I8 { -128 } else { 0 });
+            let above_lowest = ctx.sub(&outputs[0], lowest)?;
+            let turns = ctx.floor_div(above_lowest, 256)?;
+            let excess = ctx.mul(turns, 256)?;
+            outputs[0] = ctx.sub(&outputs[0], excess)?;
+        }
+        // `rewrite` casts outputs back to their own types, which has to be from a float.
+        for (old, x) in node.outputs.iter().zip(&mut outputs) {
+            if is_byte(old.dtype()) && network.outputs().iter().any(|port| port.tensor == *old) {
+                *x = narrowed(new, x, old.dtype())?;
+            }
+        }
+        Ok(outputs)
+    })
+    .map(Some)
+}
+
+fn widened(new: &mut Network, x: &Tensor) -> Built<Tensor> {
+    if !is_byte(x.dtype()) {
+        return Ok(x.clone());
+    }
+    let float = cast(new, x, DType::F32)?;
+    cast(new, &float, DType::I32)
+}
+
+fn narrowed(new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor> {
+    let float = cast(new, x, DType::F32)?;
+    cast(new, &float, dtype)
+}
+
+fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::U8 | DType::I8)
+}
+
+fn may_overflow(layer: &Layer) -> bool {
+    match layer {
+        Layer::Binary(op) => !matches!(op, Binary::Min | Binary::Max),
+        Layer::Cast(_) | Layer::Unary(Unary::Abs) | Layer::Reduce { .. } | Layer::CumulativeSum { .. } => {
+            true
+        }
+        _ => false,
+    }
+}

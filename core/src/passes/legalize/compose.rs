@@ -1,0 +1,59 @@
+//! Layers composed from others, for the versions and types in which TensorRT lacks them.
+
+use std::collections::HashMap;
+
+use tch2trt_network::converter::Context;
+use tch2trt_network::{Dim, Layer, Network, Node, Target, Tensor};
+
+use crate::error::Result;
+use crate::passes::products::{self, Attention};
+use crate::passes::rewrite::{Built, copy, rewrite};
+
+/// Whether `node` must be composed from other layers for `target`.
+pub(super) fn is_needed(node: &Node, target: &Target) -> bool {
+    match node.layer {
+        Layer::Attention { .. } => !target.fuses_attention(node.outputs[0].dtype()),
+        Layer::CumulativeSum { .. } => !target.has_layer(&node.layer),
+        _ => false,
+    }
+}
+
+/// Replaces each layer for which that [`is_needed`].
+pub(super) fn compose(network: &Network, target: &Target) -> Result<Network> {
+    // The operands of each attention layer, by its result.
+    let mut operands = HashMap::<_, Vec<Tensor>>::new();
+    rewrite(network, |new, node, inputs| match (&node.layer, inputs) {
+        (Layer::Select, _)
+            if let Some(all) = operands.get(&node.inputs[2].id())
+                && let Some(allowed) = products::guarded_mask(new, inputs, all) =>
+        {
+            let attention =
+                Attention { operands: &all[..3], mask: Some(allowed), causal: false, zeroes_masked: true };
+            Ok(vec![attention.by_products(&mut Context::new(new))?])
+        }
+        _ if !is_needed(node, target) => copy(new, node, inputs),
+        (Layer::CumulativeSum { axis }, [x]) => Ok(vec![running_sums(&mut Context::new(new), x, *axis)?]),
+        (Layer::Attention { causal }, _) => {
+            operands.insert(node.outputs[0].id(), inputs.to_vec());
+            let attention = Attention {
+                operands: &inputs[..3],
+                mask: inputs.get(3).cloned(),
+                causal: *causal,
+                zeroes_masked: false,
+            };
+            Ok(vec![attention.by_products(&mut Context::new(new))?])
+        }
+        _ => copy(new, node, inputs),
+    })
+}
+
+/// Adds `x` to itself shifted by 1, 2, 4 and so on, up to its largest length.
+fn running_sums(ctx: &mut Context, x: &Tensor, axis: usize) -> Built<Tensor> {
+    let mut shifts = (0..63).map(|power| 1_i64 << power).take_while(|shift| *shift < x.size(axis).bounds().1);
+    shifts.try_fold(x.clone(), |sums, shift| {
+        let mut amounts = vec![(Dim::from(0), Dim::from(0)); x.rank() - axis];
+        amounts[0] = (shift.into(), (-shift).into());
+        let shifted = ctx.pad(&sums, &amounts, 0)?;
+        ctx.add(sums, shifted)
+    })
+}

@@ -1,0 +1,133 @@
+//! Cleaning a network: dead code, constant folding and common subexpressions.
+
+use std::collections::{HashMap, HashSet};
+
+use tch2trt_network::converter::Context;
+use tch2trt_network::{Dim, Error, Layer, Network, Node, Tensor, TensorId};
+
+use super::graph::Graph;
+use super::pattern::{self, layer};
+use super::rewrite::{Built, Outcome, constant, copy, replace_matches, rewrite};
+use crate::eval::{Sizes, evaluate_node};
+use crate::host::Host;
+
+/// Up to this many bytes, equal constants are found by their content. Larger ones are not worth reading.
+const COMPARED_BYTES: usize = 256;
+/// A folded constant may be this large even if what it is made from is smaller.
+const SMALL_CONSTANT: i64 = 1 << 16;
+
+/// Drops the nodes that no output depends on.
+pub(super) fn prune(_: &dyn Host, network: &Network) -> Outcome {
+    without_dead_nodes(network)
+}
+
+fn without_dead_nodes(network: &Network) -> Outcome {
+    let mut live: HashSet<_> = network.outputs().iter().map(|port| port.tensor.id()).collect();
+    let is_live = |live: &HashSet<_>, node: &Node| node.outputs.iter().any(|x| live.contains(&x.id()));
+    for node in network.nodes().iter().rev() {
+        if is_live(&live, node) {
+            live.extend(node.inputs.iter().map(Tensor::id));
+        }
+    }
+    if network.nodes().iter().all(|node| is_live(&live, node)) {
+        return Ok(None);
+    }
+    let pruned =
+        rewrite(
+            network,
+            |new, node, inputs| {
+                if is_live(&live, node) { copy(new, node, inputs) } else { Ok(Vec::new()) }
+            },
+        )?;
+    Ok(Some(pruned))
+}
+
+/// `network` without the nodes that no output depends on.
+pub(super) fn pruned(network: Network) -> crate::error::Result<Network> {
+    Ok(without_dead_nodes(&network)?.unwrap_or(network))
+}
+
+/// Computes the nodes whose inputs are all constants, unless that would store a broadcast.
+pub(super) fn fold_constants(host: &dyn Host, network: &Network) -> Outcome {
+    replace_matches(
+        network,
+        |_, node| is_foldable(node).then(|| node.clone()),
+        |new, node| fold(host, new, &node),
+    )
+}
+
+fn is_foldable(node: &Node) -> bool {
+    let depends_only_on_inputs = match &node.layer {
+        Layer::Slice { start, .. } => start.iter().all(|dim| dim.constant().is_some()),
+        Layer::Plugin(_) | Layer::Loop { .. } | Layer::While | Layer::Conditional => false,
+        _ => !node.inputs.is_empty(),
+    };
+    if !depends_only_on_inputs || node.inputs.iter().any(|input| input.weights().is_none()) {
+        return false;
+    }
+    let stored: i64 = node.inputs.iter().filter_map(|input| input.count().constant()).sum();
+    Dim::constants(node.outputs[0].shape())
+        .is_some_and(|sizes| sizes.iter().product::<i64>() <= stored.max(SMALL_CONSTANT))
+}
+
+fn fold(host: &dyn Host, new: &mut Network, node: &Node) -> Built<Vec<Tensor>> {
+    let weights = node.inputs.iter().filter_map(Tensor::weights);
+    let values = weights.map(|weights| host.tensor(weights)).collect::<Result<Vec<_>, _>>();
+    let results =
+        values.map_err(Into::into).and_then(|values| evaluate_node(host, node, &values, &Sizes::default()));
+    let results = results.map_err(|error| match error {
+        crate::error::Error::Operator { message, .. } => Error::Invalid(message),
+        other => Error::Invalid(other.to_string()),
+    })?;
+    results.into_iter().map(|value| constant(new, Ok(value))).collect()
+}
+
+/// Computes only once what several nodes compute from the same inputs.
+pub(super) fn eliminate_common_subexpressions(_: &dyn Host, network: &Network) -> Outcome {
+    let originals = originals(network);
+    if originals.is_empty() {
+        return Ok(None);
+    }
+    // The counterparts of each copied node's outputs, by its first output.
+    let mut copied = HashMap::<TensorId, Vec<Tensor>>::new();
+    let new = rewrite(network, |new, node, inputs| {
+        let id = node.outputs[0].id();
+        if let Some(original) = originals.get(&id) {
+            return Ok(copied[original].clone());
+        }
+        let outputs = copy(new, node, inputs)?;
+        copied.insert(id, outputs.clone());
+        Ok(outputs)
+    })?;
+    Ok(Some(new))
+}
+
+/// For each tensor that repeats an earlier one, the earliest.
+fn originals(network: &Network) -> HashMap<TensorId, TensorId> {
+    let mut originals = HashMap::new();
+    let mut first_nodes = HashMap::new();
+    for node in network.nodes() {
+        let content = match &node.layer {
+            Layer::Constant(weights) if weights.bytes().len() <= COMPARED_BYTES => weights.bytes(),
+            // Two loops are not the same for starting alike.
+            Layer::Constant(_) | Layer::Loop { .. } | Layer::While | Layer::Plugin(_) => continue,
+            _ => &[],
+        };
+        let inputs: Vec<_> =
+            node.inputs.iter().map(|x| originals.get(&x.id()).copied().unwrap_or(x.id())).collect();
+        let first: &Node = first_nodes.entry((format!("{:?}", node.layer), content, inputs)).or_insert(node);
+        if first.outputs != node.outputs {
+            originals.extend(node.outputs.iter().zip(&first.outputs).map(|(x, first)| (x.id(), first.id())));
+        }
+    }
+    originals
+}
+
+/// Drops each choice between a constant and itself, which TensorRT-RTX fails to build for integers.
+pub(super) fn drop_redundant_selects(_: &dyn Host, network: &Network) -> Outcome {
+    let redundant = layer!(Layer::Select, "condition", pattern::constant("value"), "value").named("result");
+    let find = |graph: Graph, node: &Node| redundant.find(graph, &node.outputs[0]);
+    replace_matches(network, find, |new, found| {
+        Ok(vec![Context::new(new).expand(&found["value"], found["result"].shape())?])
+    })
+}

@@ -1,0 +1,150 @@
+//! The shapes that an input may have, and their text form.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use tch2trt_network::DType;
+
+use crate::error::{Error, Result};
+
+/// The sizes that one axis may have. A number or an inclusive range converts into this.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Axis {
+    pub(crate) min: i64,
+    pub(crate) opt: Option<i64>,
+    pub(crate) max: i64,
+}
+
+impl Axis {
+    /// From `min` to `max`, tuned for `opt`. A plain range is tuned for the sample's size, or else for `max`.
+    pub fn tuned(min: i64, opt: i64, max: i64) -> Self {
+        Self { min, opt: Some(opt), max }
+    }
+}
+
+impl From<i64> for Axis {
+    fn from(size: i64) -> Self {
+        (size..=size).into()
+    }
+}
+
+impl From<RangeInclusive<i64>> for Axis {
+    fn from(range: RangeInclusive<i64>) -> Self {
+        Self { min: *range.start(), opt: None, max: *range.end() }
+    }
+}
+
+/// The shapes that one input may have. Its text form is `[NAME=]DIMS[:DTYPE]`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Shape {
+    pub(crate) name: Option<String>,
+    pub(crate) axes: Vec<Axis>,
+    pub(crate) dtype: Option<DType>,
+}
+
+impl Shape {
+    /// A shape for the next input in order.
+    pub fn new(axes: impl IntoIterator<Item = impl Into<Axis>>) -> Self {
+        Self { name: None, axes: axes.into_iter().map(Into::into).collect(), dtype: None }
+    }
+
+    /// Says which input it is for, named as in [`Samples::Named`](crate::Samples::Named).
+    pub fn of(mut self, input: impl Into<String>) -> Self {
+        self.name = Some(input.into());
+        self
+    }
+
+    /// The type of a generated sample. The default is that of the model's weights.
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// The sizes for a sample that is made from the shape.
+    pub(crate) fn sample_sizes(&self) -> Vec<i64> {
+        self.axes.iter().map(|axis| axis.opt.unwrap_or(axis.max)).collect()
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let ordered =
+            |axis: &Axis| [0, axis.min, axis.opt.unwrap_or(axis.min), axis.max, i32::MAX.into()].is_sorted();
+        if self.axes.iter().all(ordered) {
+            return Ok(());
+        }
+        let backwards = self.axes.iter().find(|axis| axis.min > axis.max);
+        if let Some(Axis { min, max, .. }) = backwards {
+            return Err(Error::Inputs(format!(
+                "in the shape `{self}`, the range {min}..{max} is backwards; write {max}..{min}"
+            )));
+        }
+        Err(Error::Inputs(format!("in the shape `{self}`, each axis needs 0 <= min <= opt <= max < 2^31")))
+    }
+}
+
+impl FromStr for Shape {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, rest) =
+            text.rsplit_once('=').map_or((None, text), |(name, rest)| (Some(name.trim()), rest));
+        let (dims, dtype) =
+            rest.split_once(':').map_or((rest, None), |(dims, dtype)| (dims, Some(dtype.trim())));
+        let is_word = |text: &str| text.starts_with(|c: char| c.is_alphabetic() || c == '_');
+        // As `trtexec` takes one.
+        if let (None, Some(shape)) =
+            (name, dtype.filter(|shape| shape.starts_with(|c: char| c.is_ascii_digit())))
+            && is_word(dims)
+        {
+            return Err(Error::Inputs(format!(
+                "a name takes `=`, and `:` is for the type; write `{dims}={shape}`"
+            )));
+        }
+        let axis = |axis: &str| match axis
+            .split("..")
+            .map(|size| size.trim().parse().ok().filter(|size| *size >= 0))
+            .collect::<Option<Vec<i64>>>()
+            .as_deref()
+        {
+            Some(&[size]) => Ok(size.into()),
+            Some(&[min, max]) => Ok((min..=max).into()),
+            Some(&[min, opt, max]) => Ok(Axis::tuned(min, opt, max)),
+            _ => Err(Error::Inputs(format!(
+                "`{axis}` is not a size, `min..max` or `min..opt..max`; a shape reads like 1..8x3x224x224"
+            ))),
+        };
+        // As Python prints one: `torch.Size([1, 3])` or `(3,)`.
+        let dims = dims
+            .trim()
+            .trim_start_matches("torch.Size")
+            .trim_matches(['[', ']', '(', ')', ' '])
+            .trim_end_matches(',');
+        let marks = ['x', 'X', '×', '*', ','];
+        let only_spaces = !dims.contains(marks) && !dims.contains(" ..") && !dims.contains(".. ");
+        let axes = dims
+            .split(|c: char| marks.contains(&c) || (only_spaces && c.is_whitespace()))
+            .filter(|axis| !(only_spaces && axis.is_empty()))
+            .map(axis)
+            .collect::<Result<_>>()?;
+        let dtype = dtype
+            .map(str::parse)
+            .transpose()
+            .map_err(|error: tch2trt_network::Error| Error::Inputs(error.to_string()))?;
+        let shape = Self { name: name.map(str::to_owned), axes, dtype };
+        shape.validate().map(|()| shape)
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let axis = |axis: &Axis| match *axis {
+            Axis { min, opt: Some(opt), max } => format!("{min}..{opt}..{max}"),
+            Axis { min, max, .. } if min == max => min.to_string(),
+            Axis { min, max, .. } => format!("{min}..{max}"),
+        };
+        let name = self.name.as_ref().map(|name| format!("{name}=")).unwrap_or_default();
+        let dtype = self.dtype.map(|dtype| format!(":{dtype}")).unwrap_or_default();
+        write!(f, "{name}{}{dtype}", self.axes.iter().map(axis).collect::<Vec<_>>().join("x"))
+    }
+}

@@ -1,0 +1,45 @@
+//! Single stages of a conversion, for tests and benchmarks, which need a host and so live in its crate.
+
+use tch2trt_network::Network;
+use tch2trt_tensorrt::manifest::Padding;
+
+use crate::error::Result;
+use crate::host::{Host, Tensor};
+use crate::inputs::{Inputs, Samples};
+use crate::model::Model;
+use crate::options::Options;
+use crate::{eval, gpu, passes, verify, walk};
+
+pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Network> {
+    let mut inputs = Inputs::resolve(&model.0, samples, options)?;
+    Ok(walk::walk(&model.0, &mut inputs, options, walk::Mode::Quick)?.network)
+}
+
+pub fn passes(host: &dyn Host, network: &Network) -> Result<Network> {
+    passes::finish(host, passes::prepare(host, network, &[])?.0, &tch2trt_tensorrt::default_target())
+}
+
+pub fn evaluate(host: &dyn Host, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    eval::evaluate(host, network, inputs, &mut |_, _| Ok(()))
+}
+
+/// The error that verification finds in the worst output, and its error as a share of that whole output.
+pub fn error(host: &dyn Host, network: &Network, inputs: &[Tensor], expected: &[Tensor]) -> Result<[f64; 2]> {
+    let padding = Padding::default();
+    let mut all = verify::differences(network, &eval::run(host, network, &padding, inputs)?, expected)?;
+    verify::discount_cancellation(
+        host,
+        &mut all,
+        network,
+        &padding,
+        inputs,
+        verify::default_tolerance(network),
+    )?;
+    let worst = verify::worst(all);
+    Ok([worst.error, worst.overall])
+}
+
+/// What a runner hands to TensorRT for an input on `device`.
+pub fn readable(input: &Tensor, device: &str) -> Result<Tensor> {
+    gpu::readable(input, device)
+}

@@ -1,0 +1,56 @@
+//! The safetensors format.
+
+use std::path::Path;
+
+use ::safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use tch2trt_network::DType;
+use tch2trt_tensorrt::files::write_atomically;
+
+use crate::error::{Error, Result};
+use crate::host::{Host, Tensor};
+
+const TYPES: [(DType, Dtype); 9] = [
+    (DType::F32, Dtype::F32),
+    (DType::F16, Dtype::F16),
+    (DType::BF16, Dtype::BF16),
+    (DType::F64, Dtype::F64),
+    (DType::I64, Dtype::I64),
+    (DType::I32, Dtype::I32),
+    (DType::I8, Dtype::I8),
+    (DType::U8, Dtype::U8),
+    (DType::Bool, Dtype::BOOL),
+];
+
+/// The tensors, in the order of their names.
+pub(super) fn read(host: &dyn Host, bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+    let failed = Error::Inputs;
+    let file = SafeTensors::deserialize(bytes)
+        .map_err(|error| failed(format!("it is not a safetensors, .npy or .npz file ({error})")))?;
+    let mut views = file.tensors();
+    views.sort_by(|a, b| a.0.cmp(&b.0));
+    let read = |(name, view): (String, TensorView)| {
+        let known = TYPES.iter().find(|(_, theirs)| *theirs == view.dtype());
+        let (dtype, _) =
+            known.ok_or_else(|| failed(format!("`{name}` is {}, which TensorRT lacks", view.dtype())))?;
+        let shape: Vec<_> = view.shape().iter().map(|&size| size as i64).collect();
+        Ok((name, super::tensor(host, *dtype, &shape, view.data().to_vec())?))
+    };
+    views.into_iter().map(read).collect()
+}
+
+/// Writes tensors to a safetensors file, which is replaced only once they are all on disk.
+pub fn save(path: &Path, named: &[(String, Tensor)]) -> Result<()> {
+    let failed = |reason: String| Error::Inputs(format!("cannot write {}: {reason}", path.display()));
+    let weights =
+        named.iter().map(|(_, tensor)| tensor.to_weights().map_err(|error| failed(error.to_string())));
+    let weights = weights.collect::<Result<Vec<_>>>()?;
+    let views = weights.iter().map(|weights| {
+        let dtype =
+            TYPES.iter().find(|(ours, _)| *ours == weights.dtype()).map_or(Dtype::U8, |(_, theirs)| *theirs);
+        TensorView::new(dtype, weights.shape().iter().map(|&size| size as usize).collect(), weights.bytes())
+    });
+    let bytes = (views.collect::<Result<Vec<_>, _>>())
+        .and_then(|views| ::safetensors::serialize(named.iter().map(|(name, _)| name).zip(views), None))
+        .map_err(|error| failed(error.to_string()))?;
+    Ok(write_atomically(&[(path, &bytes)])?)
+}

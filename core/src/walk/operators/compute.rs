@@ -1,0 +1,136 @@
+//! The functional form of an operator: folded by libtorch, or given to its converter.
+
+use tch2trt_network::Tensor;
+use tch2trt_network::converter::{Arg, Converter};
+
+use super::arguments::operator_args;
+use super::counts::with_counts;
+use super::folding::{fold, fold_if_small};
+use crate::frontend::{Operator, Schema, TypeKind};
+use crate::host::Data;
+use crate::walk::Walk;
+use crate::walk::stop::{Result, Stop};
+use crate::walk::values::schemas::{makes_tensors, written_tensor};
+use crate::walk::values::value::{Content, Placeholder, Value};
+
+impl Walk<'_> {
+    /// The results of the operator's functional form, as new tensors that alias nothing.
+    pub(crate) fn compute(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Vec<Value>> {
+        let schema = &operator.schema;
+        if schema.is_random && self.builder.operator_converter(schema).is_none() {
+            return Err(Stop::unsupported(
+                "it is random; if the model is not meant to be, call `model.eval()` before saving it",
+            ));
+        }
+        if operator.has_side_effects() {
+            return Err(Stop::unsupported("it has side effects, and an engine has none"));
+        }
+        let known = inputs.iter().map(Value::known).collect::<Option<Vec<_>>>();
+        match known {
+            Some(known) if operator.can_be_folded() => self.fold_or_convert(operator, inputs, &known),
+            _ => self.convert_with_counts(operator, inputs),
+        }
+    }
+
+    /// Computes an operator that the model did not call, so its result has no sample and aliases nothing.
+    /// Arguments that are left off take their defaults.
+    pub(crate) fn aten(&mut self, name: &str, overload: &str, inputs: &[Value]) -> Result<Value> {
+        let operator = Operator::find(self.module.host, &format!("aten::{name}"), overload)?;
+        let defaults = operator.schema.arguments.iter().skip(inputs.len());
+        let defaults = defaults
+            .map(|rest| Value::of(rest.default.as_ref().unwrap_or(&Data::None), &mut |_| Value::None));
+        let inputs: Vec<_> = inputs.iter().cloned().chain(defaults).collect();
+        Ok(self.compute(&operator, &inputs)?.pop().unwrap_or(Value::Unknown))
+    }
+
+    /// What is much larger than its inputs is a fill or a broadcast, which the engine is better off making.
+    fn fold_or_convert(
+        &mut self,
+        operator: &Operator,
+        inputs: &[Value],
+        known: &[Data],
+    ) -> Result<Vec<Value>> {
+        if let Some(results) = fold_if_small(&mut self.budget, operator, known, self.builder.origin())? {
+            return Ok(results);
+        }
+        self.convert(operator, inputs)
+            .or_else(|_| fold(&mut self.budget, operator, known, self.builder.origin()))
+    }
+
+    /// A converter that refuses numbers which depend on the data is tried again with counts in their place.
+    fn convert_with_counts(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Vec<Value>> {
+        match self.convert(operator, inputs) {
+            Err(Stop::Unsupported(Some(_)))
+                if let Some(counted) =
+                    with_counts(&mut self.builder.context(), &operator.schema, inputs)? =>
+            {
+                self.convert(operator, &counted)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn convert(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Vec<Value>> {
+        let schema = &operator.schema;
+        if makes_tensors(schema)
+            && let Some(size) = self.size_arithmetic(schema, inputs)?
+        {
+            return Ok(vec![Value::of_content(size)]);
+        }
+        let converter = self.usable_converter(operator, inputs)?;
+        let mut args = operator_args(&mut self.builder, schema, inputs)?;
+        if self.resizes_channels_last(schema, inputs)? {
+            args.push("channels_last", Arg::Bool(true), false);
+        }
+        let mut outputs = self.builder.run_converter(converter, &args)?;
+        if let (Some(target), [Some(result)]) = (written_tensor(schema, inputs)?, &mut outputs[..])
+            && let Some(ty) = target.content().ty()
+        {
+            *result = self.builder.context().cast(&*result, ty.dtype)?;
+        }
+        self.declared_results(schema, outputs)
+    }
+
+    /// The operator's converter, or the reason why none can take these inputs.
+    fn usable_converter(&self, operator: &Operator, inputs: &[Value]) -> Result<&'static Converter> {
+        let schema = &operator.schema;
+        if operator.is_only_declared() && schema.arguments.is_empty() {
+            return Err(Stop::unsupported(crate::report::NOT_LOADED));
+        }
+        let has_unknown_input = inputs.iter().any(Value::has_unknown_part);
+        // With its inputs known, the walk itself might have dealt with an operator that makes no tensor.
+        let needs_converter = makes_tensors(schema) && schema.name != "prim::NumToTensor";
+        match self.builder.operator_converter(schema) {
+            None if needs_converter || !has_unknown_input => Err(Stop::Unsupported(None)),
+            Some(converter) if !has_unknown_input && makes_tensors(schema) => Ok(converter),
+            Some(_) if !has_unknown_input => {
+                Err(Stop::unsupported("it computes with a number that depends on the data"))
+            }
+            _ => Err(Stop::Invalid("an input is unknown".into())),
+        }
+    }
+
+    /// A converter's outputs as the results that the schema declares.
+    fn declared_results(&self, schema: &Schema, outputs: Vec<Option<Tensor>>) -> Result<Vec<Value>> {
+        let mut results = Vec::new();
+        for output in outputs {
+            results.push(match output {
+                Some(tensor) => Value::of_content(Content::of_tensor(self.module.host, tensor)?),
+                None => Value::None,
+            });
+        }
+        if matches!(&schema.results[..], [only] if only.ty.kind == TypeKind::List) {
+            return Ok(vec![Value::list(results)]);
+        }
+        let declared = schema.results.len();
+        if results.len() > declared {
+            return Err(Stop::Invalid(format!("its converter made {} results of {declared}", results.len())));
+        }
+        for index in results.len()..declared {
+            let refusal =
+                format!("it uses result {index} of {}, which is not converted", self.builder.origin());
+            results.push(Placeholder::Omitted(refusal).into());
+        }
+        Ok(results)
+    }
+}

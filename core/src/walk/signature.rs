@@ -1,0 +1,100 @@
+//! The arguments of `forward` as the network's inputs, and its result as the network's outputs.
+
+use tch2trt_network::{Origin, Scalar, Tensor};
+use tch2trt_tensorrt::manifest::{Key, Structure};
+
+use super::Walk;
+use super::stop::{Result, Stop};
+use super::values::value::{Content, TensorRef, Value};
+use crate::inputs::Inputs;
+use crate::limits;
+
+impl Walk<'_> {
+    pub(super) fn forward(&mut self, inputs: &Inputs) -> Result<Structure> {
+        let mut arguments = vec![Value::of_module(&self.module.root, "")];
+        arguments.extend(self.inputs(inputs)?);
+        let result = self.call_method("forward", arguments)?.pop().unwrap_or(Value::None);
+
+        self.builder.enter(Origin::new("the model's result", "", None));
+        let result = self.structure(&result, 0)?;
+        let count = result.leaves("").len();
+        if count == 0 {
+            return Err(Stop::unsupported("it holds no tensor"));
+        }
+        let mut names = self
+            .builder
+            .options()
+            .output_names_for(count)
+            .map_err(|error| Stop::Failed(error.into()))?
+            .iter();
+        result.try_map("output", &mut |path, tensor| {
+            let name = names.next().map_or(path, String::as_str);
+            self.builder.network_mut().add_output(name, tensor)?;
+            Ok(name.to_owned())
+        })
+    }
+
+    /// The arguments of `forward`, without `self`.
+    fn inputs(&mut self, inputs: &Inputs) -> Result<Vec<Value>> {
+        let mut values = Vec::new();
+        for input in &inputs.tensors {
+            let tensor = self.builder.network_mut().add_input(&input.name, input.ty.clone())?;
+            values.push(match input.integer() {
+                Some(sample) => Value::Number(tensor, Some(Scalar::Int(sample))),
+                None => {
+                    let sample = self.sampler.is_running().then(|| input.sample.copy()).transpose()?;
+                    Value::Tensor(TensorRef::new(Content::Network(tensor), sample))
+                }
+            });
+        }
+        let arguments = |values: &[Value]| -> Vec<_> {
+            inputs.arguments.iter().map(|(_, structure)| Value::of_structure(structure, values)).collect()
+        };
+        let mut bindings = self.guard(&arguments(&values))?;
+        for (input, value) in inputs.tensors.iter().zip(&mut values) {
+            if let Some(size) = self.integer_argument(&input.path, &mut bindings)? {
+                *value = size;
+            }
+        }
+        Ok(arguments(&values))
+    }
+
+    /// The model's result with tensors as leaves. A number that is known only at run time becomes a tensor of rank 0.
+    fn structure(&mut self, value: &Value, depth: usize) -> Result<Structure<Tensor>> {
+        if depth > limits::NESTING {
+            return Err(Stop::Failed(limits::too_deep("the model's result").into()));
+        }
+        if let Value::Placeholder(placeholder) = value {
+            return Err(placeholder.refusal());
+        }
+        let mut each =
+            |items: &[Value]| items.iter().map(|item| self.structure(item, depth + 1)).collect::<Result<_>>();
+        Ok(match value {
+            Value::List(list) => Structure::List(each(&list.items())?),
+            Value::Tuple(items) => Structure::Tuple(each(items)?),
+            Value::Dict(dict) => {
+                let (keys, items): (Vec<_>, Vec<_>) = dict.items().into_iter().unzip();
+                let key = |key: Value| match (key.int(), key) {
+                    (Some(key), _) => Ok(Key::Int(key)),
+                    (_, Value::Str(key)) => Ok(Key::Str(key.to_string())),
+                    _ => {
+                        Err(Stop::unsupported("it holds a dict whose keys are neither strings nor integers"))
+                    }
+                };
+                let keys = keys.into_iter().map(key).collect::<Result<Vec<_>>>()?;
+                Structure::Dict(keys.into_iter().zip(each(&items)?).collect())
+            }
+            Value::Tensor(tensor) => {
+                self.refresh(&tensor.slot())?;
+                Structure::Tensor(self.builder.tensor(&tensor.content())?)
+            }
+            other => match other.known().map(|data| data.to_structure()) {
+                Some(Ok(constant)) => {
+                    constant.try_map("", &mut |_, _| Err(Stop::Invalid("a stray tensor".into())))?
+                }
+                Some(Err(what)) => return Err(Stop::unsupported(format!("it holds {what}"))),
+                None => Structure::Tensor(self.builder.number(other)?),
+            },
+        })
+    }
+}

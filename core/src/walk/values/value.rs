@@ -1,0 +1,481 @@
+//! The values that a walk computes with: Python's, with parts left open until the engine runs.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use tch2trt_network::{DType, Dim, Real, Scalar, Symbol, Tensor, TensorType};
+use tch2trt_tensorrt::manifest::{Key, Structure};
+
+use super::moment::Moment;
+use super::storage::Storage;
+use crate::frontend::Operator;
+use crate::host::{self, Data};
+use crate::walk::stop::{Result, Stop};
+
+#[derive(Clone)]
+pub(crate) enum Value {
+    None,
+    /// A truth, held as 1 or 0.
+    Bool(Dim),
+    Int(Dim),
+    Float(Real),
+    /// A number that depends on the data, as from `x.item()`, and its value on the samples.
+    Number(Tensor, Option<Scalar>),
+    Str(Rc<str>),
+    Device,
+    Tensor(TensorRef),
+    List(Rc<Container<Value>>),
+    Tuple(Rc<[Value]>),
+    Dict(Rc<Container<(Value, Value)>>),
+    Object(Rc<Object>),
+    Other(Rc<str>),
+    Placeholder(Rc<Placeholder>),
+    /// A value that follows from an obstacle, or that is never used.
+    Unknown,
+}
+
+pub(crate) type List = Rc<Container<Value>>;
+
+/// A value that the network does not hold as such. Any operator that does not know of it refuses it.
+pub(crate) enum Placeholder {
+    /// A result that its converter left off, with the refusal for using it.
+    Omitted(String),
+    /// What a loop appended to a list, as one tensor with an axis for the iterations.
+    Rows(Value),
+    Nested(NestedTensor),
+}
+
+/// A nested tensor as a padded batch and its masks.
+#[derive(Clone)]
+pub(crate) struct NestedTensor {
+    /// Its shape is `[batch, length, features]`.
+    pub(crate) padded: Value,
+    /// The mask of the positions that nothing attends to, of shape `[batch, length]`.
+    pub(crate) hidden: Value,
+    /// The mask of the positions that are filled at the end, of shape `[batch, length]`.
+    pub(crate) filled: Value,
+}
+
+pub(crate) struct Container<T> {
+    items: RefCell<Vec<T>>,
+    /// It belongs to a module, and so outlives the call.
+    is_state: bool,
+    pub(crate) born: Moment,
+}
+
+pub(crate) struct Object {
+    pub(crate) born: Moment,
+    pub(crate) class: String,
+    /// Its path, if it is part of the model.
+    pub(crate) path: Option<Rc<str>>,
+    pub(crate) attributes: RefCell<HashMap<String, Value>>,
+    /// The attributes whose value from before the call has been read, and those that have been set.
+    pub(crate) read: RefCell<HashSet<String>>,
+    pub(crate) written: RefCell<HashSet<String>>,
+}
+
+/// One Python tensor object. `x.unsqueeze_(0)` points it at another slot.
+#[derive(Clone)]
+pub(crate) struct TensorRef(Rc<RefCell<Rc<Slot>>>);
+
+/// A tensor's memory, or a view of another slot's.
+pub(crate) struct Slot {
+    pub(crate) content: RefCell<Content>,
+    pub(crate) storage: Rc<Storage>,
+    pub(crate) view: Option<View>,
+    pub(crate) is_state: bool,
+    /// libtorch's own tensor on the samples, which aliases and changes as PyTorch's would.
+    pub(crate) sample: Option<host::Tensor>,
+    pub(crate) born: Moment,
+}
+
+/// How a slot is made from another.
+pub(crate) struct View {
+    pub(crate) parent: Rc<Slot>,
+    pub(crate) operator: Rc<Operator>,
+    pub(crate) inputs: Vec<Value>,
+    /// Its position among the tensors that the operator returns.
+    pub(crate) index: usize,
+    /// The version of the storage that its content reflects.
+    pub(crate) version: Cell<u64>,
+}
+
+/// What a tensor holds at one moment. It never changes: a write replaces it.
+#[derive(Clone)]
+pub(crate) enum Content {
+    /// A constant, and its node once a layer has needed it.
+    Known(Rc<(host::Tensor, OnceCell<Tensor>)>),
+    Network(Tensor),
+    /// A number computed from sizes. Traces do such arithmetic in tensors of rank 0.
+    Size(Rc<Value>, DType),
+    Unknown,
+}
+
+impl Value {
+    pub(crate) fn list(items: Vec<Value>) -> Self {
+        Self::List(Container::new(items, false))
+    }
+
+    pub(crate) fn dict(entries: Vec<(Value, Value)>) -> Self {
+        Self::Dict(Container::new(entries, false))
+    }
+
+    pub(crate) fn bool(truth: bool) -> Self {
+        Self::Bool(i64::from(truth).into())
+    }
+
+    pub(crate) fn of_int(value: i64) -> Self {
+        Self::Int(value.into())
+    }
+
+    pub(crate) fn of_shape(shape: &[Dim]) -> Self {
+        Self::list(shape.iter().cloned().map(Self::Int).collect())
+    }
+
+    pub(crate) fn of_content(content: Content) -> Self {
+        Self::Tensor(TensorRef::new(content, None))
+    }
+
+    /// Converts `data`, with `tensor` making each tensor.
+    pub(crate) fn of(data: &Data, tensor: &mut dyn FnMut(&host::Tensor) -> Value) -> Self {
+        match data {
+            Data::None => Self::None,
+            Data::Bool(truth) => Self::bool(*truth),
+            Data::Int(value) => Self::Int((*value).into()),
+            Data::Float(value) => Self::Float((*value).into()),
+            Data::Str(text) => Self::Str(text.as_str().into()),
+            Data::Tensor(value) => tensor(value),
+            Data::Device => Self::Device,
+            Data::List(items) => Self::list(items.iter().map(|item| Self::of(item, tensor)).collect()),
+            Data::Tuple(items) => Self::Tuple(items.iter().map(|item| Self::of(item, tensor)).collect()),
+            Data::Dict(entries) => {
+                Self::dict(entries.iter().map(|(k, v)| (Self::of(k, tensor), Self::of(v, tensor))).collect())
+            }
+            Data::Object(class, attributes) => Object::value(
+                class,
+                None,
+                attributes.iter().map(|(name, v)| (name.clone(), Self::of(v, tensor))).collect(),
+            ),
+            Data::Part(what) | Data::Other(what) => Self::Other(what.as_str().into()),
+        }
+    }
+
+    /// The part of a module that is at `path`.
+    pub(crate) fn of_module(data: &Data, path: &str) -> Self {
+        let part = |data| Self::of_module(data, path);
+        match data {
+            Data::Object(class, attributes) => {
+                let inner =
+                    |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+                let attributes =
+                    attributes.iter().map(|(name, data)| (name.clone(), Self::of_module(data, &inner(name))));
+                Object::value(class, Some(path.into()), attributes.collect())
+            }
+            Data::List(items) => Self::List(Container::new(items.iter().map(part).collect(), true)),
+            Data::Dict(entries) => {
+                Self::Dict(Container::new(entries.iter().map(|(k, v)| (part(k), part(v))).collect(), true))
+            }
+            other => Self::of(other, &mut |tensor| {
+                let slot = Slot::new(Content::known(tensor), Some(tensor.clone()));
+                Self::Tensor(Rc::new(Slot { is_state: true, ..slot }).into())
+            }),
+        }
+    }
+
+    /// An argument, whose leaves are indices into `tensors`.
+    pub(crate) fn of_structure(structure: &Structure<usize>, tensors: &[Value]) -> Self {
+        let part = |item| Self::of_structure(item, tensors);
+        let key = |key: &Key| {
+            if let Key::Int(key) = key { Self::Int((*key).into()) } else { Self::Str(key.to_string().into()) }
+        };
+        match structure {
+            Structure::Tensor(index) => tensors[*index].clone(),
+            Structure::Bool(truth) => Self::bool(*truth),
+            Structure::Int(value) => Self::Int((*value).into()),
+            Structure::Float(value) => Self::Float((*value).into()),
+            Structure::Str(text) => Self::Str(text.as_str().into()),
+            Structure::List(items) => Self::list(items.iter().map(part).collect()),
+            Structure::Tuple(items) => Self::Tuple(items.iter().map(part).collect()),
+            Structure::Dict(entries) => {
+                Self::dict(entries.iter().map(|(k, item)| (key(k), part(item))).collect())
+            }
+            _ => Self::None,
+        }
+    }
+
+    /// Its value, if it is the same for all inputs.
+    pub(crate) fn known(&self) -> Option<Data> {
+        self.data(None)
+    }
+
+    /// Its value on the samples, if that has been computed. `counts` are the counts' values there.
+    pub(crate) fn sample(&self, counts: &HashMap<String, i64>) -> Option<Data> {
+        self.data(Some(counts))
+    }
+
+    fn data(&self, counts: Option<&HashMap<String, i64>>) -> Option<Data> {
+        let on_samples = counts.is_some();
+        let is_missing = Cell::new(false);
+        let value_of = |symbol: &Symbol| {
+            let value = if symbol.is_count {
+                counts.and_then(|all| all.get(&symbol.name).copied())
+            } else {
+                Some(symbol.sample)
+            };
+            is_missing.update(|earlier| earlier || value.is_none());
+            value.unwrap_or(0)
+        };
+        let int = |dim: &Dim| if on_samples { Some(dim.evaluate(&value_of)) } else { dim.constant() };
+        let each = |items: &[Value]| items.iter().map(|item| item.data(counts)).collect::<Option<_>>();
+        let data = match self {
+            Self::None => Data::None,
+            Self::Bool(truth) => Data::Bool(int(truth)? != 0),
+            Self::Int(dim) => Data::Int(int(dim)?),
+            Self::Float(real) if on_samples => Data::Float(real.evaluate(&value_of)),
+            Self::Float(real) => Data::Float(real.constant()?),
+            Self::Number(_, sample) => match sample.filter(|_| on_samples)? {
+                Scalar::Bool(truth) => Data::Bool(truth),
+                Scalar::Int(value) => Data::Int(value),
+                Scalar::Float(value) => Data::Float(value),
+            },
+            Self::Str(text) => Data::Str(text.to_string()),
+            Self::Device => Data::Device,
+            Self::Tensor(tensor) if on_samples => Data::Tensor(tensor.slot().sample.as_ref()?.clone()),
+            Self::Tensor(tensor) => Data::Tensor(tensor.content().constant()?.clone()),
+            Self::List(list) => Data::List(each(&list.items.borrow())?),
+            Self::Tuple(items) => Data::Tuple(each(items)?),
+            Self::Dict(dict) => {
+                let entry = |(key, item): &(Value, Value)| key.data(counts).zip(item.data(counts));
+                Data::Dict(dict.items.borrow().iter().map(entry).collect::<Option<_>>()?)
+            }
+            Self::Object(_) | Self::Other(_) | Self::Placeholder(_) | Self::Unknown => return None,
+        };
+        if is_missing.get() { None } else { Some(data) }
+    }
+
+    pub(crate) fn int(&self) -> Option<i64> {
+        if let Self::Int(dim) = self { dim.constant() } else { None }
+    }
+
+    /// Its items if it is a tuple, and nothing otherwise.
+    pub(crate) fn tuple_items(&self) -> Vec<Value> {
+        if let Self::Tuple(items) = self { items.to_vec() } else { Vec::new() }
+    }
+
+    /// The type of its last tensor, which is its own type if it is a tensor.
+    pub(crate) fn tensor_type(&self) -> Option<TensorType> {
+        self.tensors().pop()?.content().ty()
+    }
+
+    pub(crate) fn is_float(&self) -> bool {
+        match self {
+            Self::Number(tensor, _) => tensor.dtype().is_float(),
+            other => matches!(other, Self::Float(_)),
+        }
+    }
+
+    /// Its tensors in order, outside objects.
+    pub(crate) fn tensors(&self) -> Vec<TensorRef> {
+        self.leaves()
+            .into_iter()
+            .filter_map(|leaf| if let Self::Tensor(tensor) = leaf { Some(tensor) } else { None })
+            .collect()
+    }
+
+    pub(crate) fn has_unknown_part(&self) -> bool {
+        self.leaves().iter().any(|leaf| match leaf {
+            Self::Tensor(tensor) => matches!(tensor.content(), Content::Unknown),
+            other => matches!(other, Self::Unknown),
+        })
+    }
+
+    /// Refuses a value that holds a placeholder.
+    pub(crate) fn check_present(&self) -> Result<()> {
+        self.leaves().iter().try_for_each(|leaf| match leaf {
+            Self::Placeholder(placeholder) => Err(placeholder.refusal()),
+            _ => Ok(()),
+        })
+    }
+
+    pub(crate) fn leaves(&self) -> Vec<Value> {
+        match self {
+            Self::List(list) => list.items.borrow().iter().flat_map(Self::leaves).collect(),
+            Self::Tuple(items) => items.iter().flat_map(Self::leaves).collect(),
+            Self::Dict(dict) => dict.items.borrow().iter().flat_map(|(_, item)| item.leaves()).collect(),
+            leaf => vec![leaf.clone()],
+        }
+    }
+
+    /// A copy of an operator's argument or result, with each tensor replaced.
+    pub(crate) fn map_tensors(&self, replace: &mut dyn FnMut(&TensorRef) -> TensorRef) -> Self {
+        match self {
+            Self::Tensor(tensor) => Self::Tensor(replace(tensor)),
+            Self::List(list) => {
+                Self::list(list.items().iter().map(|item| item.map_tensors(replace)).collect())
+            }
+            other => other.clone(),
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        match self {
+            Self::Object(object) => format!("an object of class {}", object.class),
+            Self::Other(what) => what.to_string(),
+            Self::Device => "a device".into(),
+            Self::Dict(_) => "a dict".into(),
+            Self::List(list) => format!("a list of {}", list.len()),
+            Self::Tensor(tensor) => tensor.describe(),
+            Self::None => "None".into(),
+            _ => "a value".into(),
+        }
+    }
+}
+
+impl<T: Clone> Container<T> {
+    fn new(items: Vec<T>, is_state: bool) -> Rc<Self> {
+        Rc::new(Self { items: items.into(), is_state, born: Moment::now() })
+    }
+
+    pub(crate) fn items(&self) -> Vec<T> {
+        self.items.borrow().clone()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.items.borrow().len()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<T> {
+        self.items.borrow().get(index).cloned()
+    }
+
+    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Vec<T>) -> R) -> Result<R> {
+        if self.is_state { Err(Stop::stateful()) } else { Ok(change(&mut self.items.borrow_mut())) }
+    }
+}
+
+impl Object {
+    pub(crate) fn value(class: &str, path: Option<Rc<str>>, attributes: HashMap<String, Value>) -> Value {
+        Value::Object(
+            Self {
+                class: class.to_owned(),
+                path,
+                attributes: attributes.into(),
+                read: RefCell::default(),
+                written: RefCell::default(),
+                born: Moment::now(),
+            }
+            .into(),
+        )
+    }
+}
+
+impl TensorRef {
+    pub(crate) fn new(content: Content, sample: Option<host::Tensor>) -> Self {
+        Rc::new(Slot::new(content, sample)).into()
+    }
+
+    pub(crate) fn slot(&self) -> Rc<Slot> {
+        self.0.borrow().clone()
+    }
+
+    pub(crate) fn point_at(&self, slot: Rc<Slot>) {
+        self.0.replace(slot);
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// What it held at its last refresh.
+    pub(crate) fn content(&self) -> Content {
+        self.slot().content()
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let sampled = || self.slot().sample.as_ref().map(ToString::to_string);
+        self.content().ty().map(|ty| ty.to_string()).or_else(sampled).unwrap_or_else(|| "Tensor".into())
+    }
+}
+
+impl From<Rc<Slot>> for TensorRef {
+    fn from(slot: Rc<Slot>) -> Self {
+        Self(Rc::new(slot.into()))
+    }
+}
+
+impl Slot {
+    pub(crate) fn new(content: Content, sample: Option<host::Tensor>) -> Self {
+        Self {
+            content: content.into(),
+            storage: Rc::default(),
+            view: None,
+            is_state: false,
+            sample,
+            born: Moment::now(),
+        }
+    }
+
+    /// What it held at its last refresh.
+    pub(crate) fn content(&self) -> Content {
+        self.content.borrow().clone()
+    }
+
+    /// The slot that owns the memory.
+    pub(crate) fn base(self: Rc<Self>) -> Rc<Self> {
+        self.view.as_ref().map_or(self.clone(), |view| view.parent.clone().base())
+    }
+}
+
+impl Placeholder {
+    pub(crate) const LIST_REFUSAL: &str =
+        "it uses a list whose length is known only at run time, other than to stack or concatenate it";
+    pub(crate) const NESTED_REFUSAL: &str =
+        "it uses a nested tensor, other than in the fused layers of `nn.TransformerEncoder`";
+
+    pub(crate) fn refusal(&self) -> Stop {
+        Stop::unsupported(match self {
+            Self::Omitted(refusal) => refusal,
+            Self::Rows(_) => Self::LIST_REFUSAL,
+            Self::Nested(_) => Self::NESTED_REFUSAL,
+        })
+    }
+}
+
+impl From<Placeholder> for Value {
+    fn from(placeholder: Placeholder) -> Self {
+        Self::Placeholder(placeholder.into())
+    }
+}
+
+impl Content {
+    pub(crate) fn known(tensor: &host::Tensor) -> Self {
+        Self::Known(Rc::new((tensor.clone(), OnceCell::new())))
+    }
+
+    /// A converter's result. If that is a constant, what follows from it can be folded.
+    pub(crate) fn of_tensor(host: &dyn host::Host, tensor: Tensor) -> Result<Self> {
+        Ok(match tensor.weights() {
+            Some(weights) => Self::Known(Rc::new((host.tensor(weights)?, tensor.into()))),
+            None => Self::Network(tensor),
+        })
+    }
+
+    pub(crate) fn constant(&self) -> Option<&host::Tensor> {
+        if let Self::Known(known) = self { Some(&known.0) } else { None }
+    }
+
+    /// Whether it is a constant that stands for a Python number.
+    pub(crate) fn is_number(&self) -> bool {
+        self.constant().is_some_and(host::Tensor::is_number)
+    }
+
+    pub(crate) fn ty(&self) -> Option<TensorType> {
+        match self {
+            Self::Known(known) => known.0.ty(),
+            Self::Network(tensor) => Some(tensor.ty().clone()),
+            Self::Size(_, dtype) => Some(TensorType { dtype: *dtype, shape: Vec::new() }),
+            Self::Unknown => None,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A model that has become a network, and what can be done with it.
+
+use std::fmt;
+
+use tch::Tensor;
+use tch2trt_core::{Assumption, Benchmark, Deviation, Diagnosis, Overflow, Pin, TriedSizes};
+use tch2trt_network::Network;
+use tch2trt_tensorrt::Engine;
+use tch2trt_tensorrt::manifest::{Precision, TensorSpec, Verification};
+
+use crate::error::Result;
+use crate::host::named_to_tch;
+use crate::runner::Runner;
+use crate::samples::Samples;
+
+/// A converted model, ready to be verified, evaluated on the CPU, or built.
+/// [`Options::prepare`](crate::Options::prepare) makes one.
+pub struct Conversion(pub(crate) tch2trt_core::Conversion);
+
+impl Conversion {
+    /// What the conversion took for granted or chose by itself, such as a size that it froze.
+    pub fn assumptions(&self) -> &[Assumption] {
+        self.0.assumptions()
+    }
+
+    /// The dynamic sizes that [`Conversion::verify`] has compared at, if there are any and it has run.
+    pub fn tried_sizes(&self) -> Option<TriedSizes> {
+        self.0.tried_sizes()
+    }
+
+    /// The engine's input tensors.
+    pub fn inputs(&self) -> Vec<TensorSpec> {
+        self.0.inputs()
+    }
+
+    /// The engine's output tensors, with any counts and status.
+    pub fn outputs(&self) -> Vec<TensorSpec> {
+        self.0.outputs()
+    }
+
+    /// The network that [`Conversion::build`] builds.
+    pub fn network(&self) -> &Network {
+        self.0.network()
+    }
+
+    /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
+    pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
+        Ok(named_to_tch(self.0.evaluate(feed.into().0)?))
+    }
+
+    /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
+    /// ones, and at more where that is quick, such as the largest.
+    ///
+    /// It fails if they disagree in the model's own types, or if the reduced precision makes a value
+    /// non-finite. An error above [`Options::max_error`](crate::Options::max_error) fails too, and one above its default is a warning.
+    pub fn verify(&self) -> Result<Verification> {
+        Ok(self.0.verify()?)
+    }
+
+    /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
+    pub fn bench(&self, runner: &mut Runner, runs: usize) -> Result<Benchmark> {
+        Ok(self.0.bench(&mut runner.0, runs)?)
+    }
+
+    /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
+    pub fn build(&self) -> Result<Engine> {
+        Ok(self.0.build()?)
+    }
+
+    /// The precision that was asked for.
+    pub fn precision(&self) -> Precision {
+        self.0.precision()
+    }
+
+    /// The operators that an fp16 network keeps in fp32 because they would overflow on the samples.
+    pub fn overflows(&self) -> &[Overflow] {
+        self.0.overflows()
+    }
+
+    /// The operators that an fp16 or bf16 network keeps in fp32 to meet [`Options::max_error`](crate::Options::max_error), or for the sake of
+    /// inputs unlike the samples. The pointwise work that follows one of them stays in fp32 with it.
+    pub fn pins(&self) -> &[Pin] {
+        self.0.pins()
+    }
+
+    /// The error of each output on the samples. Unlike [`Conversion::verify`], this judges nothing.
+    pub fn output_errors(&self) -> Result<Vec<Deviation>> {
+        Ok(self.0.output_errors()?)
+    }
+
+    /// Compares with PyTorch after every operator. This holds all of the model's activations at once.
+    pub fn diagnose(&self) -> Result<Diagnosis> {
+        Ok(self.0.diagnose()?)
+    }
+
+    /// Runs an engine of this model on the GPU, and compares it with PyTorch on the samples. Rows that depend on the
+    /// data, such as detections, are matched as sets.
+    ///
+    /// The default tolerance is [`Options::max_error`](crate::Options::max_error) if that is set, and otherwise that of [`Conversion::verify`].
+    /// For an engine in fp16 it is then 0.02, and in bf16 0.1, or three times the error that its manifest records if
+    /// that is more.
+    pub fn verify_engine(&self, runner: &mut Runner) -> Result<Verification> {
+        Ok(self.0.verify_engine(&mut runner.0)?)
+    }
+}
+
+impl fmt::Debug for Conversion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
