@@ -10,7 +10,7 @@ use crate::gpu::Runner;
 use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;
 use crate::options::{Options, Stage};
-use crate::passes::{self, Overflow, Pin, PinReason, Reduction, Survey};
+use crate::passes::{self, Calibration, Overflow, Pin, PinReason, Reduction};
 use crate::pinning::{Limit, Miss, Search};
 use crate::verify::{self, Deviation, Diagnosis, Difference};
 
@@ -41,12 +41,12 @@ impl Reduced {
         let target = options.build.effective_target();
         let samples = inputs.samples();
         // bf16 has the range of fp32, so it can do without the samples unless there is a limit to meet.
-        let (survey, exact_outputs) = match Survey::new(host, exact, &samples) {
-            Ok((survey, outputs)) => (survey, eval::trimmed(exact, padding, outputs)),
-            Err(error) if dtype == DType::BF16 => (Survey::default(), Err(error)),
+        let (calibration, exact_outputs) = match Calibration::new(host, exact, &samples) {
+            Ok((calibration, outputs)) => (calibration, eval::trimmed(exact, padding, outputs)),
+            Err(error) if dtype == DType::BF16 => (Calibration::default(), Err(error)),
             Err(error) => return Err(error),
         };
-        let reduction = Reduction::new(host, exact, dtype, &survey, &options.pinned);
+        let reduction = Reduction::new(host, exact, dtype, &calibration, &options.pinned);
         let exact_outputs = match exact_outputs {
             Ok(outputs) => outputs,
             Err(error) if options.max_error.is_some() => return Err(error),

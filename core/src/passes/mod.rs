@@ -8,7 +8,6 @@ mod pass;
 mod pattern;
 mod perturb;
 mod precision;
-mod products;
 mod rewrite;
 mod simplify;
 #[cfg(test)]
@@ -19,8 +18,8 @@ use std::collections::HashSet;
 
 pub(crate) use legalize::{finish, is_finished, refuse_obstacles};
 pub(crate) use perturb::perturb;
+pub(crate) use precision::{Calibration, Reduced, Reduction, is_pinned_by};
 pub use precision::{Overflow, Pin, PinReason};
-pub(crate) use precision::{Reduced, Reduction, Survey, is_pinned_by};
 use tch2trt_network::{Layer, Network};
 use tch2trt_tensorrt::manifest::Padding;
 

@@ -106,7 +106,7 @@ impl Search<'_> {
         drop(plain);
 
         let mut best = None;
-        let trials = (WORK / self.reduction.survey.bytes.max(1)).clamp(TRIALS[0], TRIALS[1]);
+        let trials = (WORK / self.reduction.calibration.bytes.max(1)).clamp(TRIALS[0], TRIALS[1]);
         let chosen = fewest(ranked.len(), trials, |chosen| {
             let pins: Vec<_> = chosen.iter().map(|at| ranked[*at].clone()).collect();
             if let Some(decisions) = &decisions {
@@ -171,10 +171,10 @@ impl Search<'_> {
 
     /// `operators`, with those whose rounding costs most first. Where no gradient tells, the later come first.
     fn ranked(&self, operators: &[Arc<Origin>], got: &[Tensor]) -> Vec<Arc<Origin>> {
-        let Reduction { network, dtype, survey, .. } = self.reduction;
+        let Reduction { network, dtype, calibration, .. } = self.reduction;
         let mut effects = HashMap::new();
-        if survey.bytes > MOST_BYTES_FOR_GRADIENTS {
-            log::debug!("the search goes without gradients, as a run makes {} bytes", survey.bytes);
+        if calibration.bytes > MOST_BYTES_FOR_GRADIENTS {
+            log::debug!("the search goes without gradients, as a run makes {} bytes", calibration.bytes);
         } else if !got.is_empty() {
             match sensitivity::sensitivities(
                 self.reduction.host,

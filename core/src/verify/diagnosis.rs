@@ -10,7 +10,7 @@ use crate::eval::{evaluate, run};
 use crate::frontend::Module;
 use crate::inputs::Inputs;
 use crate::options::Options;
-use crate::passes::{self, Pin, PinReason, Reduction, Survey};
+use crate::passes::{self, Calibration, Pin, PinReason, Reduction};
 use crate::walk::{Mode, Walked, walk};
 
 /// How far one output, or the result of one module, is from PyTorch's on the samples.
@@ -72,10 +72,10 @@ pub(crate) fn diagnose(
     };
 
     let reduced_errors = |dtype| {
-        let (survey, _) = Survey::new(module.host, &exact, &samples)?;
+        let (calibration, _) = Calibration::new(module.host, &exact, &samples)?;
         let is_pinned =
             |origin: &Origin| pins.iter().any(|pin| pin.reason == PinReason::Error && pin.origin == *origin);
-        let reduced = Reduction::new(module.host, &exact, dtype, &survey, &options.pinned)
+        let reduced = Reduction::new(module.host, &exact, dtype, &calibration, &options.pinned)
             .apply(&|origin| is_pinned(origin))?;
         errors(&passes::finish(module.host, reduced.network, &options.build.effective_target())?)
     };

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Layer, Network, Node, Target, Tensor};
 
+use super::products::{self, Attention};
 use crate::error::Result;
-use crate::passes::products::{self, Attention};
 use crate::passes::rewrite::{Built, copy, rewrite};
 
 /// Whether `node` must be composed from other layers for `target`.

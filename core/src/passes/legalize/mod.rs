@@ -2,6 +2,7 @@
 
 mod bytes;
 mod compose;
+mod products;
 mod workarounds;
 
 pub(super) use bytes::widen as widen_bytes;

@@ -5,16 +5,16 @@
 //! Statistics, loops' states, what a `while` or an `if` decides by, what is pinned, and whatever does not fit on
 //! the samples or may not on other inputs stay fp32.
 
+mod calibration;
 mod casts;
 mod masks;
 mod pins;
 mod policy;
 mod ranges;
 mod reduction;
-mod survey;
 
+pub(crate) use self::calibration::Calibration;
 pub(crate) use self::casts::Reduced;
 pub(crate) use self::pins::is_pinned_by;
 pub use self::pins::{Overflow, Pin, PinReason};
 pub(crate) use self::reduction::Reduction;
-pub(crate) use self::survey::Survey;

@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use tch2trt_network::layer::{Activation, Binary, Reduce, Unary};
 use tch2trt_network::{DType, Dim, Layer, Network, Node, Point, Tensor, TensorId};
 
-use super::survey::Survey;
+use super::calibration::Calibration;
 use crate::passes::pattern::{Pattern, constant, layer};
 
 /// The growth of what nothing bounds. It is finite so that it cancels in `x / x.norm()`.
@@ -87,17 +87,17 @@ impl Range {
 /// The range of each tensor of a network.
 pub(super) struct RangeAnalysis<'a> {
     network: &'a Network,
-    survey: &'a Survey,
+    calibration: &'a Calibration,
     known: HashMap<TensorId, Range>,
 }
 
 impl<'a> RangeAnalysis<'a> {
-    pub(super) fn new(network: &'a Network, survey: &'a Survey) -> Self {
-        let mut ranges = Self { network, survey, known: HashMap::new() };
+    pub(super) fn new(network: &'a Network, calibration: &'a Calibration) -> Self {
+        let mut ranges = Self { network, calibration, known: HashMap::new() };
         for x in network.inputs().iter().map(|port| &port.tensor) {
             let range = match x.dtype() {
                 DType::I32 | DType::I64 => {
-                    Range { maybe_mask: survey.amax(x) <= 1.0, ..Range::integers(UNBOUNDED) }
+                    Range { maybe_mask: calibration.amax(x) <= 1.0, ..Range::integers(UNBOUNDED) }
                 }
                 // Both reduced types hold every byte exactly.
                 other => Range { from_input: other.is_float(), ..Range::AS_SAMPLED },
@@ -126,13 +126,13 @@ impl<'a> RangeAnalysis<'a> {
 
     /// The amax on the samples. Zeros say nothing about a tensor that can grow, so they count as ones.
     fn baseline(&self, x: &Tensor) -> f64 {
-        let amax = self.survey.amax(x);
+        let amax = self.calibration.amax(x);
         if amax == 0.0 && self.of(x).growth > 1.0 { 1.0 } else { amax }
     }
 
     fn output(&self, node: &Node, index: usize) -> Range {
         let result = &node.outputs[index];
-        let up_to = |most: f64| Range::integers((most / self.survey.amax(result).max(1.0)).max(1.0));
+        let up_to = |most: f64| Range::integers((most / self.calibration.amax(result).max(1.0)).max(1.0));
         let longest = |dim: &Dim| dim.bounds().1 as f64;
         match (&node.layer, &node.inputs[..]) {
             (Layer::Size(dim), _) => up_to(longest(dim)),
@@ -213,7 +213,8 @@ impl<'a> RangeAnalysis<'a> {
             Binary::Mul => self.product(a, b),
             Binary::Div | Binary::FloorDiv => {
                 let range = self.of(a);
-                let fill = if b.weights().is_some() { range.fill / self.survey.amax(b) } else { range.fill };
+                let fill =
+                    if b.weights().is_some() { range.fill / self.calibration.amax(b) } else { range.fill };
                 // A divisor that is an input can as well be smaller than its sample.
                 let divisor = self.of(b).growth;
                 let growth = if divisor >= UNBOUNDED && self.of(b).integers && !self.depends_on(b, a) {
@@ -229,8 +230,8 @@ impl<'a> RangeAnalysis<'a> {
                     None => Range::AS_SAMPLED,
                 }
             }
-            Binary::Min if b.weights().is_some() => self.capped(self.of(a), a, self.survey.amax(b)),
-            Binary::Min if a.weights().is_some() => self.capped(self.of(b), b, self.survey.amax(a)),
+            Binary::Min if b.weights().is_some() => self.capped(self.of(a), a, self.calibration.amax(b)),
+            Binary::Min if a.weights().is_some() => self.capped(self.of(b), b, self.calibration.amax(a)),
             Binary::Sub if let Some(modulus) = self.modulus(a, b) => self.capped(self.of(a), a, modulus),
             _ => self.either([a, b]),
         }
@@ -254,8 +255,8 @@ impl<'a> RangeAnalysis<'a> {
         let found = MULTIPLE.find(self.network, multiple)?;
         let quotient = self.network.producer(&found["quotient"])?;
         let is_rounded = !x.dtype().is_float() || matches!(quotient.layer, Layer::Binary(Binary::FloorDiv));
-        let modulus = self.survey.amax(&found["factor"]);
-        if is_rounded && found["x"] == *x && self.survey.amax(&found["divisor"]) == modulus {
+        let modulus = self.calibration.amax(&found["factor"]);
+        if is_rounded && found["x"] == *x && self.calibration.amax(&found["divisor"]) == modulus {
             Some(modulus)
         } else {
             None
@@ -274,8 +275,8 @@ impl<'a> RangeAnalysis<'a> {
         for (x, factor) in [(a, b), (b, a)] {
             let range = self.of(x);
             if factor.weights().is_some() {
-                let is_switch = x.weights().is_none() && [0.0, 1.0].contains(&self.survey.amax(x));
-                let fill = range.fill.max(f64::from(is_switch)) * self.survey.amax(factor);
+                let is_switch = x.weights().is_none() && [0.0, 1.0].contains(&self.calibration.amax(x));
+                let fill = range.fill.max(f64::from(is_switch)) * self.calibration.amax(factor);
                 return Range { fill: if fill >= SMALLEST_FILL { fill } else { 0.0 }, ..range };
             }
         }
@@ -298,7 +299,7 @@ impl<'a> RangeAnalysis<'a> {
 
     /// The result of a layer that adds up products with the elements of `x`, `terms` times as many as on the samples.
     fn weighted(&self, product: Range, x: &Tensor, terms: f64) -> Range {
-        let filled = self.of(x).fill / self.survey.amax(x).max(1.0);
+        let filled = self.of(x).fill / self.calibration.amax(x).max(1.0);
         let growth = (product.growth * terms).max(filled).max(1.0);
         Range { growth, from_integers: product.from_integers, ..Range::AS_SAMPLED }
     }
@@ -306,10 +307,10 @@ impl<'a> RangeAnalysis<'a> {
     fn sum(&self, x: &Tensor, axes: &[usize], result: &Tensor) -> Range {
         let range = self.of(x);
         let mut growth = range.growth * axes.iter().map(|axis| self.lengthening(x, *axis)).product::<f64>();
-        if range.integers && self.survey.amax(x) <= 1.0 {
+        if range.integers && self.calibration.amax(x) <= 1.0 {
             // It counts, and the samples may have had little to count.
             let most: f64 = axes.iter().map(|axis| x.size(*axis).bounds().1 as f64).product();
-            growth = (most * range.growth / self.survey.amax(result).max(1.0)).max(1.0);
+            growth = (most * range.growth / self.calibration.amax(result).max(1.0)).max(1.0);
         }
         Range { growth, from_input: false, ..range }
     }
@@ -335,7 +336,7 @@ impl<'a> RangeAnalysis<'a> {
             && !is_fixed(count)
             && found["is_real"].size(axis) == x.size(axis)
         {
-            return Some(self.survey.amax(count));
+            return Some(self.calibration.amax(count));
         }
         self.count_along(&found["values"], axis)
     }
@@ -367,7 +368,7 @@ impl<'a> RangeAnalysis<'a> {
         let mut range = self.either(values.clone());
         for x in values {
             let Some(weights) = self.constant_behind(x) else { continue };
-            let amax = self.survey.amax(x);
+            let amax = self.calibration.amax(x);
             // Converters use large integers as neutral elements, which never reach a result.
             let is_mask_value = x.dtype().is_float()
                 || (amax < f64::from(i32::MAX) && weights.values().all(|value| value.to_f64() <= 0.0));

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use tch2trt_network::layer::Binary;
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
+use super::calibration::Calibration;
 use super::pins::PinReason;
 use super::policy::{Policy, decisive, is_table_lookup, policy, rearranges};
 use super::ranges::{RangeAnalysis, UNBOUNDED};
-use super::survey::Survey;
 use crate::host::Host;
 
 const F16_MAX: f64 = 65504.0;
@@ -26,7 +26,7 @@ pub(crate) struct Reduction<'a> {
     pub(crate) host: &'a dyn Host,
     pub(crate) network: &'a Network,
     pub(crate) dtype: DType,
-    pub(crate) survey: &'a Survey,
+    pub(crate) calibration: &'a Calibration,
     ranges: RangeAnalysis<'a>,
     pub(super) decisive: HashSet<TensorId>,
     /// The user's patterns for the modules and operators that must stay in fp32.
@@ -38,11 +38,11 @@ impl<'a> Reduction<'a> {
         host: &'a dyn Host,
         network: &'a Network,
         dtype: DType,
-        survey: &'a Survey,
+        calibration: &'a Calibration,
         patterns: &'a [String],
     ) -> Self {
-        let ranges = RangeAnalysis::new(network, survey);
-        Self { host, network, dtype, survey, ranges, decisive: decisive(network, dtype), patterns }
+        let ranges = RangeAnalysis::new(network, calibration);
+        Self { host, network, dtype, calibration, ranges, decisive: decisive(network, dtype), patterns }
     }
 
     /// The largest magnitude that `x` may have at the reduced precision.
@@ -72,8 +72,8 @@ impl<'a> Reduction<'a> {
 
     /// The largest magnitude on the samples among the node's tensors that do not fit.
     pub(super) fn overflow(&self, node: &Node) -> Option<f64> {
-        let too_large = self.rounded(node).filter(|x| self.survey.amax(x) > self.limit(x));
-        too_large.map(|x| self.survey.amax(x)).reduce(f64::max)
+        let too_large = self.rounded(node).filter(|x| self.calibration.amax(x) > self.limit(x));
+        too_large.map(|x| self.calibration.amax(x)).reduce(f64::max)
     }
 
     pub(super) fn underflows(&self, node: &Node) -> bool {
@@ -81,7 +81,8 @@ impl<'a> Reduction<'a> {
             matches!(node.layer, Layer::Convolution { .. } | Layer::Deconvolution { .. })
                 && node.inputs.get(2) == Some(x)
         };
-        let is_tiny = |x: &Tensor| self.survey.amax(x) > 0.0 && self.survey.amax(x) < F16_SMALLEST_NORMAL;
+        let is_tiny =
+            |x: &Tensor| self.calibration.amax(x) > 0.0 && self.calibration.amax(x) < F16_SMALLEST_NORMAL;
         self.dtype == DType::F16 && self.rounded(node).any(|x| is_tiny(x) && !is_bias(x))
     }
 

@@ -9,14 +9,14 @@ use crate::eval::{evaluate, largest_finite, scores};
 use crate::host::{self, Host};
 
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct Calibration {
     /// The largest finite magnitude of each tensor. The scores inside an attention layer count as its result's.
     amax: HashMap<TensorId, f64>,
     /// The size of all the fp32 activations together, which stands for the cost of a run.
     pub(crate) bytes: usize,
 }
 
-impl Survey {
+impl Calibration {
     /// Runs the samples, and also returns the network's outputs.
     pub(crate) fn new(
         host: &dyn Host,
