@@ -8,6 +8,9 @@ SUITES := core patterns zoo detection vision opinfo
 QUICK_CORE := ^(digits|leaky_up|dilated|sliced|grid_head|list_in|squeezenet1_1|resnet18_dyn)
 QUICK_ZOO := ^(bert|llama)$$
 QUICK_DETECTION := ^(tagger|halving|confident_boxes)$$
+# Of those, the cases that are also evaluated for other targets: attention, running sums, top-k, loops and branches.
+QUICK_TARGETS := 10.3 11.4
+QUICK_REWRITTEN := /(masked_attention|bert|llama|tagger|halving|confident_boxes|nms|paste_masks|uint8_image):
 BENCH_CORE := ^(resnet50|densenet121|efficientnet_b0|vit_b_16)$$
 BENCH_ZOO := ^(convnext_tiny|minilm_pretrained|swin_t)$$
 # Tests run side by side, and OpenMP's idle threads would otherwise spin on each other's cores.
@@ -41,8 +44,6 @@ test: lint test-rust test-examples test-serving test-corpus
 lint: check-tools
 	cargo fmt --all --check
 	cargo clippy --release --locked --workspace --all-targets -- -D warnings
-	TENSORRT_INCLUDE_DIR="$$PWD/.deps/tensorrt/include-11.4" cargo clippy --release --locked --target-dir target/standard \
-	    -p tch2trt-tensorrt -p tch2trt-plugins -p tch2trt-kernels --all-targets -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --release --locked --workspace --no-deps
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
@@ -75,6 +76,10 @@ test-corpus: python-tools build
 	$(PYTHON) tests/corpus/make.py core $(CASES)/quick --only '$(QUICK_CORE)'
 	$(PYTHON) tests/corpus/make.py zoo $(CASES)/quick --only '$(QUICK_ZOO)'
 	$(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/quick
+	for target in $(QUICK_TARGETS); do \
+	    $(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/quick --only '$(QUICK_REWRITTEN)' \
+	        --tensorrt $$target --no-build || exit; \
+	done
 
 # A wrong result or a crash fails any suite. Only `opinfo` may have refusals.
 corpus: python-tools build

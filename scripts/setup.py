@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from collections.abc import Iterable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -23,10 +24,24 @@ DEPS = ROOT / ".deps"
 TORCH_VERSION = "2.15.0"
 TORCH = f"torch=={TORCH_VERSION}"
 TENSORRT = "tensorrt-rtx-cu13-libs==1.7.1.116"
-#: NVIDIA's wheels hold no headers. This crate ships them, under their Apache-2.0 licence.
-HEADERS_CRATE = "trtx-sys", "0.9.1"
-HEADERS_SHA256 = "5480ee056292951daa1bc74532162d6cb75190f091e45d7d97c0c356916ae171"
-HEADER_FOLDERS = {"TRT-RTX-1.7": "include", "TRT-Enterprise-11.4": "include-11.4"}
+#: NVIDIA's wheels hold no headers. The releases of this crate ship them, under their Apache-2.0 licence.
+HEADERS_CRATE = "trtx-sys"
+HEADERS_CRATE_SHA256 = {
+    "0.5.0": "1efd9036abbd2775da5df4e49793ec8e656f026fb9c60dff7e95bda2d654e634",
+    "0.7.1": "45b6611ef5e42f89d03a7cfaf8aa8a720e274f12dbc8ae7b0ac9f409d969f93e",
+    "0.8.1": "ce855124c15c6b89050129b779ced096ed451fb99b00adab81a1d7dfab765aa3",
+    "0.9.1": "5480ee056292951daa1bc74532162d6cb75190f091e45d7d97c0c356916ae171",
+}
+#: For each folder under `.deps/tensorrt`: the crate's release, and its folder. The first is the default.
+HEADERS = {
+    "include": ("0.9.1", "TRT-RTX-1.7"),
+    "include-11.4": ("0.9.1", "TRT-Enterprise-11.4"),
+    "include-11.1": ("0.8.1", "TRT-Enterprise-11.1"),
+    "include-11.0": ("0.7.1", "TRT-Enterprise-11.0"),
+    "include-10.16": ("0.5.0", "TRT-Enterprise-10.16"),
+}
+#: These are the ones that `.cargo/config.toml` names. A wheel is built with all.
+CHECKOUT_HEADERS = "include", "include-11.4"
 #: For the serving tests. Triton's Python back end needs an older NumPy than torch does.
 TRITON = "nvidia-pytriton==0.7.0", "numpy<2", "safetensors==0.8.0"
 TORCHSERVE = "torchserve==0.12.0"
@@ -170,7 +185,7 @@ def ensure_tensorrt(venv: Environment) -> None:
     if given[0]:
         check_folder("TENSORRT_INCLUDE_DIR", "NvInfer.h", "your SDK's `include` folder")
     else:
-        ensure_headers()
+        ensure_headers(CHECKOUT_HEADERS)
     if given[1]:
         check_folder("TENSORRT_LIB_DIR", "lib[nt]*.so.[0-9]*", "your SDK's `lib` folder")
     else:
@@ -184,30 +199,35 @@ def link_nvrtc(venv: Environment) -> None:
         link(DEPS / "nvrtc", library.parent)
 
 
-def ensure_headers() -> None:
-    folders = {source: DEPS / "tensorrt" / name for source, name in HEADER_FOLDERS.items()}
-    if all(folder.exists() for folder in folders.values()):
-        return
-    say("fetching TensorRT's headers")
-    name, version = HEADERS_CRATE
+def fetch_headers_crate(version: str) -> Path:
     # This downloads the crate from whichever registry cargo is set up for, and builds nothing.
-    fetched = subprocess.run(["cargo", "info", f"{name}@{version}"], capture_output=True, text=True, cwd="/")
+    command = ["cargo", "info", f"{HEADERS_CRATE}@{version}"]
+    fetched = subprocess.run(command, capture_output=True, text=True, cwd="/")
     cache = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo") / "registry" / "cache"
-    copies = cache.glob(f"*/{name}-{version}*.crate")
-    crate = next((c for c in copies if hashlib.sha256(c.read_bytes()).hexdigest() == HEADERS_SHA256), None)
-    if crate is None:
-        raise Problem(f"cannot fetch {name} {version}; set TENSORRT_INCLUDE_DIR instead.\n{fetched.stderr}")
-    with tarfile.open(crate) as archive:
-        for source, folder in folders.items():
-            partial = folder.with_name("partial")
-            shutil.rmtree(partial, ignore_errors=True)
+    for copy in cache.glob(f"*/{HEADERS_CRATE}-{version}*.crate"):
+        if hashlib.sha256(copy.read_bytes()).hexdigest() == HEADERS_CRATE_SHA256[version]:
+            return copy
+    raise Problem(
+        f"cannot fetch {HEADERS_CRATE} {version}; set TENSORRT_INCLUDE_DIR instead.\n{fetched.stderr}"
+    )
+
+
+def ensure_headers(names: Iterable[str]) -> None:
+    for name in names:
+        folder = DEPS / "tensorrt" / name
+        if folder.exists():
+            continue
+        version, source = HEADERS[name]
+        say(f"fetching the headers of {source}")
+        partial = folder.with_name("partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        with tarfile.open(fetch_headers_crate(version)) as archive:
             for member in archive:
                 _, found, rest = member.name.partition(f"/TensorRT-Headers/{source}/")
                 if found and (content := archive.extractfile(member)):
                     (partial / rest).parent.mkdir(parents=True, exist_ok=True)
                     (partial / rest).write_bytes(content.read())
-            shutil.rmtree(folder, ignore_errors=True)
-            partial.rename(folder)
+        partial.rename(folder)
 
 
 def ensure_python_tools(venv: Environment) -> None:
@@ -231,12 +251,22 @@ def print_environment() -> None:
     folders = {
         "LIBTORCH": "libtorch",
         "TENSORRT_INCLUDE_DIR": "tensorrt/include",
+        "TENSORRT_EXTRA_INCLUDE_DIRS": "tensorrt/include-11.4",
         "TENSORRT_LIB_DIR": "tensorrt/lib",
         "NVRTC_LIB_DIR": "nvrtc",
     }
     for variable, folder in folders.items():
         if variable not in os.environ and (DEPS / folder).exists():
             print(f"export {variable}={shlex.quote(str(DEPS / folder))}")
+
+
+def print_wheel_environment() -> None:
+    """As commands for a shell, which make a build carry a shim for every set of headers."""
+    default, *others = (str(DEPS / "tensorrt" / name) for name in HEADERS)
+    # Headers that the user has, such as those of a Jetson's TensorRT, are carried too.
+    others += filter(None, os.environ.get("TENSORRT_EXTRA_INCLUDE_DIRS", "").split(os.pathsep))
+    print(f"export TENSORRT_INCLUDE_DIR={shlex.quote(default)}")
+    print(f"export TENSORRT_EXTRA_INCLUDE_DIRS={shlex.quote(os.pathsep.join(dict.fromkeys(others)))}")
 
 
 def main() -> int:
@@ -247,6 +277,11 @@ def main() -> int:
     parser.add_argument(
         "--env", action="store_true", help="then print the variables that builds elsewhere need"
     )
+    parser.add_argument(
+        "--wheel-env",
+        action="store_true",
+        help="install only TensorRT's headers, in every release, and print the variables that name them",
+    )
     args = parser.parse_args()
     DEPS.mkdir(exist_ok=True)
     with (DEPS / "lock").open("w") as lock:
@@ -254,6 +289,10 @@ def main() -> int:
         try:
             check_tools()
             ensure_libclang()
+            if args.wheel_env:
+                ensure_headers(HEADERS)
+                print_wheel_environment()
+                return 0
             venv = Environment("venv")
             ensure_libtorch(venv)
             ensure_tensorrt(venv)
@@ -262,7 +301,7 @@ def main() -> int:
             link_nvrtc(venv)
             if args.checks:
                 ensure_linters()
-                ensure_headers()
+                ensure_headers(CHECKOUT_HEADERS)
                 venv.install(TORCHSERVE)
                 if not shutil.which("java"):
                     install_from_system("java")

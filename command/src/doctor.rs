@@ -1,7 +1,7 @@
 //! What this machine has of all that the command uses.
 
 use tch2trt_core::host::Host;
-use tch2trt_tensorrt::{self as tensorrt, FLAVOR, Flavor};
+use tch2trt_tensorrt::{self as tensorrt, Flavor};
 
 /// The report, and the error that would stop a conversion, if there is one.
 pub fn examine(host: &dyn Host) -> (String, tch2trt_core::Result<()>) {
@@ -10,7 +10,7 @@ pub fn examine(host: &dyn Host) -> (String, tch2trt_core::Result<()>) {
         Ok(version) => format!("{version}{}", place(&["libtensorrt_rtx.so", "libnvinfer.so"])),
         Err(error) => format!("missing: {error}"),
     };
-    let without = match FLAVOR {
+    let without = match tensorrt::default_target().flavor() {
         Flavor::Rtx => "All but `run`, `bench` and `verify --engine` work without one",
         _ => "`check`, `verify` and `eval` work without one",
     };
@@ -28,8 +28,11 @@ pub fn examine(host: &dyn Host) -> (String, tch2trt_core::Result<()>) {
         Err(_) => format!("none: see whether `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES. {without}"),
     };
     let libtorch = format!("{}{}", host.version(), place(&["libtorch_cpu.so"]));
-    let report =
-        format!("libtorch  {libtorch}\nTensorRT  {tensorrt}\ndriver    {driver}\nGPU       {gpus}\n");
+    let known: Vec<_> = tensorrt::compiled_versions().iter().map(ToString::to_string).collect();
+    let known = known.join(", ");
+    let report = format!(
+        "libtorch  {libtorch}\nTensorRT  {tensorrt}\n          this program can use {known}\ndriver    {driver}\nGPU       {gpus}\n"
+    );
     (report, tch2trt_core::Options::default().check_can_build())
 }
 

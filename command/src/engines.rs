@@ -77,7 +77,6 @@ pub fn triton(arguments: &Triton) -> Result<String> {
 
 /// The libraries that were named, or else if `wanted` our own, which `make build` leaves beside this program.
 pub fn plugin_libraries(named: &[PathBuf], wanted: bool) -> Vec<PathBuf> {
-    let own = std::env::current_exe().map(|program| program.with_file_name("libtch2trt_plugins.so"));
-    let own = own.into_iter().filter(|library| wanted && named.is_empty() && library.exists());
+    let own = tch2trt_tensorrt::find_plugin_library().filter(|_| wanted && named.is_empty());
     named.iter().cloned().chain(own).collect()
 }

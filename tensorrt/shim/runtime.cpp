@@ -70,7 +70,7 @@ t2t_validity t2t_plan_validity(IRuntime const* runtime, void const* plan, size_t
 
 // Only a configuration can make a cache. It is kept, since the headers do not say that the cache may outlive it.
 struct t2t_kernel_cache {
-    std::unique_ptr<IRuntimeConfig> maker;
+    std::unique_ptr<IRuntimeConfig> config;
     std::unique_ptr<IRuntimeCache> cache;
 };
 
@@ -79,9 +79,9 @@ struct t2t_jit {
 };
 
 t2t_kernel_cache* t2t_kernel_cache_create(ICudaEngine* engine) {
-    std::unique_ptr<IRuntimeConfig> maker(engine->createRuntimeConfig());
-    std::unique_ptr<IRuntimeCache> cache(maker ? maker->createRuntimeCache() : nullptr);
-    return cache ? new (std::nothrow) t2t_kernel_cache{std::move(maker), std::move(cache)} : nullptr;
+    std::unique_ptr<IRuntimeConfig> config(engine->createRuntimeConfig());
+    std::unique_ptr<IRuntimeCache> cache(config ? config->createRuntimeCache() : nullptr);
+    return cache ? new (std::nothrow) t2t_kernel_cache{std::move(config), std::move(cache)} : nullptr;
 }
 
 void t2t_kernel_cache_destroy(t2t_kernel_cache* cache) { delete cache; }

@@ -1,6 +1,6 @@
-// TensorRT's C++ interfaces as C functions. Types and enums are NVIDIA's own, so bindgen takes their
-// values from whichever headers it is given. Nothing here links to TensorRT: Rust loads the library and
-// every call goes through a vtable. All of TensorRT's methods are noexcept.
+// TensorRT's C++ interfaces as C functions. Types and enums are NVIDIA's own: bindgen takes their values from the default
+// headers, and `table.cpp` checks that any others agree. Nothing here links to TensorRT: Rust loads the library and every
+// call goes through a vtable. All of TensorRT's methods are noexcept. A function that is declared here joins the table.
 #pragma once
 
 #include <NvInfer.h>

@@ -2,27 +2,22 @@
 
 use std::collections::HashSet;
 use std::ffi::c_void;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tch2trt_network::{Layer, Network, Node, Tensor, if_conversion};
+use tch2trt_network::{Layer, Network, Node, Port, Tensor, if_conversion};
 
-use crate::api::{Definition, cuda, registry};
+use crate::api::{Definition, registry};
+use crate::cuda;
+use crate::engine::{BuildStats, Engine};
+use crate::error::{Error, Result};
 use crate::files::{check_writable, failed, write_atomically};
+use crate::library::{Library, default_target};
 use crate::lower::lower;
-use crate::manifest::{Flavor, PluginId};
-use crate::{BuildOptions, Engine, Error, Gpu, Manifest, Result};
-
-/// What TensorRT reported while it built an engine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct BuildStats {
-    /// The time spent inside TensorRT's builder.
-    pub build_time: Duration,
-    /// The number of kernels, after fusion.
-    pub kernels: usize,
-    /// The GPU memory that one execution context needs, if TensorRT said.
-    pub activation_bytes: Option<u64>,
-}
+use crate::manifest::{
+    Argument, Batching, FORMAT_VERSION, Flavor, Manifest, Padding, PlanDigest, PluginId, Precision,
+    Structure, TensorRt, TensorSpec,
+};
+use crate::options::{BuildOptions, Gpu};
 
 /// Fails now if [`build`] would for want of something other than a good network: the library, a GPU for a
 /// builder that needs one, an option, or plugin layers.
@@ -34,16 +29,7 @@ pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()>
         return Err(Error::Option(format!("TensorRT-RTX has no plugin layers. {advice}.")));
     }
     options.timing_cache.as_deref().map_or(Ok(()), check_writable)?;
-    let available = crate::default_target();
-    if target.to_string() != available.to_string() {
-        let message = format!(
-            "this program was compiled for {}, and cannot build with {}",
-            available.name(),
-            target.name()
-        );
-        return Err(Error::Library(message));
-    }
-    crate::version()?;
+    Library::for_target(&target)?;
     if target.flavor() == Flavor::Standard || options.gpus.contains(&Gpu::Current) {
         cuda::gpu_count()?;
     }
@@ -63,14 +49,17 @@ pub fn build_or_rewrite(network: &Network, options: &BuildOptions) -> Result<(En
     check_can_build(options, !plugins.is_empty())?;
     let mut options = options.clone();
     options.gpus = options.effective_gpus()?;
+    let target = options.effective_target();
+    let library = Library::for_target(&target)?;
     options.embed_plugins &= !plugins.is_empty();
     if !plugins.is_empty() {
-        registry::provide(&options.plugin_libraries, &plugins)?;
+        registry::provide(library, &options.plugin_libraries, &plugins)?;
     }
 
-    let lowered = |network: &Network| define(network, network.nodes(), &named_outputs(network), &options);
-    let mut rewritten = if_conversion::for_target(network, &options.effective_target())
-        .map_err(|error| Error::build(error.to_string()))?;
+    let lowered =
+        |network: &Network| define(library, network, network.nodes(), &named_outputs(network), &options);
+    let mut rewritten =
+        if_conversion::for_target(network, &target).map_err(|error| Error::build(error.to_string()))?;
     let legal = rewritten.as_ref().unwrap_or(network);
     let definition = lowered(legal)?;
     let started = Instant::now();
@@ -82,7 +71,7 @@ pub fn build_or_rewrite(network: &Network, options: &BuildOptions) -> Result<(En
             let flat = if_conversion::all(network).ok().flatten();
             let Some(built) = flat.as_ref().and_then(|flat| lowered(flat).and_then(Definition::build).ok())
             else {
-                return Err(match culprit(legal, &options) {
+                return Err(match culprit(library, legal, &options) {
                     Some(node) => error.at(&node.origin),
                     None => error,
                 });
@@ -104,7 +93,7 @@ pub fn build_or_rewrite(network: &Network, options: &BuildOptions) -> Result<(En
     {
         log::warn!("the timing cache is not saved: {error}");
     }
-    let manifest = Manifest::new(network, &built.plan, crate::version()?, &options);
+    let manifest = flat_manifest(network, &built.plan, library.release().into(), &options);
     let stats = if options.skip_stats { None } else { Some(stats) };
     Ok((Engine { plan: built.plan, manifest, stats }, rewritten))
 }
@@ -114,11 +103,38 @@ pub fn with_definition<T>(
     network: Option<&Network>,
     inspect: impl FnOnce(*mut c_void, *mut c_void) -> T,
 ) -> Result<T> {
+    let library = Library::for_target(&default_target())?;
     let lowered = |network: &Network| {
-        define(network, network.nodes(), &named_outputs(network), &BuildOptions::default())
+        define(library, network, network.nodes(), &named_outputs(network), &BuildOptions::default())
     };
-    let definition = network.map_or_else(Definition::new, lowered)?;
-    Ok(inspect(definition.as_ptr(), crate::api::logger()))
+    let definition = network.map_or_else(|| Definition::new(library), lowered)?;
+    Ok(inspect(definition.as_ptr(), definition.logger()))
+}
+
+/// The manifest of a model that takes and returns its tensors flat.
+fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &BuildOptions) -> Manifest {
+    let leaf = |port: &Port| Structure::Tensor(port.name.clone());
+    Manifest {
+        format_version: FORMAT_VERSION,
+        producer: concat!("tch2trt ", env!("CARGO_PKG_VERSION")).into(),
+        tensorrt,
+        plan: PlanDigest::of(plan),
+        precision: Precision::Fp32,
+        gpus: options.gpus.iter().map(ToString::to_string).collect(),
+        hardware_compatibility: options.hardware_compatibility,
+        version_compatible: options.version_compatible,
+        plugins: PluginId::all_in(network),
+        plugins_embedded: options.embed_plugins,
+        batching: Batching::new(network, &options.profiles),
+        inputs: network.inputs().iter().map(TensorSpec::from).collect(),
+        outputs: network.outputs().iter().map(TensorSpec::from).collect(),
+        padding: Padding::default(),
+        profiles: options.profiles.clone(),
+        arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),
+        result: Structure::Tuple(network.outputs().iter().map(leaf).collect()),
+        requirements: network.requirements().iter().map(ToString::to_string).collect(),
+        verification: None,
+    }
 }
 
 fn named_outputs(network: &Network) -> Vec<(&str, &Tensor)> {
@@ -126,6 +142,7 @@ fn named_outputs(network: &Network) -> Vec<(&str, &Tensor)> {
 }
 
 fn define(
+    library: Library,
     network: &Network,
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
@@ -135,7 +152,7 @@ fn define(
         if path.exists() { std::fs::read(path).map_err(failed("read", path)) } else { Ok(Vec::new()) }
     };
     let timings = options.timing_cache.as_deref().map(read).transpose()?;
-    let mut definition = Definition::new()?;
+    let mut definition = Definition::new(library)?;
     definition.configure(options, timings.as_deref()).map_err(|error| match error {
         Error::Build { message, .. } => {
             Error::Option(format!("TensorRT refuses the options or the timing cache: {message}"))
@@ -147,7 +164,7 @@ fn define(
 }
 
 /// The node that makes the build fail, found by bisection: TensorRT blames a whole fused region.
-fn culprit<'a>(network: &'a Network, options: &BuildOptions) -> Option<&'a Node> {
+fn culprit<'a>(library: Library, network: &'a Network, options: &BuildOptions) -> Option<&'a Node> {
     let builds = |&count: &usize| {
         let nodes = &network.nodes()[..count];
         let read: HashSet<_> = nodes.iter().flat_map(|node| &node.inputs).map(Tensor::id).collect();
@@ -160,14 +177,21 @@ fn culprit<'a>(network: &'a Network, options: &BuildOptions) -> Option<&'a Node>
             made.filter(|tensor| !read.contains(&tensor.id()) && tensor.weights().is_none()).collect();
         let names: Vec<_> = (0..loose.len()).map(|index| format!("#{index}")).collect();
         let outputs: Vec<_> = names.iter().map(String::as_str).zip(loose).collect();
-        define(network, nodes, &outputs, options).and_then(Definition::build).is_ok()
+        define(library, network, nodes, &outputs, options).and_then(Definition::build).is_ok()
     };
     log::debug!("the build failed; looking for the node at fault");
     // Half a loop cannot be built.
-    let (mut counts, mut open) = (Vec::new(), 0);
+    let mut counts = Vec::new();
+    let mut open = 0;
     for (count, node) in (1..).zip(network.nodes()) {
         open += i32::from(node.layer.opens_loop()) - i32::from(matches!(node.layer, Layer::LoopEnd { .. }));
-        counts.extend((open == 0).then_some(count));
+        if open == 0 {
+            counts.push(count);
+        }
     }
-    builds(&0).then(|| network.nodes().get(counts.get(counts.partition_point(builds))? - 1)).flatten()
+    if !builds(&0) {
+        return None;
+    }
+    let first_failing = counts.get(counts.partition_point(builds))?;
+    network.nodes().get(first_failing - 1)
 }

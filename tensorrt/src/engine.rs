@@ -1,11 +1,24 @@
 //! A built engine, and its two files.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fmt, fs, io};
 
+use crate::error::Result;
 use crate::files::{failed, write_atomically};
-use crate::manifest::PlanDigest;
-use crate::{BuildStats, Manifest, Result};
+use crate::manifest::{Manifest, PlanDigest};
+
+/// What TensorRT reported while it built an engine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BuildStats {
+    /// The time spent inside TensorRT's builder.
+    pub build_time: Duration,
+    /// The number of kernels, after fusion.
+    pub kernels: usize,
+    /// The GPU memory that one execution context needs, if TensorRT said.
+    pub activation_bytes: Option<u64>,
+}
 
 /// A TensorRT plan, and what we know about it.
 #[derive(Clone)]
@@ -52,7 +65,8 @@ impl Engine {
 
     /// Reads what [`Engine::save`] wrote, and checks that the two files belong together.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, beside) = (path.as_ref(), Self::manifest_path(&path));
+        let path = path.as_ref();
+        let beside = Self::manifest_path(path);
         let plan = fs::read(path).map_err(failed("read", path))?;
         let manifest =
             fs::read(&beside).and_then(|json| Manifest::from_json(&json)).map_err(failed("read", &beside))?;

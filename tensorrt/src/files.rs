@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Writes every file in full beside its destination, and only then renames each into place.
 pub fn write_atomically(files: &[(&Path, &[u8])]) -> Result<()> {

@@ -1,56 +1,61 @@
 //! The TensorRT side of tch2trt: builds engines from a [`Network`](tch2trt_network::Network), reads and
 //! writes their files, and runs them. It never needs libtorch, so a server can depend on this crate alone.
 //!
-//! The headers that it is compiled against choose the flavour and the version. TensorRT is loaded on first
-//! use, and only if it matches them. Its messages go to [`log`], under the target `tensorrt`.
+//! It has a shim for each set of headers that it is compiled against. A TensorRT is loaded on first use, and only if it
+//! matches one of them. Its messages go to [`log`], under the target `tensorrt`.
+//!
+//! Imports run one way. From the bottom up, the modules are: errors, files, the search for libraries, and the shims;
+//! the logger, manifests and CUDA; the library and plugins; options; the safe API; lowering and engines; and the builder,
+//! the runtime and Triton entries.
 
 mod api;
 mod build;
+mod cuda;
 mod engine;
 mod error;
 #[doc(hidden)]
 pub mod files;
+mod library;
+mod logger;
 mod lower;
 pub mod manifest;
 mod options;
 pub mod plugin;
 pub mod runtime;
+mod search;
+mod shim;
 pub mod triton;
 
-pub use build::{BuildStats, build, check_can_build};
-pub use engine::Engine;
+pub use build::{build, check_can_build};
+pub use engine::{BuildStats, Engine};
 pub use error::{Error, Result};
+pub use library::{compiled_versions, default_target};
 pub use manifest::{Flavor, Manifest};
 pub use options::{BuildOptions, Gpu};
+pub use search::{add_library_folder, find_plugin_library};
 pub use tch2trt_network::Target;
 
-/// The TensorRT that this crate was compiled for.
-pub const FLAVOR: Flavor = if api::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavor::Standard };
+/// The flavour of the default headers, those in `TENSORRT_INCLUDE_DIR`. [`compiled_versions`] has the others too.
+pub const FLAVOR: Flavor = if shim::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavor::Standard };
 
-/// The TensorRT that builds unless [`BuildOptions::target`] names another.
-pub fn default_target() -> Target {
-    let version = api::sys::T2T_VERSION as u32;
-    Target::of_release(FLAVOR, version / 10_000, version / 100 % 100)
-}
-
-/// Loads TensorRT, if it is not loaded yet, and says which one it is.
+/// Loads the TensorRT of the [`default_target`], if it is not loaded yet, and says which one it is.
 pub fn version() -> Result<manifest::TensorRt> {
-    api::Library::get().map(|library| library.version())
+    Ok(library::Library::for_target(&default_target())?.release().into())
 }
 
 /// The number of GPUs, or why there is none.
 pub fn gpu_count() -> Result<usize> {
-    api::cuda::gpu_count()
+    cuda::gpu_count()
 }
 
 /// The name of each GPU, or why there is none.
 pub fn gpu_names() -> Result<Vec<String>> {
-    api::cuda::gpu_names()
+    cuda::gpu_names()
 }
 
 /// The major and the minor version of the newest CUDA that NVIDIA's driver supports, if there is a driver.
 pub fn driver_version() -> Option<(u32, u32)> {
-    api::cuda::driver_version()
+    cuda::driver_version()
 }
 
 /// What this crate's macros expand to, and what our own tests look through. Not part of the API.

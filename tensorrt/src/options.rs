@@ -6,8 +6,9 @@ use std::str::FromStr;
 
 use tch2trt_network::Target;
 
+use crate::error::{Error, Result};
+use crate::library::default_target;
 use crate::manifest::{Flavor, HardwareCompatibility, Profile};
-use crate::{Error, Result};
 
 /// A kind of GPU that TensorRT-RTX can build for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +64,7 @@ impl FromStr for Gpu {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct BuildOptions {
-    /// The TensorRT that builds. `None` means [`default_target`](crate::default_target).
+    /// The TensorRT that builds. `None` means [`default_target`].
     pub target: Option<Target>,
     /// The most scratch memory that a layer may use.
     pub workspace_bytes: Option<usize>,
@@ -95,7 +96,7 @@ impl BuildOptions {
     /// The TensorRT that these options are for. A target that was named gets the GPUs that were.
     pub fn effective_target(&self) -> Target {
         match self.target.clone() {
-            None => crate::default_target(),
+            None => default_target(),
             Some(target) if self.gpus.is_empty() || self.gpus.contains(&Gpu::Current) => target,
             Some(target) => target.for_gpus(self.gpus.iter().map(|gpu| gpu.code() as u32)),
         }

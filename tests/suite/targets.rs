@@ -1,6 +1,7 @@
 //! Each rewrite for a target: that it happens for the right targets, and that the result matches libtorch.
 
 use tch2trt::network::{DType, Dim, Layer, Network, TensorType, if_conversion};
+use tch2trt::tensorrt::Flavor;
 use tch2trt::{Conversion, Error, Gpu, HardwareCompatibility, Options, Precision, Target};
 
 use crate::command::Folder;
@@ -42,8 +43,8 @@ fn a_cumulative_sum_is_composed_before_10_8() {
 #[test]
 fn attention_is_composed_before_10_14_and_in_fp32() {
     let attend = "torch.scaled_dot_product_attention(a, b, b";
-    for rest in [")", ", is_causal=True)", ", a @ a.mT)", ", (a @ a.mT) > 0)"] {
-        let case = Case::new("2x4x1..9x8 2x4x1..9x8", &format!("{attend}{rest}"));
+    for rest in ["", ", is_causal=True", ", a @ a.mT", ", (a @ a.mT) > 0"] {
+        let case = Case::new("2x4x1..9x8 2x2x1..9x8", &format!("{attend}{rest}, enable_gqa=True)"));
         for (name, layers) in [("10.3", 0), ("10.13", 0), ("10.14", 1), ("11.4", 1), ("rtx", 1)] {
             let half =
                 prepare(&case, case.options().target(target(name)).precision(Precision::Fp16)).unwrap();
@@ -197,4 +198,22 @@ fn the_command_judges_by_the_target_with_no_library() {
     run("check", "9.1").fails(2, "the known ones are rtx, 10.3, ");
     run("convert", "10.4 -o m.engine").fails(1, "standard TensorRT 10.4");
     assert_eq!(folder.files(), ["model.pt"]);
+}
+
+#[test]
+fn each_shim_leads_to_its_own_library() {
+    let known = tch2trt::tensorrt::compiled_versions();
+    assert_eq!(known[0].flavor, tch2trt::tensorrt::FLAVOR);
+    let folder = Folder::with("2", "-a");
+    for tensorrt in &known {
+        let (name, file) = match tensorrt.version.rsplit_once('.').unwrap() {
+            _ if tensorrt.flavor == Flavor::Rtx => ("rtx", "./libtensorrt_rtx.so."),
+            (major_and_minor, _) => (major_and_minor, "./libnvinfer.so."),
+        };
+        let convert = format!("convert model.pt --shape 2 -o m.engine --tensorrt {name}");
+        folder.run_with(&convert, &[("TENSORRT_LIB_DIR", ".")]).fails(1, file);
+    }
+    // No registry that set-up uses has the headers of 10.4.
+    let listed: Vec<_> = known.iter().map(ToString::to_string).collect();
+    folder.run("convert model.pt --shape 2 -o m.engine --tensorrt 10.4").fails(1, &listed.join(", "));
 }

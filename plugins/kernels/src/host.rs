@@ -19,10 +19,11 @@ pub(crate) fn run(plugin: &impl Plugin, inputs: &[Weights], outputs: &[Descripti
     let ([x], [y]) = (inputs, outputs) else {
         return Err(tch2trt_tensorrt::plugin::Error::Invalid("the plugin takes one tensor".into()));
     };
-    let (source, mut target) = (words(x.bytes()), vec![0_u32; y.bytes().div_ceil(4)]);
+    let source = words(x.bytes());
+    let mut target = vec![0_u32; y.bytes().div_ceil(4)];
     for launch in plugin.launches(&[x.into()], outputs)? {
-        let (name, values) =
-            (&launch.kernel, launch.values(&[source.as_ptr() as u64], &[target.as_mut_ptr() as u64])?);
+        let name = &launch.kernel;
+        let values = launch.values(&[source.as_ptr() as u64], &[target.as_mut_ptr() as u64])?;
         // SAFETY: both buffers are aligned and hold the tensors described, which our kernels stay within.
         let found = unsafe {
             t2t_launch_on_host(

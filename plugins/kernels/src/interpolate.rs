@@ -48,7 +48,8 @@ impl Plugin for Interpolate {
             other => unsupported!("`mode` = {other:?} is not handled"),
         };
         let align_corners = fields.ints("align_corners")?.iter().any(|&value| value != 0);
-        let (size, scale_factor) = (fields.ints("size")?, fields.floats("scale_factor")?);
+        let size = fields.ints("size")?;
+        let scale_factor = fields.floats("scale_factor")?;
         ensure!(!align_corners || axes.is_some(), "`align_corners` does not go with a nearest mode");
         ensure!(size.iter().all(|&size| size > 0), "`size` must be positive");
         ensure!(
@@ -79,7 +80,8 @@ impl Plugin for Interpolate {
     }
 
     fn launches(&self, inputs: &[Description], outputs: &[Description]) -> Result<Vec<Launch>> {
-        let (x, y) = (&inputs[0], &outputs[0]);
+        let x = &inputs[0];
+        let y = &outputs[0];
         let first = self.check_rank(x.shape.len())?;
         let alike =
             x.dtype == y.dtype && x.shape.len() == y.shape.len() && x.shape[..first] == y.shape[..first];

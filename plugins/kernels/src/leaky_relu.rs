@@ -31,7 +31,8 @@ impl Plugin for LeakyRelu {
 
     fn launches(&self, inputs: &[Description], outputs: &[Description]) -> Result<Vec<Launch>> {
         ensure!(inputs.len() == 1 && inputs == outputs, "{inputs:?} cannot give {outputs:?}");
-        let (count, kernel) = (inputs[0].count(), format!("leaky_relu_{}", inputs[0].dtype));
+        let count = inputs[0].count();
+        let kernel = format!("leaky_relu_{}", inputs[0].dtype);
         let arguments =
             [Argument::Input(0), Argument::Output(0), Argument::I64(count as i64), Argument::F32(self.slope)];
         Ok(vec![Launch::over(count, &kernel, arguments)])

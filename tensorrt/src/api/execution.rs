@@ -6,11 +6,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::CudaStream;
 
-use super::logger::checked;
-use super::{Library, Owned, bytes_of, dims, dtype, sizes, sys, validity};
-use crate::manifest::{Flavor, Size, TensorSpec};
-use crate::runtime::LoadOptions;
-use crate::{Error, FLAVOR, Result};
+use super::{bytes_of, dims, dtype, sizes, validity};
+use crate::error::{Error, Result};
+use crate::library::Library;
+use crate::logger::{checked, confirmed};
+use crate::manifest::{Size, TensorSpec};
+use crate::shim::{Owned, Shim, sys};
+
+/// How a plan is deserialized.
+pub(crate) struct EngineOptions {
+    pub(crate) allow_host_code: bool,
+    /// These two are for TensorRT-RTX.
+    pub(crate) caches_kernels: bool,
+    pub(crate) cuda_graphs: bool,
+}
 
 /// A deserialized plan.
 pub(crate) struct LoadedEngine {
@@ -23,6 +32,7 @@ pub(crate) struct LoadedEngine {
     cuda_graphs: bool,
     engine: Owned<sys::ICudaEngine>,
     _runtime: Owned<sys::IRuntime>,
+    shim: &'static Shim,
 }
 
 // SAFETY: TensorRT's objects are not tied to a thread.
@@ -31,32 +41,36 @@ unsafe impl Send for LoadedEngine {}
 unsafe impl Sync for LoadedEngine {}
 
 impl LoadedEngine {
-    pub(crate) fn new(plan: &[u8], options: &LoadOptions) -> Result<Self> {
-        let runtime = Library::get()?.create_runtime()?;
+    pub(crate) fn new(library: Library, plan: &[u8], options: &EngineOptions) -> Result<Self> {
+        let shim = library.shim;
+        let runtime = library.create_runtime()?;
         let runtime = checked("start its runtime", || runtime)?;
         let start = plan.as_ptr().cast();
         // SAFETY: the runtime is alive and outlives the engine, which outlives the cache. The plan has this length.
         unsafe {
-            validity::judge(&sys::t2t_plan_validity(runtime.get(), start, plan.len()))?;
+            validity::judge(&shim.t2t_plan_validity(runtime.get(), start, plan.len()))?;
             let engine = checked("load the plan", || {
-                let engine = sys::t2t_engine_load(runtime.get(), start, plan.len(), options.allow_host_code);
-                Owned::new(engine, sys::t2t_engine_destroy)
+                let engine = shim.t2t_engine_load(runtime.get(), start, plan.len(), options.allow_host_code);
+                Owned::new(engine, shim.t2t_engine_destroy)
             })?;
             let create =
-                || Owned::new(sys::t2t_kernel_cache_create(engine.get()), sys::t2t_kernel_cache_destroy);
-            let cache = options
-                .runtime_cache
-                .as_ref()
-                .map(|_| checked("make a runtime cache", create))
-                .transpose()?;
+                || Owned::new(shim.t2t_kernel_cache_create(engine.get()), shim.t2t_kernel_cache_destroy);
+            let cache =
+                if options.caches_kernels { Some(checked("make a runtime cache", create)?) } else { None };
             Ok(Self {
                 cache,
                 turn: Mutex::default(),
                 cuda_graphs: options.cuda_graphs,
                 engine,
                 _runtime: runtime,
+                shim,
             })
         }
+    }
+
+    /// Whether it is TensorRT-RTX's, which compiles kernels as it runs.
+    pub(crate) fn is_rtx(&self) -> bool {
+        self.shim.is_rtx
     }
 
     /// The inputs and the outputs, as the first profile has them.
@@ -64,8 +78,8 @@ impl LoadedEngine {
         let mut all = [Vec::new(), Vec::new()];
         // SAFETY: the engine is alive, and owns the names.
         let (names, tensors): (Vec<_>, Vec<_>) = unsafe {
-            let each = (0..sys::t2t_engine_tensor_count(self.engine.get()))
-                .map(|i| sys::t2t_engine_tensor(self.engine.get(), i));
+            let each = (0..self.shim.t2t_engine_tensor_count(self.engine.get()))
+                .map(|i| self.shim.t2t_engine_tensor(self.engine.get(), i));
             each.filter(|t| !t.name.is_null())
                 .map(|t| (CStr::from_ptr(t.name).to_string_lossy().into_owned(), t))
                 .unzip()
@@ -96,19 +110,19 @@ impl LoadedEngine {
         let _turn = self.take_turn();
         // SAFETY: the cache is alive, and copies the bytes.
         let load = |cache: &Owned<_>| unsafe {
-            sys::t2t_kernel_cache_load(cache.get(), bytes.as_ptr().cast(), bytes.len())
+            self.shim.t2t_kernel_cache_load(cache.get(), bytes.as_ptr().cast(), bytes.len())
         };
-        checked("read the runtime cache", || self.cache.as_ref().is_some_and(load).then_some(()))
+        confirmed("read the runtime cache", || self.cache.as_ref().is_some_and(load))
     }
 
     pub(crate) fn save_cache(&self) -> Result<Vec<u8>> {
         let _turn = self.take_turn();
         // SAFETY: the cache is alive, and the memory is ours to destroy.
         let save = |cache: &Owned<_>| unsafe {
-            Owned::new(sys::t2t_kernel_cache_save(cache.get()), sys::t2t_memory_destroy)
+            Owned::new(self.shim.t2t_kernel_cache_save(cache.get()), self.shim.t2t_memory_destroy)
         };
         checked("save the runtime cache", || self.cache.as_ref().and_then(save))
-            .map(|memory| bytes_of(&memory))
+            .map(|memory| bytes_of(self.shim, &memory))
     }
 
     fn take_turn(&self) -> MutexGuard<'_, ()> {
@@ -144,19 +158,19 @@ impl Execution {
     /// `eager` must be set if the engine has a cache.
     pub(crate) fn new(engine: &Arc<LoadedEngine>, eager: bool) -> Result<Self> {
         let _turn = engine.take_turn();
+        let shim = engine.shim;
         let raw = engine.engine.get();
         let cache = engine.cache.as_ref().map_or(std::ptr::null_mut(), Owned::get);
         // SAFETY: the engine and its cache are alive, and outlive the configuration, which outlives the context.
         // Only standard TensorRT, which reads no configuration, is given none.
         unsafe {
             let configure = || {
-                Owned::new(sys::t2t_jit_create(raw, cache, eager, engine.cuda_graphs), sys::t2t_jit_destroy)
+                Owned::new(shim.t2t_jit_create(raw, cache, eager, engine.cuda_graphs), shim.t2t_jit_destroy)
             };
-            let jit =
-                (FLAVOR == Flavor::Rtx).then(|| checked("configure its runtime", configure)).transpose()?;
+            let jit = if shim.is_rtx { Some(checked("configure its runtime", configure)?) } else { None };
             let context = checked("make an execution context", || {
                 let jit = jit.as_ref().map_or(std::ptr::null_mut(), Owned::get);
-                Owned::new(sys::t2t_context_create(raw, jit), sys::t2t_context_destroy)
+                Owned::new(shim.t2t_context_create(raw, jit), shim.t2t_context_destroy)
             })?;
             Ok(Self { context: ManuallyDrop::new(context), jit, engine: engine.clone() })
         }
@@ -166,17 +180,20 @@ impl Execution {
         let _turn = self.engine.take_turn_at_cache();
         // SAFETY: the context and the stream are alive, and TensorRT checks the index.
         let set = || unsafe {
-            sys::t2t_context_set_profile(self.context.get(), profile as i32, stream.cu_stream().cast())
+            self.engine.shim.t2t_context_set_profile(
+                self.context.get(),
+                profile as i32,
+                stream.cu_stream().cast(),
+            )
         };
-        checked("change profiles", || set().then_some(()))
+        confirmed("change profiles", set)
     }
 
     pub(crate) fn set_shape(&mut self, input: &CStr, shape: &[i64]) -> Result<()> {
         let _turn = self.engine.take_turn_at_cache();
-        checked("take this shape", || {
+        confirmed("take this shape", || {
             // SAFETY: the context is alive, and TensorRT checks the name and the shape.
-            unsafe { sys::t2t_context_set_shape(self.context.get(), input.as_ptr(), dims(shape)) }
-                .then_some(())
+            unsafe { self.engine.shim.t2t_context_set_shape(self.context.get(), input.as_ptr(), dims(shape)) }
         })
     }
 
@@ -185,7 +202,7 @@ impl Execution {
         let _turn = self.engine.take_turn_at_cache();
         checked("take these shapes", || {
             // SAFETY: the context is alive, and TensorRT checks the name.
-            sizes(&unsafe { sys::t2t_context_shape(self.context.get(), tensor.as_ptr()) })
+            sizes(&unsafe { self.engine.shim.t2t_context_shape(self.context.get(), tensor.as_ptr()) })
         })
     }
 
@@ -202,12 +219,10 @@ impl Execution {
         let context = self.context.get();
         // SAFETY: the context is alive, and the addresses are the caller's promise.
         let run = || unsafe {
-            names
-                .iter()
-                .zip(addresses)
-                .all(|(name, address)| sys::t2t_context_set_address(context, name.as_ptr(), *address))
-                && sys::t2t_context_enqueue(context, stream.cu_stream().cast())
+            names.iter().zip(addresses).all(|(name, address)| {
+                self.engine.shim.t2t_context_set_address(context, name.as_ptr(), *address)
+            }) && self.engine.shim.t2t_context_enqueue(context, stream.cu_stream().cast())
         };
-        checked("run the engine", || run().then_some(()))
+        confirmed("run the engine", run)
     }
 }

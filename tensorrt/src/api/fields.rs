@@ -4,9 +4,9 @@ use std::ffi::{CStr, CString, c_void};
 
 use tch2trt_network::plugin::{Field, Fields};
 
-use super::sys::PluginFieldType as Type;
-use super::{c_string, sys};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::shim::sys::PluginFieldType as Type;
+use crate::shim::{c_string, sys};
 
 /// Fields as TensorRT reads them, with the memory that they point into.
 pub(super) struct RawFields {

@@ -11,24 +11,34 @@ use tch2trt_network::plugin::Fields;
 use tch2trt_network::{DType, Dim, Expr, MAX_RANK, Operator, Symbol};
 
 use super::fields::{self, RawFields};
-use super::sys::DimensionOperation as Op;
-use super::{c_string, cuda, data_type, dtype, sizes, slice, sys};
+use super::{data_type, dtype, sizes, slice};
+use crate::cuda;
+use crate::error::{Error, Result};
+use crate::library::Library;
 use crate::plugin::{Creator, Description, Instance};
-use crate::{Error, Result};
+use crate::shim::sys::DimensionOperation as Op;
+use crate::shim::{Shim, c_string, sys};
 
 pub(super) static LOGGER_FINDER: AtomicPtr<sys::ILoggerFinder> = AtomicPtr::new(ptr::null_mut());
 
+/// What a C++ creator stands for, and the shim that it is of.
+type Owner = (&'static Creator, &'static Shim);
+
 struct State {
+    shim: &'static Shim,
     instance: Instance,
     fields: RawFields,
 }
 
 /// The C++ creator for `creator`. It and all that it points to live for ever, as the registry needs.
-pub(super) fn make_creator(creator: &'static Creator) -> *mut sys::IPluginCreatorInterface {
+pub(super) fn make_creator(
+    shim: &'static Shim,
+    creator: &'static Creator,
+) -> *mut sys::IPluginCreatorInterface {
     let mut declared = Fields::default();
     creator.fields.iter().for_each(|(name, empty)| declared.insert(name, empty.clone()));
     let class = sys::t2t_plugin_class {
-        owner: ptr::from_ref(creator).cast(),
+        owner: Box::into_raw(Box::<Owner>::new((creator, shim))).cast(),
         name: c_string(creator.name).into_raw(),
         version: c_string(creator.version).into_raw(),
         field_names: &*Box::leak(Box::new(RawFields::new(&declared))).collection,
@@ -43,14 +53,20 @@ pub(super) fn make_creator(creator: &'static Creator) -> *mut sys::IPluginCreato
         enqueue: Some(enqueue),
     };
     // SAFETY: the shim copies the table.
-    unsafe { sys::t2t_creator_new(&class) }
+    unsafe { shim.t2t_creator_new(&class) }
 }
 
 /// Tells the host of an error: through TensorRT's logger, `log`, or else standard error.
 pub(super) fn report(message: &str) {
-    // SAFETY: TensorRT's finder lives as long as the library is loaded.
-    if unsafe { sys::t2t_log_error(LOGGER_FINDER.load(Ordering::Acquire), c_string(message).as_ptr()) } {
-    } else if log::log_enabled!(log::Level::Error) {
+    let finder = LOGGER_FINDER.load(Ordering::Acquire);
+    if !finder.is_null()
+        && let Ok(library) = Library::for_plugins()
+        // SAFETY: the finder is that library's, and lives as long as it is loaded.
+        && unsafe { library.shim.t2t_log_error(finder, c_string(message).as_ptr()) }
+    {
+        return;
+    }
+    if log::log_enabled!(log::Level::Error) {
         log::error!("{message}");
     } else {
         let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("tch2trt: {message}\n").as_bytes());
@@ -75,11 +91,12 @@ unsafe extern "C" fn create(
     owner: *const c_void,
     collection: *const sys::PluginFieldCollection,
 ) -> *mut c_void {
-    // SAFETY: `owner` is the static creator, and the collection is TensorRT's.
-    let (creator, read) = unsafe { (&*owner.cast::<Creator>(), || fields::read(collection)) };
+    // SAFETY: `make_creator` leaked the owner.
+    let (creator, shim) = unsafe { *owner.cast::<Owner>() };
     let state = guarded(creator.name, || {
-        let fields = read()?;
-        Ok(Box::new(State { instance: creator.create(&fields)?, fields: RawFields::new(&fields) }))
+        // SAFETY: the collection is TensorRT's.
+        let fields = unsafe { fields::read(collection) }?;
+        Ok(Box::new(State { shim, instance: creator.create(&fields)?, fields: RawFields::new(&fields) }))
     });
     state.map_or(ptr::null_mut(), |state| Box::into_raw(state).cast())
 }
@@ -144,6 +161,7 @@ unsafe extern "C" fn output_shapes(
     builder: *mut sys::IExprBuilder,
 ) -> bool {
     unsafe fn translate(
+        shim: &Shim,
         dim: &Dim,
         symbols: &[*const sys::IDimensionExpr],
         builder: *mut sys::IExprBuilder,
@@ -151,7 +169,7 @@ unsafe extern "C" fn output_shapes(
         // SAFETY: the builder is alive, and the shim checks the operands for null.
         unsafe {
             match dim.expr() {
-                Expr::Constant(value) => sys::t2t_expr_constant(builder, value),
+                Expr::Constant(value) => shim.t2t_expr_constant(builder, value),
                 Expr::Symbol(symbol) => symbol
                     .name
                     .parse()
@@ -166,11 +184,11 @@ unsafe extern "C" fn output_shapes(
                         Operator::Min => Op::kMIN,
                         Operator::Max => Op::kMAX,
                     };
-                    sys::t2t_expr_operation(
+                    shim.t2t_expr_operation(
                         builder,
                         op,
-                        translate(&a, symbols, builder),
-                        translate(&b, symbols, builder),
+                        translate(shim, &a, symbols, builder),
+                        translate(shim, &b, symbols, builder),
                     )
                 }
             }
@@ -179,11 +197,12 @@ unsafe extern "C" fn output_shapes(
     // SAFETY: the arrays have the declared lengths, and so has the result. The expressions are TensorRT's.
     unsafe {
         with(state, |instance| {
+            let shim = (*state.cast::<State>()).shim;
             let mut symbols = Vec::new();
             let mut read = |all: &sys::DimsExprs| -> Vec<Dim> {
                 let dim = |&expr: &*const sys::IDimensionExpr| {
                     let mut value = 0;
-                    if sys::t2t_expr_constant_value(expr, &mut value) {
+                    if shim.t2t_expr_constant_value(expr, &mut value) {
                         return value.into();
                     }
                     symbols.push(expr);
@@ -196,7 +215,7 @@ unsafe extern "C" fn output_shapes(
             let sizes = shape_input.as_ref().map(read).unwrap_or_default();
             for (index, shape) in instance.output_shapes(&shapes, &sizes)?.iter().enumerate() {
                 let d = std::array::from_fn(|axis| {
-                    shape.get(axis).map_or(ptr::null(), |dim| translate(dim, &symbols, builder))
+                    shape.get(axis).map_or(ptr::null(), |dim| translate(shim, dim, &symbols, builder))
                 });
                 if shape.len() > MAX_RANK || d[..shape.len()].iter().any(|expr| expr.is_null()) {
                     return Err(Error::Plugin(format!("TensorRT cannot express the shape {shape:?}")));
@@ -227,10 +246,8 @@ unsafe extern "C" fn enqueue(
     unsafe {
         with(state, |instance| {
             let Creator { name, source, inputs: n_in, outputs: n_out, .. } = *instance.creator;
-            let (from, to) = (
-                describe(slice(input_descriptions, n_in as i32))?,
-                describe(slice(output_descriptions, n_out as i32))?,
-            );
+            let from = describe(slice(input_descriptions, n_in as i32))?;
+            let to = describe(slice(output_descriptions, n_out as i32))?;
             let inputs: Vec<_> = slice(inputs, n_in as i32).iter().map(|address| *address as u64).collect();
             let outputs: Vec<_> =
                 slice(outputs, n_out as i32).iter().map(|address| *address as u64).collect();

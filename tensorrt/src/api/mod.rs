@@ -1,58 +1,19 @@
-//! The safe layer over the shim. The only other `unsafe` hands it the addresses of GPU memory.
+//! The safe layer over the shims: networks under construction, loaded engines and the plugin registry.
 #![allow(unsafe_code)]
 
-pub(crate) mod cuda;
 mod definition;
 mod execution;
 mod fields;
 mod glue;
-mod library;
-mod logger;
 pub(crate) mod registry;
 mod validity;
 
 pub(crate) use definition::{Definition, Layer, Loop, Tensor};
-pub(crate) use execution::{Execution, LoadedEngine};
-pub(crate) use library::Library;
-pub(crate) use logger::get as logger;
-
-use std::ffi::CString;
-
+pub(crate) use execution::{EngineOptions, Execution, LoadedEngine};
 use tch2trt_network::{DType, MAX_RANK};
 
-use crate::{Error, Result};
-
-/// The generated bindings.
-#[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, dead_code, clippy::all)]
-#[allow(clippy::undocumented_unsafe_blocks)]
-pub(crate) mod sys {
-    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
-}
-
-/// Owns one of TensorRT's objects.
-struct Owned<T> {
-    pointer: std::ptr::NonNull<T>,
-    destroy: unsafe extern "C" fn(*mut T),
-}
-
-impl<T> Owned<T> {
-    /// # Safety
-    /// `pointer` must be null or an object that nothing else owns, and that `destroy` destroys.
-    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
-        std::ptr::NonNull::new(pointer).map(|pointer| Self { pointer, destroy })
-    }
-
-    fn get(&self) -> *mut T {
-        self.pointer.as_ptr()
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: `new` took sole ownership.
-        unsafe { (self.destroy)(self.get()) }
-    }
-}
+use crate::error::{Error, Result};
+use crate::shim::{Owned, Shim, sys};
 
 /// A network's ranks are at most `MAX_RANK`, so nothing is cut off.
 pub(crate) fn dims(sizes: &[i64]) -> sys::Dims {
@@ -96,19 +57,11 @@ unsafe fn slice<'a, T>(first: *const T, count: i32) -> &'a [T] {
     }
 }
 
-fn bytes_of(memory: &Owned<sys::IHostMemory>) -> Vec<u8> {
+fn bytes_of(shim: &Shim, memory: &Owned<sys::IHostMemory>) -> Vec<u8> {
     let mut size = 0;
     // SAFETY: the memory is alive, and has `size` bytes.
     unsafe {
-        let data = sys::t2t_memory_data(memory.get(), &mut size);
+        let data = shim.t2t_memory_data(memory.get(), &mut size);
         if size == 0 { Vec::new() } else { std::slice::from_raw_parts(data.cast::<u8>(), size).to_vec() }
     }
-}
-
-fn c_path(path: &std::path::Path) -> CString {
-    CString::new(path.as_os_str().as_encoded_bytes()).unwrap_or_default()
-}
-
-pub(crate) fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

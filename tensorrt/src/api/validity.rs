@@ -1,7 +1,7 @@
 //! What TensorRT-RTX says of a plan's fitness for the GPU, in words.
 
-use super::sys::t2t_validity as Validity;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::shim::sys::t2t_validity as Validity;
 
 /// Fails if the plan cannot run here, and warns if it will run slowly.
 pub(super) fn judge(validity: &Validity) -> Result<()> {

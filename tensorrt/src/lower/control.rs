@@ -6,8 +6,9 @@ use tch2trt_network::layer::Along;
 use tch2trt_network::{Dim, Node, Step};
 
 use super::Lowering;
-use crate::api::{self, sys};
-use crate::{Error, Result};
+use crate::api;
+use crate::error::{Error, Result};
+use crate::shim::sys;
 
 /// A loop that has not been closed yet.
 pub(super) struct OpenLoop<'a> {
@@ -24,8 +25,9 @@ impl<'a> Lowering<'a> {
         scans: &[Along],
         inputs: &[api::Tensor<'a>],
     ) -> Result<Vec<api::Tensor<'a>>> {
-        let (trt, (scanned, initial), within) =
-            (self.trt, inputs.split_at(scans.len()), self.trt.open_loop()?);
+        let trt = self.trt;
+        let (scanned, initial) = inputs.split_at(scans.len());
+        let within = self.trt.open_loop()?;
         let count = |trips| {
             self.scalar_size(trips).and_then(|trips| self.finish(trt.cast(trips, sys::DataType::kINT32)?))
         };
@@ -54,7 +56,9 @@ impl<'a> Lowering<'a> {
         node: &Node,
         branches: &[Vec<Step>; 2],
     ) -> Result<Vec<api::Tensor<'a>>> {
-        let (trt, mut outside, mut seen) = (self.trt, Vec::new(), HashSet::new());
+        let trt = self.trt;
+        let mut outside = Vec::new();
+        let mut seen = HashSet::new();
         let within = trt.conditional(self.tensor(&node.inputs[0])?)?;
         for x in branches.iter().flatten().flat_map(Step::reads).chain(&node.inputs[1..]) {
             if let Some(outer) =
@@ -67,12 +71,14 @@ impl<'a> Lowering<'a> {
         }
         branches.iter().try_for_each(|steps| self.steps(steps))?;
         self.enter(&node.origin);
-        let ([then, otherwise], mut outputs) = (node.halves(), Vec::new());
+        let [then, otherwise] = node.halves();
+        let mut outputs = Vec::new();
         for (then, otherwise) in then.iter().zip(otherwise) {
-            let (then, otherwise) = (self.tensor(then)?, self.tensor(otherwise)?);
+            let then = self.tensor(then)?;
+            let otherwise = self.tensor(otherwise)?;
             // Each branch needs a layer of its own to end in.
-            let (then, otherwise) =
-                (self.finish(trt.identity(then)?)?, self.finish(trt.identity(otherwise)?)?);
+            let then = self.finish(trt.identity(then)?)?;
+            let otherwise = self.finish(trt.identity(otherwise)?)?;
             outputs.push(self.finish(trt.branch_output(within, then, otherwise)?)?);
         }
         self.tensors.extend(outside);
@@ -87,7 +93,8 @@ impl<'a> Lowering<'a> {
     ) -> Result<Vec<api::Tensor<'a>>> {
         let OpenLoop { within, trips, recurrences } =
             self.loops.pop().ok_or_else(|| Error::build("there is no loop to close"))?;
-        let (trt, mut outputs) = (self.trt, Vec::new());
+        let trt = self.trt;
+        let mut outputs = Vec::new();
         for (recurrence, next) in recurrences.iter().zip(inputs) {
             trt.set_input(*recurrence, 1, *next)?;
             outputs.push(self.finish(trt.loop_output(within, trt.output(*recurrence, 0)?, None)?)?);

@@ -2,8 +2,8 @@
 
 use tch2trt_network::layer::{Activation, Binary, Coordinates, Interpolation, Outside, Reduce, Unary};
 
-use crate::api::sys;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::shim::sys;
 
 pub(super) fn unknown(what: impl std::fmt::Debug) -> Error {
     Error::build(format!("{what:?} has no lowering"))

@@ -5,8 +5,9 @@ use tch2trt_network::{DType, Dim, Layer, Node, Point};
 
 use super::sizes::provisional;
 use super::{Lowering, enums};
-use crate::Result;
-use crate::api::{self, Definition, data_type, dims, sys};
+use crate::api::{self, Definition, data_type, dims};
+use crate::error::Result;
+use crate::shim::sys;
 
 impl<'a> Lowering<'a> {
     /// Adds `node` and returns its outputs.
@@ -56,7 +57,8 @@ impl<'a> Lowering<'a> {
                 let asymmetric = *coordinates == Coordinates::Asymmetric;
                 let rounding =
                     if asymmetric { sys::ResizeRoundMode::kFLOOR } else { sys::ResizeRoundMode::kHALF_UP };
-                let (mode, coordinates) = (enums::interpolation(*mode)?, enums::coordinates(*coordinates)?);
+                let mode = enums::interpolation(*mode)?;
+                let coordinates = enums::coordinates(*coordinates)?;
                 self.shaped(1, shape, |shape| trt.resize(x, shape, mode, coordinates, rounding))?
             }
             (Layer::GridSample { mode, align_corners, outside }, &[x, grid]) => trt.grid_sample(
@@ -102,7 +104,7 @@ impl<'a> Lowering<'a> {
             (Layer::While, _) => return self.open_loop(None, &[], &inputs),
             (Layer::LoopEnd { stacks }, [_, rest @ ..]) => return self.close_loop(stacks, rest),
             (Layer::Plugin(call), _) => {
-                let sizes = (!call.sizes.is_empty()).then(|| self.shape_tensor(&call.sizes)).transpose()?;
+                let sizes = if call.sizes.is_empty() { None } else { Some(self.shape_tensor(&call.sizes)?) };
                 let layer = trt.plugin(call, &inputs, sizes)?;
                 self.name(layer)?;
                 return (0..call.outputs.len()).map(|index| trt.output(layer, index as i32)).collect();
@@ -127,9 +129,12 @@ impl<'a> Lowering<'a> {
     fn convolution(&mut self, node: &Node, window: &Window, groups: i64) -> Result<api::Tensor<'a>> {
         let transposed = matches!(node.layer, Layer::Deconvolution { .. });
         let add = if transposed { Definition::deconvolution } else { Definition::convolution };
-        let (x, kernel, bias) = (self.tensor(&node.inputs[0])?, &node.inputs[1], node.inputs.get(2));
+        let x = self.tensor(&node.inputs[0])?;
+        let kernel = &node.inputs[1];
+        let bias = node.inputs.get(2);
         let size: Vec<_> = kernel.shape()[2..].iter().map(|dim| dim.at(Point::Opt)).collect();
-        let (maps, window) = (node.outputs[0].size(1).at(Point::Opt), sliding(&size, window));
+        let maps = node.outputs[0].size(1).at(Point::Opt);
+        let window = sliding(&size, window);
         let layer =
             add(self.trt, x, maps, groups, window, kernel.weights(), bias.and_then(|bias| bias.weights()))?;
         for (index, input) in (1..).zip(&node.inputs[1..]).filter(|(_, input)| input.weights().is_none()) {

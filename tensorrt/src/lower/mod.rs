@@ -14,8 +14,9 @@ use tch2trt_network::{
 };
 
 use crate::api::{self, Definition};
+use crate::error::{Error, Result};
 use crate::manifest::Profile;
-use crate::{BuildOptions, Error, Result};
+use crate::options::BuildOptions;
 
 /// Defines `nodes`, which are the first of `network`'s, with `outputs` as the outputs.
 pub(crate) fn lower(

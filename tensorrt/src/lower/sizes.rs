@@ -3,9 +3,10 @@
 use tch2trt_network::{DType, Dim, Expr, Operator, Point, Relation, Requirement, Scalar, Weights};
 
 use super::Lowering;
-use crate::api::sys::{ElementWiseOperation as Op, SampleMode};
-use crate::api::{self, dims, sys};
-use crate::{Error, Result};
+use crate::api::{self, dims};
+use crate::error::{Error, Result};
+use crate::shim::sys;
+use crate::shim::sys::{ElementWiseOperation as Op, SampleMode};
 
 /// What to create a layer with. Where it is not constant, [`Lowering::set_if_dynamic`] then replaces it.
 pub(super) fn provisional(shape: &[Dim]) -> sys::Dims {
@@ -91,7 +92,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn combine(&mut self, op: Op, left: &Dim, right: &Dim) -> Result<api::Tensor<'a>> {
-        let (left, right) = (self.size(left)?, self.size(right)?);
+        let left = self.size(left)?;
+        let right = self.size(right)?;
         self.finish(self.trt.element_wise(left, right, op)?)
     }
 }

@@ -16,7 +16,7 @@ pub use structure::{Key, Structure};
 pub use tch2trt_network::Flavor;
 use tch2trt_network::{DType, Dim, Network, Point, Port};
 
-use crate::{BuildOptions, Error};
+use crate::error::Error;
 
 /// The format that this release writes. It reads this one and all before it.
 pub const FORMAT_VERSION: u32 = 1;
@@ -66,32 +66,6 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// The manifest of a model that takes and returns its tensors flat.
-    pub(crate) fn new(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &BuildOptions) -> Self {
-        let leaf = |port: &Port| Structure::Tensor(port.name.clone());
-        Self {
-            format_version: FORMAT_VERSION,
-            producer: concat!("tch2trt ", env!("CARGO_PKG_VERSION")).into(),
-            tensorrt,
-            plan: PlanDigest::of(plan),
-            precision: Precision::Fp32,
-            gpus: options.gpus.iter().map(ToString::to_string).collect(),
-            hardware_compatibility: options.hardware_compatibility,
-            version_compatible: options.version_compatible,
-            plugins: PluginId::all_in(network),
-            plugins_embedded: options.embed_plugins,
-            batching: Batching::new(network, &options.profiles),
-            inputs: network.inputs().iter().map(TensorSpec::from).collect(),
-            outputs: network.outputs().iter().map(TensorSpec::from).collect(),
-            padding: Padding::default(),
-            profiles: options.profiles.clone(),
-            arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),
-            result: Structure::Tuple(network.outputs().iter().map(leaf).collect()),
-            requirements: network.requirements().iter().map(ToString::to_string).collect(),
-            verification: None,
-        }
-    }
-
     pub(crate) fn to_json(&self) -> io::Result<Vec<u8>> {
         Ok((serde_json::to_string_pretty(self)? + "\n").into_bytes())
     }
@@ -125,12 +99,15 @@ pub struct Batching {
 
 impl Batching {
     /// Whatever a request's other sizes are, the profile that takes them must take a batch of any size too.
-    fn new(network: &Network, profiles: &[Profile]) -> Option<Self> {
+    pub(crate) fn new(network: &Network, profiles: &[Profile]) -> Option<Self> {
         let batch = network.batch()?;
         let ranges = || profiles.iter().filter_map(|profile| profile.get(&batch.name));
         let max_size = ranges().map(|[.., max]| max).min().unwrap_or(batch.max);
+        if ranges().any(|[min, ..]| min > 1) {
+            return None;
+        }
         let obstacle = network.first_to_mix(batch).map(|node| node.origin.to_string());
-        ranges().all(|[min, ..]| min <= 1).then_some(Self { max_size, obstacle })
+        Some(Self { max_size, obstacle })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::error::Error;
 
 /// How to get from an engine's outputs to the model's. It is empty for most engines.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tch2trt_network::plugin::PluginCall;
 use tch2trt_network::{Flavor, Layer, Network};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Which TensorRT.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -107,7 +107,7 @@ impl<T> Structure<T> {
             (Self::Str(a), Structure::Str(b)) => a == b,
             _ => false,
         };
-        equal.then_some(())
+        if equal { Some(()) } else { None }
     }
 
     /// The tensors in order, each with its path under `root`.

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::{DType, Description, Dim, Field, Fields, Launch, Plugin, Weights};
-use crate::api::cuda;
+use crate::cuda::{self, Buffer};
+use crate::error::{Error, Result};
 use crate::manifest::PluginId;
-use crate::{Error, Result};
 
 type Answer<T> = super::Result<T>;
 
@@ -109,11 +109,11 @@ impl Instance {
     /// Runs its kernels on the first GPU, without TensorRT.
     #[allow(unsafe_code)]
     pub fn run_on_gpu(&self, inputs: &[Weights], sizes: &[i64]) -> Result<Vec<Weights>> {
-        use crate::runtime::Buffer;
         let outputs = self.describe_outputs(inputs, sizes)?;
         cuda::gpu_count()?;
         let stream = cudarc::driver::CudaContext::new(0)?.new_stream()?;
-        let (mut from, mut to) = (Buffer::several(inputs.len()), Buffer::several(outputs.len()));
+        let mut from = Buffer::several(inputs.len());
+        let mut to = Buffer::several(outputs.len());
         let sources = from
             .iter_mut()
             .zip(inputs)
@@ -167,9 +167,13 @@ impl Instance {
 
     fn counted<T>(&self, given: usize, ask: impl FnOnce() -> Answer<Vec<T>>) -> Result<Vec<T>> {
         let Creator { name, inputs, outputs, .. } = *self.creator;
-        let answers = (given == inputs).then(ask).transpose().map_err(plugin_error)?;
-        let miscounted = || Error::Plugin(format!("{name} must have {inputs} inputs and {outputs} outputs"));
-        answers.filter(|answers| answers.len() == outputs).ok_or_else(miscounted)
+        if given == inputs {
+            let answers = ask().map_err(plugin_error)?;
+            if answers.len() == outputs {
+                return Ok(answers);
+            }
+        }
+        Err(Error::Plugin(format!("{name} must have {inputs} inputs and {outputs} outputs")))
     }
 }
 

@@ -5,10 +5,9 @@
 //! in [`export_plugins!`](crate::export_plugins), in a `cdylib` crate.
 
 mod creator;
-mod launch;
 
+pub use crate::cuda::{Argument, Description, Launch};
 pub use creator::{Creator, Instance};
-pub use launch::{Argument, Description, Launch};
 pub use tch2trt_network::plugin::{Field, Fields};
 pub use tch2trt_network::{DType, Dim, Error, Result, Weights, ensure, unsupported};
 

@@ -11,10 +11,12 @@ use cudarc::driver::sys::{
 use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
 
 use super::replay::{Action, Replay};
-use super::{Buffer, Description, Runtime, Weights, check_inputs, choose_profile};
-use crate::api::{Execution, c_string};
-use crate::manifest::{Flavor, Size, TensorSpec};
-use crate::{Error, FLAVOR, Result};
+use super::{Description, Runtime, Weights, check_inputs, choose_profile};
+use crate::api::Execution;
+use crate::cuda::Buffer;
+use crate::error::{Error, Result};
+use crate::manifest::{Size, TensorSpec};
+use crate::shim::c_string;
 
 /// What TensorRT requires of every tensor's address.
 pub const ALIGNMENT: u64 = 256;
@@ -45,11 +47,12 @@ unsafe impl Send for Graph {}
 impl Context {
     pub(super) fn new(runtime: Runtime, stream: Arc<CudaStream>, eager: bool) -> Result<Self> {
         runtime.cuda().bind_to_thread()?;
+        let is_rtx = runtime.0.engine.is_rtx();
         Ok(Self {
             // TensorRT-RTX captures graphs itself, because it swaps kernels as it compiles better ones.
-            replay: Replay::new(runtime.0.options.cuda_graphs && FLAVOR != Flavor::Rtx),
+            replay: Replay::new(runtime.0.options.cuda_graphs && !is_rtx),
             execution: Execution::new(&runtime.0.engine, eager)?,
-            may_fall_back: FLAVOR == Flavor::Rtx && !eager,
+            may_fall_back: is_rtx && !eager,
             input_buffers: Buffer::several(runtime.inputs().len()),
             output_buffers: Buffer::several(runtime.outputs().len()),
             names: runtime
@@ -101,14 +104,15 @@ impl Context {
 
     fn run_padded(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
         let described: Vec<_> = inputs.iter().map(|(name, tensor)| (*name, tensor.into())).collect();
-        let (order, outputs) =
-            (check_inputs(self.runtime.inputs(), &described)?, self.set_shapes(&described)?);
+        let order = check_inputs(self.runtime.inputs(), &described)?;
+        let outputs = self.set_shapes(&described)?;
         let uploads = self
             .input_buffers
             .iter_mut()
             .zip(order)
             .map(|(buffer, at)| buffer.upload(&self.stream, &inputs[at].1));
-        let (sources, targets) = (uploads.collect::<Result<Vec<_>>>()?, self.reserve(&outputs)?);
+        let sources = uploads.collect::<Result<Vec<_>>>()?;
+        let targets = self.reserve(&outputs)?;
         // SAFETY: the buffers are large enough, and are only freed in the stream's order.
         unsafe { self.enqueue(&sources, &targets)? };
         self.output_buffers
@@ -127,8 +131,8 @@ impl Context {
         inputs: &[(&str, Description, CudaView<'_, u8>)],
     ) -> Result<Vec<(Description, CudaView<'_, u8>)>> {
         let described: Vec<_> = inputs.iter().map(|(name, tensor, _)| (*name, tensor.clone())).collect();
-        let (order, outputs) =
-            (check_inputs(self.runtime.inputs(), &described)?, self.set_shapes(&described)?);
+        let order = check_inputs(self.runtime.inputs(), &described)?;
+        let outputs = self.set_shapes(&described)?;
         if let Some((name, ..)) = inputs.iter().find(|(_, tensor, memory)| memory.len() < tensor.bytes()) {
             return Err(Error::Inputs(format!("the memory of `{name}` is smaller than its shape needs")));
         }
@@ -239,7 +243,8 @@ impl Context {
         inputs: &[u64],
         outputs: &[u64],
     ) -> Result<()> {
-        let (event, own) = (self.runtime.cuda().new_event(None)?, self.stream.cu_stream());
+        let event = self.runtime.cuda().new_event(None)?;
+        let own = self.stream.cu_stream();
         // SAFETY: the event and both streams are alive, and of one context. The rest is the caller's promise.
         unsafe {
             let order = |first, then| {
@@ -264,8 +269,8 @@ impl Context {
 /// Records what `enqueue` would do, without doing it. The capture is ended even if that fails.
 fn capture(stream: &Arc<CudaStream>, enqueue: &mut impl FnMut() -> Result<()>) -> Result<Option<CudaGraph>> {
     stream.begin_capture(Mode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
-    let (recorded, graph) =
-        (enqueue(), stream.end_capture(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
+    let recorded = enqueue();
+    let graph = stream.end_capture(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
     recorded.and(Ok(graph?))
 }
 

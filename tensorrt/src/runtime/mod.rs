@@ -10,7 +10,6 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 
-mod buffer;
 mod context;
 mod replay;
 mod signature;
@@ -19,18 +18,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
 
-pub(crate) use buffer::Buffer;
 pub use context::{ALIGNMENT, Context};
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream};
 pub use signature::{check_inputs, choose_profile};
 pub use tch2trt_network::{DType, Weights};
 
-use crate::api::{LoadedEngine, cuda, registry};
+use crate::api::{EngineOptions, LoadedEngine, registry};
+use crate::cuda;
+pub use crate::cuda::Description;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
 use crate::files::{failed, write_atomically};
-use crate::manifest::{Flavor, TensorSpec};
-pub use crate::plugin::Description;
-use crate::{Engine, Error, FLAVOR, Manifest, Result};
+use crate::library::{Library, default_target};
+use crate::manifest::{Flavor, Manifest, TensorSpec};
 
 /// How to load an engine.
 #[derive(Debug, Clone, Default)]
@@ -84,12 +85,13 @@ impl Runtime {
         Self::from_plan(&fs::read(path).map_err(failed("read", path))?, options)
     }
 
-    /// Loads an engine that has been built or read.
+    /// Loads an engine that has been built or read, with the TensorRT that its manifest names.
     pub fn new(engine: &Engine, options: &LoadOptions) -> Result<Self> {
         Self::open(engine.plan(), Some(engine.manifest()), options)
     }
 
-    /// Loads a bare plan, from tch2trt or anything else, and uses its first optimization profile.
+    /// Loads a bare plan, from tch2trt or anything else, with the default TensorRT, and uses its first
+    /// optimization profile.
     pub fn from_plan(plan: &[u8], options: &LoadOptions) -> Result<Self> {
         Self::open(plan, None, options)
     }
@@ -98,18 +100,22 @@ impl Runtime {
     fn open(plan: &[u8], manifest: Option<&Manifest>, options: &LoadOptions) -> Result<Self> {
         if plan.get(1..4) != Some(b"trt") {
             return Err(Error::Runtime("the file is not a TensorRT plan".into()));
-        } else if options.runtime_cache.is_some() && FLAVOR != Flavor::Rtx {
+        }
+        let builder = manifest.map(|manifest| &manifest.tensorrt);
+        let flavor = builder.map_or_else(|| default_target().flavor(), |builder| builder.flavor);
+        if options.runtime_cache.is_some() && flavor != Flavor::Rtx {
             return Err(Error::Option("only TensorRT-RTX has a runtime cache".into()));
         }
+        let library = Library::for_plan(builder)?;
         if let Some(manifest) = manifest {
-            signature::check_plan(manifest, &crate::version()?, options.allow_host_code)?;
+            signature::check_plan(manifest, &library.release().into(), options.allow_host_code)?;
         }
         let needed = manifest
             .filter(|manifest| !manifest.plugins_embedded)
             .map_or(&[][..], |manifest| &manifest.plugins);
         // An embedded library brings its own plugins, which those that are linked in would shadow.
         if manifest.is_none_or(|manifest| !manifest.plugins_embedded) {
-            registry::provide(&options.plugin_libraries, needed)?;
+            registry::provide(library, &options.plugin_libraries, needed)?;
         }
         let count = cuda::gpu_count()?;
         if options.device >= count {
@@ -120,7 +126,12 @@ impl Runtime {
         }
         let cuda = CudaContext::new(options.device)?;
         cuda.bind_to_thread()?;
-        let engine = LoadedEngine::new(plan, options)?;
+        let engine_options = EngineOptions {
+            allow_host_code: options.allow_host_code,
+            caches_kernels: options.runtime_cache.is_some(),
+            cuda_graphs: options.cuda_graphs,
+        };
+        let engine = LoadedEngine::new(library, plan, &engine_options)?;
         if let Some(path) = options.runtime_cache.as_ref().filter(|path| path.exists())
             && let Err(error) = engine.load_cache(&fs::read(path).map_err(failed("read", path))?)
         {
@@ -128,7 +139,9 @@ impl Runtime {
         }
         let [inputs, outputs] =
             manifest.map_or_else(|| engine.tensors(), |m| Ok([m.inputs.clone(), m.outputs.clone()]))?;
-        let (engine, manifest, options) = (engine.into(), manifest.cloned(), options.clone());
+        let engine = engine.into();
+        let manifest = manifest.cloned();
+        let options = options.clone();
         Ok(Self(Shared { engine, manifest, inputs, outputs, options, cuda }.into()))
     }
 

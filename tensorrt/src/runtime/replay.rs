@@ -63,7 +63,8 @@ mod tests {
 
     #[test]
     fn nothing_is_captured_when_disabled_or_after_a_failure() {
-        let (mut disabled, mut failed) = (Replay::<()>::new(false), Replay::<()>::new(true));
+        let mut disabled = Replay::<()>::new(false);
+        let mut failed = Replay::<()>::new(true);
         failed.captured(None);
         for _ in 0..3 {
             assert_eq!([disabled.next(&[1]), failed.next(&[1])], [Enqueue, Enqueue]);

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 
 use super::Description;
+use crate::error::{Error, Result};
+use crate::manifest::Manifest;
 use crate::manifest::{Profile, Size, TensorRt, TensorSpec};
-use crate::{Error, Manifest, Result};
 
 pub(super) fn check_plan(manifest: &Manifest, ours: &TensorRt, allow_host_code: bool) -> Result<()> {
     let theirs = &manifest.tensorrt;
     let numbers =
         |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
-    let (built, running) = (numbers(&theirs.version), numbers(&ours.version));
+    let built = numbers(&theirs.version);
+    let running = numbers(&ours.version);
     let later = manifest.version_compatible && built.first() == running.first() && built <= running;
     if theirs.flavor != ours.flavor || !(built == running || later) {
         let advice = "Convert the model again here, or use that TensorRT";
@@ -80,8 +82,10 @@ pub fn choose_profile(
             Size::Fixed(_) => true,
         })
     };
-    let found = profiles.iter().position(takes).or(profiles.is_empty().then_some(0));
-    found.ok_or_else(|| {
+    if profiles.is_empty() {
+        return Ok(0);
+    }
+    profiles.iter().position(takes).ok_or_else(|| {
         Error::Inputs(format!("none of the engine's {} profiles takes the shapes {shapes:?}", profiles.len()))
     })
 }

@@ -4,8 +4,9 @@ use std::fmt::Write;
 
 use tch2trt_network::DType;
 
+use crate::error::{Error, Result};
+use crate::manifest::Manifest;
 use crate::manifest::{Flavor, Size, TensorSpec};
-use crate::{Error, Manifest, Result};
 
 /// With a `max_batch_size` of 0, nothing is batched.
 pub(super) fn config(manifest: &Manifest, name: &str, max_batch_size: i64) -> Result<String> {

@@ -10,9 +10,10 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::engine::Engine;
+use crate::error::{Error, Result};
 use crate::files::{failed, write_atomically};
 use crate::manifest::Flavor;
-use crate::{Engine, Error, Result};
 
 /// A Python module that runs a plan on NumPy arrays. The TorchServe example uses it too.
 const RUNNER: &str = include_str!("../../python/tch2trt_runner.py");
@@ -69,13 +70,13 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
     let libraries = read_libraries(engine, options)?;
 
     let model = std::path::absolute(repository).map_err(failed("write", repository))?.join(name);
-    let (config_path, folder) =
-        (model.join("config.pbtxt"), model.join(next_version(&model, options.version)?.to_string()));
-    let existing = config_path
-        .exists()
-        .then(|| fs::read_to_string(&config_path))
-        .transpose()
-        .map_err(failed("read", &config_path))?;
+    let config_path = model.join("config.pbtxt");
+    let folder = model.join(next_version(&model, options.version)?.to_string());
+    let existing = if config_path.exists() {
+        Some(fs::read_to_string(&config_path).map_err(failed("read", &config_path))?)
+    } else {
+        None
+    };
     if existing.as_ref().is_some_and(|text| !text.replace("\r\n", "\n").contains(&config)) {
         let advice = "Choose another name, or remove that file if no version needs it";
         return Err(Error::Serving(format!(

@@ -16,11 +16,11 @@ pub(crate) fn widen(_: &dyn Host, network: &Network) -> Outcome {
         return Ok(None);
     }
     // Sums and products may wrap around once, at their end. A long chain of wraps takes the builder minutes.
-    let exacting = network
+    let needing_wrapped = network
         .nodes()
         .iter()
         .filter(|node| !matches!(node.layer, Layer::Binary(Binary::Add | Binary::Sub | Binary::Mul)));
-    let exact: HashSet<_> = exacting
+    let must_wrap: HashSet<_> = needing_wrapped
         .flat_map(|node| &node.inputs)
         .chain(network.outputs().iter().map(|port| &port.tensor))
         .map(Tensor::id)
@@ -46,8 +46,9 @@ pub(crate) fn widen(_: &dyn Host, network: &Network) -> Outcome {
             Layer::Cast(to) => vec![cast(new, &inputs[0], if is_byte(*to) { DType::I32 } else { *to })?],
             _ => copy(new, node, &inputs)?,
         };
-        if is_byte(dtype) && may_overflow(&node.layer) && exact.contains(&node.outputs[0].id()) {
-            let (mut ctx, lowest) = (Context::new(new), if dtype == DType::I8 { -128 } else { 0 });
+        if is_byte(dtype) && may_overflow(&node.layer) && must_wrap.contains(&node.outputs[0].id()) {
+            let mut ctx = Context::new(new);
+            let lowest = if dtype == DType::I8 { -128 } else { 0 };
             let above_lowest = ctx.sub(&outputs[0], lowest)?;
             let turns = ctx.floor_div(above_lowest, 256)?;
             let excess = ctx.mul(turns, 256)?;

@@ -18,9 +18,9 @@ pub(super) fn is_needed(node: &Node, target: &Target) -> bool {
     }
 }
 
-/// Replaces each layer for which that [`is_needed`].
+/// Replaces each layer that [`is_needed`] picks.
 pub(super) fn compose(network: &Network, target: &Target) -> Result<Network> {
-    // The operands of each attention layer, by its result.
+    // This maps the result of each attention layer to its operands.
     let mut operands = HashMap::<_, Vec<Tensor>>::new();
     rewrite(network, |new, node, inputs| match (&node.layer, inputs) {
         (Layer::Select, _)

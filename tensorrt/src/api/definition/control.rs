@@ -4,8 +4,9 @@ use std::marker::PhantomData;
 
 use tch2trt_network::layer::Along;
 
-use super::{Definition, Layer, Tensor, sys};
-use crate::Result;
+use super::{Definition, Layer, Tensor};
+use crate::error::Result;
+use crate::shim::sys;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Loop<'a>(*mut sys::ILoop, PhantomData<&'a Definition>);
@@ -16,23 +17,23 @@ pub(crate) struct Conditional<'a>(*mut sys::IIfConditional, PhantomData<&'a Defi
 impl Definition {
     pub(crate) fn open_loop(&self) -> Result<Loop<'_>> {
         // SAFETY: the network is alive, and owns the loop.
-        let opened = unsafe { sys::t2t_loop(self.network.get()) };
-        self.listener.check((!opened.is_null()).then_some(Loop(opened, PhantomData)))
+        let opened = unsafe { self.shim().t2t_loop(self.network.get()) };
+        Ok(Loop(self.listener.non_null(opened)?, PhantomData))
     }
 
     pub(crate) fn limit(&self, within: Loop, limit: Tensor, kind: sys::TripLimit) -> Result<Layer<'_>> {
         // SAFETY: the loop and the tensor are this network's.
-        self.layer(unsafe { sys::t2t_loop_limit(within.0, limit.0, kind) })
+        self.layer(unsafe { self.shim().t2t_loop_limit(within.0, limit.0, kind) })
     }
 
     pub(crate) fn iterator(&self, within: Loop, x: Tensor, along: Along) -> Result<Layer<'_>> {
         // SAFETY: the loop and the tensor are this network's, and TensorRT checks the axis.
-        self.layer(unsafe { sys::t2t_loop_iterator(within.0, x.0, along.axis as i32, along.reverse) })
+        self.layer(unsafe { self.shim().t2t_loop_iterator(within.0, x.0, along.axis as i32, along.reverse) })
     }
 
     pub(crate) fn recurrence(&self, within: Loop, initial: Tensor) -> Result<Layer<'_>> {
         // SAFETY: the loop and the tensor are this network's.
-        self.layer(unsafe { sys::t2t_loop_recurrence(within.0, initial.0) })
+        self.layer(unsafe { self.shim().t2t_loop_recurrence(within.0, initial.0) })
     }
 
     /// The values of `x` stacked, or without `along` the last value of a recurrence.
@@ -43,18 +44,18 @@ impl Definition {
             None => (sys::LoopOutput::kLAST_VALUE, 0),
         };
         // SAFETY: the loop and the tensor are this network's, and TensorRT checks the axis.
-        self.layer(unsafe { sys::t2t_loop_output(within.0, x.0, kind, axis as i32) })
+        self.layer(unsafe { self.shim().t2t_loop_output(within.0, x.0, kind, axis as i32) })
     }
 
     pub(crate) fn conditional(&self, condition: Tensor) -> Result<Conditional<'_>> {
         // SAFETY: the tensor is this network's, which owns the conditional.
-        let opened = unsafe { sys::t2t_conditional(self.network.get(), condition.0) };
-        self.listener.check((!opened.is_null()).then_some(Conditional(opened, PhantomData)))
+        let opened = unsafe { self.shim().t2t_conditional(self.network.get(), condition.0) };
+        Ok(Conditional(self.listener.non_null(opened)?, PhantomData))
     }
 
     pub(crate) fn branch_input(&self, within: Conditional, x: Tensor) -> Result<Layer<'_>> {
         // SAFETY: the conditional and the tensor are this network's.
-        self.layer(unsafe { sys::t2t_conditional_input(within.0, x.0) })
+        self.layer(unsafe { self.shim().t2t_conditional_input(within.0, x.0) })
     }
 
     pub(crate) fn branch_output(
@@ -64,6 +65,6 @@ impl Definition {
         otherwise: Tensor,
     ) -> Result<Layer<'_>> {
         // SAFETY: the conditional and the tensors are this network's.
-        self.layer(unsafe { sys::t2t_conditional_output(within.0, then.0, otherwise.0) })
+        self.layer(unsafe { self.shim().t2t_conditional_output(within.0, then.0, otherwise.0) })
     }
 }

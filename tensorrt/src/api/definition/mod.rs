@@ -11,10 +11,13 @@ use tch2trt_network::plugin::PluginCall;
 use tch2trt_network::{DType, Weights};
 
 use super::fields::RawFields;
-use super::logger::{Listener, Transcript};
-use super::{Library, Owned, bytes_of, c_path, c_string, data_type, dims, dtype, registry, sizes, sys};
+use super::{bytes_of, data_type, dims, dtype, registry, sizes};
+use crate::error::{Error, Result};
+use crate::library::Library;
+use crate::logger::{self, Listener, Transcript};
 use crate::manifest::{HardwareCompatibility, PluginId};
-use crate::{BuildOptions, Error, Result};
+use crate::options::BuildOptions;
+use crate::shim::{Owned, Shim, c_path, c_string, sys};
 
 /// Every method fails if TensorRT has logged an error. Only one definition exists at a time, so a
 /// [`Tensor`] or [`Layer`] that is alive belongs to it.
@@ -28,6 +31,7 @@ pub(crate) struct Definition {
     /// TensorRT reads weights as late as the build.
     weights: RefCell<Vec<Weights>>,
     listener: Listener,
+    library: Library,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -53,23 +57,22 @@ macro_rules! layers {
         ) -> Result<Layer<'_>> {
             $(let $weights = self.keep($weights)?;)*
             // SAFETY: the tensors are this network's, the weights outlive it, and TensorRT checks the values.
-            self.layer(unsafe { sys::$shim(self.network.get(), $($tensor.0,)* $($value,)* $($weights,)*) })
+            self.layer(unsafe { self.shim().$shim(self.network.get(), $($tensor.0,)* $($value,)* $($weights,)*) })
         }
     )*};
 }
 
 impl Definition {
-    pub(crate) fn new() -> Result<Self> {
-        let (library, listener) = (Library::get()?, Listener::start());
+    pub(crate) fn new(library: Library) -> Result<Self> {
+        let shim = library.shim;
+        let listener = Listener::start();
         let builder = listener.check(library.create_builder()?)?;
-        // SAFETY: the builder is alive, and outlives these two, which it hands over.
-        let (network, config) = unsafe {
-            (
-                Owned::new(sys::t2t_network_create(builder.get()), sys::t2t_network_destroy),
-                Owned::new(sys::t2t_config_create(builder.get()), sys::t2t_config_destroy),
-            )
-        };
-        let (network, config) = listener.check(network.zip(config))?;
+        // SAFETY: the builder is alive, and outlives the network, which it hands over.
+        let network = unsafe { Owned::new(shim.t2t_network_create(builder.get()), shim.t2t_network_destroy) };
+        let network = listener.check(network)?;
+        // SAFETY: as for the network.
+        let config = unsafe { Owned::new(shim.t2t_config_create(builder.get()), shim.t2t_config_destroy) };
+        let config = listener.check(config)?;
         Ok(Self {
             config,
             network,
@@ -78,7 +81,12 @@ impl Definition {
             builder,
             weights: RefCell::default(),
             listener,
+            library,
         })
+    }
+
+    fn shim(&self) -> &'static Shim {
+        self.library.shim
     }
 
     layers! {
@@ -112,9 +120,10 @@ impl Definition {
     }
 
     pub(crate) fn concatenation(&self, inputs: &[Tensor], axis: i32) -> Result<Layer<'_>> {
-        let (pointers, count) = (inputs.as_ptr().cast(), inputs.len() as i32);
+        let pointers = inputs.as_ptr().cast();
+        let count = inputs.len() as i32;
         // SAFETY: a `Tensor` is a transparent pointer to one of this network's tensors.
-        self.layer(unsafe { sys::t2t_concatenation(self.network.get(), pointers, count, axis) })
+        self.layer(unsafe { self.shim().t2t_concatenation(self.network.get(), pointers, count, axis) })
     }
 
     pub(crate) fn plugin(
@@ -123,17 +132,19 @@ impl Definition {
         inputs: &[Tensor],
         sizes: Option<Tensor>,
     ) -> Result<Layer<'_>> {
-        let (id, fields) = (PluginId::from(call), RawFields::new(&call.fields));
-        let creator =
-            registry::find(&id)?.ok_or_else(|| Error::build(format!("the plugin {id} is not registered")))?;
+        let id = PluginId::from(call);
+        let fields = RawFields::new(&call.fields);
+        let creator = registry::find(self.library, &id)?
+            .ok_or_else(|| Error::build(format!("the plugin {id} is not registered")))?;
         let sizes = sizes.map_or(std::ptr::null_mut(), |sizes| sizes.0);
         // SAFETY: the creator is registered, and copies the fields. The plugin is ours, and outlives the network.
         // A `Tensor` is a transparent pointer to one of this network's tensors.
         unsafe {
-            let plugin = sys::t2t_plugin_create(creator, c_string(&id.name).as_ptr(), &*fields.collection);
-            let plugin = Owned::new(plugin, sys::t2t_plugin_destroy);
+            let plugin =
+                self.shim().t2t_plugin_create(creator, c_string(&id.name).as_ptr(), &*fields.collection);
+            let plugin = Owned::new(plugin, self.shim().t2t_plugin_destroy);
             let plugin = plugin.ok_or_else(|| Error::build(format!("the plugin {id} refuses its fields")))?;
-            let layer = sys::t2t_plugin(
+            let layer = self.shim().t2t_plugin(
                 self.network.get(),
                 inputs.as_ptr().cast(),
                 inputs.len() as i32,
@@ -152,10 +163,19 @@ impl Definition {
         causal: bool,
         name: &str,
     ) -> Result<Tensor<'_>> {
-        let (mask, name) = (mask.map_or(std::ptr::null_mut(), |mask| mask.0), c_string(name));
+        let mask = mask.map_or(std::ptr::null_mut(), |mask| mask.0);
+        let name = c_string(name);
         // SAFETY: the tensors are this network's, and TensorRT copies the name.
         self.tensor(unsafe {
-            sys::t2t_attention(self.network.get(), query.0, key.0, value.0, mask, causal, name.as_ptr())
+            self.shim().t2t_attention(
+                self.network.get(),
+                query.0,
+                key.0,
+                value.0,
+                mask,
+                causal,
+                name.as_ptr(),
+            )
         })
     }
 
@@ -164,9 +184,16 @@ impl Definition {
         self.network.get().cast()
     }
 
+    /// The `ILogger` that the builder reports to.
+    pub(crate) fn logger(&self) -> *mut std::ffi::c_void {
+        logger::get(self.shim())
+    }
+
     pub(crate) fn assertion(&self, condition: Tensor, message: &str) -> Result<Layer<'_>> {
         // SAFETY: the tensor is this network's, and TensorRT copies the message.
-        self.layer(unsafe { sys::t2t_assertion(self.network.get(), condition.0, c_string(message).as_ptr()) })
+        self.layer(unsafe {
+            self.shim().t2t_assertion(self.network.get(), condition.0, c_string(message).as_ptr())
+        })
     }
 
     /// `shape` has -1 for each dynamic axis. Axes of one name are required to be equal.
@@ -177,59 +204,63 @@ impl Definition {
         shape: &[i64],
         axes: &[Option<&str>],
     ) -> Result<Tensor<'_>> {
-        let (name, dtype) = (c_string(name), data_type(dtype)?);
+        let name = c_string(name);
+        let dtype = data_type(dtype)?;
         // SAFETY: the network is alive, and TensorRT copies the name.
-        let tensor = self
-            .tensor(unsafe { sys::t2t_add_input(self.network.get(), name.as_ptr(), dtype, dims(shape)) })?;
+        let tensor = self.tensor(unsafe {
+            self.shim().t2t_add_input(self.network.get(), name.as_ptr(), dtype, dims(shape))
+        })?;
         for (axis, name) in (0..).zip(axes).filter_map(|(axis, name)| Some((axis, (*name)?))) {
             // SAFETY: as above.
-            unsafe { sys::t2t_tensor_name_axis(tensor.0, axis, c_string(name).as_ptr()) };
+            unsafe { self.shim().t2t_tensor_name_axis(tensor.0, axis, c_string(name).as_ptr()) };
         }
         self.listener.check(Some(tensor))
     }
 
     pub(crate) fn mark_output(&self, tensor: Tensor, name: &str) -> Result<()> {
         // SAFETY: the tensor is this network's, and TensorRT copies the name.
-        unsafe { sys::t2t_mark_output(self.network.get(), tensor.0, c_string(name).as_ptr()) };
+        unsafe { self.shim().t2t_mark_output(self.network.get(), tensor.0, c_string(name).as_ptr()) };
         self.listener.check(Some(()))
     }
 
     pub(crate) fn set_input(&self, layer: Layer, index: i32, tensor: Tensor) -> Result<()> {
         // SAFETY: both are this network's, and TensorRT checks the index.
-        unsafe { sys::t2t_layer_set_input(layer.0, index, tensor.0) };
+        unsafe { self.shim().t2t_layer_set_input(layer.0, index, tensor.0) };
         self.listener.check(Some(()))
     }
 
     pub(crate) fn set_name(&self, layer: Layer, name: &str) -> Result<()> {
         // SAFETY: the layer is this network's, and TensorRT copies the name.
-        unsafe { sys::t2t_layer_set_name(layer.0, c_string(name).as_ptr()) };
+        unsafe { self.shim().t2t_layer_set_name(layer.0, c_string(name).as_ptr()) };
         self.listener.check(Some(()))
     }
 
     pub(crate) fn output(&self, layer: Layer, index: i32) -> Result<Tensor<'_>> {
         // SAFETY: the layer is this network's, and TensorRT checks the index.
-        self.tensor(unsafe { sys::t2t_layer_output(layer.0, index) })
+        self.tensor(unsafe { self.shim().t2t_layer_output(layer.0, index) })
     }
 
     /// What TensorRT infers, with -1 for each dynamic axis.
     pub(crate) fn inferred(&self, tensor: Tensor) -> Result<(DType, Vec<i64>)> {
         // SAFETY: the tensor is this network's.
-        let (shape, data_type) = unsafe { (sys::t2t_tensor_shape(tensor.0), sys::t2t_tensor_type(tensor.0)) };
+        let shape = unsafe { self.shim().t2t_tensor_shape(tensor.0) };
+        // SAFETY: as above.
+        let data_type = unsafe { self.shim().t2t_tensor_type(tensor.0) };
         self.listener.check(dtype(data_type).zip(sizes(&shape)))
     }
 
     /// Gives each named input its minimum, optimum and maximum shape.
     pub(crate) fn add_profile(&self, ranges: &[(&str, [Vec<i64>; 3])]) -> Result<()> {
         // SAFETY: the builder is alive, and owns the profile.
-        let profile = unsafe { sys::t2t_profile_create(self.builder.get()) };
-        self.listener.check((!profile.is_null()).then_some(()))?;
+        let profile = unsafe { self.shim().t2t_profile_create(self.builder.get()) };
+        self.listener.non_null(profile)?;
         // SAFETY: the profile and the config are alive, and TensorRT copies the names.
         let added = unsafe {
             ranges.iter().all(|(name, [min, opt, max])| {
-                sys::t2t_profile_set(profile, c_string(name).as_ptr(), dims(min), dims(opt), dims(max))
-            }) && sys::t2t_config_add_profile(self.config.get(), profile)
+                self.shim().t2t_profile_set(profile, c_string(name).as_ptr(), dims(min), dims(opt), dims(max))
+            }) && self.shim().t2t_config_add_profile(self.config.get(), profile)
         };
-        self.listener.check(added.then_some(()))
+        self.listener.confirm(added)
     }
 
     /// `options` have been validated. `timings` are the content of a timing cache, which may be empty.
@@ -247,47 +278,58 @@ impl Definition {
         // values. The timing cache is ours, and outlives the config.
         let accepted = unsafe {
             if !options.skip_stats {
-                sys::t2t_config_list_kernels(config);
+                self.shim().t2t_config_list_kernels(config);
             }
             if let Some(bytes) = options.workspace_bytes {
-                sys::t2t_config_set_workspace(config, bytes);
+                self.shim().t2t_config_set_workspace(config, bytes);
             }
             if let Some(level) = options.optimization_level {
-                sys::t2t_config_set_optimization_level(config, level.into());
+                self.shim().t2t_config_set_optimization_level(config, level.into());
             }
             if options.version_compatible {
-                sys::t2t_config_set_version_compatible(config);
+                self.shim().t2t_config_set_version_compatible(config);
             }
             if !embedded.is_empty() {
-                sys::t2t_config_embed_plugins(config, embedded.as_ptr(), embedded.len() as i32);
+                self.shim().t2t_config_embed_plugins(config, embedded.as_ptr(), embedded.len() as i32);
             }
             self.timing_cache = timings.and_then(|bytes| {
-                let cache = sys::t2t_timing_cache_attach(config, bytes.as_ptr().cast(), bytes.len());
-                Owned::new(cache, sys::t2t_timing_cache_destroy)
+                let cache = self.shim().t2t_timing_cache_attach(config, bytes.as_ptr().cast(), bytes.len());
+                Owned::new(cache, self.shim().t2t_timing_cache_destroy)
             });
             let same_only =
                 options.hardware_compatibility.map(|level| level == HardwareCompatibility::SameCapability);
             self.timing_cache.is_some() == timings.is_some()
-                && same_only
-                    .is_none_or(|same_only| sys::t2t_config_set_hardware_compatibility(config, same_only))
+                && same_only.is_none_or(|same_only| {
+                    self.shim().t2t_config_set_hardware_compatibility(config, same_only)
+                })
                 && (gpus.is_empty()
-                    || sys::t2t_config_set_compute_capabilities(config, gpus.as_ptr(), gpus.len() as i32))
+                    || self.shim().t2t_config_set_compute_capabilities(
+                        config,
+                        gpus.as_ptr(),
+                        gpus.len() as i32,
+                    ))
         };
-        self.listener.check(accepted.then_some(()))
+        self.listener.confirm(accepted)
     }
 
     pub(crate) fn build(self) -> Result<Built> {
         // SAFETY: all three are alive, and each memory is ours to destroy.
         let (plan, timings) = unsafe {
             let plan = Owned::new(
-                sys::t2t_build(self.builder.get(), self.network.get(), self.config.get()),
-                sys::t2t_memory_destroy,
+                self.shim().t2t_build(self.builder.get(), self.network.get(), self.config.get()),
+                self.shim().t2t_memory_destroy,
             );
-            let save = |_| Owned::new(sys::t2t_timing_cache_save(self.config.get()), sys::t2t_memory_destroy);
+            let save = |_| {
+                Owned::new(
+                    self.shim().t2t_timing_cache_save(self.config.get()),
+                    self.shim().t2t_memory_destroy,
+                )
+            };
             (plan, self.timing_cache.as_ref().and_then(save))
         };
-        let plan = bytes_of(&self.listener.check(plan)?);
-        Ok(Built { plan, timings: timings.as_ref().map(bytes_of), transcript: self.listener.transcript() })
+        let plan = bytes_of(self.shim(), &self.listener.check(plan)?);
+        let timings = timings.map(|memory| bytes_of(self.shim(), &memory));
+        Ok(Built { plan, timings, transcript: self.listener.transcript() })
     }
 
     fn keep(&self, weights: Option<&Weights>) -> Result<sys::Weights> {
@@ -300,10 +342,10 @@ impl Definition {
     }
 
     fn layer(&self, layer: *mut sys::ILayer) -> Result<Layer<'_>> {
-        self.listener.check((!layer.is_null()).then_some(Layer(layer, PhantomData)))
+        Ok(Layer(self.listener.non_null(layer)?, PhantomData))
     }
 
     fn tensor(&self, tensor: *mut sys::ITensor) -> Result<Tensor<'_>> {
-        self.listener.check((!tensor.is_null()).then_some(Tensor(tensor, PhantomData)))
+        Ok(Tensor(self.listener.non_null(tensor)?, PhantomData))
     }
 }

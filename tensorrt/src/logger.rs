@@ -1,4 +1,5 @@
 //! TensorRT's messages: passed on to `log`, and kept for the build or the call that they are about.
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
@@ -6,8 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use log::Level;
 
-use super::sys;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::shim::Shim;
 
 /// What TensorRT has said during the current build.
 #[derive(Default, Clone)]
@@ -20,10 +21,10 @@ pub(crate) struct Transcript {
 static TRANSCRIPT: Mutex<Option<Transcript>> = Mutex::new(None);
 
 /// Listens to TensorRT. Its builder logs from threads of its own to one logger, so builds take turns.
-pub(super) struct Listener(#[allow(dead_code)] MutexGuard<'static, ()>);
+pub(crate) struct Listener(#[allow(dead_code)] MutexGuard<'static, ()>);
 
 impl Listener {
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = lock(&TURN);
         *lock(&TRANSCRIPT) = Some(Transcript::default());
@@ -31,14 +32,24 @@ impl Listener {
     }
 
     /// `value`, unless it is missing or an error was logged: after some errors, TensorRT carries on.
-    pub(super) fn check<T>(&self, value: Option<T>) -> Result<T> {
+    pub(crate) fn check<T>(&self, value: Option<T>) -> Result<T> {
         match lock(&TRANSCRIPT).as_ref().and_then(|transcript| transcript.errors.first()) {
             Some(first) => Err(Error::build(first.trim())),
             None => value.ok_or_else(|| Error::build("it refused, and gave no reason")),
         }
     }
 
-    pub(super) fn transcript(&self) -> Transcript {
+    /// As [`Listener::check`], for a call that says whether it succeeded.
+    pub(crate) fn confirm(&self, succeeded: bool) -> Result<()> {
+        self.check(if succeeded { Some(()) } else { None })
+    }
+
+    /// As [`Listener::check`], for a call that returns null on failure.
+    pub(crate) fn non_null<T>(&self, pointer: *mut T) -> Result<*mut T> {
+        self.confirm(!pointer.is_null()).map(|()| pointer)
+    }
+
+    pub(crate) fn transcript(&self) -> Transcript {
         lock(&TRANSCRIPT).clone().unwrap_or_default()
     }
 }
@@ -54,8 +65,13 @@ thread_local! {
     static CALL_ERRORS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
 }
 
+/// As [`checked`], for a call that says whether it succeeded.
+pub(crate) fn confirmed(action: &str, call: impl FnOnce() -> bool) -> Result<()> {
+    checked(action, || if call() { Some(()) } else { None })
+}
+
 /// Makes one call outside a build, and fails if it returns nothing or logs an error.
-pub(super) fn checked<T>(action: &str, call: impl FnOnce() -> Option<T>) -> Result<T> {
+pub(crate) fn checked<T>(action: &str, call: impl FnOnce() -> Option<T>) -> Result<T> {
     let outer = CALL_ERRORS.replace(Some(Vec::new()));
     let value = call();
     match (CALL_ERRORS.replace(outer).unwrap_or_default().first(), value) {
@@ -65,9 +81,10 @@ pub(super) fn checked<T>(action: &str, call: impl FnOnce() -> Option<T>) -> Resu
     }
 }
 
-pub(crate) fn get() -> *mut c_void {
+/// The `ILogger` for the library that `shim` calls.
+pub(crate) fn get(shim: &Shim) -> *mut c_void {
     // SAFETY: `receive` may be called from any thread, for ever.
-    unsafe { sys::t2t_logger(Some(receive)) }
+    unsafe { shim.t2t_logger(Some(receive)) }
 }
 
 unsafe extern "C" fn receive(severity: i32, message: *const c_char) {
@@ -89,11 +106,12 @@ fn record(severity: i32, message: &str) {
         _ => Level::Trace,
     };
     let in_call = |errors: &RefCell<Option<Vec<_>>>| {
-        errors
-            .borrow_mut()
-            .as_mut()
-            .map(|errors| errors.extend((level == Level::Error).then(|| message.to_owned())))
-            .is_some()
+        let mut errors = errors.borrow_mut();
+        let Some(errors) = errors.as_mut() else { return false };
+        if level == Level::Error {
+            errors.push(message.to_owned());
+        }
+        true
     };
     if CALL_ERRORS.try_with(in_call) != Ok(true)
         && let Some(transcript) = lock(&TRANSCRIPT).as_mut()

@@ -1,16 +1,23 @@
 //! CUDA: whether there is a GPU, compiling kernels with NVRTC, and launching them.
+#![allow(unsafe_code)]
+
+mod buffer;
+mod launch;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
+pub(crate) use buffer::Buffer;
 use cudarc::driver::sys::{self as driver, CUdevice_attribute as Attribute};
 use cudarc::driver::{DriverError, result};
 use cudarc::nvrtc;
+pub use launch::{Argument, Description, Launch};
 
-use super::{c_string, library};
-use crate::plugin::Launch;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::search::SearchPath;
+use crate::shim::c_string;
 
 // SAFETY: this loads NVIDIA's driver library, if there is one.
 static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { driver::is_culib_present() });
@@ -19,7 +26,7 @@ pub(crate) fn driver_version() -> Option<(u32, u32)> {
     let mut version = 0;
     // SAFETY: the driver is there, and this call needs no initialisation.
     let found = *HAS_DRIVER && unsafe { driver::cuDriverGetVersion(&mut version) }.result().is_ok();
-    found.then_some((version as u32 / 1000, version as u32 % 1000 / 10))
+    if found { Some((version as u32 / 1000, version as u32 % 1000 / 10)) } else { None }
 }
 
 pub(crate) fn gpu_names() -> Result<Vec<String>> {
@@ -45,26 +52,33 @@ impl From<DriverError> for Error {
     }
 }
 
+/// Whether NVRTC is there. Once it is loaded, cudarc and any plugin library find it by its soname.
+pub(crate) fn load_nvrtc() -> bool {
+    static IS_LOADED: AtomicBool = AtomicBool::new(false);
+    if !IS_LOADED.load(Ordering::Acquire) {
+        let search = SearchPath::for_nvrtc();
+        // SAFETY: this runs the initialisers of NVIDIA's library, which is never unloaded.
+        unsafe {
+            let load = |name| libloading::Library::new(search.locate(name)).ok();
+            std::mem::forget(["libnvrtc.so.13", "libnvrtc.so.12"].into_iter().find_map(load));
+            IS_LOADED.fetch_or(nvrtc::sys::is_culib_present(), Ordering::AcqRel);
+        }
+    }
+    IS_LOADED.load(Ordering::Acquire)
+}
+
 /// Compiles `source` to machine code for one architecture, such as 86. That, unlike PTX, loads under a
 /// driver that is older than NVRTC.
 pub(crate) fn compile(name: &str, source: &str, architecture: u32) -> Result<Vec<u8>> {
-    // SAFETY: this loads NVIDIA's library. cudarc then finds it by its soname.
-    static HAS_NVRTC: LazyLock<bool> = LazyLock::new(|| unsafe {
-        let path = |name| library::locate(name, "NVRTC_LIB_DIR", option_env!("NVRTC_LIB_DIR"));
-        let own = ["libnvrtc.so.13", "libnvrtc.so.12"]
-            .into_iter()
-            .find_map(|name| libloading::Library::new(path(name)).ok());
-        std::mem::forget(own);
-        nvrtc::sys::is_culib_present()
-    });
-    if !*HAS_NVRTC {
+    if !load_nvrtc() {
         let advice = "Install the CUDA toolkit, or set NVRTC_LIB_DIR to the folder that holds libnvrtc.so";
         return Err(Error::Plugin(format!("the plugin {name} needs NVRTC. {advice}.")));
     }
     let failed = |reason: String| {
         Error::Plugin(format!("NVRTC cannot compile {name} for sm_{architecture}: {reason}"))
     };
-    let (source, file) = (c_string(source), c_string(&format!("{name}.cu")));
+    let source = c_string(source);
+    let file = c_string(&format!("{name}.cu"));
     let program = nvrtc::result::create_program(&source, Some(&file))
         .map_err(|error| failed(format!("{:?}", error.0)))?;
     let options = [format!("--gpu-architecture=sm_{architecture}"), "--std=c++17".into()];
@@ -108,7 +122,8 @@ pub(crate) unsafe fn launch(
     // SAFETY: the driver checks the context, module and function. That the arguments suit the kernel is what
     // a `Plugin` promises, and the addresses are the caller's promise.
     unsafe {
-        let (mut context, mut device) = (0, 0);
+        let mut context = 0;
+        let mut device = 0;
         driver::cuCtxGetId(std::ptr::null_mut(), &mut context).result()?;
         let mut modules = MODULES.lock().unwrap_or_else(PoisonError::into_inner);
         let module = match modules.get(&(context, source)) {

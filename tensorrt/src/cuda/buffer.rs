@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, DevicePtr};
+use tch2trt_network::Weights;
 
-use super::{Description, Weights};
-use crate::{Error, Result};
+use super::launch::Description;
+use crate::error::{Error, Result};
 
 /// Used on one stream only, in whose order it is also allocated and freed.
 #[derive(Default)]
