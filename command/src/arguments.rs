@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use tch2trt_core::host::Host;
-use tch2trt_core::{Conversion, Model, Options, Samples, Shape};
+use tch2trt_core::{Conversion, Model, Options, Samples, Shape, tensor_files};
 use tch2trt_network::Target;
 use tch2trt_tensorrt::Gpu;
 use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision};
 use tch2trt_tensorrt::runtime::LoadOptions;
 
-use crate::files::{check_destination, read_tensors};
+use crate::files::check_destination;
+use crate::quantities::{bytes, max_error, share};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -266,7 +267,7 @@ impl Source {
         options.shapes = self.shapes.clone();
         options.profiles = self.profiles.clone();
         options.capacity = self.capacity.map(i64::from);
-        let samples = Samples::Named(read_tensors(host, &self.samples)?);
+        let samples = Samples::Named(tensor_files::load_all(host, &self.samples)?);
         let conversion = Conversion::new(|| Model::load(host, &self.model), samples, options)?;
         if let Some(path) = &self.dump_network {
             conversion.dump_network(path)?;
@@ -343,33 +344,4 @@ pub struct Feed {
 
 fn profile(text: &str) -> tch2trt_core::Result<Profile> {
     text.split(';').map(str::parse).collect()
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let share = match text.strip_suffix('%') {
-        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
-        None => text.parse(),
-    };
-    share
-        .ok()
-        .filter(|share| share.is_finite() && *share >= 0.0)
-        .ok_or("expected a number such as 0.001, or 0.1%")
-}
-
-fn max_error(text: &str) -> Result<f64, &'static str> {
-    share(text).ok().filter(|share| *share <= 1.0).ok_or("expected a share from 0 to 1, such as 0.02 or 2%")
-}
-
-fn bytes(text: &str) -> Result<usize, &'static str> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = unit.trim().to_uppercase();
-    let power = ["", "K", "M", "G"]
-        .iter()
-        .position(|known| *known == unit.trim_end_matches('B').trim_end_matches('I'));
-    let size = number
-        .parse::<usize>()
-        .ok()
-        .zip(power)
-        .and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
-    size.ok_or("expected a size such as 1048576, 512M or 2G")
 }

@@ -8,7 +8,7 @@ use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::manifest::Precision;
 
 use crate::arguments::{Command, Convert};
-use crate::files::{check_destination, read_tensors};
+use crate::files::check_destination;
 use crate::{engines, interrupt, precision, summary};
 
 /// What a subcommand prints once the progress line is gone.
@@ -76,7 +76,7 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
         }
         Command::Eval { source, numerics, files } => {
             check_destination(&files.save, source.files().chain(&files.feed))?;
-            let feed = Samples::Named(read_tensors(host, &files.feed)?);
+            let feed = Samples::Named(tensor_files::load_all(host, &files.feed)?);
             let outputs = source.prepare(host, numerics.apply(options))?.evaluate(feed)?;
             interrupt::finish_first();
             tensor_files::save(&files.save, &outputs)?;
@@ -125,13 +125,7 @@ fn convert(host: &'static dyn Host, arguments: &Convert, options: Options, out: 
     interrupt::finish_first();
     engine.save(output)?;
     out.results = summary::engine(&engine, &conversion, output) + &precision::kept(&conversion);
-    if let Some(stats) = engine.stats().filter(|_| arguments.stats) {
-        let stats = json!({
-            "build_seconds": stats.build_time.as_secs_f64(),
-            "plan_bytes": engine.plan().len(),
-            "kernels": stats.kernels,
-            "activation_bytes": stats.activation_bytes,
-        });
+    if let Some(stats) = summary::stats(&engine) {
         out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
     }
     Ok(())

@@ -9,13 +9,13 @@ use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 use tch2trt_tensorrt::triton::{EntryOptions, write_entry};
 
 use crate::arguments::{Feed, Loading, Triton};
-use crate::files::{check_destination, read_tensors};
+use crate::files::check_destination;
 use crate::{interrupt, summary};
 
 pub fn run(host: &'static dyn Host, engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
     let manifest = Engine::manifest_path(engine);
     check_destination(&files.save, [engine, &manifest].into_iter().chain(&files.feed))?;
-    let feed = Samples::Named(read_tensors(host, &files.feed)?);
+    let feed = Samples::Named(tensor_files::load_all(host, &files.feed)?);
     // A feed that is wrong anywhere is reported as such even on a machine with no GPU.
     if manifest.exists() {
         Runner::check(host, &Engine::load(engine)?, feed.clone())?;

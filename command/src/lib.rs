@@ -7,6 +7,7 @@ mod engines;
 mod files;
 mod interrupt;
 mod precision;
+pub mod quantities;
 mod summary;
 mod terminal;
 
@@ -15,6 +16,7 @@ use std::io::{self, ErrorKind, Write};
 
 use clap::Parser;
 pub use interrupt::exit;
+pub use summary::stats;
 use tch2trt_core::Error;
 use tch2trt_core::host::Host;
 
@@ -23,8 +25,16 @@ const UNSUPPORTED: u8 = 3;
 
 /// Runs the command, and gives its exit status. `arguments` start with the program's name.
 ///
+/// `advice` replaces the help that ends a report of unsupported operators, as [`Report::with_advice`] does.
+///
+/// [`Report::with_advice`]: tch2trt_core::Report::with_advice
+///
 /// It takes over the process: it installs a logger and a handler of Ctrl-C, and exits on a usage error.
-pub fn run(host: &'static dyn Host, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+pub fn run(
+    host: &'static dyn Host,
+    arguments: impl IntoIterator<Item = OsString>,
+    advice: Option<&str>,
+) -> u8 {
     let cli = arguments::Cli::parse_from(arguments);
     let terminal = terminal::Terminal::open(cli.verbose);
     interrupt::handle(terminal.clone());
@@ -35,7 +45,9 @@ pub fn run(host: &'static dyn Host, arguments: impl IntoIterator<Item = OsString
     let _ = io::stderr().write_all(output.messages.as_bytes());
     let printed = io::stdout().write_all(output.results.as_bytes()).and_then(|()| io::stdout().flush());
     let (status, message) = match (outcome, printed) {
-        (Err(error @ Error::Unsupported(_)), _) => (UNSUPPORTED, error.to_string()),
+        (Err(Error::Unsupported(report)), _) => {
+            (UNSUPPORTED, advice.map_or_else(|| report.to_string(), |advice| report.with_advice(advice)))
+        }
         (Err(error), _) => (FAILED, error.to_string()),
         (Ok(()), Err(error)) if error.kind() != ErrorKind::BrokenPipe => {
             (FAILED, format!("cannot print the result: {error}"))

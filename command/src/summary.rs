@@ -121,3 +121,14 @@ pub fn entry(manifest: &Manifest, entry: &Entry) -> String {
         entry.folder.display()
     )
 }
+
+/// What `--stats` prints, if the builder's figures were gathered.
+pub fn stats(engine: &Engine) -> Option<serde_json::Value> {
+    let stats = engine.stats()?;
+    Some(serde_json::json!({
+        "build_seconds": stats.build_time.as_secs_f64(),
+        "plan_bytes": engine.plan().len(),
+        "kernels": stats.kernels,
+        "activation_bytes": stats.activation_bytes,
+    }))
+}

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use crate::error::Result;
 use crate::frontend::{Module, Program};
-use crate::host::Host;
+use crate::host::{Host, Script};
 
 /// A TorchScript model or an exported program, on the CPU and in evaluation mode. Clones share it.
 #[derive(Clone)]
@@ -23,6 +23,11 @@ impl Model {
         let mut module = Module::load(host, path)?;
         module.is_traced = true;
         Ok(Self(module.into()))
+    }
+
+    /// Reads a TorchScript module that `host` has loaded as [`Host::load_script`] would.
+    pub fn from_script(host: &'static dyn Host, script: Box<dyn Script>) -> Result<Self> {
+        Ok(Self(Module::from_script(host, script)?.into()))
     }
 
     /// Reads an exported program that was never saved.

@@ -61,7 +61,7 @@ impl Options {
     }
 
     /// Fails if the options make no sense.
-    pub(crate) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         self.build.validate()?;
         if self.tolerance.is_some_and(|tolerance| !(tolerance >= 0.0 && tolerance.is_finite())) {
             return Err(Error::Inputs("the tolerance must be a finite number, and not negative".into()));

@@ -57,9 +57,36 @@ impl Report {
     pub fn obstacles(&self) -> &[Obstacle] {
         &self.0
     }
+
+    /// The report for a user who cannot write a converter in Rust. `advice` ends it if an operator is in the way,
+    /// with that operator's name in place of `{operator}`.
+    #[doc(hidden)]
+    pub fn with_advice(&self, advice: &str) -> String {
+        match self.0.iter().find(|obstacle| obstacle.op.contains("::")) {
+            Some(first) => format!("{}\n{}", Table(&self.0), advice.replace("{operator}", &first.op)),
+            None => Table(&self.0).to_string(),
+        }
+    }
 }
 
 impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Table(&self.0).fmt(f)?;
+        match self.0.iter().find(|obstacle| obstacle.reason.is_none()) {
+            Some(first) => write!(
+                f,
+                "\nhelp: register one with #[tensorrt_converter({:?})]; see docs/converters.md",
+                first.op
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A heading, and then a line for each obstacle.
+struct Table<'a>(&'a [Obstacle]);
+
+impl fmt::Display for Table<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let missing: Vec<_> = self.0.iter().filter(|obstacle| obstacle.reason.is_none()).collect();
         match (self.0.len(), missing.len() == self.0.len()) {
@@ -78,7 +105,7 @@ impl fmt::Display for Report {
         };
         let op_width = self.0.iter().map(|obstacle| obstacle.op.len()).max().unwrap_or(0);
         let use_width = self.0.iter().map(|obstacle| uses(obstacle).len()).max().unwrap_or(0);
-        for obstacle in &self.0 {
+        for obstacle in self.0 {
             let inputs = if obstacle.inputs.is_empty() {
                 String::new()
             } else {
@@ -93,13 +120,6 @@ impl fmt::Display for Report {
                 write!(f, "\n    {}", obstacle.reason.as_deref().unwrap_or("it has no converter"))?;
             }
         }
-        match missing.first() {
-            Some(first) => write!(
-                f,
-                "\nhelp: register one with #[tensorrt_converter({:?})]; see docs/converters.md",
-                first.op
-            ),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

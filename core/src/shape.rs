@@ -21,6 +21,12 @@ impl Axis {
     pub fn tuned(min: i64, opt: i64, max: i64) -> Self {
         Self { min, opt: Some(opt), max }
     }
+
+    /// The least size, the one that it is tuned for if that was given, and the greatest.
+    #[doc(hidden)]
+    pub fn sizes(self) -> (i64, Option<i64>, i64) {
+        (self.min, self.opt, self.max)
+    }
 }
 
 impl From<i64> for Axis {
@@ -39,9 +45,12 @@ impl From<RangeInclusive<i64>> for Axis {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Shape {
-    pub(crate) name: Option<String>,
-    pub(crate) axes: Vec<Axis>,
-    pub(crate) dtype: Option<DType>,
+    /// The input that it is for.
+    pub name: Option<String>,
+    /// The sizes of each axis.
+    pub axes: Vec<Axis>,
+    /// The type of a generated sample.
+    pub dtype: Option<DType>,
 }
 
 impl Shape {

@@ -134,6 +134,7 @@ fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &B
         result: Structure::Tuple(network.outputs().iter().map(leaf).collect()),
         requirements: network.requirements().iter().map(ToString::to_string).collect(),
         verification: None,
+        python: None,
     }
 }
 

@@ -68,8 +68,18 @@ impl Engine {
         let path = path.as_ref();
         let beside = Self::manifest_path(path);
         let plan = fs::read(path).map_err(failed("read", path))?;
-        let manifest =
-            fs::read(&beside).and_then(|json| Manifest::from_json(&json)).map_err(failed("read", &beside))?;
+        let json = fs::read(&beside).map_err(failed("read", &beside))?;
+        Self::checked(plan, path, &json)
+    }
+
+    /// As [`Engine::load`], from the contents of the two files.
+    pub fn from_bytes(plan: Vec<u8>, manifest: &[u8]) -> Result<Self> {
+        Self::checked(plan, Path::new("engine"), manifest)
+    }
+
+    fn checked(plan: Vec<u8>, path: &Path, json: &[u8]) -> Result<Self> {
+        let beside = Self::manifest_path(path);
+        let manifest = Manifest::from_json(json).map_err(failed("read", &beside))?;
         if manifest.plan != PlanDigest::of(&plan) {
             let reason = format!("it is damaged, or is not the plan that {} describes", beside.display());
             return Err(failed("read", path)(io::Error::new(io::ErrorKind::InvalidData, reason)));

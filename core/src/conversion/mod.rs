@@ -75,9 +75,12 @@ impl Conversion {
                 other => other,
             })?;
         let assumptions = [&inputs.assumptions[..], &walked.assumptions].concat();
-        for warning in
-            walked.warnings.iter().cloned().chain(assumptions.iter().filter_map(Assumption::warning))
-        {
+        // Verification against the model itself, at the smallest sizes, shows a branch that export has dropped.
+        let sees_original = model.0.has_original() && !options.skip_verification;
+        let unchecked = assumptions
+            .iter()
+            .filter(|assumption| !(sees_original && matches!(assumption, Assumption::SizeOfOne { .. })));
+        for warning in walked.warnings.iter().cloned().chain(unchecked.filter_map(Assumption::warning)) {
             log::warn!("{warning}");
         }
         let (exact, padding) = passes::prepare(model.0.host, &walked.network, &options.pinned)?;
@@ -233,7 +236,17 @@ impl Conversion {
                 .collect();
             let judged = self.inputs.resized(&self.model.0, &size_of).and_then(|resized| {
                 let expected = self.reference(&resized.samples())?;
-                self.judge(&resized, &expected, tolerance, &format!(" at the shapes {shapes:?}"))
+                let judged =
+                    self.judge(&resized, &expected, tolerance, &format!(" at the shapes {shapes:?}"));
+                // A model can get by with sizes that do not belong together, such as two batches, where its program cannot.
+                if matches!(judged, Err(Error::Operator { .. })) && self.model.0.has_original() {
+                    let arguments = resized.arguments_with(&resized.samples());
+                    self.model
+                        .0
+                        .run_program(&arguments)
+                        .map_err(|error| Error::Model(format!("the exported program fails: {error}")))?;
+                }
+                judged
             });
             match judged {
                 Ok(error) => {

@@ -33,8 +33,10 @@ use crate::host::{self, Data, Host, Script, Tensor};
 
 pub(crate) struct Module {
     pub(crate) host: &'static dyn Host,
-    /// The host's own copy of a TorchScript module, and its file.
-    script: Option<(Box<dyn Script>, PathBuf)>,
+    /// The host's own copy of a TorchScript module.
+    script: Option<Box<dyn Script>>,
+    /// The file that it came from.
+    file: Option<PathBuf>,
     /// The model that a program was exported from, if that is still at hand.
     original: Option<export::Forward>,
     /// The module and its submodules, as they were when loaded.
@@ -62,6 +64,10 @@ impl Module {
         })
     }
 
+    pub(crate) fn from_script(host: &'static dyn Host, script: Box<dyn Script>) -> Result<Self> {
+        torchscript::read(host, script)
+    }
+
     pub(crate) fn from_program(host: &'static dyn Host, program: Program) -> Result<Self> {
         export::read(host, program)
     }
@@ -72,7 +78,7 @@ impl Module {
 
     /// The file that libtorch can load it from again.
     pub(crate) fn file(&self) -> Option<&Path> {
-        self.script.as_ref().map(|(_, path)| &**path).filter(|path| path.exists())
+        self.file.as_deref().filter(|path| path.exists())
     }
 
     /// The body of a function, or of the method `class.name`.
@@ -94,8 +100,18 @@ impl Module {
                 self.call(&format!("{class}.forward"), &[&[Data::Part(String::new())], arguments].concat())
             }
             _ if let Some(original) = &self.original => original(arguments),
-            _ => export::forward(&*self.function(export::FORWARD)?, &self.root, arguments),
+            _ => self.run_program(arguments),
         }
+    }
+
+    /// Whether [`Module::forward`] is the model that the program was exported from.
+    pub(crate) fn has_original(&self) -> bool {
+        self.original.is_some()
+    }
+
+    /// What an exported program computes.
+    pub(crate) fn run_program(&self, arguments: &[Data]) -> host::Result<Data> {
+        export::forward(&*self.function(export::FORWARD)?, &self.root, arguments)
     }
 
     /// Runs one of a TorchScript model's functions or methods in libtorch.
@@ -109,10 +125,7 @@ impl Module {
     }
 
     fn script(&self, function: &str) -> host::Result<&dyn Script> {
-        self.script
-            .as_ref()
-            .map(|(script, _)| &**script)
-            .ok_or_else(|| format!("there is no function {function}").into())
+        self.script.as_deref().ok_or_else(|| format!("there is no function {function}").into())
     }
 
     /// The type of the module's largest floating-point tensor, or of its code's if it is frozen or traced from Rust.

@@ -43,6 +43,10 @@ pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
             _ => return Err(Error::Model(message)),
         }
     };
+    Ok(Module { file: Some(path.to_owned()), ..read(host, script)? })
+}
+
+pub(super) fn read(host: &'static dyn Host, script: Box<dyn Script>) -> Result<Module> {
     let root = script.root()?;
     let Data::Object(class, _) = &root else { return Err(Error::Model("the host sent no module".into())) };
     let forward =
@@ -56,7 +60,8 @@ pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
     let arguments = forward.arguments.into_iter().skip(1).collect();
     Ok(Module {
         host,
-        script: Some((script, path.to_owned())),
+        script: Some(script),
+        file: None,
         original: None,
         root,
         arguments,

@@ -3,7 +3,7 @@
 mod numpy;
 mod safetensors;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use safetensors::save;
 
@@ -33,6 +33,22 @@ pub fn load(host: &dyn Host, path: &Path) -> Result<Vec<(String, Tensor)>> {
     std::io::Read::read_to_end(&mut std::io::Read::take(file, limits::SAMPLE_BYTES), &mut bytes)
         .map_err(|error| failed(error.to_string()))?;
     read(bytes).map_err(|error| if let Error::Inputs(reason) = error { failed(reason) } else { error })
+}
+
+/// Reads several files. One that holds only the tensor `0`, as a .npy file does, gives
+/// the argument at the file's own position.
+pub fn load_all(host: &dyn Host, files: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
+    let mut all = Vec::new();
+    for (position, file) in files.iter().enumerate() {
+        let mut tensors = load(host, file)?;
+        if let [(name, _)] = &mut tensors[..]
+            && name == "0"
+        {
+            *name = position.to_string();
+        }
+        all.extend(tensors);
+    }
+    Ok(all)
 }
 
 /// A tensor with memory of its own, which the caller may write to.

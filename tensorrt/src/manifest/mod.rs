@@ -63,6 +63,11 @@ pub struct Manifest {
     pub requirements: Vec<String>,
     /// How the network compared with PyTorch, unless that was skipped.
     pub verification: Option<Verification>,
+    /// What the Python package needs to call the engine as the model was: the classes in the result, and which
+    /// arguments are keywords.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<serde_json::Value>,
 }
 
 impl Manifest {

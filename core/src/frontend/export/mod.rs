@@ -120,6 +120,7 @@ fn translate(
     Ok(Module {
         host,
         script: None,
+        file: None,
         original: None,
         root,
         arguments,

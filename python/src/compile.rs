@@ -1,0 +1,187 @@
+//! From a model to a verified network, which can be evaluated and built.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use tch2trt_core::host::{Data, Tensor};
+use tch2trt_core::{Conversion, Error, Model, Program, Result, Samples, Stage, tensor_files};
+
+use crate::entry::{call_back, enter, enter_with_logs};
+use crate::host::{PYTHON, TorchScript, Value};
+use crate::options::Settings;
+use crate::plan::{Plan, arguments, in_order};
+
+/// How often a build looks for Ctrl-C.
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(FromPyObject)]
+pub(crate) enum Source {
+    File(PathBuf),
+    /// A `tch2trt._program.Program`.
+    Program {
+        graph: String,
+        weights: HashMap<String, Value>,
+        samples: Vec<Value>,
+        original: Option<Py<PyAny>>,
+    },
+    /// A `tch2trt._host.Script`.
+    Script(Py<PyAny>),
+}
+
+impl Source {
+    fn load(self) -> Result<Model> {
+        match self {
+            Self::File(path) => Model::load(PYTHON, &path),
+            Self::Script(script) => Model::from_script(PYTHON, Box::new(TorchScript(script))),
+            Self::Program { graph, weights, samples, original } => {
+                let weights = weights.into_iter().map(|(name, value)| Ok((name, tensor(value)?)));
+                let mut program = Program {
+                    graph: graph.into_bytes(),
+                    weights: weights.collect::<Result<_>>()?,
+                    samples: samples.into_iter().map(tensor).collect::<Result<_>>()?,
+                    original: None,
+                };
+                if let Some(original) = original {
+                    program.original = Some(Box::new(move |arguments| {
+                        call_back(|py| {
+                            Ok(original.bind(py).call1((Value::all(arguments),))?.extract::<Value>()?.0)
+                        })
+                    }));
+                }
+                Model::from_program(PYTHON, program)
+            }
+        }
+    }
+}
+
+fn tensor(value: Value) -> Result<Tensor> {
+    match value.0 {
+        Data::Tensor(tensor) => Ok(tensor),
+        other => Err(Error::Model(format!("{other:?} is not a tensor"))),
+    }
+}
+
+#[derive(FromPyObject)]
+pub(crate) enum Given {
+    Named(HashMap<String, Value>),
+    InOrder(Vec<Value>),
+}
+
+impl Given {
+    fn samples(self) -> Result<Samples> {
+        match self {
+            Self::InOrder(values) => Ok(in_order(values)),
+            Self::Named(named) => {
+                let mut named =
+                    named.into_iter().map(|(name, x)| Ok((name, tensor(x)?))).collect::<Result<Vec<_>>>()?;
+                named.sort_by(|a, b| a.0.cmp(&b.0));
+                Ok(Samples::Named(named))
+            }
+        }
+    }
+}
+
+#[pyfunction]
+pub(crate) fn read_samples(py: Python<'_>, files: Vec<PathBuf>) -> PyResult<HashMap<String, Value>> {
+    let named = enter(py, || tensor_files::load_all(PYTHON, &files))?;
+    Ok(named.into_iter().map(|(name, x)| (name, Value(Data::Tensor(x)))).collect())
+}
+
+#[pyfunction]
+pub(crate) fn check(py: Python<'_>, settings: Settings) -> PyResult<String> {
+    enter_with_logs(py, || {
+        let options = settings.options()?;
+        options.validate()?;
+        if !settings.build {
+            return Ok(options.build.effective_target().to_string());
+        }
+        options.check_can_build()?;
+        Ok(tch2trt_tensorrt::version()?.to_string())
+    })
+}
+
+/// The GIL stays held, because taking it back for each of the host's calls would wait for other threads each time.
+/// PyTorch releases it inside each operator.
+#[pyfunction]
+pub(crate) fn compile(
+    py: Python<'_>,
+    source: Source,
+    samples: Given,
+    settings: Settings,
+    progress: Py<PyAny>,
+) -> PyResult<Compiled> {
+    let report = move |stage| {
+        let activity = match stage {
+            Stage::Loading => "loading the model",
+            Stage::Verifying => "comparing with PyTorch",
+            _ => "converting",
+        };
+        let _ = call_back(|py| progress.call1(py, (activity,)));
+    };
+    enter_with_logs(py, || {
+        settings
+            .load_libraries
+            .iter()
+            .try_for_each(|path| tch2trt_core::load_operator_library(PYTHON, path))?;
+        settings.declare_ops.iter().try_for_each(|schema| tch2trt_core::declare_operator(PYTHON, schema))?;
+        let mut options = settings.options()?;
+        options.progress = Some(Arc::new(report));
+        let conversion = Conversion::new(|| source.load(), samples.samples()?, options)?;
+        if let Some(path) = &settings.dump_network {
+            conversion.dump_network(path)?;
+        }
+        Ok(Compiled {
+            network: conversion.compile()?.into(),
+            assumptions: conversion.assumptions().iter().map(ToString::to_string).collect(),
+        })
+    })
+}
+
+#[pyclass(frozen, module = "tch2trt._native")]
+pub(crate) struct Compiled {
+    network: Arc<tch2trt_core::Compiled>,
+    #[pyo3(get)]
+    assumptions: Vec<String>,
+}
+
+#[pymethods]
+impl Compiled {
+    #[getter]
+    fn arguments(&self) -> Vec<(String, Option<(Value,)>)> {
+        arguments(self.network.arguments())
+    }
+
+    #[getter]
+    fn error(&self) -> Option<f64> {
+        self.network.verification().map(|found| found.reduced_error.unwrap_or(found.error))
+    }
+
+    fn evaluate(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {
+        enter_with_logs(py, || Ok(Value(Data::from(&self.network.evaluate(in_order(values))?))))
+    }
+
+    /// The builder has a thread of its own, so that this one can answer Ctrl-C.
+    fn build(&self, py: Python<'_>, python: String) -> PyResult<Plan> {
+        enter_with_logs(py, || {
+            let network = self.network.clone();
+            let (sender, mut receiver) = mpsc::channel();
+            let builder =
+                thread::Builder::new().stack_size(64 << 20).spawn(move || drop(sender.send(network.build())));
+            builder.map_err(|error| Error::Model(format!("cannot start the builder's thread: {error}")))?;
+            loop {
+                let waiting = &mut receiver;
+                match py.detach(move || waiting.recv_timeout(POLL)) {
+                    Ok(built) => return Ok(Plan::new(built?, &python)),
+                    Err(mpsc::RecvTimeoutError::Timeout) => call_back(|py| py.check_signals())?,
+                    Err(mpsc::RecvTimeoutError::Disconnected) => {
+                        return Err(Error::Model("the builder panicked".into()));
+                    }
+                }
+            }
+        })
+    }
+}

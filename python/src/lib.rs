@@ -1,0 +1,32 @@
+//! `tch2trt._native`: the compiler and the runtime for Python. `_native.pyi` documents what it offers.
+
+mod compile;
+mod entry;
+mod host;
+mod options;
+mod plan;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the command, and ends the process.
+#[pyfunction]
+fn command(arguments: Vec<OsString>, advice: &str) {
+    tch2trt_command::exit(tch2trt_command::run(host::PYTHON, arguments, Some(advice)))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::command;
+    #[pymodule_export]
+    use super::compile::{Compiled, check, compile, read_samples};
+    #[pymodule_export]
+    use super::options::parse_shape;
+    #[pymodule_export]
+    use super::plan::{Plan, Runner};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,125 @@
+//! A built engine, and running it on a GPU.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+use pyo3::types::PyBytes;
+use tch2trt_core::host::{Data, Tensor};
+use tch2trt_core::{Result, Samples};
+use tch2trt_tensorrt::Engine;
+use tch2trt_tensorrt::manifest::Argument;
+use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
+
+use crate::entry::{enter, enter_with_logs};
+use crate::host::{PYTHON, Value};
+
+pub(crate) fn in_order(values: Vec<Value>) -> Samples {
+    Samples::InOrder(values.into_iter().map(|value| value.0).collect())
+}
+
+/// Each argument's name, with its value if it holds no tensor and so is fixed.
+pub(crate) fn arguments(arguments: &[Argument]) -> Vec<(String, Option<(Value,)>)> {
+    let argument = |argument: &Argument| {
+        let fixed = argument.value.try_map("", &mut |_, _| Err::<Tensor, _>(())).ok();
+        (argument.name.clone(), fixed.map(|value| (Value(Data::from(&value)),)))
+    };
+    arguments.iter().map(argument).collect()
+}
+
+#[pyclass(frozen, module = "tch2trt._native")]
+pub(crate) struct Plan(Engine);
+
+impl Plan {
+    pub(crate) fn new(mut engine: Engine, python: &str) -> Self {
+        engine.manifest_mut().python = serde_json::from_str(python).ok();
+        Self(engine)
+    }
+}
+
+/// A `tch2trt._options.Loading`.
+#[derive(FromPyObject)]
+struct Loading {
+    cuda_graphs: bool,
+    runtime_cache: Option<PathBuf>,
+    plugin_libraries: Vec<PathBuf>,
+    allow_host_code: bool,
+}
+
+#[pymethods]
+impl Plan {
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        enter(py, || Ok(Self(py.detach(|| Engine::load(path))?)))
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, plan: &[u8], manifest: &[u8]) -> PyResult<Self> {
+        enter(py, || Ok(Self(Engine::from_bytes(plan.to_vec(), manifest)?)))
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        enter(py, || Ok(py.detach(|| self.0.save(path))?))
+    }
+
+    #[getter]
+    fn plan<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, self.0.plan())
+    }
+
+    #[getter]
+    fn manifest(&self) -> String {
+        serde_json::json!(self.0.manifest()).to_string()
+    }
+
+    #[getter]
+    fn stats(&self) -> Option<String> {
+        tch2trt_command::stats(&self.0).map(|stats| stats.to_string())
+    }
+
+    #[getter]
+    fn arguments(&self) -> Vec<(String, Option<(Value,)>)> {
+        arguments(&self.0.manifest().arguments)
+    }
+
+    fn check(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<()> {
+        enter(py, || tch2trt_core::Runner::check(PYTHON, &self.0, in_order(values)))
+    }
+
+    fn runner(&self, py: Python<'_>, device: usize, loading: Loading) -> PyResult<Runner> {
+        let mut options = LoadOptions::default();
+        options.device = device;
+        options.cuda_graphs = loading.cuda_graphs;
+        options.runtime_cache = loading.runtime_cache;
+        options.plugin_libraries = loading.plugin_libraries;
+        options.allow_host_code = loading.allow_host_code;
+        let context = enter_with_logs(py, || Ok(py.detach(|| Runtime::new(&self.0, &options)?.context())?))?;
+        Ok(Runner(tch2trt_core::Runner::new(PYTHON, context).into()))
+    }
+}
+
+/// Threads take turns with the one execution context.
+#[pyclass(frozen, module = "tch2trt._native")]
+pub(crate) struct Runner(Mutex<tch2trt_core::Runner>);
+
+impl Runner {
+    fn with<T>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut tch2trt_core::Runner) -> Result<T>,
+    ) -> PyResult<T> {
+        enter(py, || work(&mut self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+#[pymethods]
+impl Runner {
+    fn run(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {
+        self.with(py, |runner| Ok(Value(Data::from(&runner.run(in_order(values))?))))
+    }
+
+    fn save_cache(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |runner| Ok(runner.runtime().save_cache()?))
+    }
+}

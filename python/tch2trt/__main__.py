@@ -1,0 +1,16 @@
+"""The `tch2trt` command, with the installed torch as its host."""
+
+import sys
+import warnings
+
+from . import _errors, _native
+
+
+def main() -> None:
+    # PyTorch's warnings are about its own deprecations, and say nothing of the conversion.
+    warnings.simplefilter("ignore")
+    _native.command(["tch2trt", *sys.argv[1:]], _errors.WAYS_ON)
+
+
+if __name__ == "__main__":
+    main()

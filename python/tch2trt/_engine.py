@@ -1,0 +1,151 @@
+"""The engine, as a module."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import _native
+from ._errors import Error, FileError
+from ._options import Loading, LoadKeywords, Path
+from ._parts import Body, Part, TensorRTPart
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Engine(torch.nn.Module):
+    """A converted model. `convert` and `load` make one, and `Engine()` is empty until `load_state_dict`.
+
+    It is called as the model was, and returns what the model did. CUDA tensors go in and come out with no
+    copy, in order with PyTorch's current stream. If all the inputs are on the CPU, so are the outputs. The
+    first call on each GPU loads the plan there. Nothing in it records gradients.
+    """
+
+    def __init__(self, body: Body | None = None, **options: Unpack[LoadKeywords]) -> None:
+        super().__init__()
+        self._body = body
+        self._loading = Loading()
+        self._loading.update(options)
+        self.eval()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the engine on the GPU."""
+        return self._filled().run(args, kwargs)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """Computes the same network on the CPU. The model takes no part, and no GPU is needed.
+
+        Saving keeps TensorRT's plan and not the network, so this needs the engine that `convert` returned.
+        """
+        return self._filled().evaluate(args, kwargs)
+
+    def save(self, path: Path) -> None:
+        """Writes the plan to `path` and its manifest to `path.json`, as the command does."""
+        self._filled().save(path)
+
+    def save_runtime_cache(self) -> None:
+        """Writes the kernels that TensorRT-RTX has compiled so far to the `runtime_cache` file."""
+        for part in self._tensorrt_parts():
+            part.save_runtime_cache()
+
+    @property
+    def parts(self) -> list[Part]:
+        """What runs in turn. There is one part, unless `fallback=True` left some operators to PyTorch."""
+        return list(self._filled().parts)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The inputs and outputs, how the engine was built, and how it compared with PyTorch."""
+        manifest: dict[str, Any] = json.loads(self._plan().manifest)
+        return manifest
+
+    @property
+    def stats(self) -> dict[str, Any] | None:
+        """The builder's figures, if it was converted with `stats=True`."""
+        stats: dict[str, Any] | None = json.loads(self._plan().stats or "null")
+        return stats
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What the conversion took for granted or chose by itself, such as a size that it froze."""
+        return [line for part in self._tensorrt_parts() if part.network for line in part.network.assumptions]
+
+    def get_extra_state(self) -> torch.Tensor:
+        """The engine's files as one tensor of bytes, so that `weights_only` and safetensors can hold it."""
+        if self._body is None:
+            return torch.empty(0, dtype=torch.uint8)
+        return torch.frombuffer(bytearray(pack(self._body.files())), dtype=torch.uint8)
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        packed = bytearray(state.numel())
+        if packed:
+            torch.frombuffer(packed, dtype=torch.uint8).copy_(state)
+        self._body = _of_files(unpack(io.BytesIO(packed)), self._loading) if packed else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_body": self.get_extra_state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.set_extra_state(state["_body"])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Engine:
+        """Nothing in an engine changes, so a copy shares the plan and the network."""
+        engine = type(self).__new__(type(self))
+        vars(engine).update(vars(self))
+        torch.nn.Module.__init__(engine)
+        return engine.eval()
+
+    def extra_repr(self) -> str:
+        return "empty" if self._body is None else "\n".join(map(repr, self.parts))
+
+    def _filled(self) -> Body:
+        if self._body is None:
+            raise Error("the engine is empty; fill it with `load_state_dict`")
+        return self._body
+
+    def _tensorrt_parts(self) -> list[TensorRTPart]:
+        return [part for part in self.parts if isinstance(part, TensorRTPart)]
+
+    def _plan(self) -> _native.Plan:
+        body = self._filled()
+        if not isinstance(body, TensorRTPart) or body.plan is None:
+            raise Error("only an engine that was built, and in one part, has a manifest and figures")
+        return body.plan
+
+
+def load(path: Path, **options: Unpack[LoadKeywords]) -> Engine:
+    """Reads what `Engine.save` or `tch2trt convert` wrote. It needs no GPU until the engine is called.
+
+    An engine is code. Load only those that you trust.
+    """
+    engine = Engine(**options)
+    engine._body = TensorRTPart.of_plan(_native.Plan.load(path), engine._loading)
+    return engine
+
+
+def pack(files: Mapping[str, bytes]) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in files.items():
+            # An entry that is given this way has a fixed date, so equal engines give equal bytes.
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return packed.getvalue()
+
+
+def unpack(file: io.BytesIO | Path) -> dict[str, bytes]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+    except zipfile.BadZipFile as error:
+        raise FileError(f"the saved engine is damaged: {error}") from None
+
+
+def _of_files(files: Mapping[str, bytes], loading: Loading) -> Body:
+    return TensorRTPart.of_files(files, loading)

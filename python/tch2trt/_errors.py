@@ -1,0 +1,108 @@
+"""The exceptions."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+WAYS_ON = """\
+help: in Python, write an operator in other PyTorch operators with @tch2trt.decomposition("{operator}"),
+      or leave it to PyTorch with tch2trt.convert(..., fallback=True)"""
+
+#: The command's flags that the compiler's messages mention, and `convert`'s keywords for them.
+_KEYWORDS = {
+    "capacity": "capacity",
+    "declare-op": "declare_ops",
+    "keep-fp32": "keep_fp32",
+    "load-library": "load_libraries",
+    "max-error": "max_error",
+    "plugins": "plugins",
+    "precision": "precision",
+    "profile": "profiles",
+    "shape": "shapes",
+    "tensorrt": "tensorrt",
+    "tolerance": "tolerance",
+}
+
+
+class Error(Exception):
+    """Anything that goes wrong in tch2trt."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator that cannot be converted, with the first place where it is used."""
+
+    #: Such as `aten::fft_rfft`.
+    name: str
+    #: The argument, mode or type that is in the way. `None` means that the operator has no converter.
+    reason: str | None
+    #: How many times it is called.
+    count: int
+    #: The path of the module that calls it first. It is empty for the model's own `forward`.
+    module: str
+    #: The file and line of that call, if the model records them.
+    source: str | None
+    #: The types of that call's tensors, such as `f32[1, 64, 256]`.
+    inputs: tuple[str, ...]
+
+
+class UnsupportedError(Error):
+    """The model uses something that cannot be converted. `operators` lists all of it."""
+
+    def __init__(self, message: str, operators: Sequence[Operator] = ()) -> None:
+        super().__init__(message)
+        self.operators = list(operators)
+
+
+class ModelError(Error):
+    """The model cannot be loaded, or PyTorch itself cannot run it on the samples."""
+
+
+class ExportError(ModelError):
+    """`torch.export` cannot capture the model. PyTorch's own exception is the cause."""
+
+
+class InputError(Error, ValueError):
+    """The arguments, shapes or options do not fit the model or the engine."""
+
+
+class LimitError(Error):
+    """The model or its samples are past one of the stated limits."""
+
+
+class MismatchError(Error):
+    """The network does not compute what PyTorch does, within the tolerance."""
+
+
+class TensorRTError(Error):
+    """TensorRT is missing, or cannot build or run the engine."""
+
+
+class NoGpuError(TensorRTError):
+    """This needs a GPU, and there is none."""
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written."""
+
+
+def with_keywords(message: str) -> str:
+    """A message of the compiler's, with keywords where it names flags."""
+    flags = "|".join(_KEYWORDS)
+    return re.sub(rf"(?<![\w-])--({flags})(?![\w-])", lambda flag: f"{_KEYWORDS[flag[1]]}=", message)
+
+
+def from_native(kind: str, message: str) -> Error:
+    error: Error = globals()[kind](with_keywords(message))
+    return error
+
+
+def unsupported(message: str, obstacles: str) -> UnsupportedError:
+    operators = [
+        Operator(
+            each["op"], each["reason"], each["count"], each["module"], each["source"], (*each["inputs"],)
+        )
+        for each in json.loads(obstacles)
+    ]
+    return UnsupportedError(with_keywords(message), operators)

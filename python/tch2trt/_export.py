@@ -1,0 +1,121 @@
+"""Capturing a live module with `torch.export`, and saying what to try if that fails."""
+
+import contextlib
+import dataclasses
+import io
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from . import _shapes, _snapshot
+from ._calls import Call
+from ._errors import ExportError, ModelError
+from ._logs import logger
+from ._options import Settings
+
+#: Words in PyTorch's message or in the name of its exception, and what to try then.
+_ADVICE = [
+    (
+        ("DataDependent", "data-dependent"),
+        "The model decides something in Python by a tensor's values. Write that with `torch.where` or "
+        "`torch.cond`, or convert `torch.jit.script(model)`, which keeps branches and loops.",
+    ),
+    (
+        ("Constraints violated", "ConstraintViolation"),
+        "The model fixes a size that `shapes` lets vary. Give a range to every input that shares that size, "
+        "fix the size in `shapes`, or keep the model from making a Python `int` of it, as `len(x)` does.",
+    ),
+    (
+        ("Cache",),
+        "A cache of keys and values cannot be an input or an output. Pass `use_cache=False` in `kwargs`.",
+    ),
+    (
+        ("not a known type", "Unsupported input type", "Expected only supported"),
+        "Inputs and outputs must be tensors and constants, in lists, tuples, dicts or dataclasses. Register "
+        "any other class with `torch.utils._pytree.register_pytree_node`.",
+    ),
+    (
+        ("register_fake", "fake impl", "Meta kernel"),
+        "A custom operator must say what shapes it returns. Give it `torch.library.register_fake`.",
+    ),
+    (
+        ("numpy", "data pointer"),
+        "The model leaves PyTorch, as for NumPy. Write that part in PyTorch's operators.",
+    ),
+]
+_GENERAL_ADVICE = (
+    "Make `torch.export.export` take the model, or convert `torch.jit.script(model)` or a trace."
+)
+_LONGEST_REASON = 600
+
+
+def export(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch.export.ExportedProgram:
+    """The program of `snapshot`, with a dynamic dimension wherever the settings let a size vary."""
+    try:
+        return _capture(snapshot, call, settings)
+    except _CaptureError as failure:
+        error = failure.error
+    if register_dataclasses(_run(snapshot, call)):
+        return export(snapshot, call, settings)
+    raise ExportError(_explanation(error)) from error
+
+
+def register_dataclasses(value: Any) -> bool:
+    """Lets PyTorch flatten the dataclasses in `value`, and says whether any was new to it."""
+    kinds = {type(leaf) for leaf in pytree.tree_leaves(value) if dataclasses.is_dataclass(type(leaf))}
+    for kind in kinds:
+        torch.export.register_dataclass(kind, serialized_type_name=f"{kind.__module__}.{kind.__qualname__}")
+    if kinds:
+        register_dataclasses(value)
+    return bool(kinds)
+
+
+class _CaptureError(Exception):
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch.export.ExportedProgram:
+    sample, dynamic = _shapes.for_export(call, settings)
+    model = _snapshot.share(snapshot)
+    # When it fails, PyTorch prints the whole graph so far.
+    printed = io.StringIO()
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(printed):
+            warnings.simplefilter("ignore")
+            return torch.export.export(
+                model, sample.args, sample.kwargs, dynamic_shapes=dynamic, strict=False
+            )
+    except Exception as error:
+        raise _CaptureError(error) from None
+    finally:
+        if printed.tell():
+            logger.debug("torch.export printed:\n%s", printed.getvalue())
+
+
+def _run(snapshot: torch.nn.Module, call: Call) -> Any:
+    """If the model itself objects to the samples, it is the better judge of why."""
+    on_cpu = call.with_tensors([tensor.detach().to("cpu", copy=True) for _, tensor in call.tensors()])
+    try:
+        return _snapshot.share(snapshot)(*on_cpu.args, **on_cpu.kwargs)
+    except Exception as error:
+        raise ModelError(f"PyTorch cannot run the model on these inputs, on the CPU: {error}") from error
+
+
+def _explanation(error: Exception) -> str:
+    reason = str(error).strip().split("\n\n")[0][:_LONGEST_REASON]
+    text = f"{type(error).__name__}: {reason}"
+    advice = next((advice for words, advice in _ADVICE if any(w in text for w in words)), _GENERAL_ADVICE)
+    libraries = [Path(module.__file__ or "").parent for module in (torch, _shapes)]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(Path(frame.filename).is_relative_to(library) for library in libraries)
+        and Path(frame.filename).name != "contextlib.py"
+    ]
+    place = f", at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return f"torch.export cannot capture the model{place}: {text}\nhelp: {advice}"

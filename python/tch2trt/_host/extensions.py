@@ -1,0 +1,10 @@
+def declare(schema, source):
+    raise NotImplementedError
+
+
+def retract(schema):
+    raise NotImplementedError
+
+
+def load_library(path):
+    raise NotImplementedError

@@ -1,0 +1,77 @@
+"""The compiler and the runtime. Values pass as lists, tuples and dicts of tensors and constants."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, final
+
+import torch
+
+from ._host import Script
+from ._options import Loading, Path, Settings
+from ._program import Program
+
+VERSION: str
+
+def command(arguments: list[str], advice: str) -> NoReturn:
+    """Runs the command and ends the process. `advice` follows a report of unsupported operators."""
+
+def parse_shape(text: str) -> tuple[str | None, list[tuple[int, int | None, int]], int | None]:
+    """The name, the least, tuned and greatest size of each axis, and the code of the element type."""
+
+def read_samples(files: list[str]) -> dict[str, torch.Tensor]: ...
+def check(settings: Settings) -> str:
+    """Fails now if the settings are wrong or cannot be built, and otherwise describes their target."""
+
+def compile(
+    source: Program | Script | str,
+    samples: list[Any] | dict[str, torch.Tensor],
+    settings: Settings,
+    progress: Callable[[str], None],
+) -> Compiled:
+    """Converts a model, and verifies it unless the settings say otherwise."""
+
+@final
+class Compiled:
+    """A network, with no hold on its model."""
+
+    @property
+    def arguments(self) -> list[tuple[str, tuple[Any] | None]]:
+        """Each argument's name, with its value if that is fixed."""
+
+    @property
+    def assumptions(self) -> list[str]: ...
+    @property
+    def error(self) -> float | None:
+        """The error against PyTorch at its precision, if it was verified."""
+
+    def evaluate(self, values: list[Any]) -> Any: ...
+    def build(self, python: str) -> Plan:
+        """`python` is JSON for the manifest's field of that name. The GIL is released meanwhile."""
+
+@final
+class Plan:
+    """A plan and its manifest."""
+
+    @staticmethod
+    def load(path: Path) -> Plan: ...
+    @staticmethod
+    def from_bytes(plan: bytes, manifest: bytes) -> Plan: ...
+    def save(self, path: Path) -> None: ...
+    @property
+    def plan(self) -> bytes: ...
+    @property
+    def manifest(self) -> str: ...
+    @property
+    def stats(self) -> str | None: ...
+    @property
+    def arguments(self) -> list[tuple[str, tuple[Any] | None]]: ...
+    def check(self, values: list[Any]) -> None:
+        """Checks the arguments of a run, with no GPU."""
+
+    def runner(self, device: int, loading: Loading) -> Runner: ...
+
+@final
+class Runner:
+    """A plan on a GPU."""
+
+    def run(self, values: list[Any]) -> Any: ...
+    def save_cache(self) -> None: ...

@@ -1,0 +1,128 @@
+"""What an engine is made of."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import torch
+from torch.utils import _pytree as pytree
+
+from . import _calls, _host, _native, _trees
+from ._errors import Error
+from ._options import Loading, Path
+
+
+class Part(Protocol):
+    """A stretch of a model that runs in one place."""
+
+    @property
+    def kind(self) -> Literal["tensorrt", "pytorch"]:
+        """Where it runs."""
+
+
+class Body(Protocol):
+    """A whole model, in one part or in several."""
+
+    @property
+    def parts(self) -> Sequence[Part]: ...
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def save(self, path: Path) -> None: ...
+
+    def files(self) -> dict[str, bytes]:
+        """All that `save` writes, by name."""
+
+
+@dataclass
+class Calling:
+    """What Python needs to know of a model beyond the compiler's lists, tuples and dicts."""
+
+    #: How many arguments may be passed by position. `None` means all.
+    positional: int | None = None
+    #: The classes of the result's containers.
+    result: pytree.TreeSpec | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {"positional": self.positional, "result": self.result and _trees.describe(self.result)}
+
+    @staticmethod
+    def restore(description: Mapping[str, Any]) -> "Calling":
+        return Calling(description.get("positional"), _trees.restore(description.get("result")))
+
+
+class TensorRTPart:
+    """One TensorRT engine. It has a plan unless it was not built, and a network unless it was loaded."""
+
+    kind: Literal["tensorrt"] = "tensorrt"
+
+    def __init__(
+        self, plan: _native.Plan | None, network: _native.Compiled | None, calling: Calling, loading: Loading
+    ) -> None:
+        self.plan = plan
+        self.network = network
+        self._calling = calling
+        self._loading = loading
+        self._arguments = (network or self._built()).arguments
+        self._runners: dict[int, _native.Runner] = {}
+        self._loading_lock = threading.Lock()
+
+    @staticmethod
+    def of_plan(plan: _native.Plan, loading: Loading) -> "TensorRTPart":
+        calling = Calling.restore(json.loads(plan.manifest).get("python", {}))
+        return TensorRTPart(plan, None, calling, loading)
+
+    @staticmethod
+    def of_files(files: Mapping[str, bytes], loading: Loading) -> "TensorRTPart":
+        return TensorRTPart.of_plan(_native.Plan.from_bytes(files["engine"], files["engine.json"]), loading)
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return [self]
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        values = _calls.in_order(self._arguments, self._calling.positional, args, kwargs)
+        gpus = (leaf.device.index for leaf in pytree.tree_leaves(values) if getattr(leaf, "is_cuda", False))
+        gpu = next(gpus, None)
+        if gpu is None:
+            gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        with self._loading_lock:
+            if gpu not in self._runners:
+                # Arguments that are wrong anywhere are reported as such even on a machine with no GPU.
+                self._built().check(values)
+                self._runners[gpu] = self._built().runner(gpu, self._loading)
+        return self._result(self._runners[gpu].run(values))
+
+    def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.network is None:
+            raise Error(
+                "a saved engine holds TensorRT's plan alone; to evaluate it on the CPU, convert it again"
+            )
+        values = _calls.in_order(self._arguments, self._calling.positional, args, kwargs)
+        with _host.plain_pytorch():
+            return self._result(self.network.evaluate(values))
+
+    def save(self, path: Path) -> None:
+        self._built().save(path)
+
+    def files(self) -> dict[str, bytes]:
+        return {"engine": self._built().plan, "engine.json": self._built().manifest.encode()}
+
+    def save_runtime_cache(self) -> None:
+        for runner in self._runners.values():
+            runner.save_cache()
+
+    def __repr__(self) -> str:
+        return f"tensorrt({', '.join(name for name, _ in self._arguments)})"
+
+    def _built(self) -> _native.Plan:
+        if self.plan is None:
+            raise Error("the engine was converted with `build=False`, so it can only be evaluated")
+        return self.plan
+
+    def _result(self, value: Any) -> Any:
+        return value if self._calling.result is None else _trees.rebuild(self._calling.result, value)

@@ -1,0 +1,89 @@
+"""An `ExportedProgram` as the compiler reads one, with nothing written to disk."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._export.serde import schema, serialize
+from torch.utils import _pytree as pytree
+
+from . import _snapshot, _trees
+from ._errors import ModelError
+
+
+@dataclass
+class Program:
+    """What `_native.compile` takes."""
+
+    #: In the JSON of a `.pt2` file.
+    graph: str
+    weights: dict[str, torch.Tensor]
+    samples: list[torch.Tensor]
+    #: Calls the model with plain values, for verification.
+    original: Callable[[list[Any]], Any] | None
+
+
+def argument_names(program: torch.export.ExportedProgram) -> list[str]:
+    """The positional arguments' names, and then the keywords."""
+    spec = program.call_spec.in_spec
+    args, kwargs = _trees.fill(spec, iter([None] * spec.num_leaves))
+    recorded = getattr(program.module_call_graph[0].signature, "forward_arg_names", None)
+    return [*(recorded or [f"arg{position}" for position in range(len(args))])[: len(args)], *kwargs]
+
+
+def describe(
+    program: torch.export.ExportedProgram, names: Sequence[str], snapshot: torch.nn.Module | None = None
+) -> Program:
+    """`snapshot` is the module that it was exported from, whose tensors need no further copy."""
+    owned = [] if snapshot is None else [*snapshot.parameters(), *snapshot.buffers()]
+    storages = {tensor.untyped_storage()._cdata for tensor in owned if type(tensor.data) is torch.Tensor}
+    copies: dict[int, torch.Tensor] = {}
+    weights = {}
+    for name, tensor in {**program.state_dict, **program.constants}.items():
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        if type(tensor.data) is not torch.Tensor or tensor.layout is not torch.strided:
+            raise ModelError(f"`{name}` is a {type(tensor.data).__name__}, and only dense tensors convert")
+        if id(tensor) not in copies:
+            is_owned = tensor.untyped_storage()._cdata in storages
+            copies[id(tensor)] = tensor.detach() if is_owned else _snapshot.on_cpu(name, tensor)
+        weights[name] = copies[id(tensor)]
+
+    if snapshot is not None:
+        return Program(_graph(program, names), weights, [], _caller(snapshot, program.call_spec.in_spec))
+    leaves = pytree.tree_leaves(program.example_inputs)
+    samples = [_snapshot.on_cpu("a sample", leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    return Program(_graph(program, names), weights, samples, None)
+
+
+def _caller(model: torch.nn.Module, in_spec: pytree.TreeSpec) -> Callable[[list[Any]], Any]:
+    def call(arguments: list[Any]) -> Any:
+        args, kwargs = _trees.rebuild(in_spec, arguments)
+        return _trees.plain(model(*args, **kwargs))
+
+    return call
+
+
+def _graph(program: torch.export.ExportedProgram, names: Sequence[str]) -> str:
+    """PyTorch's own serialiser would also pickle the weights, and refuses most classes of containers."""
+    try:
+        module = serialize.GraphModuleSerializer(program.graph_signature, []).serialize(program.graph_module)
+        ranges = serialize.serialize_range_constraints(program.range_constraints)
+    except Exception as error:
+        raise ModelError(f"PyTorch cannot serialise the exported program: {error}") from error
+    signature = {
+        "in_spec": _trees.exported(program.call_spec.in_spec),
+        "out_spec": _trees.exported(program.call_spec.out_spec),
+        "forward_arg_names": list(names),
+    }
+    major, minor = schema.SCHEMA_VERSION
+    graph = {
+        "schema_version": {"major": major, "minor": minor},
+        "graph_module": serialize._dataclass_to_dict(module)
+        | {"module_call_graph": [{"signature": signature}]},
+        "range_constraints": serialize._dataclass_to_dict(ranges),
+        "guards_code": getattr(program, "_guards_code", []),
+    }
+    return json.dumps(graph, cls=serialize.EnumEncoder)
