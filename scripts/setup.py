@@ -39,6 +39,9 @@ HEADERS = {
     "include-11.1": ("0.8.1", "TRT-Enterprise-11.1"),
     "include-11.0": ("0.7.1", "TRT-Enterprise-11.0"),
     "include-10.16": ("0.5.0", "TRT-Enterprise-10.16"),
+    "include-rtx-1.6": ("0.9.1", "TRT-RTX-1.6"),
+    "include-rtx-1.5": ("0.9.1", "TRT-RTX-1.5"),
+    "include-rtx-1.4": ("0.9.1", "TRT-RTX-1.4"),
 }
 #: These are the ones that `.cargo/config.toml` names. A wheel is built with all.
 CHECKOUT_HEADERS = "include", "include-11.4"

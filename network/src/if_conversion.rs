@@ -3,6 +3,7 @@
 //! The pass is in this crate because the builder applies it too, to networks that came through no other pass.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::converter::Context;
 use crate::layer::{Binary, Unary};
@@ -50,6 +51,10 @@ fn depth(steps: &[Step]) -> usize {
         Step::Conditional(_, [then, otherwise]) => 1 + depth(then).max(depth(otherwise)),
     };
     steps.iter().map(of_step).max().unwrap_or(0)
+}
+
+fn is_constant_within(x: &Tensor, range: Range<i64>) -> bool {
+    x.weights().is_some_and(|weights| weights.values().all(|value| range.contains(&(value.to_f64() as i64))))
 }
 
 /// A converted conditional's condition, and the value that it has when a branch is taken.
@@ -111,15 +116,18 @@ impl Pass {
         let mut ctx = Context::new(&mut self.new);
         for (condition, value) in predicates {
             let mut only_if_taken = |x: &Tensor, harmless: i64| match value {
-                _ if x.weights().is_some() => Ok(x.clone()),
                 true => ctx.select(condition, x, harmless),
                 false => ctx.select(condition, harmless, x),
             };
             match node.layer {
-                Layer::Gather { .. } | Layer::GatherElements { .. } | Layer::ScatterElements { .. } => {
+                Layer::Gather { axis } | Layer::GatherElements { axis } | Layer::ScatterElements { axis }
+                    if !is_constant_within(&inputs[1], 0..inputs[0].size(axis).bounds().0) =>
+                {
                     inputs[1] = only_if_taken(&inputs[1], 0)?;
                 }
-                Layer::Binary(Binary::Div | Binary::FloorDiv) if !inputs[1].dtype().is_float() => {
+                Layer::Binary(Binary::Div | Binary::FloorDiv)
+                    if !inputs[1].dtype().is_float() && !is_constant_within(&inputs[1], 1..i64::MAX) =>
+                {
                     inputs[1] = only_if_taken(&inputs[1], 1)?;
                 }
                 Layer::While => {

@@ -37,7 +37,7 @@ ILayer* convolving(Layer* layer, t2t_window const& window, int64_t groups) {
 } // namespace
 
 void* t2t_logger(t2t_log_function function) {
-    // Never destroyed, because TensorRT may log while the process exits.
+    // It is never destroyed, because TensorRT may log while the process exits.
     static ILogger* const logger = new Logger(function);
     return logger;
 }

@@ -74,6 +74,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_added_folder_serves_all_three_libraries() {
+        let folder = tempfile::tempdir().unwrap();
+        let [plugins, other] = ["libtch2trt_plugins.so", "libother.so"].map(|name| folder.path().join(name));
+        for path in [&plugins, &other] {
+            std::fs::write(path, "").unwrap();
+        }
+        add_library_folder(folder.path());
+        assert_eq!(find_plugin_library(), Some(plugins));
+        assert_eq!(SearchPath::for_tensorrt().locate("libother.so"), other);
+        assert_eq!(SearchPath::for_nvrtc().locate("libother.so"), other);
+    }
+
+    #[test]
     fn named_folders_come_first_then_added_ones_then_the_compiled_one_and_the_system() {
         let root = tempfile::tempdir().unwrap();
         let [named, added, compiled] = ["named", "added", "compiled"].map(|name| root.path().join(name));

@@ -1,7 +1,7 @@
 // Every tensor is taken to have three spatial axes. Output element i of an axis is at `scale * i` in the
 // input, or with `centered` at `scale * (i + 0.5) - 0.5`.
 
-// Repeated in interpolate.rs.
+// interpolate.rs repeats this.
 enum Mode { NEAREST, NEAREST_EXACT, LINEAR, CUBIC };
 
 // The input elements along one axis that make up an output element.

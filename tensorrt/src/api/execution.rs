@@ -23,7 +23,7 @@ pub(crate) struct EngineOptions {
 
 /// A deserialized plan.
 pub(crate) struct LoadedEngine {
-    // In the order of destruction.
+    // The fields are dropped in this order.
     /// TensorRT-RTX's kernels, if they are to be saved. NVIDIA does not promise that threads may share a cache, so
     /// each call that may compile a kernel holds [`LoadedEngine::turn`], and no context compiles in the background.
     cache: Option<Owned<sys::t2t_kernel_cache>>,
@@ -136,7 +136,7 @@ impl LoadedEngine {
 }
 
 pub(crate) struct Execution {
-    // In the order of destruction.
+    // The fields are dropped in this order.
     context: ManuallyDrop<Owned<sys::IExecutionContext>>,
     jit: Option<Owned<sys::t2t_jit>>,
     engine: Arc<LoadedEngine>,

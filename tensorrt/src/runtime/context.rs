@@ -23,7 +23,7 @@ pub const ALIGNMENT: u64 = 256;
 
 /// Runs an engine on one stream, and keeps its buffers between runs. Each thread needs its own.
 pub struct Context {
-    // In the order of destruction.
+    // The fields are dropped in this order.
     replay: Replay<Graph>,
     execution: Execution,
     input_buffers: Vec<Buffer>,

@@ -71,7 +71,7 @@ struct Shared {
     inputs: Vec<TensorSpec>,
     outputs: Vec<TensorSpec>,
     options: LoadOptions,
-    /// Last, so that TensorRT's objects go first.
+    /// This is last, so that TensorRT's objects are dropped first.
     cuda: Arc<CudaContext>,
 }
 

@@ -24,12 +24,14 @@ impl<G> Replay<G> {
 
     /// Call this when the shapes change, or a run fails.
     pub(super) fn forget(&mut self) {
-        (self.addresses, self.graph) = (None, None);
+        self.addresses = None;
+        self.graph = None;
     }
 
     pub(super) fn next(&mut self, addresses: &[u64]) -> Action<'_, G> {
         if self.given_up || self.addresses.as_deref() != Some(addresses) {
-            (self.addresses, self.graph) = (Some(addresses.to_vec()), None);
+            self.addresses = Some(addresses.to_vec());
+            self.graph = None;
             return Action::Enqueue;
         }
         self.graph.as_ref().map_or(Action::Capture, Action::Replay)
@@ -37,7 +39,8 @@ impl<G> Replay<G> {
 
     /// Takes the outcome of [`Action::Capture`].
     pub(super) fn captured(&mut self, graph: Option<G>) {
-        (self.given_up, self.graph) = (graph.is_none(), graph);
+        self.given_up = graph.is_none();
+        self.graph = graph;
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) fn apply(network: Network, target: &Target) -> Result<Network> {
         let nodes = if target.has_fault(fault) { find(&network) } else { Vec::new() };
         nodes.iter().map(|node| node.outputs[0].id()).collect()
     };
-    // These nodes have their inputs computed, and those their result. Each goes by its first output.
+    // A node is known by its first output. A computation goes either before it or after it.
     let before = &meeting(Fault::ReshapedLoopState, dynamic_while_loops)
         | &meeting(Fault::TransposedGather, transposed_gathers);
     let after = meeting(Fault::ConcatenatedOutput, concatenated_outputs);

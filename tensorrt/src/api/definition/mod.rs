@@ -22,7 +22,7 @@ use crate::shim::{Owned, Shim, c_path, c_string, sys};
 /// Every method fails if TensorRT has logged an error. Only one definition exists at a time, so a
 /// [`Tensor`] or [`Layer`] that is alive belongs to it.
 pub(crate) struct Definition {
-    // In the order of destruction.
+    // The fields are dropped in this order.
     config: Owned<sys::IBuilderConfig>,
     network: Owned<sys::INetworkDefinition>,
     timing_cache: Option<Owned<sys::ITimingCache>>,
