@@ -39,7 +39,8 @@ impl Machine<'_> {
         let (Layer::Loop { trips, scans }, Layer::LoopEnd { stacks }) = (&start.layer, &end.layer) else {
             return Err(unknown(&start.layer).into());
         };
-        let (trips, mut scanned) = (self.sizes.of(trips), self.get(&start.inputs)?);
+        let trips = self.sizes.of(trips);
+        let mut scanned = self.get(&start.inputs)?;
         let mut states = scanned.split_off(scans.len());
         let mut stacked: Vec<_> = stacks.iter().map(|_| Vec::new()).collect();
         for trip in 0..trips {

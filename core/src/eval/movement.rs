@@ -15,7 +15,9 @@ pub(super) fn slice(
 ) -> Outcome {
     let mut x = x.clone();
     for (axis, length) in x.size().into_iter().enumerate() {
-        let (dim, first, step) = (axis as i64, start[axis], stride[axis]);
+        let dim = axis as i64;
+        let first = start[axis];
+        let step = stride[axis];
         let last = first + (size[axis] - 1) * step;
         let inside = |at: &i64| (0..length).contains(at);
         if step > 0 && inside(&first) && inside(&last) {

@@ -100,7 +100,9 @@ pub(super) fn resize(x: &Tensor, shape: &[i64], mode: Interpolation, coordinates
 }
 
 fn position(index: i64, from: i64, to: i64, coordinates: Coordinates) -> Outcome<f32> {
-    let (index, from, to) = (index as f32, from as f32, to as f32);
+    let index = index as f32;
+    let from = from as f32;
+    let to = to as f32;
     match coordinates {
         Coordinates::AlignCorners => Ok(index * ((from - 1.0) / (to - 1.0).max(1.0))),
         Coordinates::Asymmetric => Ok(index * (from / to)),
@@ -112,7 +114,8 @@ fn position(index: i64, from: i64, to: i64, coordinates: Coordinates) -> Outcome
 /// The elements that make up the value at `position`, with their weights.
 fn taps(position: f32, mode: Interpolation, coordinates: Coordinates) -> Outcome<Vec<(i64, f32)>> {
     const A: f32 = -0.75;
-    let (below, fraction) = (position.floor() as i64, position - position.floor());
+    let below = position.floor() as i64;
+    let fraction = position - position.floor();
     let cubic = |d: f32| {
         if d <= 1.0 {
             ((A + 2.0) * d - (A + 3.0)) * d * d + 1.0

@@ -12,7 +12,8 @@ use crate::limits;
 pub(super) fn generate(host: &dyn Host, shape: &Shape, default: DType, seed: usize) -> Result<Tensor> {
     let sizes = shape.sample_sizes();
     let count = sizes.iter().copied().fold(1, i64::saturating_mul);
-    let (dtype, mut random) = (shape.dtype.unwrap_or(default), fastrand::Rng::with_seed(seed as u64));
+    let dtype = shape.dtype.unwrap_or(default);
+    let mut random = fastrand::Rng::with_seed(seed as u64);
     limits::check_sample_bytes(
         format!("a sample of the shape `{shape}`"),
         (count as u64).saturating_mul(dtype.size().max(4) as u64),

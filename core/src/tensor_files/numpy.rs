@@ -60,8 +60,8 @@ pub(super) fn read_array(host: &dyn Host, bytes: &[u8]) -> Result<Tensor> {
     let field = |start: &str, end: char| {
         header.split_once(start).and_then(|(_, rest)| rest.split(end).next()).ok_or_else(damaged)
     };
-    let (code, sizes) =
-        (field("descr:", ',')?, field("shape:(", ')')?.split(',').filter(|size| !size.is_empty()));
+    let code = field("descr:", ',')?;
+    let sizes = field("shape:(", ')')?.split(',').filter(|size| !size.is_empty());
     if code == "|O" {
         return Err(Error::Inputs(
             "it holds an array of Python objects; save several arrays with `numpy.savez`".into(),

@@ -54,7 +54,8 @@ pub(crate) fn diagnose(
     pins: &[Pin],
 ) -> Result<Diagnosis> {
     let mut walked = walk(module, &mut inputs.clone(), options, Mode::Probing)?;
-    let (first, samples) = (walked.network.outputs().len(), inputs.samples());
+    let first = walked.network.outputs().len();
+    let samples = inputs.samples();
     for (index, probe) in walked.probes.iter().enumerate() {
         walked
             .network
@@ -111,7 +112,8 @@ pub(crate) fn diagnose(
 fn losses(walked: &Walked, errors: &[f64]) -> Vec<Loss> {
     let measured: HashMap<_, _> =
         walked.probes.iter().map(|probe| probe.tensor.id()).zip(errors.iter().copied()).collect();
-    let (mut carried, mut losses) = (HashMap::new(), Vec::new());
+    let mut carried = HashMap::new();
+    let mut losses = Vec::new();
     for node in walked.network.nodes() {
         let inherited = node.inputs.iter().filter_map(|x| carried.get(&x.id()).copied()).fold(0.0, f64::max);
         for x in &node.outputs {
