@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -123,7 +124,10 @@ def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
 def _copy_script(model: torch.jit.ScriptModule | torch.jit.ScriptFunction) -> _host.Script:
     saved = io.BytesIO()
     try:
-        torch.jit.save(model, saved)
+        with warnings.catch_warnings():
+            # The user has heard already that TorchScript is deprecated.
+            warnings.simplefilter("ignore")
+            torch.jit.save(model, saved)
         saved.seek(0)
         return _host.load_script(saved, None)
     except RuntimeError as error:

@@ -30,7 +30,7 @@ def fill(spec: TreeSpec, leaves: Iterator[Any]) -> Any:
     keys = _keys(spec)
     if keys is not None:
         return dict(zip(keys, items))
-    return items if issubclass(spec.type, list) else tuple(items)
+    return items if spec.type is list else tuple(items)
 
 
 def rebuild(spec: TreeSpec, value: Any) -> Any:
