@@ -1,13 +1,29 @@
 """Ways of computing that a thread takes on for a while."""
 
 import contextlib
+import contextvars
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-gradients = torch.enable_grad
+_records_gradients = contextvars.ContextVar("records_gradients", default=False)
+
+
+@contextlib.contextmanager
+def gradients() -> Iterator[None]:
+    token = _records_gradients.set(True)
+    try:
+        yield
+    finally:
+        _records_gradients.reset(token)
+
+
+def own_gradient_mode() -> contextlib.AbstractContextManager[Any]:
+    """The host records gradients only within `gradients`, though PyTorch starts each thread with them on."""
+    mode: contextlib.AbstractContextManager[Any] = torch.set_grad_enabled(_records_gradients.get())
+    return mode
 
 
 @contextlib.contextmanager

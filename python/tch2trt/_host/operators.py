@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from .extensions import import_torchvision
+from .modes import own_gradient_mode
+from .schemas import describe_schema
 from .values import CPU
 
 _LARGEST_ELEMENT = 16
@@ -41,8 +44,16 @@ class _Operator:
         return [results] if self._results == 1 else results or []
 
 
-#: Whoever changes which operators there are clears this.
-find = functools.cache(_Operator)
+_built_in = functools.cache(_Operator)
+
+
+def find(name: str, overload: str) -> _Operator:
+    """Only PyTorch's own operators are remembered, since any other may be withdrawn or defined anew."""
+    if name.startswith(("aten::", "prim::")):
+        return _built_in(name, overload)
+    if name.startswith("torchvision::") and not torch._C._jit_get_schemas_for_operator(name):
+        import_torchvision()
+    return _Operator(name, overload)
 
 
 def schema(name: str, overload: str) -> Any:
@@ -53,37 +64,12 @@ def schema(name: str, overload: str) -> Any:
     return describe_schema(operator.schema, torch.Tag.nondeterministic_seeded in operator.tags)
 
 
-def describe_schema(schema: torch.FunctionSchema, is_random: bool = False) -> Any:
-    def parameter(argument: torch.Argument) -> Any:
-        default = [argument.default_value] if argument.has_default_value() else []
-        alias = argument.alias_info
-        return (
-            argument.name,
-            describe_type(argument.type),
-            default,
-            bool(alias and alias.is_write),
-            bool(alias),
-        )
-
-    arguments = [parameter(argument) for argument in schema.arguments]
-    return (
-        schema.name,
-        schema.overload_name,
-        arguments,
-        [parameter(result) for result in schema.returns],
-        is_random,
-    )
-
-
-def describe_type(kind: Any) -> Any:
-    return kind.kind(), kind.annotation_str, [describe_type(contained) for contained in kind.containedTypes()]
-
-
 def call(name: str, overload: str, arguments: list[Any], most_bytes: int | None) -> Sequence[Any]:
     operator = find(name, overload)
-    if most_bytes is not None:
-        _check_size(operator, arguments, most_bytes)
-    return operator(arguments)
+    with own_gradient_mode():
+        if most_bytes is not None:
+            _check_size(operator, arguments, most_bytes)
+        return operator(arguments)
 
 
 def _as_tensor(number: float, others: Sequence[Any]) -> torch.Tensor:
