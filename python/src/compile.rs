@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
-use std::thread;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
 use tch2trt_core::host::{Data, Tensor};
@@ -14,9 +13,6 @@ use crate::entry::{call_back, enter, enter_with_logs};
 use crate::host::{PYTHON, TorchScript, Value};
 use crate::options::Settings;
 use crate::plan::{Plan, arguments, in_order};
-
-/// How often a build looks for Ctrl-C.
-const POLL: Duration = Duration::from_millis(50);
 
 #[derive(FromPyObject)]
 pub(crate) enum Source {
@@ -135,7 +131,8 @@ pub(crate) fn compile(
             conversion.dump_network(path)?;
         }
         Ok(Compiled {
-            network: conversion.compile()?.into(),
+            network: conversion.compile()?,
+            is_cancelled: false.into(),
             assumptions: conversion.assumptions().iter().map(ToString::to_string).collect(),
         })
     })
@@ -143,7 +140,8 @@ pub(crate) fn compile(
 
 #[pyclass(frozen, module = "tch2trt._native")]
 pub(crate) struct Compiled {
-    network: Arc<tch2trt_core::Compiled>,
+    network: tch2trt_core::Compiled,
+    is_cancelled: AtomicBool,
     #[pyo3(get)]
     assumptions: Vec<String>,
 }
@@ -164,24 +162,13 @@ impl Compiled {
         enter_with_logs(py, || Ok(Value(Data::from(&self.network.evaluate(in_order(values))?))))
     }
 
-    /// The builder has a thread of its own, so that this one can answer Ctrl-C.
-    fn build(&self, py: Python<'_>, python: String) -> PyResult<Plan> {
+    fn build(&self, py: Python<'_>, python: &str) -> PyResult<Plan> {
         enter_with_logs(py, || {
-            let network = self.network.clone();
-            let (sender, mut receiver) = mpsc::channel();
-            let builder =
-                thread::Builder::new().stack_size(64 << 20).spawn(move || drop(sender.send(network.build())));
-            builder.map_err(|error| Error::Model(format!("cannot start the builder's thread: {error}")))?;
-            loop {
-                let waiting = &mut receiver;
-                match py.detach(move || waiting.recv_timeout(POLL)) {
-                    Ok(built) => return Ok(Plan::new(built?, &python)),
-                    Err(mpsc::RecvTimeoutError::Timeout) => call_back(|py| py.check_signals())?,
-                    Err(mpsc::RecvTimeoutError::Disconnected) => {
-                        return Err(Error::Model("the builder panicked".into()));
-                    }
-                }
-            }
+            Ok(Plan::new(py.detach(|| self.network.build(Some(&self.is_cancelled)))?, python))
         })
+    }
+
+    fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
     }
 }

@@ -108,7 +108,7 @@ impl Log for Logging {
 
     fn log(&self, record: &Record) {
         let arguments = (number(record.level()), record.target() == "tensorrt", record.args().to_string());
-        // A build that was abandoned can log while the interpreter shuts down, and then nobody is listening.
+        // TensorRT can log from its own threads while the interpreter shuts down, and then nobody is listening.
         Python::try_attach(|py| {
             if let Err(error) =
                 py.import("tch2trt._logs").and_then(|logs| logs.call_method1("emit", arguments))

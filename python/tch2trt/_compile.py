@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from ._errors import InputError, ModelError
 from ._logs import Progress
 from ._options import Settings
 from ._parts import Calling, TensorRTPart
+
+_SECONDS_PER_POLL = 0.1
 
 #: Plain values in the order of the arguments, or tensors by their paths.
 Samples = list[Any] | dict[str, torch.Tensor]
@@ -106,7 +109,18 @@ def build(
     if not settings.build:
         return TensorRTPart(None, network, calling, settings)
     progress("building the engine")
-    return TensorRTPart(network.build(json.dumps(calling.describe())), network, calling, settings)
+    # The builder has a thread of its own, so that this one can answer Ctrl-C.
+    builder = futures.ThreadPoolExecutor(1, "tch2trt-builder")
+    try:
+        plan = builder.submit(network.build, json.dumps(calling.describe()))
+        while not plan.done():
+            futures.wait([plan], _SECONDS_PER_POLL)
+    except BaseException:
+        network.cancel()
+        raise
+    finally:
+        builder.shutdown(wait=False)
+    return TensorRTPart(plan.result(), network, calling, settings)
 
 
 def _by_name(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:

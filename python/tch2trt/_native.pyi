@@ -47,6 +47,9 @@ class Compiled:
     def build(self, python: str) -> Plan:
         """`python` is JSON for the manifest's field of that name. The GIL is released meanwhile."""
 
+    def cancel(self) -> None:
+        """Makes a build on another thread fail at its next step."""
+
 @final
 class Plan:
     """A plan and its manifest."""

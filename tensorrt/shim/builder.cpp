@@ -136,8 +136,18 @@ bool t2t_config_add_profile(IBuilderConfig* config, IOptimizationProfile* profil
     return config->addOptimizationProfile(profile) >= 0;
 }
 
-IHostMemory* t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config) {
-    return builder->buildSerializedNetwork(*network, *config);
+IHostMemory* t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, bool const* cancelled) {
+    struct Monitor final : IProgressMonitor {
+        bool const* cancelled;
+        void phaseStart(char const*, char const*, int32_t) noexcept override {}
+        bool stepComplete(char const*, int32_t) noexcept override { return !__atomic_load_n(cancelled, __ATOMIC_RELAXED); }
+        void phaseFinish(char const*) noexcept override {}
+    } monitor;
+    monitor.cancelled = cancelled;
+    if (cancelled) config->setProgressMonitor(&monitor);
+    IHostMemory* plan = builder->buildSerializedNetwork(*network, *config);
+    if (cancelled) config->setProgressMonitor(nullptr);
+    return plan;
 }
 
 void const* t2t_memory_data(IHostMemory* memory, size_t* size) {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use tch2trt_network::{Layer, Network, Node, Port, Tensor, if_conversion};
@@ -40,11 +41,17 @@ pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()>
 ///
 /// One build runs at a time in a process; others wait.
 pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
-    build_or_rewrite(network, options).map(|(engine, _)| engine)
+    build_or_rewrite(network, options, None).map(|(engine, _)| engine)
 }
 
 /// As [`build`], and gives the network that was built if that is a rewrite of `network`.
-pub fn build_or_rewrite(network: &Network, options: &BuildOptions) -> Result<(Engine, Option<Network>)> {
+///
+/// Another thread may set `cancelled` to end the build at its next step.
+pub fn build_or_rewrite(
+    network: &Network,
+    options: &BuildOptions,
+    cancelled: Option<&AtomicBool>,
+) -> Result<(Engine, Option<Network>)> {
     let plugins = PluginId::all_in(network);
     check_can_build(options, !plugins.is_empty())?;
     let mut options = options.clone();
@@ -63,13 +70,15 @@ pub fn build_or_rewrite(network: &Network, options: &BuildOptions) -> Result<(En
     let legal = rewritten.as_ref().unwrap_or(network);
     let definition = lowered(legal)?;
     let started = Instant::now();
-    let built = match definition.build() {
+    let built = match definition.build(cancelled) {
         Ok(built) => built,
+        Err(error) if cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) => return Err(error),
         Err(error) => {
             // TensorRT-RTX's compiler fails on some conditionals whose sizes are computed at run time. No rule is
             // known for which, so only a failed build tells.
             let flat = if_conversion::all(network).ok().flatten();
-            let Some(built) = flat.as_ref().and_then(|flat| lowered(flat).and_then(Definition::build).ok())
+            let Some(built) =
+                flat.as_ref().and_then(|flat| lowered(flat).and_then(|flat| flat.build(cancelled)).ok())
             else {
                 return Err(match culprit(library, legal, &options) {
                     Some(node) => error.at(&node.origin),
@@ -178,7 +187,7 @@ fn culprit<'a>(library: Library, network: &'a Network, options: &BuildOptions) -
             made.filter(|tensor| !read.contains(&tensor.id()) && tensor.weights().is_none()).collect();
         let names: Vec<_> = (0..loose.len()).map(|index| format!("#{index}")).collect();
         let outputs: Vec<_> = names.iter().map(String::as_str).zip(loose).collect();
-        define(library, network, nodes, &outputs, options).and_then(Definition::build).is_ok()
+        define(library, network, nodes, &outputs, options).and_then(|part| part.build(None)).is_ok()
     };
     log::debug!("the build failed; looking for the node at fault");
     // Half a loop cannot be built.

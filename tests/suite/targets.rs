@@ -95,7 +95,7 @@ fn a_nested_conditional_is_a_select_only_for_rtx_with_dynamic_shapes() {
 #[test]
 fn the_builder_converts_nested_conditionals_of_a_raw_network() {
     let conversion = compared(&Case::new("1..4x3", NESTED), "11.4");
-    let (_, rewritten) = build_or_rewrite(conversion.network(), &Default::default()).unwrap();
+    let (_, rewritten) = build_or_rewrite(conversion.network(), &Default::default(), None).unwrap();
     assert_eq!(count(&rewritten.unwrap(), "Conditional"), 1);
 }
 
@@ -146,7 +146,7 @@ fn views_are_computed_only_for_the_builder_that_fails_on_them() {
         let [rtx, standard] = ["rtx", "11.4"].map(|name| compared(&case, name));
         assert!(count(rtx.network(), "Binary(Sub)") > count(standard.network(), "Binary(Sub)"), "{body}");
         // The rewrite is enough: the builder need not fall back on computing both branches.
-        let (_, rewritten) = build_or_rewrite(rtx.network(), &Default::default()).unwrap();
+        let (_, rewritten) = build_or_rewrite(rtx.network(), &Default::default(), None).unwrap();
         assert!(rewritten.is_none(), "{body}");
     }
 }

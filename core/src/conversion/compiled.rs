@@ -1,5 +1,7 @@
 //! A network that needs its model no longer.
 
+use std::sync::atomic::AtomicBool;
+
 use tch2trt_network::{Network, Weights};
 use tch2trt_tensorrt::__private::build_or_rewrite;
 use tch2trt_tensorrt::manifest::{Argument, Padding, Precision, Structure, Verification};
@@ -41,9 +43,9 @@ impl Compiled {
         gpu::nest(&self.result, &outputs)
     }
 
-    /// Builds the engine.
-    pub fn build(&self) -> Result<Engine> {
-        let (mut engine, rewritten) = build_or_rewrite(&self.network, &self.options)?;
+    /// Builds the engine. Another thread may set `cancelled` to end that early, with an error.
+    pub fn build(&self, cancelled: Option<&AtomicBool>) -> Result<Engine> {
+        let (mut engine, rewritten) = build_or_rewrite(&self.network, &self.options, cancelled)?;
         if let Some((rewritten, verification)) = rewritten.zip(self.verification) {
             self.judge_rewrite(&rewritten, verification.tolerance)?;
         }

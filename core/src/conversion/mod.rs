@@ -195,7 +195,7 @@ impl Conversion {
         tch2trt_tensorrt::check_can_build(&self.options.build, has_plugins)?;
         let compiled = self.compile()?;
         self.options.begin(Stage::Building);
-        compiled.build()
+        compiled.build(None)
     }
 
     /// All that evaluating and building need, after [`Conversion::verify`] unless the options say otherwise.

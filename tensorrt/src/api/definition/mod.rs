@@ -6,6 +6,7 @@ pub(crate) use control::Loop;
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicBool;
 
 use tch2trt_network::plugin::PluginCall;
 use tch2trt_network::{DType, Weights};
@@ -312,11 +313,12 @@ impl Definition {
         self.listener.confirm(accepted)
     }
 
-    pub(crate) fn build(self) -> Result<Built> {
-        // SAFETY: all three are alive, and each memory is ours to destroy.
+    pub(crate) fn build(self, cancelled: Option<&AtomicBool>) -> Result<Built> {
+        let cancelled = cancelled.map_or(std::ptr::null(), |flag| flag.as_ptr().cast_const());
+        // SAFETY: all three are alive, the shim reads the flag atomically, and each memory is ours to destroy.
         let (plan, timings) = unsafe {
             let plan = Owned::new(
-                self.shim().t2t_build(self.builder.get(), self.network.get(), self.config.get()),
+                self.shim().t2t_build(self.builder.get(), self.network.get(), self.config.get(), cancelled),
                 self.shim().t2t_memory_destroy,
             );
             let save = |_| {
