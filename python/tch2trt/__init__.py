@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ._convert import convert
     from ._engine import Engine, load
     from ._parts import Part
+    from ._torch2trt import TRTModule, tensorrt_converter, torch2trt
 
 __all__ = [
     "Engine",
@@ -42,15 +43,26 @@ __all__ = [
     "NoGpuError",
     "Operator",
     "Part",
+    "TRTModule",
     "TensorRTError",
     "UnsupportedError",
     "__version__",
     "convert",
     "load",
+    "tensorrt_converter",
+    "torch2trt",
 ]
 
 #: The names that need torch, which takes seconds to import and which the command can often do without.
-_MODULES = {"Engine": "_engine", "Part": "_parts", "convert": "_convert", "load": "_engine"}
+_MODULES = {
+    "Engine": "_engine",
+    "Part": "_parts",
+    "convert": "_convert",
+    "load": "_engine",
+    "TRTModule": "_torch2trt",
+    "tensorrt_converter": "_torch2trt",
+    "torch2trt": "_torch2trt",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -24,6 +24,11 @@ def take(model: torch.nn.Module) -> torch.nn.Module:
     """The model on the CPU and in evaluation mode, with tensors of its own."""
     if any(module.training for module in model.modules()):
         logger.warning("the model is in training mode; converting it as if after `model.eval()`")
+    return for_inference(model)
+
+
+def for_inference(model: torch.nn.Module) -> torch.nn.Module:
+    """`take`, with no warning."""
     copies: dict[int, Any] = {}
     for name, tensor in _tensors(model):
         if id(tensor) not in copies:
