@@ -18,6 +18,9 @@ pub enum Assumption {
     /// The engine takes less than `least` for a size, and an exported program cannot tell what the model does there.
     #[non_exhaustive]
     SizeOfOne { size: String, least: i64 },
+    /// A size varies in a program that was saved without its guards, as PyTorch 2.8 and earlier save all.
+    #[non_exhaustive]
+    UnrecordedGuards { size: String },
     /// A trace has ranges of shapes, and may hold a size of its sample as a number. The likeliest places come first.
     #[non_exhaustive]
     TracedSizes { suspects: Vec<Suspect> },
@@ -56,6 +59,10 @@ impl Assumption {
             Self::SizeOfOne { least, .. } => Some(format!(
                 "{self}; a branch on that leaves no mark in the file, so if the model has one, start the range at {least}"
             )),
+            Self::UnrecordedGuards { .. } => Some(format!(
+                "{self}; with `Dim.AUTO` or `Dim.DYNAMIC`, a branch such as `if x.size(1) % 2` leaves no mark in the \
+                 file, so to be sure convert the live module, or export with a named `Dim` or PyTorch 2.9 or later"
+            )),
             Self::TracedSizes { suspects } => {
                 let shown = suspects.iter().take(SHOWN).map(|suspect| format!("\n  {suspect}"));
                 let rest =
@@ -85,6 +92,10 @@ impl fmt::Display for Assumption {
             Self::SizeOfOne { size, least } => write!(
                 f,
                 "export took {size} to be at least {least}, and the model is assumed to do the same with less"
+            ),
+            Self::UnrecordedGuards { size } => write!(
+                f,
+                "the program was saved without its guards, and is assumed to be right for all of the range of {size}"
             ),
             Self::TracedSizes { suspects } => {
                 f.write_str("the trace is assumed to hold none of its sample's sizes as a number")?;

@@ -2,7 +2,7 @@
 //!
 //! libtorch checks none, and verification cannot notice a damaged weight, since both sides read the same one.
 
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 
 use zip::CompressionMethod::{Deflated, Stored};
 use zip::read::{ArchiveOffset, Config, ZipFile};
@@ -48,6 +48,11 @@ pub(crate) struct Entry {
     has_checksum: bool,
     is_checked: bool,
 }
+
+/// The content of an entry that is itself an archive.
+pub(crate) trait Nested: Read + Seek {}
+
+impl<T: Read + Seek> Nested for T {}
 
 pub(crate) struct Zip<R> {
     archive: ZipArchive<R>,
@@ -108,21 +113,35 @@ impl<R: Read + Seek> Zip<R> {
         Ok(content)
     }
 
+    /// Checks an entry, and then reads it where it lies. Only a compressed one is unpacked into memory.
+    pub(crate) fn nested(&mut self, name: &str, most_bytes: u64) -> Result<Box<dyn Nested + '_>, ZipFault> {
+        let index = self.index_of(name).ok_or_else(|| ZipFault::damaged(name, "it is missing"))?;
+        if self.archive.by_index_data(index).map_err(|_| ZipFault::Directory)?.compression() != Stored {
+            return Ok(Box::new(Cursor::new(self.read(name, most_bytes)?)));
+        }
+        self.check_only(index)?;
+        let content = self.archive.by_index_seek(index).map_err(|error| ZipFault::unreadable(name, error))?;
+        Ok(Box::new(content))
+    }
+
     /// Checks each entry that has not been read, and keeps none in memory.
     pub(crate) fn check_unread(&mut self) -> Result<(), ZipFault> {
         for index in 0..self.entries.len() {
             let entry = self.archive.by_index_data(index).map_err(|_| ZipFault::Directory)?;
             // libtorch cannot unpack any other kind either, so it is an extra that nothing will read.
             let is_readable = matches!(entry.compression(), Stored | Deflated) && !entry.encrypted();
-            if self.entries[index].is_checked || !is_readable {
-                continue;
+            if is_readable && !self.entries[index].is_checked {
+                self.check_only(index)?;
             }
-            let buffer_bytes = self.entries[index].bytes.clamp(1, 1 << 18) as usize;
-            self.check(index, |entry| {
-                io::copy(&mut BufReader::with_capacity(buffer_bytes, entry), &mut io::sink())
-            })?;
         }
         Ok(())
+    }
+
+    fn check_only(&mut self, index: usize) -> Result<(), ZipFault> {
+        let buffer_bytes = self.entries[index].bytes.clamp(1, 1 << 18) as usize;
+        self.check(index, |entry| {
+            io::copy(&mut BufReader::with_capacity(buffer_bytes, entry), &mut io::sink())
+        })
     }
 
     fn index_of(&self, name: &str) -> Option<usize> {

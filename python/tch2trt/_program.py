@@ -9,7 +9,7 @@ import torch
 from torch._export.serde import schema, serialize
 from torch.utils import _pytree as pytree
 
-from . import _snapshot, _trees
+from . import _guards, _snapshot, _trees
 from ._errors import ModelError
 
 
@@ -84,6 +84,6 @@ def _graph(program: torch.export.ExportedProgram, names: Sequence[str]) -> str:
         "graph_module": serialize._dataclass_to_dict(module)
         | {"module_call_graph": [{"signature": signature}]},
         "range_constraints": serialize._dataclass_to_dict(ranges),
-        "guards_code": getattr(program, "_guards_code", []),
+        "guards_code": _guards.recorded(program),
     }
     return json.dumps(graph, cls=serialize.EnumEncoder)

@@ -17,8 +17,11 @@ use crate::support::{python, root};
 
 const SAMPLES: &str = "plain/data/sample_inputs/model.pt";
 
-/// A file that `tests/archives.py` writes.
+/// A file that `tests/archives.py` writes, or one that an old version of PyTorch wrote.
 fn file(name: &str) -> PathBuf {
+    if name.starts_with("2.") {
+        return root().join("tests/versions").join(name);
+    }
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("archives");
         let status = Command::new(python()).arg(root().join("tests/archives.py")).arg(&folder).status();
@@ -77,7 +80,8 @@ fn repacked(bytes: &[u8], changed: &str, content: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_flipped_byte_in_any_entry_is_reported_by_its_name() {
-    for name in ["plain.pt", "plain.pt2", "plain.npz", "deflated.pt", "deflated.pt2", "deflated.npz"] {
+    let current = ["plain.pt", "plain.pt2", "plain.npz", "deflated.pt", "deflated.pt2", "deflated.npz"];
+    for name in current.into_iter().chain(["2.6.pt2", "2.8.pt2"]) {
         let bytes = fs::read(file(name)).unwrap();
         assert_eq!(error_of(name, &bytes), None);
         let entries = entries(&bytes);
@@ -110,6 +114,30 @@ fn damage_to_the_samples_is_reported_even_if_the_outer_checksum_holds() {
     assert!(error(&samples[..samples.len() / 2]).unwrap().contains(SAMPLES));
     // A program may be saved with no samples.
     assert_eq!(error(b""), None);
+}
+
+#[test]
+fn damage_to_pickled_weights_is_reported_even_if_the_outer_checksum_holds() {
+    for (name, outer) in [("2.6.pt2", "serialized_state_dict.pt"), ("2.8.pt2", "2.8/data/weights/model.pt")] {
+        let bytes = fs::read(file(name)).unwrap();
+        let (_, content) = entries(&bytes).into_iter().find(|(own, _)| own == outer).unwrap();
+        let weights = &bytes[content];
+        let error = |weights: &[u8]| error_of(name, &repacked(&bytes, outer, weights));
+        assert_eq!(error(weights), None);
+        for (entry, content) in entries(weights).into_iter().filter(|(_, content)| !content.is_empty()) {
+            let error = error(&flipped(weights, content.start)).unwrap_or_default();
+            assert!(error.contains(outer) && error.contains(&format!("`{entry}` is damaged")), "{error}");
+        }
+        assert!(error(&weights[..weights.len() / 2]).unwrap().contains("cut short"));
+
+        let with = |entry: &str, content: &[u8]| error(&repacked(weights, entry, content)).unwrap();
+        assert!(with("archive/data/0", &[0; 4]).contains("is damaged: in its weights"));
+        assert!(with("archive/data.pkl", b"\x80\x02}").contains("the pickle cannot be read"));
+        assert!(with("archive/byteorder", b"big").contains("not little-endian"));
+        let call = b"\x80\x02}X\x06\x00\x00\x00weightcbuiltins\nobject\n)Rs.";
+        let refusal = with("archive/data.pkl", call);
+        assert!(refusal.contains("weight") && refusal.contains("none is ever run"), "{refusal}");
+    }
 }
 
 #[test]

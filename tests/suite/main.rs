@@ -32,3 +32,4 @@ mod strictness;
 mod support;
 mod targets;
 mod values;
+mod versions;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
+use crate::host::Host;
 use crate::zip_file::Zip;
 
 pub(super) enum Format {
@@ -11,7 +12,8 @@ pub(super) enum Format {
     Export,
 }
 
-pub(super) const NEWER: &str = "it is from a newer PyTorch than the 2.15 that this program reads; save it with that one, or upgrade tch2trt";
+/// The entry that holds the graph in an archive from PyTorch 2.6 or 2.7.
+pub(super) const FLAT_GRAPH: &str = "serialized_exported_program.json";
 const EXPORT: &str = "    program = torch.export.export(model.eval(), (sample,))\n    torch.export.save(program, \"model.pt2\")";
 
 /// The error says what the file is instead.
@@ -19,7 +21,8 @@ pub(super) fn format(path: &Path) -> Result<Format, String> {
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return Err("it is not a regular file".into());
     }
-    let (file, mut start) = (File::open(path).map_err(|error| error.to_string())?, Vec::new());
+    let file = File::open(path).map_err(|error| error.to_string())?;
+    let mut start = Vec::new();
     (&file).take(512).read_to_end(&mut start).map_err(|error| error.to_string())?;
     let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
     Err(match &start[..] {
@@ -50,10 +53,8 @@ fn archive(file: File) -> Result<Format, String> {
     };
     if find("constants.pkl").is_some() {
         Ok(Format::TorchScript)
-    } else if find("archive_format").is_some() {
+    } else if find("archive_format").is_some() || archive.find(FLAT_GRAPH).is_some() {
         Ok(Format::Export)
-    } else if find("serialized_exported_program.json").is_some() {
-        Err("it is a `torch.export` archive from before PyTorch 2.9; export it again with 2.15".into())
     } else if let Some(name) = find("data.pkl") {
         // A module's pickle holds its `__dict__`. The bytes are only searched.
         let pickle = archive.read(name, 1 << 26).unwrap_or_default();
@@ -67,6 +68,15 @@ fn archive(file: File) -> Result<Format, String> {
     } else {
         Err("it is a zip archive, but not one that PyTorch wrote; unpack it first".into())
     }
+}
+
+/// What to say of a file that has something which the host's PyTorch does not know.
+pub(super) fn newer_than(host: &dyn Host) -> String {
+    format!(
+        "it is from a newer PyTorch than the {} that this program runs on; save it with that one, or upgrade \
+         tch2trt and its PyTorch",
+        host.version()
+    )
 }
 
 fn only_weights(what: &str) -> String {

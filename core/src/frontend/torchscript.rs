@@ -38,7 +38,7 @@ pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
                 );
             }
             _ if message.contains("maximum supported version") => {
-                return Err(Error::Model(identify::NEWER.into()));
+                return Err(Error::Model(identify::newer_than(host)));
             }
             _ => return Err(Error::Model(message)),
         }

@@ -34,7 +34,9 @@ impl Inputs {
         };
         let mut ends = [sample.clone(), sample.clone()];
         for (index, variable) in guards.variables.iter().enumerate().filter(|(_, each)| each.axis.is_some()) {
-            if let Freedom::Free(Range { min, at_one, max: Some(max @ ..=0x7fff_ffff) }) = variable.freedom {
+            if let Freedom::Free(Range { min, at_one, max: Some(max @ ..=0x7fff_ffff), .. }) =
+                variable.freedom
+            {
                 ends[0][index] =
                     at_one.filter(|_| from_one.contains(&index)).unwrap_or(min).min(sample[index]);
                 ends[1][index] = max;
@@ -161,6 +163,9 @@ impl Inputs {
                 }
                 _ => None,
             });
+            if range.may_lack_guards && min < max {
+                departures.push(Assumption::UnrecordedGuards { size: name.clone() });
+            }
             if min < range.min {
                 departures.push(Assumption::SizeOfOne { size: name.clone(), least: range.min });
             }

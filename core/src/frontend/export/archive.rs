@@ -1,28 +1,47 @@
-//! The files inside a `.pt2` archive.
+//! The files inside a `.pt2` archive, wherever its version of PyTorch put them.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 
 use serde::Deserialize;
-use tch2trt_network::{DType, Weights};
 
+use super::faults::{malformed, refusal};
+use super::saved::{Fault, Saved};
 use super::schema::{self, SymInt, TensorMeta};
-use super::{malformed, pickle, refusal};
+use super::storage::{Storages, View};
 use crate::error::{Error, Result};
-use crate::host::{self, Host, Tensor};
+use crate::frontend::identify::FLAT_GRAPH;
+use crate::host::{Host, Tensor};
 use crate::limits;
 use crate::zip_file::Zip;
+
+const PICKLED: &str = "it is stored as a pickle, as a tensor subclass or an object is, and none is ever run";
+const UNKNOWN_TYPE: &str = "it has a type that TensorRT lacks";
 
 pub(super) struct Archive {
     host: &'static dyn Host,
     zip: Zip<BufReader<File>>,
-    /// The one folder at the top.
-    root: String,
-    /// The name of the program, which `torch.export.save` sets to `model`.
-    model: String,
-    bytes: u64,
+    layout: Layout,
+    /// PyTorch does not compress, so an entry that is many times the size of the archive is not to be believed.
+    most_bytes: u64,
+}
+
+/// The names of the entries.
+struct Layout {
+    graph: String,
+    /// The state dict, and the constants.
+    weights: [WeightsEntry; 2],
+    samples: String,
+}
+
+#[derive(Clone)]
+enum WeightsEntry {
+    /// Up to PyTorch 2.8, the tensors are a dict that `torch.save` wrote.
+    Saved(String),
+    /// From 2.9 on, each storage is an entry in `folder`, and `index` says where the tensors lie in them.
+    Raw { folder: String, index: String },
 }
 
 #[derive(Deserialize)]
@@ -37,73 +56,84 @@ struct Payload {
     tensor_meta: Option<TensorMeta>,
 }
 
-impl Archive {
-    pub(super) fn open(host: &'static dyn Host, path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(malformed)?;
-        let bytes = file.metadata().map_err(malformed)?.len();
-        let zip = Zip::open(BufReader::new(file)).map_err(unreadable)?;
-        let program = |name: &str| {
-            let (root, model) = name.strip_suffix(".json")?.split_once("/models/")?;
-            Some((root.to_owned(), model.to_owned()))
-        };
-        let mut programs: Vec<_> = zip.entries().iter().filter_map(|entry| program(&entry.name)).collect();
-        let (Some((root, model)), true) = (programs.pop(), programs.is_empty()) else {
+impl Layout {
+    fn of(zip: &Zip<impl Read + Seek>) -> Result<Self> {
+        // PyTorch 2.6 and 2.7 write no folders.
+        if zip.find(FLAT_GRAPH).is_some() {
+            return Ok(Self {
+                graph: FLAT_GRAPH.into(),
+                weights: ["serialized_state_dict.pt", "serialized_constants.pt"]
+                    .map(|name| WeightsEntry::Saved(name.into())),
+                samples: "serialized_example_inputs.pt".into(),
+            });
+        }
+        let names = zip.entries().iter().map(|entry| &entry.name);
+        let programs: Vec<_> =
+            names.filter_map(|name| name.strip_suffix(".json")?.split_once("/models/")).collect();
+        let [(root, model)] = programs[..] else {
             return Err(Error::Model(
                 "it does not hold exactly one exported program, as `torch.export.save` writes".into(),
             ));
         };
-        Ok(Self { host, zip, root, model, bytes })
+        let weights = ["weights", "constants"].map(|kind| {
+            let folder = format!("{root}/data/{kind}");
+            let index = format!("{folder}/{model}_{kind}_config.json");
+            let saved = format!("{folder}/{model}.pt");
+            if zip.find(&index).is_none() && zip.find(&saved).is_some() {
+                WeightsEntry::Saved(saved)
+            } else {
+                WeightsEntry::Raw { folder, index }
+            }
+        });
+        Ok(Self {
+            graph: format!("{root}/models/{model}.json"),
+            weights,
+            samples: format!("{root}/data/sample_inputs/{model}.pt"),
+        })
+    }
+}
+
+impl Archive {
+    pub(super) fn open(host: &'static dyn Host, path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(malformed)?;
+        let most_bytes = file.metadata().map_err(malformed)?.len().saturating_add(1).saturating_mul(32);
+        let zip = Zip::open(BufReader::new(file)).map_err(unreadable)?;
+        let layout = Layout::of(&zip)?;
+        Ok(Self { host, zip, layout, most_bytes })
     }
 
     /// The graph, as JSON.
     pub(super) fn graph(&mut self) -> Result<Vec<u8>> {
-        self.read(&format!("models/{}.json", self.model))
+        self.zip.read(&self.layout.graph, self.most_bytes).map_err(unreadable)
     }
 
     /// The parameters, buffers and constants, by name. Tied ones share their memory.
     pub(super) fn weights(&mut self) -> Result<HashMap<String, Tensor>> {
-        let (mut weights, mut storages) = (HashMap::new(), HashMap::new());
-        for folder in ["weights", "constants"] {
-            let index = self.read(&format!("data/{folder}/{}_{folder}_config.json", self.model))?;
-            for (name, payload) in serde_json::from_slice::<Index>(&index).map_err(malformed)?.config {
-                let Some(meta) = payload.tensor_meta.filter(|_| !payload.use_pickle) else {
-                    return Err(refusal(
-                        &name,
-                        "it is stored as a pickle, as a tensor subclass or an object is, and none is ever run",
-                    ));
-                };
-                let scalar_type = schema::scalar_type(meta.dtype)
-                    .ok_or_else(|| refusal(&name, "it has a type that TensorRT lacks"))?;
-                let path = format!("data/{folder}/{}", payload.path_name);
-                if !storages.contains_key(&path) {
-                    storages.insert(path.clone(), storage(self.host, self.read(&path)?)?);
-                }
-                let numbers =
-                    |all: &[SymInt]| all.iter().map(|size| size.sample().unwrap_or(-1)).collect::<Vec<_>>();
-                let layout = [numbers(&meta.sizes), numbers(&meta.strides)];
-                let tensor =
-                    view(&storages[&path], scalar_type, layout, meta.storage_offset.sample().unwrap_or(-1));
-                weights.insert(
-                    name.clone(),
-                    tensor.map_err(|error| malformed(format!("`{name}`: {}", error.to_string())))?,
-                );
-            }
+        let mut weights = HashMap::new();
+        for entry in self.layout.weights.clone() {
+            weights.extend(match entry {
+                WeightsEntry::Saved(name) => self.saved_weights(&name)?,
+                WeightsEntry::Raw { folder, index } => self.raw_weights(&folder, &index)?,
+            });
         }
         Ok(weights)
     }
 
     /// The tensors that it was exported with, in order, if it has them.
     pub(super) fn samples(&mut self) -> Result<Vec<Tensor>> {
-        let name = format!("data/sample_inputs/{}.pt", self.model);
-        let path = format!("{}/{name}", self.root);
-        let bytes = self.zip.find(&path).map_or(0, |entry| entry.bytes);
-        if bytes == 0 || bytes > limits::SAMPLE_BYTES.min(most_unpacked(self.bytes)) {
+        let name = self.layout.samples.clone();
+        let bytes = self.zip.find(&name).map_or(0, |entry| entry.bytes);
+        if bytes == 0 || bytes > limits::SAMPLE_BYTES.min(self.most_bytes) {
             return Ok(Vec::new());
         }
-        let tensors = pickle::tensors(self.host, &self.read(&name)?);
-        Ok(tensors
-            .map_err(|fault| unreadable(format!("in its samples, `{path}`, {fault}")))?
-            .unwrap_or_default())
+        let mut content = self.zip.nested(&name, self.most_bytes).map_err(unreadable)?;
+        // The format from before PyTorch 1.6 is a bare pickle.
+        let mut start = [0; 2];
+        if content.read_exact(&mut start).is_ok() && start == [0x80, 2] {
+            return Ok(Vec::new());
+        }
+        let tensors = Saved::open(self.host, content, self.most_bytes).and_then(Saved::nested_tensors);
+        tensors.map_err(|fault| unreadable(format!("in its samples, `{name}`, {fault}")))
     }
 
     /// Checks what the conversion has no use for, since damage there casts doubt on the whole file.
@@ -111,34 +141,42 @@ impl Archive {
         self.zip.check_unread().map_err(unreadable)
     }
 
-    fn read(&mut self, name: &str) -> Result<Vec<u8>> {
-        self.zip.read(&format!("{}/{name}", self.root), most_unpacked(self.bytes)).map_err(unreadable)
+    fn saved_weights(&mut self, name: &str) -> Result<Vec<(String, Tensor)>> {
+        let content = self.zip.nested(name, self.most_bytes).map_err(unreadable)?;
+        let tensors = Saved::open(self.host, content, self.most_bytes).and_then(Saved::state_dict);
+        tensors.map_err(|fault| match fault {
+            Fault::NotDense(tensor) => refusal(&tensor, PICKLED),
+            Fault::UnknownType(tensor) => refusal(&tensor, UNKNOWN_TYPE),
+            Fault::Malformed(_) => malformed(format!("in its weights, `{name}`, {fault}")),
+            Fault::Zip(_) => unreadable(format!("in its weights, `{name}`, {fault}")),
+        })
     }
-}
 
-/// PyTorch does not compress, so an entry that is many times its `archive_bytes` is not to be believed.
-pub(super) fn most_unpacked(archive_bytes: u64) -> u64 {
-    archive_bytes.saturating_add(1).saturating_mul(32)
+    fn raw_weights(&mut self, folder: &str, index: &str) -> Result<Vec<(String, Tensor)>> {
+        let index = self.zip.read(index, self.most_bytes).map_err(unreadable)?;
+        let mut storages = Storages::new(self.host);
+        let mut weights = Vec::new();
+        for (name, payload) in serde_json::from_slice::<Index>(&index).map_err(malformed)?.config {
+            let Some(meta) = payload.tensor_meta.filter(|_| !payload.use_pickle) else {
+                return Err(refusal(&name, PICKLED));
+            };
+            let number = |size: &SymInt| size.sample().unwrap_or(-1);
+            let view = View {
+                scalar_type: schema::scalar_type(meta.dtype).ok_or_else(|| refusal(&name, UNKNOWN_TYPE))?,
+                sizes: meta.sizes.iter().map(number).collect(),
+                strides: meta.strides.iter().map(number).collect(),
+                offset: number(&meta.storage_offset),
+            };
+            let entry = format!("{folder}/{}", payload.path_name);
+            let read = || self.zip.read(&entry, self.most_bytes).map_err(unreadable);
+            let tensor = storages.tensor(&entry, &view, read)?;
+            let tensor = tensor.map_err(|error| malformed(format!("`{name}`: {error}")))?;
+            weights.push((name, tensor));
+        }
+        Ok(weights)
+    }
 }
 
 fn unreadable(fault: impl ToString) -> Error {
     Error::Model(fault.to_string())
-}
-
-/// The bytes as a tensor, without a copy.
-pub(super) fn storage(host: &dyn Host, bytes: Vec<u8>) -> host::Result<Tensor> {
-    host.tensor(&Weights::new(DType::U8, &[bytes.len() as i64], bytes)?)
-}
-
-/// PyTorch checks that the view stays within the storage.
-pub(super) fn view(
-    storage: &Tensor,
-    scalar_type: i64,
-    [sizes, strides]: [Vec<i64>; 2],
-    offset: i64,
-) -> host::Result<Tensor> {
-    if sizes.contains(&0) {
-        return Tensor::zeros(storage.host(), &sizes, scalar_type);
-    }
-    storage.view_as_type(scalar_type)?.as_strided(&sizes, &strides, offset)
 }

@@ -75,7 +75,8 @@ impl Builder {
     /// Calls an operator that has one result. Arguments that are left off take their defaults. One that libtorch
     /// lacks is added all the same, for the walk to report.
     pub(super) fn call(&mut self, name: &str, overload: &str, inputs: &[ValueId]) -> ValueId {
-        let (operator, mut inputs) = (Operator::find(self.host, name, overload).ok(), inputs.to_vec());
+        let operator = Operator::find(self.host, name, overload).ok();
+        let mut inputs = inputs.to_vec();
         for rest in operator.iter().flat_map(|operator| &operator.schema.arguments).skip(inputs.len()) {
             inputs.push(self.constant(rest.default.clone().unwrap_or_default()));
         }
@@ -113,7 +114,8 @@ impl Builder {
         &mut self,
         body: impl FnOnce(&mut Self) -> crate::Result<Vec<ValueId>>,
     ) -> crate::Result<Block> {
-        let (outer, place) = (std::mem::take(&mut self.block), (self.module.clone(), self.source.clone()));
+        let outer = std::mem::take(&mut self.block);
+        let place = (self.module.clone(), self.source.clone());
         let outputs = body(self)?;
         (self.module, self.source) = place;
         Ok(Block { outputs, ..std::mem::replace(&mut self.block, outer) })

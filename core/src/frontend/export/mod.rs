@@ -2,11 +2,15 @@
 
 mod archive;
 mod builder;
+mod faults;
 mod interpret;
+mod json;
 mod nodes;
 mod pickle;
 mod regions;
+mod saved;
 mod schema;
+mod storage;
 mod stored;
 mod tree;
 
@@ -15,16 +19,15 @@ use std::path::Path;
 
 use archive::Archive;
 use builder::Builder;
+use faults::{malformed, refusal};
 pub(super) use interpret::forward;
-use schema::{Argument, ExportedProgram, Header, InputSpec, MAJOR_VERSION, OutputSpec, SymInt};
+use schema::{Argument, ExportedProgram, InputSpec, OutputSpec, SymInt};
 pub(crate) use stored::StoredInput;
-use tch2trt_network::Origin;
 use tch2trt_tensorrt::manifest::Structure;
 
 use super::{Module, Parameter, ValueId};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::{self, Data, Host, Tensor};
-use crate::report::{Obstacle, Report};
 
 const CLASS: &str = "Program";
 pub(super) const FORWARD: &str = "Program.forward";
@@ -47,29 +50,15 @@ pub struct Program {
 
 pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
     let mut archive = Archive::open(host, path)?;
-    let program = parse(&archive.graph()?)?;
+    let program = json::parse(&archive.graph()?)?;
     let module = translate(host, &program, archive.weights()?, archive.samples()?)?;
     archive.check_unread()?;
     Ok(module)
 }
 
 pub(super) fn read(host: &'static dyn Host, program: Program) -> Result<Module> {
-    let module = translate(host, &parse(&program.graph)?, program.weights, program.samples)?;
+    let module = translate(host, &json::parse(&program.graph)?, program.weights, program.samples)?;
     Ok(Module { original: program.original, ..module })
-}
-
-fn parse(json: &[u8]) -> Result<ExportedProgram> {
-    let Header { schema_version: version } = serde_json::from_slice(json).map_err(malformed)?;
-    let major = version.major;
-    let minor = version.minor;
-    if major != MAJOR_VERSION {
-        let advice = "Export it again with PyTorch 2.15, or upgrade tch2trt";
-        return Err(Error::Model(format!(
-            "it has schema version {major}.{minor}, and this program reads {MAJOR_VERSION}.x. {advice}."
-        )));
-    }
-    serde_json::from_slice(json)
-        .map_err(|error| malformed(format!("{error}, in a file of schema version {major}.{minor}")))
 }
 
 fn translate(
@@ -78,10 +67,12 @@ fn translate(
     mut weights: HashMap<String, Tensor>,
     samples: Vec<Tensor>,
 ) -> Result<Module> {
-    let (graph, signature) = (&program.graph_module.graph, &program.graph_module.signature);
+    let graph = &program.graph_module.graph;
+    let signature = &program.graph_module.signature;
     let call = program.graph_module.module_call_graph.first().and_then(|root| root.signature.as_ref());
     let call = call.ok_or_else(|| malformed("it has no signature"))?;
-    let (mut builder, mut scope) = (Builder::new(host), nodes::Scope::new(graph));
+    let mut builder = Builder::new(host);
+    let mut scope = nodes::Scope::new(graph);
     let this = builder.input();
 
     let mut state = Vec::new();
@@ -174,12 +165,4 @@ fn result(
         }
     }
     Ok(builder.structure(&tree::unflatten(spec, &mut leaves.into_iter())?))
-}
-
-fn malformed(reason: impl std::fmt::Display) -> Error {
-    Error::Model(format!("the exported program is damaged: {reason}"))
-}
-
-fn refusal(what: &str, reason: &str) -> Error {
-    Report::new([Obstacle::new(Origin::new(what, "", None), Some(reason.into()), Vec::new())]).into()
 }

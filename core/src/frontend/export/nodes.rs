@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tch2trt_network::Origin;
 
 use super::builder::Builder;
-use super::malformed;
+use super::faults::malformed;
 use super::schema::{self, Argument, Graph, Symbolic};
 use crate::error::Result;
 use crate::frontend::{Node, Operator, Source, ValueId};
@@ -121,7 +121,7 @@ impl<'a> Scope<'a> {
             return Err(crate::Error::Model(format!(
                 "it gives {name} `{}`, so {}",
                 extra.name,
-                crate::frontend::identify::NEWER
+                crate::frontend::identify::newer_than(builder.host)
             )));
         }
         let cast = self.autocast_type(node, &operator);
@@ -202,7 +202,8 @@ impl<'a> Scope<'a> {
         types.dedup();
         let inputs =
             node.inputs.iter().map(|input| self.value(builder, &input.arg)).collect::<Result<Vec<_>>>()?;
-        let (overload, exponent) = (types.join("_"), node.inputs.get(1).map(|input| &input.arg));
+        let overload = types.join("_");
+        let exponent = node.inputs.get(1).map(|input| &input.arg);
         let name = match (node.target.rsplit('.').next().unwrap_or_default(), &*overload, &inputs[..]) {
             ("pos", _, &[x]) | ("trunc" | "sym_int", "int", &[x]) | ("sym_float", "float", &[x]) => {
                 return Ok(x);

@@ -1,6 +1,7 @@
 //! The higher-order operators, whose arguments are graphs.
 
 use super::builder::Builder;
+use super::faults::malformed;
 use super::nodes::Scope;
 use super::schema::{self, Argument, Graph};
 use crate::error::Result;
@@ -30,7 +31,8 @@ impl<'a> Scope<'a> {
                 )?
             }
             ("cond", [condition, Argument::Graph(then), Argument::Graph(otherwise), operands @ ..]) => {
-                let (truth, operands) = (self.truth(builder, condition)?, self.flattened(builder, operands)?);
+                let truth = self.truth(builder, condition)?;
+                let operands = self.flattened(builder, operands)?;
                 let branch =
                     |graph| builder.nested(|builder| inline(builder, graph, &operands, self.autocast));
                 let blocks =
@@ -41,7 +43,8 @@ impl<'a> Scope<'a> {
                 )
             }
             ("while_loop", [Argument::Graph(test), Argument::Graph(body), carried, more @ ..]) => {
-                let (initial, more) = (self.flattened(builder, &[carried])?, self.flattened(builder, more)?);
+                let initial = self.flattened(builder, &[carried])?;
+                let more = self.flattened(builder, more)?;
                 self.while_loop(builder, &test.graph, &body.graph, &initial, &more)?
             }
             _ => return self.unknown(builder, node, &format!("higher_order::{name}")),
@@ -80,7 +83,7 @@ impl<'a> Scope<'a> {
             Ok([goes_on(builder, &next)?, next].concat())
         })?;
         if inputs.len() != initial.len() + 2 || block.outputs.len() != initial.len() + 1 {
-            return Err(super::malformed("a loop's graphs do not fit its states"));
+            return Err(malformed("a loop's graphs do not fit its states"));
         }
         Ok(builder.add(
             Node { kind: "prim::Loop".into(), inputs, blocks: vec![block], ..Node::default() },

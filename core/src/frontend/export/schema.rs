@@ -1,4 +1,4 @@
-//! The parts of `models/model.json` that we read, as `torch._export.serde.schema` defines them.
+//! The parts of a program's JSON that we read, as `torch._export.serde.schema` defines them.
 
 use std::collections::HashMap;
 
@@ -7,30 +7,17 @@ use serde::de::IgnoredAny;
 
 use tch2trt_network::DType;
 
+use super::faults::malformed;
 use crate::error::Result;
 use crate::host::Data;
-
-/// A new minor version only adds fields.
-pub(super) const MAJOR_VERSION: u32 = 8;
-
-#[derive(Deserialize)]
-pub(super) struct Header {
-    pub(super) schema_version: Version,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Version {
-    pub(super) major: u32,
-    pub(super) minor: u32,
-}
 
 #[derive(Deserialize)]
 pub(super) struct ExportedProgram {
     pub(super) graph_module: GraphModule,
     pub(super) range_constraints: HashMap<String, Range>,
-    /// Python expressions over the inputs' sizes, which held while the model was traced.
-    #[serde(default)]
-    pub(super) guards_code: Vec<String>,
+    /// Python expressions over the inputs' sizes, which held while the model was traced. PyTorch 2.8 and
+    /// earlier do not record them.
+    pub(super) guards_code: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -109,7 +96,7 @@ pub(super) struct Graph {
 
 impl Graph {
     pub(super) fn tensor(&self, name: &str) -> Result<&TensorMeta> {
-        self.tensor_values.get(name).ok_or_else(|| super::malformed(format!("`{name}` has no type")))
+        self.tensor_values.get(name).ok_or_else(|| malformed(format!("`{name}` has no type")))
     }
 }
 

@@ -71,7 +71,7 @@ pub(super) fn read(
     let bounds = |symbol: &str| {
         program.range_constraints.get(symbol).map_or((None, None), |range| (range.min_val, range.max_val))
     };
-    Ok((stored, Guards::read(&declared, &bounds, &program.guards_code)))
+    Ok((stored, Guards::read(&declared, &bounds, program.guards_code.as_deref())))
 }
 
 fn declaration(size: &SymInt) -> Declaration<'_> {

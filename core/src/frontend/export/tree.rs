@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tch2trt_tensorrt::manifest::{Key, Structure};
 
-use super::malformed;
+use super::faults::malformed;
 use super::schema::Call;
 use crate::error::Result;
 use crate::frontend::Parameter;

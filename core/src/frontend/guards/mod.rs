@@ -52,6 +52,8 @@ pub(crate) struct Range {
     /// The value for a size of 1, if that is below `min` only by export's assumption.
     pub(crate) at_one: Option<i64>,
     pub(crate) max: Option<i64>,
+    /// Export may have relied on guards on it which the program does not record.
+    pub(crate) may_lack_guards: bool,
 }
 
 pub(crate) struct Guard {

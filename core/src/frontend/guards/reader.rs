@@ -32,12 +32,18 @@ pub(in crate::frontend) struct Declaration<'a> {
 pub(in crate::frontend) type Bounds = (Option<i64>, Option<i64>);
 
 impl Guards {
+    /// `recorded` is `None` for a program from a version of PyTorch that keeps no guards.
     pub(in crate::frontend) fn read(
         leaves: &[Leaf],
         bounds: &dyn Fn(&str) -> Bounds,
-        recorded: &[String],
+        recorded: Option<&[String]>,
     ) -> Self {
-        let mut reader = Reader { guards: Self::default(), leaves, symbols: HashMap::new() };
+        let mut reader = Reader {
+            guards: Self::default(),
+            leaves,
+            symbols: HashMap::new(),
+            has_guards: recorded.is_some(),
+        };
         let mut dynamic = Vec::new();
         for (input, leaf) in leaves.iter().enumerate() {
             for (axis, declaration) in leaf.declarations.iter().enumerate() {
@@ -60,7 +66,7 @@ impl Guards {
         }
 
         let declared = reader.guards.all.len();
-        let mut recorded: Vec<_> = recorded.iter().collect();
+        let mut recorded: Vec<_> = recorded.unwrap_or_default().iter().collect();
         recorded.sort_by_key(|code| (code.len(), *code));
         recorded.dedup();
         recorded.retain(|code| !ABOUT_LAYOUT.iter().any(|word| code.contains(word)));
@@ -118,6 +124,8 @@ struct Reader<'a> {
     leaves: &'a [Leaf<'a>],
     /// The term for each symbol, and the variable that it is read from.
     symbols: HashMap<String, (TermId, usize)>,
+    /// Whether the program records the guards that export accepted.
+    has_guards: bool,
 }
 
 impl Reader<'_> {
@@ -164,6 +172,8 @@ impl Reader<'_> {
             min: binding.or(is_assumed.then_some(ASSUMED_MINIMUM)).map_or(i64::MIN, |min| linear.at(min)),
             at_one: is_assumed.then(|| linear.at(1)),
             max: max.map(|max| linear.at(max)),
+            // Only a named `Dim` keeps a bound below 2, and export rejects any guard that narrows one of those.
+            may_lack_guards: !self.has_guards && min.is_none_or(|min| is_integer || min >= ASSUMED_MINIMUM),
         };
         if binding.is_some() {
             let min = self.guards.terms.add(Term::Int(range.min));

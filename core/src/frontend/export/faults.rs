@@ -1,0 +1,14 @@
+//! The errors of this front end.
+
+use tch2trt_network::Origin;
+
+use crate::error::Error;
+use crate::report::{Obstacle, Report};
+
+pub(super) fn malformed(reason: impl std::fmt::Display) -> Error {
+    Error::Model(format!("the exported program is damaged: {reason}"))
+}
+
+pub(super) fn refusal(what: &str, reason: &str) -> Error {
+    Report::new([Obstacle::new(Origin::new(what, "", None), Some(reason.into()), Vec::new())]).into()
+}
