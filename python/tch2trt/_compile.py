@@ -68,7 +68,7 @@ def prepare(
         samples = (
             _calls.in_order([(name, None) for name in names], None, args, kwargs) if is_called else from_files
         )
-        positional = len(names) - model.call_spec.in_spec.child(1).num_children
+        positional = len(_program.arguments(model)[0])
         return Job(Exported(model, names, None), samples, Calling(positional, model.call_spec.out_spec))
 
     if not isinstance(model, torch.nn.Module):

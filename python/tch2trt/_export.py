@@ -79,9 +79,19 @@ class _CaptureError(Exception):
         self.error = error
 
 
+class _Opaque(list[Any]):
+    """A list that PyTorch does not look into.
+
+    An RNN lists its weights anew while it is traced, which older versions take for a change of its state.
+    """
+
+
 def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch.export.ExportedProgram:
     sample, dynamic = _shapes.for_export(call, settings)
     model = _snapshot.share(snapshot)
+    for module in model.modules():
+        if isinstance(module, torch.nn.RNNBase):
+            module._flat_weights = _Opaque(module._flat_weights)
     # When it fails, PyTorch prints the whole graph so far.
     printed = io.StringIO()
     try:

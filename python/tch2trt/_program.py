@@ -25,10 +25,16 @@ class Program:
     original: Callable[[list[Any]], Any] | None
 
 
-def argument_names(program: torch.export.ExportedProgram) -> list[str]:
-    """The positional arguments' names, and then the keywords."""
+def arguments(program: torch.export.ExportedProgram) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and the keyword arguments, with `None` for each leaf."""
     spec = program.call_spec.in_spec
     args, kwargs = _trees.fill(spec, iter([None] * spec.num_leaves))
+    return args, kwargs
+
+
+def argument_names(program: torch.export.ExportedProgram) -> list[str]:
+    """The positional arguments' names, and then the keywords."""
+    args, kwargs = arguments(program)
     recorded = getattr(program.module_call_graph[0].signature, "forward_arg_names", None)
     return [*(recorded or [f"arg{position}" for position in range(len(args))])[: len(args)], *kwargs]
 

@@ -90,7 +90,7 @@ def masked(x: Tensor) -> Tensor:
 
 
 def resized(x: Tensor) -> Tensor:
-    return F.interpolate(x[None], scale_factor=1.5).flatten()[: x.size(0) // 2] / x.size(0) ** 0.5
+    return F.interpolate(x[None], scale_factor=1.5).flatten()[: x.size(0) * 2] / x.size(0) ** 0.5
 
 
 def rows(count: int) -> Tensor:
