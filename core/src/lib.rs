@@ -30,7 +30,7 @@ mod walk;
 mod zip_file;
 
 pub use assumption::{Assumption, Suspect};
-pub use conversion::{Compiled, Conversion, TriedSizes};
+pub use conversion::{Compiled, Conversion, TriedSizes, compare};
 pub use error::{Error, Result};
 pub use frontend::Program;
 pub use frontend::extensions::{declare_operator, load_operator_library};

@@ -39,40 +39,50 @@ impl Obstacle {
 
 /// Everything in a model that cannot be converted, in the order of first use.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub struct Report(Vec<Obstacle>);
+pub struct Report {
+    obstacles: Vec<Obstacle>,
+    calls: Vec<Obstacle>,
+}
 
 impl Report {
     pub(crate) fn new(nodes: impl IntoIterator<Item = Obstacle>) -> Self {
         let mut obstacles: Vec<Obstacle> = Vec::new();
-        for node in nodes {
+        let calls: Vec<_> = nodes.into_iter().collect();
+        for node in &calls {
             match obstacles.iter_mut().find(|seen| (&seen.op, &seen.reason) == (&node.op, &node.reason)) {
                 Some(seen) => seen.count += node.count,
-                None => obstacles.push(node),
+                None => obstacles.push(node.clone()),
             }
         }
-        Self(obstacles)
+        Self { obstacles, calls }
     }
 
     /// What is in the way. It is never empty.
     pub fn obstacles(&self) -> &[Obstacle] {
-        &self.0
+        &self.obstacles
+    }
+
+    /// The same with an entry for every node, for a front end that works around them.
+    #[doc(hidden)]
+    pub fn calls(&self) -> &[Obstacle] {
+        &self.calls
     }
 
     /// The report for a user who cannot write a converter in Rust. `advice` ends it if an operator is in the way,
     /// with that operator's name in place of `{operator}`.
     #[doc(hidden)]
     pub fn with_advice(&self, advice: &str) -> String {
-        match self.0.iter().find(|obstacle| obstacle.op.contains("::")) {
-            Some(first) => format!("{}\n{}", Table(&self.0), advice.replace("{operator}", &first.op)),
-            None => Table(&self.0).to_string(),
+        match self.obstacles.iter().find(|obstacle| obstacle.op.contains("::")) {
+            Some(first) => format!("{}\n{}", Table(&self.obstacles), advice.replace("{operator}", &first.op)),
+            None => Table(&self.obstacles).to_string(),
         }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Table(&self.0).fmt(f)?;
-        match self.0.iter().find(|obstacle| obstacle.reason.is_none()) {
+        Table(&self.obstacles).fmt(f)?;
+        match self.obstacles.iter().find(|obstacle| obstacle.reason.is_none()) {
             Some(first) => write!(
                 f,
                 "\nhelp: register one with #[tensorrt_converter({:?})]; see docs/converters.md",

@@ -29,7 +29,7 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    fn load(self) -> Result<Model> {
+    pub(crate) fn load(self) -> Result<Model> {
         match self {
             Self::File(path) => Model::load(PYTHON, &path),
             Self::Script(script) => Model::from_script(PYTHON, Box::new(TorchScript(script))),
@@ -68,7 +68,7 @@ pub(crate) enum Given {
 }
 
 impl Given {
-    fn samples(self) -> Result<Samples> {
+    pub(crate) fn samples(self) -> Result<Samples> {
         match self {
             Self::InOrder(values) => Ok(in_order(values)),
             Self::Named(named) => {
@@ -140,7 +140,7 @@ pub(crate) fn compile(
 
 #[pyclass(frozen, module = "tch2trt._native")]
 pub(crate) struct Compiled {
-    network: tch2trt_core::Compiled,
+    pub(crate) network: tch2trt_core::Compiled,
     is_cancelled: AtomicBool,
     #[pyo3(get)]
     assumptions: Vec<String>,
@@ -156,6 +156,27 @@ impl Compiled {
     #[getter]
     fn error(&self) -> Option<f64> {
         self.network.verification().map(|found| found.reduced_error.unwrap_or(found.error))
+    }
+
+    #[getter]
+    fn inputs(&self) -> String {
+        serde_json::json!({ "inputs": self.network.inputs(), "profiles": self.network.profiles() })
+            .to_string()
+    }
+
+    #[getter]
+    fn default_tolerance(&self) -> f64 {
+        self.network.default_tolerance()
+    }
+
+    fn order(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Vec<Value>> {
+        let tensors = enter(py, || self.network.order(in_order(values)))?;
+        Ok(tensors.into_iter().map(|tensor| Value(Data::Tensor(tensor))).collect())
+    }
+
+    fn perturbed(&self, py: Python<'_>) -> PyResult<Self> {
+        let network = enter(py, || self.network.perturbed())?;
+        Ok(Self { network, is_cancelled: false.into(), assumptions: Vec::new() })
     }
 
     fn evaluate(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {

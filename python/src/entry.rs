@@ -71,7 +71,8 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
         Error::Unsupported(report) => {
             let obstacles = serde_json::json!(report.obstacles()).to_string();
             let message = report.with_advice(&errors.getattr("WAYS_ON")?.extract::<String>()?);
-            return Ok(PyErr::from_value(errors.call_method1("unsupported", (message, obstacles))?));
+            let calls = serde_json::json!(report.calls()).to_string();
+            return Ok(PyErr::from_value(errors.call_method1("unsupported", (message, obstacles, calls))?));
         }
         Error::Model(_) | Error::Operator { .. } => "ModelError",
         Error::Inputs(_) => "InputError",

@@ -3,6 +3,7 @@
 mod compile;
 mod entry;
 mod host;
+mod in_parts;
 mod options;
 mod plan;
 
@@ -22,6 +23,8 @@ mod _native {
     use super::command;
     #[pymodule_export]
     use super::compile::{Compiled, check, compile, read_samples};
+    #[pymodule_export]
+    use super::in_parts::{compare, limits, samples, write_atomically};
     #[pymodule_export]
     use super::options::parse_shape;
     #[pymodule_export]

@@ -53,6 +53,8 @@ class UnsupportedError(Error):
     def __init__(self, message: str, operators: Sequence[Operator] = ()) -> None:
         super().__init__(message)
         self.operators = list(operators)
+        #: The same, with an entry for every call.
+        self._calls: list[Operator] = []
 
 
 class ModelError(Error):
@@ -98,11 +100,16 @@ def from_native(kind: str, message: str) -> Error:
     return error
 
 
-def unsupported(message: str, obstacles: str) -> UnsupportedError:
-    operators = [
+def unsupported(message: str, obstacles: str, calls: str = "[]") -> UnsupportedError:
+    error = UnsupportedError(with_keywords(message), _operators(obstacles))
+    error._calls = _operators(calls)
+    return error
+
+
+def _operators(obstacles: str) -> list[Operator]:
+    return [
         Operator(
             each["op"], each["reason"], each["count"], each["module"], each["source"], (*each["inputs"],)
         )
         for each in json.loads(obstacles)
     ]
-    return UnsupportedError(with_keywords(message), operators)

@@ -29,6 +29,24 @@ def compile(
 ) -> Compiled:
     """Converts a model, and verifies it unless the settings say otherwise."""
 
+def samples(
+    source: Program,
+    given: list[Any] | dict[str, torch.Tensor],
+    settings: Settings,
+    parts: list[Compiled] | None,
+) -> list[list[Any]]:
+    """The sample arguments, or with `parts` those at the other sizes to verify a model of these parts at."""
+
+def compare(
+    got: Any, expected: Any, tolerance: float, perturbed: Callable[[], Any]
+) -> tuple[str, float, str]:
+    """The output that is furthest off, its error and how it differs. `perturbed` computes `got` anew."""
+
+def limits(settings: Settings) -> tuple[float | None, float | None]:
+    """`tolerance` and `max_error` as numbers."""
+
+def write_atomically(path: Path, content: bytes) -> None: ...
+
 @final
 class Compiled:
     """A network, with no hold on its model."""
@@ -42,6 +60,18 @@ class Compiled:
     @property
     def error(self) -> float | None:
         """The error against PyTorch at its precision, if it was verified."""
+
+    @property
+    def inputs(self) -> str:
+        """JSON with the manifest's `inputs` and `profiles`."""
+
+    @property
+    def default_tolerance(self) -> float: ...
+    def order(self, values: list[Any]) -> list[torch.Tensor]:
+        """The tensors in the order of the inputs, once their types and shapes are checked."""
+
+    def perturbed(self) -> Compiled:
+        """The same network, rounding differently."""
 
     def evaluate(self, values: list[Any]) -> Any: ...
     def build(self, python: str) -> Plan:

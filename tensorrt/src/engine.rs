@@ -8,6 +8,9 @@ use crate::error::Result;
 use crate::files::{failed, write_atomically};
 use crate::manifest::{Manifest, PlanDigest};
 
+/// The first entry in the file of an engine in several parts.
+const PARTS_INDEX: &[u8] = b"tch2trt-parts.json";
+
 /// What TensorRT reported while it built an engine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -67,7 +70,7 @@ impl Engine {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let beside = Self::manifest_path(path);
-        let plan = fs::read(path).map_err(failed("read", path))?;
+        let plan = read_plan(path)?;
         let json = fs::read(&beside).map_err(failed("read", &beside))?;
         Self::checked(plan, path, &json)
     }
@@ -86,6 +89,19 @@ impl Engine {
         }
         Ok(Self { plan, manifest, stats: None })
     }
+}
+
+/// The content of the file at `path`, unless it is an engine in several parts, which only Python can run.
+pub(crate) fn read_plan(path: &Path) -> Result<Vec<u8>> {
+    let content = fs::read(path).map_err(failed("read", path))?;
+    // Such an engine is a zip archive, and the name of the first entry follows a header of 30 bytes.
+    if content.starts_with(b"PK") && content.get(30..).is_some_and(|name| name.starts_with(PARTS_INDEX)) {
+        let reason = "it was converted with `fallback=True` and has parts that run in PyTorch, so it is not a \
+                      TensorRT plan. Run or serve it from Python with `tch2trt.load`, or give those operators a \
+                      `tch2trt.decomposition` and convert the model without `fallback`";
+        return Err(failed("use", path)(io::Error::new(io::ErrorKind::InvalidData, reason)));
+    }
+    Ok(content)
 }
 
 impl fmt::Debug for Engine {

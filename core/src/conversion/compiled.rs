@@ -14,6 +14,7 @@ use crate::inputs::{self, Samples};
 use crate::{eval, gpu, verify};
 
 /// What a [`Conversion`](super::Conversion) has made. It can be shared between threads.
+#[derive(Clone)]
 pub struct Compiled {
     pub(super) host: &'static dyn Host,
     pub(super) network: Network,

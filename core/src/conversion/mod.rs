@@ -2,6 +2,7 @@
 
 mod attempts;
 mod compiled;
+mod in_parts;
 mod reduced;
 mod shapes;
 mod ties;
@@ -18,6 +19,7 @@ use tch2trt_tensorrt::files::write_atomically;
 use tch2trt_tensorrt::manifest::{Padding, Structure, TensorSpec, Verification};
 
 pub use self::compiled::Compiled;
+pub use self::in_parts::compare;
 use self::reduced::Reduced;
 pub use self::shapes::TriedSizes;
 use crate::assumption::Assumption;

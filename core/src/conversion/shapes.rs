@@ -50,14 +50,22 @@ impl fmt::Display for TriedSizes {
 
 /// Chooses the points, which are the same from run to run.
 pub(super) fn choose(network: &Network, symbols: &[&Symbol]) -> TriedSizes {
+    let steps = network.steps();
+    choose_by(network, symbols, &|size| work(&steps, size))
+}
+
+/// The work of a run, given the value of each size.
+type Work<'a> = &'a dyn Fn(&dyn Fn(&Dim) -> f64) -> f64;
+
+/// As [`choose`], where a run is not just the network's work.
+pub(super) fn choose_by(network: &Network, symbols: &[&Symbol], work: Work) -> TriedSizes {
     let space = Space::new(network, symbols);
     let each = |size: &dyn Fn(usize, &Symbol) -> i64| -> Vec<_> {
         symbols.iter().enumerate().map(|(index, symbol)| size(index, symbol)).collect()
     };
     let sample = each(&|_, symbol| symbol.sample);
     let largest = each(&|_, symbol| symbol.max);
-    let steps = network.steps();
-    let work = |point: &[i64]| work(&steps, &|dim| space.value(dim, point) as f64);
+    let work = |point: &[i64]| work(&|dim| space.value(dim, point) as f64);
 
     // Each size moves by another distance, so that one cannot pass for another.
     let with_parity = |parity: &dyn Fn(usize) -> i64| {
@@ -196,7 +204,7 @@ fn replaced(point: &[i64], index: usize, size: i64) -> Vec<i64> {
 }
 
 /// A rough count of what the evaluator does.
-fn work(steps: &[Step], size: &dyn Fn(&Dim) -> f64) -> f64 {
+pub(super) fn work(steps: &[Step], size: &dyn Fn(&Dim) -> f64) -> f64 {
     let of_step = |step: &Step| match step {
         Step::Loop(Node { layer: Layer::Loop { trips, .. }, .. }, body, _) => size(trips) * work(body, size),
         Step::Loop(_, body, _) => work(body, size),

@@ -5,4 +5,4 @@ mod runner;
 
 pub use bench::{Benchmark, Latency};
 pub use runner::Runner;
-pub(crate) use runner::{nest, readable};
+pub(crate) use runner::{describe, nest, readable};

@@ -134,7 +134,7 @@ impl fmt::Debug for Runner {
     }
 }
 
-fn describe(inputs: &[(String, Tensor)]) -> Result<Vec<(&str, Description)>> {
+pub(crate) fn describe(inputs: &[(String, Tensor)]) -> Result<Vec<(&str, Description)>> {
     let unfit = |name, x| Error::Inputs(format!("`{name}` is {x}, which TensorRT cannot take"));
     let described = inputs.iter().map(|(name, x)| {
         let dtype = x.ty().ok_or_else(|| unfit(name, x))?.dtype;

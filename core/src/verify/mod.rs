@@ -61,8 +61,13 @@ pub(crate) fn reference(
     values: &[Tensor],
     result: &Structure,
 ) -> Result<Vec<Tensor>> {
+    outputs_of(module.host, result, &inputs.run(module, values)?)
+}
+
+/// The tensors of what PyTorch returned, in the order of the outputs that `result` names.
+pub(crate) fn outputs_of(host: &dyn Host, result: &Structure, theirs: &Data) -> Result<Vec<Tensor>> {
     let mut outputs = Vec::new();
-    if flatten(module.host, result, &inputs.run(module, values)?, &mut outputs)? {
+    if flatten(host, result, theirs, &mut outputs)? {
         return Ok(outputs);
     }
     Err(Error::Mismatch { output: "output".into(), detail: "the structures differ".into(), origin: None })
@@ -117,10 +122,11 @@ pub(crate) fn worst(differences: Vec<Difference>) -> Difference {
 
 pub(crate) fn differences(network: &Network, got: &[Tensor], expected: &[Tensor]) -> Result<Vec<Difference>> {
     let each = network.outputs().iter().zip(got.iter().zip(expected));
-    each.map(|(port, (got, expected))| {
-        Ok(Difference { output: port.name.clone(), ..difference(got, expected, scales)? })
-    })
-    .collect()
+    each.map(|(port, (got, expected))| named_difference(&port.name, got, expected)).collect()
+}
+
+pub(crate) fn named_difference(output: &str, got: &Tensor, expected: &Tensor) -> Result<Difference> {
+    Ok(Difference { output: output.into(), ..difference(got, expected, scales)? })
 }
 
 /// As [`differences`], with the rows that depend on the data in any order.
@@ -147,13 +153,26 @@ pub(crate) fn discount_cancellation(
     samples: &[Tensor],
     tolerance: f64,
 ) -> Result<()> {
+    discount_noise(all, tolerance, || {
+        let Ok(moved) = eval::run(host, &passes::perturb(network)?, padding, samples) else {
+            return Ok(None);
+        };
+        differences(network, &moved, &eval::run(host, network, padding, samples)?).map(Some)
+    })
+}
+
+/// As [`discount_cancellation`]. `noise` gives how far rounding differently moves each output, if it can tell.
+pub(crate) fn discount_noise(
+    all: &mut [Difference],
+    tolerance: f64,
+    noise: impl FnOnce() -> Result<Option<Vec<Difference>>>,
+) -> Result<()> {
     let is_in_doubt =
         |difference: &Difference| difference.overall <= tolerance && tolerance < difference.error;
     if !all.iter().any(is_in_doubt) {
         return Ok(());
     }
-    let Ok(moved) = eval::run(host, &passes::perturb(network)?, padding, samples) else { return Ok(()) };
-    let noise = differences(network, &moved, &eval::run(host, network, padding, samples)?)?;
+    let Some(noise) = noise()? else { return Ok(()) };
     for (difference, noise) in all.iter_mut().zip(noise) {
         if is_in_doubt(difference) && difference.error <= ROUNDING_MARGIN * noise.error {
             difference.error = difference.overall;

@@ -28,6 +28,7 @@ use crate::api::{EngineOptions, LoadedEngine, registry};
 use crate::cuda;
 pub use crate::cuda::Description;
 use crate::engine::Engine;
+use crate::engine::read_plan;
 use crate::error::{Error, Result};
 use crate::files::{failed, write_atomically};
 use crate::library::{Library, default_target};
@@ -82,7 +83,7 @@ impl Runtime {
         if Engine::manifest_path(path).exists() {
             return Self::new(&Engine::load(path)?, options);
         }
-        Self::from_plan(&fs::read(path).map_err(failed("read", path))?, options)
+        Self::from_plan(&read_plan(path)?, options)
     }
 
     /// Loads an engine that has been built or read, with the TensorRT that its manifest names.
