@@ -33,7 +33,7 @@ pub use assumption::{Assumption, Suspect};
 pub use conversion::{Compiled, Conversion, TriedSizes, compare};
 pub use error::{Error, Result};
 pub use frontend::Program;
-pub use frontend::extensions::{declare_operator, load_operator_library};
+pub use frontend::extensions::{declare_operator, load_operator_library, retract_declarations};
 pub use gpu::{Benchmark, Latency, Runner};
 pub use inputs::Samples;
 pub use model::Model;

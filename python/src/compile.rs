@@ -118,7 +118,7 @@ pub(crate) fn compile(
         };
         let _ = call_back(|py| progress.call1(py, (activity,)));
     };
-    enter_with_logs(py, || {
+    let compiled = enter_with_logs(py, || {
         settings
             .load_libraries
             .iter()
@@ -135,7 +135,10 @@ pub(crate) fn compile(
             is_cancelled: false.into(),
             assumptions: conversion.assumptions().iter().map(ToString::to_string).collect(),
         })
-    })
+    });
+    // This is a call of its own, so that it happens after an interruption too.
+    enter(py, || tch2trt_core::retract_declarations(PYTHON))?;
+    compiled
 }
 
 #[pyclass(frozen, module = "tch2trt._native")]

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent import futures
@@ -22,6 +23,9 @@ _SECONDS_PER_POLL = 0.1
 
 #: Plain values in the order of the arguments, or tensors by their paths.
 Samples = list[Any] | dict[str, torch.Tensor]
+
+#: Operators are declared for the whole process, and retracted when a compilation ends.
+_COMPILING = threading.RLock()
 
 
 @dataclass
@@ -100,7 +104,8 @@ def verified_network(job: Job, settings: Settings, progress: Progress) -> _nativ
         if isinstance(model, Exported)
         else model
     )
-    return _native.compile(source, job.samples, settings, progress)
+    with _COMPILING:
+        return _native.compile(source, job.samples, settings, progress)
 
 
 def build(

@@ -61,6 +61,17 @@ pub fn declare_operator(host: &dyn Host, schema: &str) -> Result<()> {
     Ok(())
 }
 
+/// Undoes every declaration and stand-in, so that the host's user is free to define those operators.
+///
+/// No model that was loaded with one of them may still be in use.
+pub fn retract_declarations(host: &dyn Host) -> Result<()> {
+    let mut declared = declared();
+    while let Some((name, schema)) = declared.pop_first() {
+        host.extend(Extension::Retract(&schema_of(&name, &schema)))?;
+    }
+    Ok(())
+}
+
 /// Lets a model load with an operator that nobody has told us about.
 pub(super) fn stand_in_for(host: &dyn Host, name: &str) -> host::Result<()> {
     let mut declared = declared();

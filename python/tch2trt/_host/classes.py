@@ -24,7 +24,7 @@ class _Instance:
 class Classes:
     """Within this context, PyTorch can hand a file's objects and enums to Python.
 
-    It looks their classes up by name in a table of those that were scripted in this process, which a file's are not.
+    It looks their classes up by name, in a table that holds only those that this process has scripted.
     """
 
     _lock = threading.RLock()

@@ -1,37 +1,30 @@
 """Operators: their schemas, and calling them."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from . import allocation, generic
 from .extensions import import_torchvision
 from .modes import own_gradient_mode
 from .schemas import describe_schema
 from .values import CPU
 
-_LARGEST_ELEMENT = 16
-
-
-class TooLargeError(MemoryError):
-    """The native module reads `wanted_bytes`."""
-
-    def __init__(self, wanted_bytes: int) -> None:
-        self.wanted_bytes = wanted_bytes
+_TENSOR_TYPES = ("Tensor", "Optional[Tensor]")
 
 
 class _Operator:
     def __init__(self, name: str, overload: str) -> None:
         self.schema = torch._C._get_schema(name, overload)
         self._kernel, _, self.tags = torch._C._get_operation_overload(name, overload)
+        self._is_generic = generic.is_generic(self.schema)
         arguments = self.schema.arguments
         self._keywords = [argument.name for argument in arguments if argument.kwarg_only]
         self._positional = len(arguments) - len(self._keywords)
         self._results = len(self.schema.returns)
-        tensors = [at for at, argument in enumerate(arguments) if argument.type.kind() == "TensorType"]
+        tensors = [at for at, argument in enumerate(arguments) if str(argument.type) in _TENSOR_TYPES]
         takes_numbers = torch._C._should_allow_numbers_as_tensors(name.removeprefix("aten::"))
         self._strict_tensors = [] if takes_numbers else tensors
 
@@ -39,6 +32,8 @@ class _Operator:
         for at in self._strict_tensors:
             if at < len(arguments) and isinstance(arguments[at], int | float):
                 arguments[at] = _as_tensor(arguments[at], arguments)
+        if self._is_generic:
+            return generic.call(self.schema, arguments)
         keywords = dict(zip(self._keywords, arguments[self._positional :]))
         results = self._kernel(*arguments[: self._positional], **keywords)
         return [results] if self._results == 1 else results or []
@@ -68,7 +63,7 @@ def call(name: str, overload: str, arguments: list[Any], most_bytes: int | None)
     operator = find(name, overload)
     with own_gradient_mode():
         if most_bytes is not None:
-            _check_size(operator, arguments, most_bytes)
+            allocation.check(operator.schema, operator, arguments, most_bytes)
         return operator(arguments)
 
 
@@ -78,33 +73,3 @@ def _as_tensor(number: float, others: Sequence[Any]) -> torch.Tensor:
     return torch.tensor(
         number, dtype=None if tensor is None else torch.result_type(tensor, number), device=CPU
     )
-
-
-def _check_size(operator: _Operator, arguments: list[Any], most_bytes: int) -> None:
-    """Python cannot limit PyTorch's allocator, so a call that may be large is first tried without data."""
-    leaves = pytree.tree_leaves(arguments)
-    if math.prod(map(_growth, leaves)) * _LARGEST_ELEMENT <= most_bytes:
-        return
-    on_meta = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), arguments)
-    for at, parameter in enumerate(operator.schema.arguments[: len(on_meta)]):
-        if parameter.name == "device":
-            on_meta[at] = torch.device("meta")
-    if not any(isinstance(leaf, torch.Tensor | torch.device) for leaf in pytree.tree_leaves(on_meta)):
-        return
-    try:
-        results = pytree.tree_leaves(operator(on_meta))
-    except Exception:
-        # Its sizes depend on the data, or the real call will say what is wrong.
-        return
-    for result in results:
-        if isinstance(result, torch.Tensor) and result.untyped_storage().nbytes() > most_bytes:
-            raise TooLargeError(result.untyped_storage().nbytes())
-
-
-def _growth(argument: Any) -> float:
-    """The most that an argument could multiply the size of a result by, as an operand, a size or a step."""
-    if isinstance(argument, torch.Tensor):
-        return max(float(argument.numel()), 1.0)
-    if isinstance(argument, int | float) and argument and math.isfinite(argument):
-        return max(abs(argument), 1 / abs(argument)) + 1.0
-    return 1.0
