@@ -1,6 +1,6 @@
 """Calls of the operators that only TorchScript's interpreter can make.
 
-`torch.ops` converts arguments by the schema's types, so it cannot fill in a type variable, as in `len(t[] a)`.
+`torch.ops` converts arguments by the schema's types, so it cannot fill in the `t` of `len(t[] a)`.
 Nor does it tell an operator with variable arguments, such as `format`, how many there are.
 """
 

@@ -1,8 +1,8 @@
 """Gives a trace its Python floats back.
 
 A trace records the 0.5 of `x * 0.5` as an f64 tensor of rank 0 that is marked as a number, and saving drops
-the mark. Unmarked, it would make the result f64 if `x` is an integer tensor or has rank 0. Python cannot mark a
-tensor, so the operand becomes a float, which chooses the operator's `Scalar` overload.
+the mark. Unmarked, it would make the result f64 if `x` is an integer tensor or has rank 0. Python cannot mark
+a tensor, so the operand becomes a float, which chooses the operator's `Scalar` overload.
 """
 
 from typing import Any
