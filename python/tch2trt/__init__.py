@@ -27,6 +27,7 @@ from ._native import VERSION as __version__
 
 if TYPE_CHECKING:
     from ._convert import convert
+    from ._decompositions import decomposition
     from ._engine import Engine, load
     from ._parts import Part
     from ._torch2trt import TRTModule, tensorrt_converter, torch2trt
@@ -48,6 +49,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "convert",
+    "decomposition",
     "load",
     "tensorrt_converter",
     "torch2trt",
@@ -58,6 +60,7 @@ _MODULES = {
     "Engine": "_engine",
     "Part": "_parts",
     "convert": "_convert",
+    "decomposition": "_decompositions",
     "load": "_engine",
     "TRTModule": "_torch2trt",
     "tensorrt_converter": "_torch2trt",

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import _compile, _host, _native
+from . import _compile, _decompositions, _host, _native
 from ._engine import Engine
-from ._errors import InputError
+from ._errors import InputError, UnsupportedError
 from ._logs import Progress
 from ._options import Keywords, Path, Settings, Shapes
+from ._parts import Body
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,7 +40,8 @@ def convert(
         shapes: The shapes that the inputs may have, as a list by position or a dict by name. Each is like
             `"1..8x3x224x224"`, where a range is `min..max` or `min..opt..max`. The default is the samples'.
         precision: `"fp32"`, `"fp16"` or `"bf16"`. Inputs and outputs keep the model's types.
-        fallback: Whether to leave to PyTorch the operators that cannot be converted.
+        fallback: Whether to leave to PyTorch the operators that cannot be converted, even by a
+            `decomposition`. `Engine.parts` then lists what runs where.
         **options: The command's other options, such as `keep_fp32`, `max_error`, `tensorrt` and `gpus`.
 
     Raises:
@@ -58,8 +60,25 @@ def convert(
 
     with Progress(settings.progress) as progress, _host.plain_pytorch():
         job = _compile.prepare(model, args or (), dict(kwargs or {}), settings, progress)
-        network = _compile.verified_network(job, settings, progress)
-        engine = Engine(_compile.build(network, job.calling, settings, progress))
+        engine = Engine(_body(job, settings, progress))
     if settings.output is not None:
         engine.save(settings.output)
     return engine
+
+
+def _body(job: _compile.Job, settings: Settings, progress: Progress) -> Body:
+    """Only a model that needs them pays for decompositions and the fallback."""
+    if isinstance(job.model, _compile.Exported):
+        has_decompositions = _decompositions.apply_to(job.model.program)
+    else:
+        has_decompositions = isinstance(job.model, str) and _decompositions.apply_to_file(job.model)
+    refusal = None
+    if not has_decompositions:
+        try:
+            network = _compile.verified_network(job, settings, progress)
+            return _compile.build(network, job.calling, settings, progress)
+        except UnsupportedError as error:
+            refusal = error
+    from ._fallback.recovery import recover
+
+    return recover(job, refusal, settings, progress)

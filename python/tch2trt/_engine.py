@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import io
 import json
-import zipfile
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import _native
-from ._errors import Error, FileError
+from . import _archive, _native
+from ._errors import Error
 from ._options import Loading, LoadKeywords, Path
 from ._parts import Body, Part, TensorRTPart
 
@@ -46,7 +45,10 @@ class Engine(torch.nn.Module):
         return self._filled().evaluate(args, kwargs)
 
     def save(self, path: Path) -> None:
-        """Writes the plan to `path` and its manifest to `path.json`, as the command does."""
+        """Writes the plan to `path` and its manifest to `path.json`, as the command does.
+
+        An engine that has parts in PyTorch is one file, which only `load` reads.
+        """
         self._filled().save(path)
 
     def save_runtime_cache(self) -> None:
@@ -74,19 +76,19 @@ class Engine(torch.nn.Module):
     @property
     def assumptions(self) -> list[str]:
         """What the conversion took for granted or chose by itself, such as a size that it froze."""
-        return [line for part in self._tensorrt_parts() if part.network for line in part.network.assumptions]
+        return list(self._filled().assumptions)
 
     def get_extra_state(self) -> torch.Tensor:
         """The engine's files as one tensor of bytes, so that `weights_only` and safetensors can hold it."""
         if self._body is None:
             return torch.empty(0, dtype=torch.uint8)
-        return torch.frombuffer(bytearray(pack(self._body.files())), dtype=torch.uint8)
+        return torch.frombuffer(bytearray(_archive.pack(self._body.files())), dtype=torch.uint8)
 
     def set_extra_state(self, state: torch.Tensor) -> None:
         packed = bytearray(state.numel())
         if packed:
             torch.frombuffer(packed, dtype=torch.uint8).copy_(state)
-        self._body = _of_files(unpack(io.BytesIO(packed)), self._loading) if packed else None
+        self._body = _of_files(_archive.unpack(io.BytesIO(packed)), self._loading) if packed else None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_body": self.get_extra_state()}
@@ -126,26 +128,16 @@ def load(path: Path, **options: Unpack[LoadKeywords]) -> Engine:
     An engine is code. Load only those that you trust.
     """
     engine = Engine(**options)
-    engine._body = TensorRTPart.of_plan(_native.Plan.load(path), engine._loading)
+    if _archive.has_parts(path):
+        engine._body = _of_files(_archive.unpack(path), engine._loading)
+    else:
+        engine._body = TensorRTPart.of_plan(_native.Plan.load(path), engine._loading)
     return engine
 
 
-def pack(files: Mapping[str, bytes]) -> bytes:
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, content in files.items():
-            # An entry that is given this way has a fixed date, so equal engines give equal bytes.
-            archive.writestr(zipfile.ZipInfo(name), content)
-    return packed.getvalue()
-
-
-def unpack(file: io.BytesIO | Path) -> dict[str, bytes]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
-    except zipfile.BadZipFile as error:
-        raise FileError(f"the saved engine is damaged: {error}") from None
-
-
 def _of_files(files: Mapping[str, bytes], loading: Loading) -> Body:
-    return TensorRTPart.of_files(files, loading)
+    if _archive.PARTS_INDEX not in files:
+        return TensorRTPart.of_files(files, loading)
+    from ._fallback.whole import Whole
+
+    return Whole.of_files(files, loading)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import _shapes, _snapshot
+from . import _decompositions, _shapes, _snapshot
 from ._calls import Call
 from ._errors import ExportError, ModelError
 from ._logs import logger
@@ -40,7 +40,8 @@ _ADVICE = [
     ),
     (
         ("register_fake", "fake impl", "Meta kernel"),
-        "A custom operator must say what shapes it returns. Give it `torch.library.register_fake`.",
+        "A custom operator must say what shapes it returns. Give it `torch.library.register_fake`, or "
+        "a `tch2trt.decomposition`.",
     ),
     (
         ("numpy", "data pointer"),
@@ -59,6 +60,12 @@ def export(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch.e
         return _capture(snapshot, call, settings)
     except _CaptureError as failure:
         error = failure.error
+    if _decompositions.Inlining.may_help():
+        try:
+            with _decompositions.Inlining():
+                return _capture(snapshot, call, settings)
+        except _CaptureError as failure:
+            error = failure.error
     if register_dataclasses(_run(snapshot, call)):
         return export(snapshot, call, settings)
     raise ExportError(_explanation(error)) from error

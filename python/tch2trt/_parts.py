@@ -21,12 +21,19 @@ class Part(Protocol):
     def kind(self) -> Literal["tensorrt", "pytorch"]:
         """Where it runs."""
 
+    @property
+    def operators(self) -> list[str]:
+        """What it holds, such as `aten::conv2d`, in the order of first use. It is empty if there is just one plan."""
+
 
 class Body(Protocol):
     """A whole model, in one part or in several."""
 
     @property
     def parts(self) -> Sequence[Part]: ...
+
+    @property
+    def assumptions(self) -> Sequence[str]: ...
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
@@ -65,6 +72,7 @@ class TensorRTPart:
     ) -> None:
         self.plan = plan
         self.network = network
+        self.operators: list[str] = []
         self._calling = calling
         self._loading = loading
         self._arguments = (network or self._built()).arguments
@@ -83,6 +91,10 @@ class TensorRTPart:
     @property
     def parts(self) -> Sequence[Part]:
         return [self]
+
+    @property
+    def assumptions(self) -> Sequence[str]:
+        return self.network.assumptions if self.network else []
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         values = _calls.in_order(self._arguments, self._calling.positional, args, kwargs)

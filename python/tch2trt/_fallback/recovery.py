@@ -1,0 +1,110 @@
+"""What is done with a model that was refused, or that has an operator which the user has a decomposition of."""
+
+import warnings
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+
+from .. import _compile, _decompositions, _host, _native, _program
+from .._compile import Exported, Job
+from .._errors import MismatchError, UnsupportedError
+from .._logs import Progress, logger
+from .._options import Settings
+from .._parts import Body
+from . import decomposing, splitting
+from .graphs import Model
+
+_TORCHSCRIPT = (
+    "decompositions and `fallback=True` need a model that `torch.export` can capture, and this is TorchScript; "
+    "convert the nn.Module that it was made from"
+)
+_PLAIN_INPUTS = {InputKind.USER_INPUT, InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR}
+_PLAIN_OUTPUTS = {OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION}
+
+
+class _NoWayOnError(Exception):
+    """The model is not one that can be edited."""
+
+
+def recover(job: Job, refusal: UnsupportedError | None, settings: Settings, progress: Progress) -> Body:
+    """`refusal` is the compiler's of the model as it stands, if that has been tried."""
+    try:
+        exported = _exported(job, refusal, settings)
+    except _NoWayOnError as why:
+        if refusal is not None:
+            raise _with_notes(refusal, [str(why)] if str(why) else []) from None
+        logger.warning("no decomposition is used: %s", why)
+        return _compile.build(
+            _compile.verified_network(job, settings, progress), job.calling, settings, progress
+        )
+
+    progress("trying decompositions")
+    decomposed = decomposing.decompose(Model.of(exported), job.samples, settings)
+    notes = [f"the decomposition of {name} is not used: {why}" for name, why in decomposed.failures.items()]
+    if decomposed.replaced:
+        logger.info("decomposed %s", ", ".join(decomposed.replaced))
+
+    body: Body
+    if decomposed.refusal is not None and settings.fallback:
+        body = splitting.split(decomposed.model, set(decomposed.refusal.faults), job, settings, progress)
+    elif decomposed.refusal is not None and refusal is not None and not decomposed.replaced:
+        raise _with_notes(refusal, notes)
+    else:
+        try:
+            network = _native.compile(decomposed.model.source(), job.samples, settings, progress)
+        except UnsupportedError as error:
+            raise _with_notes(error, notes) from None
+        except MismatchError as error:
+            raise MismatchError(
+                f"{error}\nnote: {', '.join(decomposed.replaced)} had been decomposed"
+            ) from None
+        body = _compile.build(network, job.calling, settings, progress)
+    # The compiler leaves this warning out when it verifies against an original, but a program shows no more there.
+    if exported.snapshot is None and settings.verify:
+        notes += [line for line in body.assumptions if line.startswith("export took")]
+    for note in notes:
+        logger.warning("%s", note)
+    return body
+
+
+def _exported(job: Job, refusal: UnsupportedError | None, settings: Settings) -> Exported:
+    model = job.model
+    is_file = isinstance(model, str)
+    if isinstance(model, _host.Script) or (
+        isinstance(model, str) and not any(_decompositions.graphs_in(model))
+    ):
+        raise _NoWayOnError(_TORCHSCRIPT)
+    if refusal is not None and not settings.fallback:
+        # PyTorch's reader trusts a file as ours does not, so it gets none for nothing.
+        if is_file and not any(_decompositions.exist_for(each.name) for each in refusal.operators):
+            raise _NoWayOnError("")
+    if isinstance(model, str):
+        model = _load(model, settings)
+    signature = model.program.graph_signature
+    is_plain = {spec.kind for spec in signature.input_specs} <= _PLAIN_INPUTS
+    if not is_plain or not {spec.kind for spec in signature.output_specs} <= _PLAIN_OUTPUTS:
+        raise _NoWayOnError(
+            "a program with state, side effects or C++ objects can be neither decomposed nor divided"
+        )
+    return model
+
+
+def _load(path: str, settings: Settings) -> Exported:
+    try:
+        for library in settings.load_libraries:
+            _host.load_library(library)
+        with warnings.catch_warnings(), open(path, "rb") as file:
+            warnings.simplefilter("ignore")
+            program = torch.export.load(file)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise _NoWayOnError(
+            f"decompositions and `fallback=True` need `torch.export.load` to read the file, which it cannot ({reason}); "
+            "define its operators first, and use the PyTorch that wrote it"
+        ) from None
+    return Exported(program, _program.argument_names(program), None)
+
+
+def _with_notes(error: UnsupportedError, notes: list[str]) -> UnsupportedError:
+    error.args = ("\nnote: ".join([str(error), *notes]),)
+    return error

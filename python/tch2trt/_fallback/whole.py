@@ -1,0 +1,217 @@
+"""An engine in several parts: running it, and its file."""
+
+import dataclasses
+import functools
+import io
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .. import _archive, _calls, _host, _native, _trees
+from .._errors import FileError, InputError
+from .._options import Loading, Path, Settings
+from .._parts import Calling, Part, TensorRTPart
+from .._program import Program
+from . import graphs, sizes
+from .routine import PyTorchPart, decode
+
+FORMAT = 1
+
+_CPU = torch.device("cpu")
+#: How many combinations of sizes are remembered as meeting the guards.
+_REMEMBERED = 1024
+
+#: Computes a TensorRT part, given its position and its inputs.
+Compute = Callable[[int, list[Any]], Any]
+
+
+class Gate:
+    """Checks a call as an engine in one part would. It is the network of the model's inputs and guards alone."""
+
+    def __init__(self, graph: str, network: _native.Compiled) -> None:
+        self.network = network
+        self.arguments = network.arguments
+        self._graph = graph
+        self._accepted: set[Any] = set()
+
+    def describe(self) -> dict[str, Any]:
+        described = json.loads(self.network.inputs)
+        shapes = [
+            [
+                sizes.shape_text(spec["name"], [sizes.range_in(profile, size) for size in spec["shape"]])
+                for spec in described["inputs"]
+                if spec["shape"]
+            ]
+            for profile in described["profiles"] or [{}]
+        ]
+        return {"graph": self._graph, "shapes": shapes}
+
+    @staticmethod
+    def restore(description: Mapping[str, Any]) -> "Gate":
+        first, *further = description["shapes"]
+        graph = description["graph"]
+        with graphs.held_logs(), _host.plain_pytorch():
+            settings = Settings(shapes=first, profiles=further)
+            return Gate(graph, graphs.compile_exactly(Program(graph, {}, [], None), {}, settings))
+
+    def admit(self, values: list[Any]) -> list[torch.Tensor]:
+        """The tensors among the arguments in order, with a tensor of rank 0 for each dynamic integer."""
+        tensors = self.network.order(values)
+        key = tuple(int(x) if _may_be_integer(x) else x.shape for x in tensors)
+        if key not in self._accepted:
+
+            def stand_in(x: torch.Tensor) -> torch.Tensor:
+                dtype = torch.float32 if x.dtype is torch.float64 else x.dtype
+                return x if _may_be_integer(x) else torch.zeros((), dtype=dtype, device=_CPU).expand(x.shape)
+
+            self.network.evaluate(pytree.tree_map_only(torch.Tensor, stand_in, values))
+            if len(self._accepted) >= _REMEMBERED:
+                self._accepted.clear()
+            self._accepted.add(key)
+        return tensors
+
+
+def _may_be_integer(x: torch.Tensor) -> bool:
+    return bool(x.dim() == 0 and x.dtype is torch.int64 and x.is_cpu)
+
+
+@dataclass
+class Step:
+    """The names of the values that a part takes and gives."""
+
+    inputs: list[str]
+    outputs: list[str]
+    #: For outputs of TensorRT that PyTorch would not have stored row by row, the axes from the outermost inwards.
+    storage_orders: dict[str, list[int]]
+
+
+@dataclass
+class Wiring:
+    """How values pass from the arguments through the parts to the result."""
+
+    inputs: list[str]
+    #: Those of `inputs` that are Python's integers.
+    integers: list[str]
+    steps: list[Step]
+    #: The leaves of the result, each a constant or `{"value": name}`.
+    result: list[Any]
+    #: The lists, tuples and dicts around them, as PyTorch writes those.
+    structure: str
+
+    def run(self, tensors: Sequence[torch.Tensor], parts: Sequence[Any], compute: Compute) -> Any:
+        """The plain result. PyTorch's parts run on the first GPU that an input is on, or else on the CPU."""
+        device = next((x.device for x in tensors if x.is_cuda), _CPU)
+        values = {
+            name: int(x) if name in self.integers else x.detach().to(device)
+            for name, x in zip(self.inputs, tensors)
+        }
+        for at, (step, part) in enumerate(zip(self.steps, parts)):
+            inputs = [values[name] for name in step.inputs]
+            if isinstance(part, PyTorchPart):
+                outputs = part.compute(inputs, device)
+            else:
+                outputs = compute(at, [x.resolve_neg() for x in inputs])
+            values.update(zip(step.outputs, outputs))
+            # Whether PyTorch can make a view, and so whether a write reaches its base, depends on the strides.
+            for name, order in step.storage_orders.items():
+                stored = values[name].permute(order).contiguous()
+                values[name] = stored.permute([order.index(axis) for axis in range(len(order))])
+            values = {name: value for name, value in values.items() if self._last_steps.get(name, 0) > at}
+        return pytree.tree_unflatten(decode(self.result, values, device), self._structure)
+
+    @functools.cached_property
+    def _structure(self) -> pytree.TreeSpec:
+        return pytree.treespec_loads(self.structure)
+
+    @functools.cached_property
+    def _last_steps(self) -> dict[str, int]:
+        last = {name: at for at, step in enumerate(self.steps) for name in step.inputs}
+        leaves = [leaf for leaf in self.result if isinstance(leaf, dict) and "value" in leaf]
+        return last | {leaf["value"]: len(self.steps) for leaf in leaves}
+
+
+class Whole:
+    """A model that runs in TensorRT and in PyTorch by turns."""
+
+    def __init__(
+        self, gate: Gate, wiring: Wiring, parts: list[Any], calling: Calling, assumptions: Sequence[str]
+    ) -> None:
+        self._gate = gate
+        self._wiring = wiring
+        self._parts = parts
+        self._calling = calling
+        self.assumptions = list(assumptions)
+
+    @staticmethod
+    def of_files(files: Mapping[str, bytes], loading: Loading) -> "Whole":
+        if loading.runtime_cache is not None:
+            raise InputError("`runtime_cache` is for one TensorRT engine, and this one is in several parts")
+        try:
+            index = json.loads(files[_archive.PARTS_INDEX])
+            if index["format"] != FORMAT:
+                raise FileError(
+                    f"the engine's parts are in format {index['format']}, and this tch2trt reads format {FORMAT}"
+                )
+            wiring = index["wiring"] | {"steps": [Step(**step) for step in index["wiring"]["steps"]]}
+            parts = [_read_part(files, f"{at}/", part, loading) for at, part in enumerate(index["parts"])]
+            return Whole(
+                Gate.restore(index["gate"]), Wiring(**wiring), parts, Calling.restore(index["python"]), []
+            )
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise FileError(f"the saved engine is damaged: {type(error).__name__}: {error}") from error
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return self._parts
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._call(args, kwargs, lambda at, inputs: self._parts[at].run(inputs, {}), False)
+
+    def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._call(args, kwargs, lambda at, inputs: self._parts[at].evaluate(inputs, {}), True)
+
+    def save(self, path: Path) -> None:
+        _native.write_atomically(path, _archive.pack(self.files()))
+
+    def files(self) -> dict[str, bytes]:
+        index = {
+            "format": FORMAT,
+            "parts": [{"kind": part.kind, "operators": part.operators} for part in self._parts],
+            "wiring": dataclasses.asdict(self._wiring),
+            "gate": self._gate.describe(),
+            "python": self._calling.describe(),
+        }
+        # The index comes first, since that is how the command tells this file from a plan.
+        files = {_archive.PARTS_INDEX: json.dumps(index).encode()}
+        for at, part in enumerate(self._parts):
+            files |= {f"{at}/{name}": content for name, content in _files_of(part).items()}
+        return files
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], compute: Compute, on_cpu: bool) -> Any:
+        values = _calls.in_order(self._gate.arguments, self._calling.positional, args, kwargs)
+        with _host.plain_pytorch(), torch.autocast("cuda", enabled=False):
+            tensors = [x.cpu() if on_cpu else x for x in self._gate.admit(values)]
+            result = self._wiring.run(tensors, self._parts, compute)
+        return result if self._calling.result is None else _trees.rebuild(self._calling.result, result)
+
+
+def _files_of(part: TensorRTPart | PyTorchPart) -> dict[str, bytes]:
+    if isinstance(part, TensorRTPart):
+        return part.files()
+    weights = io.BytesIO()
+    torch.save(part.weights, weights)
+    return {"routine.json": json.dumps(part.routine).encode(), "weights.pt": weights.getvalue()}
+
+
+def _read_part(files: Mapping[str, bytes], folder: str, entry: Mapping[str, Any], loading: Loading) -> Part:
+    own = {name.removeprefix(folder): content for name, content in files.items() if name.startswith(folder)}
+    if entry["kind"] == TensorRTPart.kind:
+        part = TensorRTPart.of_files(own, loading)
+        part.operators = entry["operators"]
+        return part
+    weights = torch.load(io.BytesIO(own["weights.pt"]), map_location=_CPU, weights_only=True)
+    return PyTorchPart(json.loads(own["routine.json"]), weights)
