@@ -23,7 +23,9 @@ class Part(Protocol):
 
     @property
     def operators(self) -> list[str]:
-        """What it holds, such as `aten::conv2d`, in the order of first use. It is empty if there is just one plan."""
+        """What it holds, such as `aten::conv2d`, in the order of first use. It is empty if there is
+        just one plan.
+        """
 
 
 class Body(Protocol):

@@ -187,6 +187,7 @@ class Decompositions(unittest.TestCase):
             [each.name for each in caught.exception.operators], ["aten::fft_rfft", "aten::fft_irfft"]
         )
 
+    @unittest.skipUnless(hasattr(torch.jit, "trace"), "this PyTorch cannot trace")
     def test_torchscript_is_told_what_to_do(self):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -50,7 +50,7 @@ def viewed(node: Node) -> list[Node]:
     if not isinstance(node.target, torch._ops.OpOverload):
         return []
     if graphs.name_of(node) in _UNDECLARED_VIEWS:
-        return node.all_input_nodes[:1]
+        return list(node.all_input_nodes[:1])
     if any(result.alias_info for result in node.target._schema.returns):
         return _arguments(node, only_written=False)
     own = _storages(node)

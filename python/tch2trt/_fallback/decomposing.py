@@ -74,7 +74,8 @@ class _Search:
             try:
                 refusal = graphs.refusal_of(module, model.source, self._samples, self._settings)
             except Error as error:
-                # A guard of a decomposition may not hold over the ranges, and then the message names its operator.
+                # A guard of a decomposition may not hold over the ranges, and then the message names
+                # its operator.
                 roots = {call.meta[_ROOT] for call in calls}
                 replaced = _replaced_roots(module)
                 named = {root for root in replaced if graphs.name_of(self._roots[root]) in str(error)}

@@ -1,4 +1,6 @@
-"""What is done with a model that was refused, or that has an operator which the user has a decomposition of."""
+"""What is done with a model that was refused, or that has an operator which the user has a
+decomposition of.
+"""
 
 import warnings
 
@@ -15,7 +17,8 @@ from . import decomposing, splitting
 from .graphs import Model
 
 _TORCHSCRIPT = (
-    "decompositions and `fallback=True` need a model that `torch.export` can capture, and this is TorchScript; "
+    "decompositions and `fallback=True` need a model that `torch.export` can capture, and this is "
+    "TorchScript; "
     "convert the nn.Module that it was made from"
 )
 _PLAIN_INPUTS = {InputKind.USER_INPUT, InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR}
@@ -59,7 +62,8 @@ def recover(job: Job, refusal: UnsupportedError | None, settings: Settings, prog
                 f"{error}\nnote: {', '.join(decomposed.replaced)} had been decomposed"
             ) from None
         body = _compile.build(network, job.calling, settings, progress)
-    # The compiler leaves this warning out when it verifies against an original, but a program shows no more there.
+    # The compiler leaves this warning out when it verifies against an original, but a program shows no
+    # more there.
     if exported.snapshot is None and settings.verify:
         notes += [line for line in body.assumptions if line.startswith("export took")]
     for note in notes:
@@ -99,7 +103,8 @@ def _load(path: str, settings: Settings) -> Exported:
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise _NoWayOnError(
-            f"decompositions and `fallback=True` need `torch.export.load` to read the file, which it cannot ({reason}); "
+            f"decompositions and `fallback=True` need `torch.export.load` to read the file, which "
+            f"it cannot ({reason}); "
             "define its operators first, and use the PyTorch that wrote it"
         ) from None
     return Exported(program, _program.argument_names(program), None)

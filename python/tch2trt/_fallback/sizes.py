@@ -1,4 +1,6 @@
-"""The sizes of a graph's tensors as formulas of the inputs' sizes, and the ranges that follow from the inputs'."""
+"""The sizes of a graph's tensors as formulas of the inputs' sizes, and the ranges that follow from the
+inputs'.
+"""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +13,8 @@ from torch.fx import Node
 #: The key in the `meta` of a node that was traced apart, under which the model's formula for each symbol is.
 SYMBOLS = "tch2trt_symbols"
 
-#: How many sizes from each end of a range are tried, to see that a formula stays between its values at the ends.
+#: How many sizes from each end of a range are tried, to see that a formula stays between its values at
+#: the ends.
 _NEAR_THE_ENDS = 24
 
 Range = tuple[int, int, int]
@@ -60,7 +63,8 @@ class Ranges:
     def of(self, formula: Any) -> list[Range] | None:
         """A size's range in each profile, unless it has none that TensorRT could be given.
 
-        TensorRT takes all inputs to be at their least together, and at their greatest, so each must grow with the
+        TensorRT takes all inputs to be at their least together, and at their greatest, so each must
+        grow with the
         model's inputs.
         """
         if formula not in self._known:
@@ -96,7 +100,7 @@ def _solve(formula: Any, values: Range, symbols: dict[Any, Range]) -> None:
     (symbol,) = formula.free_symbols
     offset = formula.xreplace({symbol: sympy.Integer(0)}) if formula.is_polynomial() else None
     factor = None if offset is None else (formula - offset) / symbol
-    if factor is not None and factor.is_Integer:
+    if offset is not None and factor is not None and factor.is_Integer:
         least, tuned, greatest = ((value - int(offset)) // int(factor) for value in values)
         symbols[symbol] = least, tuned, greatest
 

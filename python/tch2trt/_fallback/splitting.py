@@ -47,7 +47,8 @@ class _Unit:
                 for axis, formula in enumerate(sizes.formulas(node)):
                     if not formula.is_Integer:
                         symbol = symbols.setdefault(formula, f"s{len(symbols)}")
-                        # A symbol is taken to be at least 2, and this size may be anything that its range says.
+                        # A symbol is taken to be at least 2, and this size may be anything that its
+                        # range says.
                         text = f"Add(Symbol('{symbol}', positive=True, integer=True), Integer(-2))"
                         declared[axis] = {
                             "as_expr": {"expr_str": text, "hint": {"as_int": sample.size(axis)}}
@@ -57,7 +58,9 @@ class _Unit:
 
 
 def split(model: Model, faults: set[Node], job: Job, settings: Settings, progress: Progress) -> Whole:
-    """Leaves `faults` to PyTorch, with whatever else turns out to need that, and verifies and builds the rest."""
+    """Leaves `faults` to PyTorch, with whatever else turns out to need that, and verifies and builds
+    the rest.
+    """
     for option in _FOR_ONE_PART:
         if getattr(settings, option):
             raise InputError(
@@ -89,7 +92,7 @@ def split(model: Model, faults: set[Node], job: Job, settings: Settings, progres
         with graphs.held_logs():
             others = _native.samples(guards, job.samples, unreduced, list(plan.exact.values()))
         verifier.check_exact(samples, others)
-    networks = plan.exact
+    networks: Networks = plan.exact
     if settings.precision != "fp32" or settings.keep_fp32:
         networks, warnings = _reduce(plan, samples, verifier, settings)
     for warning in dict.fromkeys(warnings):
@@ -200,7 +203,8 @@ def _reduce(
         for pattern in settings.keep_fp32:
             if not any(pattern in used for _, used in compiled.values()):
                 raise InputError(
-                    f"`{pattern}` matches no module and no operator of the TensorRT parts, so it keeps nothing in fp32"
+                    f"`{pattern}` matches no module and no operator of the TensorRT parts, so it "
+                    "keeps nothing in fp32"
                 )
         networks = {at: network for at, (network, _) in compiled.items()}
         try:
@@ -305,7 +309,9 @@ def _stateful(writer: Node) -> UnsupportedError:
 
 
 def _take_guards(model: Model) -> Program:
-    """Moves the assertions on the arguments' sizes to a program of their own, which has the model's guards too."""
+    """Moves the assertions on the arguments' sizes to a program of their own, which has the model's
+    guards too.
+    """
     module = model.module
     inputs = [node for node in graphs.placeholders(module) if graphs.WEIGHT not in node.meta]
     known = set(inputs)

@@ -1,6 +1,7 @@
 """Puts the operators of a decomposition in the place of one call.
 
-The function is traced with symbols of its own. Tracing records guards and can fix a symbol, and the model's symbols
+The function is traced with symbols of its own. Tracing records guards and can fix a symbol, and the
+model's symbols
 belong to the user's program.
 """
 
@@ -204,7 +205,8 @@ def _assert_guards(module: GraphModule, node: Node, environment: ShapeEnv, symbo
             words = f"{guard.xreplace(names)} in the decomposition of {graphs.name_of(node)}"
             graph.call_function(torch.ops.aten._assert_scalar.default, (truth.node, words))
 
-    # The serialiser tells the kinds of numbers by their symbolic values, and these must not have become constants.
+    # The serialiser tells the kinds of numbers by their symbolic values, and these must not have become
+    # constants.
     unknown = ShapeEnv()
     for added in graph.nodes:
         if added in known or added.target is torch.ops.aten._assert_scalar.default:
@@ -220,7 +222,9 @@ def _assert_guards(module: GraphModule, node: Node, environment: ShapeEnv, symbo
 
 
 def _is_about_layout(guard: Any) -> bool:
-    """Such as `a * b != b`, which says no more than that each size is at least 2, and would forbid a size of 1."""
+    """Such as `a * b != b`, which says no more than that each size is at least 2, and would forbid a
+    size of 1.
+    """
     symbols = list(guard.free_symbols)
     if not isinstance(guard, sympy.Ne) or len(symbols) < 2 or guard.lhs.is_Integer or guard.rhs.is_Integer:
         return False

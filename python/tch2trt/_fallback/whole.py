@@ -30,7 +30,9 @@ Compute = Callable[[int, list[Any]], Any]
 
 
 class Gate:
-    """Checks a call as an engine in one part would. It is the network of the model's inputs and guards alone."""
+    """Checks a call as an engine in one part would. It is the network of the model's inputs and guards
+    alone.
+    """
 
     def __init__(self, graph: str, network: _native.Compiled) -> None:
         self.network = network
@@ -85,7 +87,8 @@ class Step:
 
     inputs: list[str]
     outputs: list[str]
-    #: For outputs of TensorRT that PyTorch would not have stored row by row, the axes from the outermost inwards.
+    #: For outputs of TensorRT that PyTorch would not have stored row by row, the axes from the
+    #: outermost inwards.
     storage_orders: dict[str, list[int]]
 
 
@@ -105,7 +108,7 @@ class Wiring:
     def run(self, tensors: Sequence[torch.Tensor], parts: Sequence[Any], compute: Compute) -> Any:
         """The plain result. PyTorch's parts run on the first GPU that an input is on, or else on the CPU."""
         device = next((x.device for x in tensors if x.is_cuda), _CPU)
-        values = {
+        values: dict[str, Any] = {
             name: int(x) if name in self.integers else x.detach().to(device)
             for name, x in zip(self.inputs, tensors)
         }
@@ -116,7 +119,8 @@ class Wiring:
             else:
                 outputs = compute(at, [x.resolve_neg() for x in inputs])
             values.update(zip(step.outputs, outputs))
-            # Whether PyTorch can make a view, and so whether a write reaches its base, depends on the strides.
+            # Whether PyTorch can make a view, and so whether a write reaches its base, depends on the
+            # strides.
             for name, order in step.storage_orders.items():
                 stored = values[name].permute(order).contiguous()
                 values[name] = stored.permute([order.index(axis) for axis in range(len(order))])
@@ -154,7 +158,8 @@ class Whole:
             index = json.loads(files[_archive.PARTS_INDEX])
             if index["format"] != FORMAT:
                 raise FileError(
-                    f"the engine's parts are in format {index['format']}, and this tch2trt reads format {FORMAT}"
+                    f"the engine's parts are in format {index['format']}, and this tch2trt reads "
+                    f"format {FORMAT}"
                 )
             wiring = index["wiring"] | {"steps": [Step(**step) for step in index["wiring"]["steps"]]}
             parts = [_read_part(files, f"{at}/", part, loading) for at, part in enumerate(index["parts"])]
