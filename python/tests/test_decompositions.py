@@ -59,6 +59,7 @@ class Decompositions(unittest.TestCase):
         registry.start()
         self.addCleanup(registry.stop)
 
+    @torch.no_grad()
     def check(self, engine, model, rows=(1, 8)):
         self.assertEqual([part.kind for part in engine.parts], ["tensorrt"])
         for x in [torch.randn(count, 4) for count in rows]:

@@ -83,6 +83,7 @@ def setUpModule():
 
 
 class Parts(unittest.TestCase):
+    @torch.no_grad()
     def check(self, function, kinds, **options):
         model = Model(function)
         engine = convert(model, **options)
