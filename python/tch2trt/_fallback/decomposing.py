@@ -128,8 +128,12 @@ class _Search:
                 reason = str(error).strip().partition("\n")[0]
                 self._note_failure(node, f"tracing it fails with {type(error).__name__}: {reason}")
         traced = self._traces[key]
-        for attribute in traced.module.graph.find_nodes(op="get_attr") if traced else []:
-            if node.graph is not module.graph or "val" not in attribute.meta:
+        if traced is None:
+            return None
+        for attribute in traced.module.graph.find_nodes(op="get_attr"):
+            if node.graph is not module.graph or isinstance(
+                getattr(traced.module, attribute.target), GraphModule
+            ):
                 self._note_failure(
                     node, "it has control flow, or makes a constant tensor within a branch or a loop"
                 )

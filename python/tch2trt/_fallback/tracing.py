@@ -125,7 +125,7 @@ def splice(node: Node, traced: Trace) -> list[Node]:
         with graph.inserting_before(next(iter(graph.nodes))):
             copies[constant] = graph.placeholder("decomposition_constant")
         copies[constant].target = copies[constant].name
-        copies[constant].meta = {"val": constant.meta["val"], graphs.WEIGHT: tensor.detach().cpu().clone()}
+        copies[constant].meta = {"val": tensor.to("meta"), graphs.WEIGHT: tensor.detach().cpu().clone()}
     calls = []
     with graph.inserting_before(node):
         for call in inner.nodes:
