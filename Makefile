@@ -4,6 +4,12 @@ TCH2TRT := target/release/tch2trt
 CASES := target/cases
 # `make corpus SUITES=core` narrows the run.
 SUITES := core patterns zoo detection vision opinfo
+# `make corpus HOST=python` converts through the Python package, in place of `tch`.
+HOST := tch
+COMMAND_tch := $(TCH2TRT)
+COMMAND_python := --fork tch2trt
+# `make test-wheel TORCHES="2.6 2.11 2.15 2.16"` tries more.
+TORCHES := 2.6 2.15
 # The part of the corpus that `make test` runs, beside all of `patterns` and `vision`.
 QUICK_CORE := ^(digits|leaky_up|dilated|sliced|grid_head|list_in|squeezenet1_1|resnet18_dyn)
 QUICK_ZOO := ^(bert|llama)$$
@@ -14,15 +20,23 @@ QUICK_REWRITTEN := /(masked_attention|bert|llama|tagger|halving|confident_boxes|
 BENCH_CORE := ^(resnet50|densenet121|efficientnet_b0|vit_b_16)$$
 BENCH_ZOO := ^(convnext_tiny|minilm_pretrained|swin_t)$$
 # Tests run side by side, and OpenMP's idle threads would otherwise spin on each other's cores.
-test-rust test-corpus corpus: export OMP_WAIT_POLICY := passive
+test-rust test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
+# These use the Python package in place, as `make build` leaves it.
+test-python corpus bench-python: export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: build setup python-tools check-tools demo test lint test-rust test-examples test-serving test-corpus corpus test-gpu
-.PHONY: bench bench-cases bench-scaling bench-stages
+.PHONY: build wheel setup python-tools check-tools demo lint corpus
+.PHONY: test test-rust test-python test-examples test-serving test-corpus test-wheel test-gpu quick-patterns
+.PHONY: bench bench-python bench-cases bench-scaling bench-stages
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 
 build: setup
 	cargo build --release --locked --workspace $(TARGETS)
+	@ln -sf ../../target/release/libtch2trt_python.so python/tch2trt/_native.abi3.so
+
+# It needs no torch.
+wheel:
+	@python3 scripts/build_wheel.py
 
 setup:
 	@python3 scripts/setup.py
@@ -39,7 +53,8 @@ demo: python-tools build
 
 # The tests' dependencies turn on features of others, so building them apart would compile much twice.
 test: TARGETS := --lib --bins --tests --examples
-test: lint test-rust test-examples test-serving test-corpus
+# `test-wheel` runs the Python tests. It is last because the wheel's libraries replace those of `build`.
+test: lint test-rust test-examples test-serving test-corpus test-wheel
 
 lint: check-tools
 	cargo fmt --all --check
@@ -51,6 +66,9 @@ lint: check-tools
 
 test-rust: python-tools build
 	cargo test --release --locked --workspace
+
+test-python: python-tools build
+	$(PYTHON) -m unittest discover python/tests
 
 test-examples: demo
 	cargo build --release --locked --workspace --examples
@@ -69,8 +87,10 @@ test-examples: demo
 test-serving: check-tools build
 	$(PYTHON) -m unittest discover --verbose tests/serving
 
-test-corpus: python-tools build
+quick-patterns: python-tools
 	$(PYTHON) tests/corpus/make.py patterns $(CASES)/quick
+
+test-corpus: quick-patterns build
 	$(PYTHON) tests/corpus/make.py vision $(CASES)/quick
 	$(PYTHON) tests/corpus/make.py detection $(CASES)/quick --only '$(QUICK_DETECTION)'
 	$(PYTHON) tests/corpus/make.py core $(CASES)/quick --only '$(QUICK_CORE)'
@@ -81,22 +101,32 @@ test-corpus: python-tools build
 	        --tensorrt $$target --no-build || exit; \
 	done
 
+test-wheel: quick-patterns wheel
+	$(PYTHON) scripts/test_wheel.py target/wheels/*.whl $(CASES)/quick/patterns $(TORCHES)
+
 # A wrong result or a crash fails any suite. Only `opinfo` may have refusals.
 corpus: python-tools build
+	$(if $(COMMAND_$(HOST)),,$(error HOST must be tch or python))
 	@for suite in $(SUITES); do \
 	    case $$suite in opinfo) share=0.9;; *) share=1;; esac; \
 	    echo "== $$suite"; \
 	    $(PYTHON) tests/corpus/make.py $$suite $(CASES) > /dev/null && \
-	    $(PYTHON) tests/corpus/score.py $(TCH2TRT) $(CASES)/$$suite --at-least $$share $(SCORE) \
+	    $(PYTHON) tests/corpus/score.py $(COMMAND_$(HOST)) $(CASES)/$$suite --at-least $$share $(SCORE) \
 	        || failed=1; \
 	done; test -z "$$failed"
 
+# The Python tests skip what needs a GPU only where there is none.
 test-gpu: python-tools build
 	cargo test --release --locked --test suite -- --ignored
+	$(MAKE) test-python
 	$(MAKE) corpus SCORE=--gpu
 
 bench: bench-cases
 	$(PYTHON) benches/compare.py $(TCH2TRT) $(CASES)
+
+bench-python: build
+	@python3 scripts/setup.py --bench
+	$(PYTHON) benches/live.py
 
 bench-scaling: build
 	@python3 scripts/setup.py --bench

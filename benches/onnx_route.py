@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import tensorrt_rtx_bindings as trt
 import torch
@@ -32,21 +33,35 @@ class Counter(trt.ILogger):  # type: ignore[misc]
             print(message, file=sys.stderr)
 
 
+def parse(
+    builder: Any, logger: Any, model: Any, inputs: tuple[torch.Tensor, ...], **options: Any
+) -> tuple[Any, Any]:
+    """Exports to ONNX with these options. Returns the network, and the parser, which holds its weights."""
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    with tempfile.TemporaryDirectory() as folder:
+        file = f"{folder}/model.onnx"
+        torch.onnx.export(model, inputs, file, verbose=False, **options)
+        if not parser.parse_from_file(file):
+            sys.exit(str(parser.get_error(0)))
+    return network, parser
+
+
+def fp32_config(builder: Any) -> Any:
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)
+    return config
+
+
 def main(model: str, samples: str, engine: str, *names: str) -> None:
     warnings.simplefilter("ignore")
     inputs = tuple(tensor for _, tensor in sorted(load_file(samples).items()))
     counter = Counter()
     builder = trt.Builder(counter)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, counter)
-    with tempfile.TemporaryDirectory() as folder:
-        file, exported = f"{folder}/model.onnx", model.endswith(".pt2")
-        loaded = torch.export.load(model).module() if exported else torch.jit.load(model)
-        torch.onnx.export(loaded, inputs, file, input_names=names, dynamo=exported, verbose=False)
-        if not parser.parse_from_file(file):
-            sys.exit(str(parser.get_error(0)))
-    config = builder.create_builder_config()
-    config.clear_flag(trt.BuilderFlag.TF32)
+    exported = model.endswith(".pt2")
+    loaded = torch.export.load(model).module() if exported else torch.jit.load(model)
+    network, _parser = parse(builder, counter, loaded, inputs, input_names=names, dynamo=exported)
+    config = fp32_config(builder)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     started = time.perf_counter()
     plan = builder.build_serialized_network(network, config)

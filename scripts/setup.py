@@ -6,6 +6,7 @@ TENSORRT_LIB_DIR, LIBCLANG_PATH) is checked and not installed.
 """
 
 import argparse
+import contextlib
 import fcntl
 import glob
 import hashlib
@@ -16,7 +17,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -47,6 +48,8 @@ HEADERS = {
 CHECKOUT_HEADERS = "include", "include-11.4"
 #: For the serving tests. Triton's Python back end needs an older NumPy than torch does.
 TRITON = "nvidia-pytriton==0.7.0", "numpy<2", "safetensors==0.8.0"
+#: For `make wheel`. `pyproject.toml` asks for the same major version.
+MATURIN = "maturin==1.17.0"
 TORCHSERVE = "torchserve==0.12.0"
 #: For the ONNX route that the benchmark compares with.
 ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-bindings")
@@ -125,7 +128,7 @@ def check_tools() -> None:
         raise Problem("a C++20 compiler is missing. On Debian or Ubuntu, type `sudo apt-get install g++`.")
 
 
-def ensure_libclang() -> None:
+def ensure_libclang(may_install: bool = True) -> None:
     chosen = os.environ.get("LIBCLANG_PATH")
     folders = [chosen] if chosen else ["/usr/lib*", "/usr/lib*/*", "/usr/lib*/llvm*/lib*", "/usr/local/lib*"]
     names = ["libclang.so*", "libclang-[0-9]*.so*"]
@@ -135,10 +138,17 @@ def ensure_libclang() -> None:
         if Path(chosen).is_file():
             return
         raise Problem(f"LIBCLANG_PATH is {chosen}, which holds no libclang. Correct it or unset it.")
-    install_from_system("libclang")
+    install_from_system("libclang", may_install)
 
 
-def install_from_system(name: str) -> None:
+def has_sudo() -> bool:
+    """Whether it is there, and asks for no password."""
+    if not shutil.which("sudo"):
+        return False
+    return subprocess.run(["sudo", "-n", "true"], capture_output=True).returncode == 0
+
+
+def install_from_system(name: str, may_install: bool = True) -> None:
     manager = next(filter(shutil.which, SYSTEM_PACKAGES), None)
     if manager is None:
         raise Problem(f"{name} is missing. Install it with your package manager.")
@@ -146,9 +156,7 @@ def install_from_system(name: str) -> None:
     commands = [["apt-get", "update"]] if manager == "apt-get" else []
     commands.append([manager, *action.split(), packages[name]])
     sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
-    if sudo and not (
-        shutil.which("sudo") and subprocess.run([*sudo, "true"], capture_output=True).returncode == 0
-    ):
+    if not (may_install and (not sudo or has_sudo())):
         typed = " && ".join(f"sudo {shlex.join(command)}" for command in commands)
         raise Problem(f"{name} is missing. Type this, then try again:\n    {typed}")
     say(f"installing {name}")
@@ -263,13 +271,23 @@ def print_environment() -> None:
             print(f"export {variable}={shlex.quote(str(DEPS / folder))}")
 
 
-def print_wheel_environment() -> None:
-    """As commands for a shell, which make a build carry a shim for every set of headers."""
+def wheel_variables() -> dict[str, str]:
+    """The variables that make a build carry a shim for every set of headers."""
     default, *others = (str(DEPS / "tensorrt" / name) for name in HEADERS)
     # Headers that the user has, such as those of a Jetson's TensorRT, are carried too.
-    others += filter(None, os.environ.get("TENSORRT_EXTRA_INCLUDE_DIRS", "").split(os.pathsep))
-    print(f"export TENSORRT_INCLUDE_DIR={shlex.quote(default)}")
-    print(f"export TENSORRT_EXTRA_INCLUDE_DIRS={shlex.quote(os.pathsep.join(dict.fromkeys(others)))}")
+    for variable in ("TENSORRT_INCLUDE_DIR", "TENSORRT_EXTRA_INCLUDE_DIRS"):
+        others += filter(None, os.environ.get(variable, "").split(os.pathsep))
+    extra = dict.fromkeys(folder for folder in others if folder != default)
+    return {"TENSORRT_INCLUDE_DIR": default, "TENSORRT_EXTRA_INCLUDE_DIRS": os.pathsep.join(extra)}
+
+
+@contextlib.contextmanager
+def locked() -> Iterator[None]:
+    """Keeps other runs out of `.deps`."""
+    DEPS.mkdir(exist_ok=True)
+    with (DEPS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def main() -> int:
@@ -286,15 +304,14 @@ def main() -> int:
         help="install only TensorRT's headers, in every release, and print the variables that name them",
     )
     args = parser.parse_args()
-    DEPS.mkdir(exist_ok=True)
-    with (DEPS / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked():
         try:
             check_tools()
             ensure_libclang()
             if args.wheel_env:
                 ensure_headers(HEADERS)
-                print_wheel_environment()
+                for variable, value in wheel_variables().items():
+                    print(f"export {variable}={shlex.quote(value)}")
                 return 0
             venv = Environment("venv")
             ensure_libtorch(venv)

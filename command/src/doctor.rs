@@ -30,8 +30,18 @@ pub fn examine(host: &dyn Host) -> (String, tch2trt_core::Result<()>) {
     let libtorch = format!("{}{}", host.version(), place(&["libtorch_cpu.so"]));
     let known: Vec<_> = tensorrt::compiled_versions().iter().map(ToString::to_string).collect();
     let known = known.join(", ");
+    let plugins = match tensorrt::find_plugin_library() {
+        Some(path) => path.display().to_string(),
+        None => "none: only `--embed-plugins` and serving a plan with plugins need the library".into(),
+    };
+    let nvrtc = if tensorrt::has_nvrtc() {
+        format!("found{}", place(&["libnvrtc.so"]))
+    } else {
+        "none: only plugins need it. Set NVRTC_LIB_DIR to the folder that holds libnvrtc.so".into()
+    };
     let report = format!(
-        "libtorch  {libtorch}\nTensorRT  {tensorrt}\n          this program can use {known}\ndriver    {driver}\nGPU       {gpus}\n"
+        "libtorch  {libtorch}\nTensorRT  {tensorrt}\n          this program can use {known}\n\
+         plugins   {plugins}\nNVRTC     {nvrtc}\ndriver    {driver}\nGPU       {gpus}\n"
     );
     (report, tch2trt_core::Options::default().check_can_build())
 }

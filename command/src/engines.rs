@@ -75,7 +75,7 @@ pub fn triton(arguments: &Triton) -> Result<String> {
     Ok(summary::entry(engine.manifest(), &entry))
 }
 
-/// The libraries that were named, or else if `wanted` our own, which `make build` leaves beside this program.
+/// The libraries that were named, or else if `wanted` our own, which is beside this program or in the wheel.
 pub fn plugin_libraries(named: &[PathBuf], wanted: bool) -> Vec<PathBuf> {
     let own = tch2trt_tensorrt::find_plugin_library().filter(|_| wanted && named.is_empty());
     named.iter().cloned().chain(own).collect()

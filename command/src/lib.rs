@@ -15,6 +15,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 
 use clap::Parser;
+pub use engines::plugin_libraries;
 pub use interrupt::exit;
 pub use summary::stats;
 use tch2trt_core::Error;

@@ -4,11 +4,14 @@ import io
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
 from PIL import Image
-from tch2trt_runner import Array, Runner
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+import tch2trt
+
+MEAN, DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 TOP = 5
 
 
@@ -17,8 +20,15 @@ class Classifier:
 
     def initialize(self, context: Any) -> None:
         plan = Path(context.system_properties["model_dir"], context.manifest["model"]["serializedFile"])
-        self.runner = Runner(plan, context.system_properties.get("gpu_id") or 0)
-        (self.input,) = self.runner.manifest["inputs"]
+        gpu = context.system_properties.get("gpu_id")
+        # An engine runs on the GPU that its inputs are on, or else on the first.
+        self.device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+        self.engine = tch2trt.load(plan)
+        (image,) = self.engine.manifest["inputs"]
+        batch, channels, self.height, self.width = image["shape"]
+        # The first call loads the plan, so a worker that cannot run it fails now and not on a request.
+        smallest = batch if isinstance(batch, int) else batch["min"]
+        self.inference(torch.zeros(smallest, channels, self.height, self.width))
 
     def handle(self, requests: list[dict[str, Any]], context: Any) -> list[Any]:
         """A request that is no image gets a 400 of its own, and the rest of its batch is served."""
@@ -31,24 +41,25 @@ class Classifier:
                 responses[index] = {"code": 400, "message": "the body is not an image"}
                 context.set_response_status(400, "the body is not an image", index)
         if images:
-            for index, response in zip(
-                images, self.postprocess(self.inference(np.stack([*images.values()])))
-            ):
+            logits = self.inference(torch.stack([*images.values()]))
+            for index, response in zip(images, self.postprocess(logits)):
                 responses[index] = response
         return responses
 
-    def preprocess(self, body: Any) -> Array:
-        height, width = self.input["shape"][2:]
-        image = Image.open(io.BytesIO(body)).convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
-        pixels: Array = (np.asarray(image, np.float32) / 255 - MEAN) / DEVIATION
-        return pixels.transpose(2, 0, 1)
+    def preprocess(self, body: Any) -> Tensor:
+        image = Image.open(io.BytesIO(body)).convert("RGB")
+        image = image.resize((self.width, self.height), Image.Resampling.BILINEAR)
+        pixels = torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8)
+        return ((pixels.view(self.height, self.width, 3) / 255 - MEAN) / DEVIATION).permute(2, 0, 1)
 
-    def inference(self, batch: Array) -> Array:
-        (logits,) = self.runner.run({self.input["name"]: batch}).values()
+    def inference(self, batch: Tensor) -> Tensor:
+        # A model may return its logits alone, or as the one item of a tuple or a dict.
+        (logits,) = tree_leaves(self.engine(batch.to(self.device)))
         return logits
 
-    def postprocess(self, logits: Array) -> list[dict[str, float]]:
+    def postprocess(self, logits: Tensor) -> list[dict[str, float]]:
         """The likeliest classes of each image, with their probabilities."""
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-        rows = weights / weights.sum(axis=1, keepdims=True)
-        return [{str(index): float(row[index]) for index in np.argsort(-row)[:TOP]} for row in rows]
+        probabilities, classes = logits.softmax(1).topk(min(TOP, logits.size(1)))
+        return [
+            dict(zip(map(str, names), row)) for names, row in zip(classes.tolist(), probabilities.tolist())
+        ]

@@ -8,6 +8,7 @@ mod options;
 mod plan;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
@@ -15,6 +16,12 @@ use pyo3::prelude::*;
 #[pyfunction]
 fn command(arguments: Vec<OsString>, advice: &str) {
     tch2trt_command::exit(tch2trt_command::run(host::PYTHON, arguments, Some(advice)))
+}
+
+#[pyfunction]
+fn set_up_libraries(folders: Vec<PathBuf>, advice: &str) {
+    folders.into_iter().for_each(tch2trt_tensorrt::add_library_folder);
+    tch2trt_tensorrt::set_install_advice(advice);
 }
 
 #[pymodule]
@@ -29,6 +36,8 @@ mod _native {
     use super::options::parse_shape;
     #[pymodule_export]
     use super::plan::{Plan, Runner};
+    #[pymodule_export]
+    use super::set_up_libraries;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

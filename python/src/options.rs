@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use pyo3::prelude::*;
-use tch2trt_command::quantities;
+use tch2trt_command::{plugin_libraries, quantities};
 use tch2trt_core::{Error, Options, Result, Shape};
 
 use crate::entry::enter;
@@ -68,7 +68,7 @@ impl Settings {
         build.hardware_compatibility =
             optional("hardware_compatibility", &self.hardware_compatibility, str::parse)?;
         build.version_compatible = self.version_compatible;
-        build.plugin_libraries = self.plugin_libraries.clone();
+        build.plugin_libraries = plugin_libraries(&self.plugin_libraries, self.embed_plugins);
         build.embed_plugins = self.embed_plugins;
         Ok(options)
     }

@@ -10,6 +10,7 @@ need no GPU to find out::
 import importlib
 from typing import TYPE_CHECKING
 
+from . import _libraries
 from ._errors import (
     Error,
     ExportError,
@@ -54,6 +55,8 @@ __all__ = [
     "tensorrt_converter",
     "torch2trt",
 ]
+
+_libraries.set_up()
 
 #: The names that need torch, which takes seconds to import and which the command can often do without.
 _MODULES = {

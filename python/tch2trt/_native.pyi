@@ -14,6 +14,9 @@ VERSION: str
 def command(arguments: list[str], advice: str) -> NoReturn:
     """Runs the command and ends the process. `advice` follows a report of unsupported operators."""
 
+def set_up_libraries(folders: list[Path], advice: str) -> None:
+    """Adds folders in which shared libraries are sought. `advice` follows an error for want of TensorRT."""
+
 def parse_shape(text: str) -> tuple[str | None, list[tuple[int, int | None, int]], int | None]:
     """The name, the least, tuned and greatest size of each axis, and the code of the element type."""
 

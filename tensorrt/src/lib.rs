@@ -29,7 +29,7 @@ pub mod triton;
 pub use build::{build, check_can_build};
 pub use engine::{BuildStats, Engine};
 pub use error::{Error, Result};
-pub use library::{compiled_versions, default_target};
+pub use library::{compiled_versions, default_target, set_install_advice};
 pub use manifest::{Flavor, Manifest};
 pub use options::{BuildOptions, Gpu};
 pub use search::{add_library_folder, find_plugin_library};
@@ -56,6 +56,11 @@ pub fn gpu_names() -> Result<Vec<String>> {
 /// The major and the minor version of the newest CUDA that NVIDIA's driver supports, if there is a driver.
 pub fn driver_version() -> Option<(u32, u32)> {
     cuda::driver_version()
+}
+
+/// Loads NVRTC, which compiles the plugins' kernels, and says whether it is there.
+pub fn has_nvrtc() -> bool {
+    cuda::load_nvrtc()
 }
 
 /// What this crate's macros expand to, and what our own tests look through. Not part of the API.

@@ -12,7 +12,14 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from support import ROOT, convert, free_ports, request, run_on_cpu, server
+from support import ROOT, convert, free_ports, request, server
+
+SHAPE = "1..4x3x8x12"
+#: Added to a copy of the handler. The engine is loaded from its file, and the evaluator gives its values.
+ON_CPU = f"""
+_network = tch2trt.convert(Path(__file__).with_name("m.pt"), shapes=[{SHAPE!r}], build=False)
+tch2trt.Engine.forward = lambda self, batch: _network.evaluate(batch.cpu())
+"""
 
 
 class Channels(torch.nn.Module):
@@ -34,9 +41,8 @@ class TorchServe(unittest.TestCase):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         model = folder / "store/colours"
         (model / "MAR-INF").mkdir(parents=True)
-        shutil.copy(ROOT / "examples/torchserve/handler.py", model)
-        shutil.copy(ROOT / "tensorrt/python/tch2trt_runner.py", model)
-        run_on_cpu(model, convert(Channels().eval(), ["1..4x3x8x8"], model / "m.engine"))
+        (model / "handler.py").write_text((ROOT / "examples/torchserve/handler.py").read_text() + ON_CPU)
+        convert(Channels().eval(), [SHAPE], model / "m.engine")
         description = {
             "modelName": "colours",
             "modelVersion": "1",
@@ -67,8 +73,9 @@ class TorchServe(unittest.TestCase):
             "--disable-token-auth", "--ts-config=config.properties", "--model-store=store",
             "--models", "colours=colours",
         ]  # fmt: skip
+        variables = {**os.environ, "TMPDIR": str(folder), "PYTHONPATH": str(ROOT / "python")}
         with (
-            server(command, port, "/ping", cwd=folder, env={**os.environ, "TMPDIR": str(folder)}),
+            server(command, port, "/ping", cwd=folder, env=variables),
             ThreadPoolExecutor(4) as pool,
         ):
             bodies = [png("blue"), b"<html>", png("red"), b""]

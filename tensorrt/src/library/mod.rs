@@ -6,6 +6,7 @@ mod release;
 
 use std::ffi::c_void;
 use std::fmt;
+use std::sync::OnceLock;
 
 pub(crate) use file::cause;
 use file::{File, in_process};
@@ -18,8 +19,20 @@ use crate::manifest::TensorRt;
 use crate::search::SearchPath;
 use crate::shim::{Owned, SHIMS, Shim, sys};
 
-const ADVICE: &str =
-    "Set TENSORRT_LIB_DIR to the folder that holds it; in tch2trt's checkout, `make setup` installs it.";
+static INSTALL_ADVICE: OnceLock<String> = OnceLock::new();
+
+/// Says how this program's users install TensorRT, in whole sentences, for the error when it is missing or of another
+/// version. Only the first call counts.
+pub fn set_install_advice(advice: &str) {
+    INSTALL_ADVICE.get_or_init(|| advice.to_owned());
+}
+
+fn install_advice() -> &'static str {
+    INSTALL_ADVICE.get().map_or(
+        "Set TENSORRT_LIB_DIR to the folder that holds it; in tch2trt's checkout, `make setup` installs it.",
+        String::as_str,
+    )
+}
 
 /// Each TensorRT that this program was compiled for. The first is the one that [`FLAVOR`](crate::FLAVOR) names.
 pub fn compiled_versions() -> Vec<TensorRt> {
@@ -80,8 +93,12 @@ impl Library {
         let library = Self::for_engines(wanted)?;
         if !library.file.release.builds_for(target) {
             let File { path, release, .. } = library.file;
-            let message =
-                format!("the target is {}, but {} is {release}. {ADVICE}", target.name(), path.display());
+            let message = format!(
+                "the target is {}, but {} is {release}. {}",
+                target.name(),
+                path.display(),
+                install_advice()
+            );
             return Err(Error::Library(message));
         }
         Ok(library)
@@ -129,10 +146,11 @@ impl Library {
         }
         let found = TensorRt::from(file.release).version;
         Err(Error::Library(format!(
-            "{} is TensorRT {found}, but this program was compiled for {}. {ADVICE} \
+            "{} is TensorRT {found}, but this program was compiled for {}. {} \
              Or rebuild with TENSORRT_INCLUDE_DIR set to the headers of {found}.",
             file.path.display(),
-            listed(&compiled)
+            listed(&compiled),
+            install_advice()
         )))
     }
 
@@ -193,7 +211,7 @@ fn compiled() -> Vec<Release> {
 /// The library with the soname of `wanted`, of whatever minor version.
 fn open(wanted: Release) -> Result<&'static File> {
     File::open(&wanted.file_name(), wanted.flavor)
-        .map_err(|cause| Error::Library(format!("cannot load {wanted}: {cause}. {ADVICE}")))
+        .map_err(|cause| Error::Library(format!("cannot load {wanted}: {cause}. {}", install_advice())))
 }
 
 fn incomplete(error: libloading::Error) -> Error {
