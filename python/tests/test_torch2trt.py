@@ -122,6 +122,7 @@ class Torch2trtTest(unittest.TestCase):
         dataset = Dataset(*([torch.randn(batch, 3, 8, width)] for batch, width in [(1, 6), (4, 9), (2, 8)]))
         self.assertEqual(ranges(torch2trt(small(), dataset)), {"input_0": [(1, 2, 4), 3, 8, (6, 8, 9)]})
 
+    @unittest.skipUnless(hasattr(torch.jit, "trace"), "this PyTorch has no TorchScript")
     def test_a_scripted_model_and_converts_keywords(self):
         model = small()
         converted = torch2trt(torch.jit.trace(model, self.x), [self.x], max_batch_size=2, build=False)

@@ -1,0 +1,150 @@
+"""Engines on disk, under a digest of all that went into them."""
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import hashlib
+import os
+import sys
+import types
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import _native, _weights
+from ._engine import Engine
+from ._errors import Error
+from ._logs import logger
+from ._options import Settings
+
+#: These settings change nothing in what is built.
+_NOT_IN_KEY = {"allow_host_code", "cuda_graphs", "dump_network", "progress", "runtime_cache", "timing_cache"}
+_PLAIN = (type(None), type(...), int, float, complex, str, bytes, range, enum.Enum)
+_PLAIN_IN_TORCH = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+
+
+class OpaqueError(Exception):
+    """A value has no description that would show a change in it."""
+
+
+class Cache:
+    """A folder of engines, which any number of processes may share."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        chosen = folder or os.environ.get("TCH2TRT_CACHE_DIR") or Path(home, "tch2trt")
+        self._folder = Path(os.path.expanduser(chosen)).absolute()
+
+    def load(self, key: str, loading: Mapping[str, Any]) -> Engine | None:
+        path = self._path(key)
+        engine = Engine(**loading)
+        try:
+            # The archive has a checksum for each of its files.
+            engine.set_extra_state(torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except Exception as error:
+            logger.warning("the cached engine %s cannot be read, and is built again: %s", path, error)
+            return None
+        logger.info("cache hit: %s", path)
+        return engine
+
+    def store(self, key: str, engine: Engine) -> None:
+        path = self._path(key)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            partial.write_bytes(_weights.to_bytes(engine.get_extra_state()))
+            partial.replace(path)
+        except (OSError, Error) as error:
+            logger.warning("the engine cannot be cached in %s: %s", self._folder, error)
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}.zip"
+
+
+def key(model: Any, settings: Settings) -> str:
+    """A digest of `model`, which is any description of one, and of everything else that a build reads."""
+    options = {name: value for name, value in vars(settings).items() if name not in _NOT_IN_KEY}
+    paths = map(Path, [*settings.plugin_libraries, *settings.load_libraries])
+    libraries = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()]
+    # Standard TensorRT builds for the GPU that it finds.
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    versions = [_native.VERSION, str(torch.__version__), _native.check(settings), gpu]
+    return digest([model, options, libraries, versions])
+
+
+def digest(value: Any) -> str:
+    """It is the same in every process."""
+    return hashlib.sha256(repr(_describe(value, [])).encode()).hexdigest()
+
+
+def _describe(value: Any, functions: list[Any]) -> Any:
+    """Lists and strings with no address in them. `functions` are those that have been described so far."""
+
+    def each(*values: Any) -> list[Any]:
+        return [_describe(item, functions) for item in values]
+
+    if isinstance(value, _PLAIN + _PLAIN_IN_TORCH):
+        return repr(value)
+    if isinstance(value, torch.Tensor):
+        return _weights.digest(value)
+    if isinstance(value, list | tuple):
+        return [type(value).__name__, *each(*value)]
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, each(*value)))
+    if isinstance(value, Mapping):
+        return each(*value.items())
+    if isinstance(value, slice):
+        return ["slice", *each(value.start, value.stop, value.step)]
+    if isinstance(value, torch.fx.Node):
+        return f"%{value.name}"
+    if isinstance(value, torch.fx.GraphModule):
+        nodes = [(node.name, node.op, node.target, node.args, node.kwargs) for node in value.graph.nodes]
+        paths = [[path for path, _ in n.meta.get("nn_module_stack", {}).values()] for n in value.graph.nodes]
+        return each(nodes, paths, value._modules, value._parameters, value._buffers)
+    if isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+        return str(value)
+    if isinstance(value, functools.partial):
+        return each(value.func, value.args, value.keywords)
+    if isinstance(value, types.CodeType):
+        return each(value.co_code, value.co_consts, value.co_names)
+    if isinstance(value, types.ModuleType) and _is_versioned(value.__name__):
+        return value.__name__
+    is_named = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
+    if is_named and _is_versioned(value.__module__ or "") and not hasattr(value, "__wrapped__"):
+        return f"{value.__module__}.{value.__qualname__}.{value.__name__}"
+    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return value.__qualname__
+    if isinstance(value, types.FunctionType):
+        if _is_versioned(value.__globals__.get("__name__", "")) and hasattr(value, "__wrapped__"):
+            return [value.__code__.co_name, *each(value.__wrapped__)]
+        if value in functions:
+            return functions.index(value)
+        functions.append(value)
+        read = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return each(value.__code__, value.__defaults__, value.__kwdefaults__, cells, read)
+    if dataclasses.is_dataclass(type(value)):
+        return each(type(value).__qualname__, vars(value))
+    raise OpaqueError(f"a change in {value!r:.80} would not show")
+
+
+def _is_versioned(module: str) -> bool:
+    """Whether it is part of Python, PyTorch or this package, which change only with their versions."""
+    package = module.partition(".")[0]
+    return package in ("torch", "tch2trt") or package in sys.stdlib_module_names
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)

@@ -1,0 +1,1 @@
+"""What the `torch.compile` backend needs to know of Dynamo's graphs."""
