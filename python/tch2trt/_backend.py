@@ -24,7 +24,7 @@ from ._errors import Error, InputError, MismatchError, UnsupportedError
 from ._logs import logger
 from ._options import Loading, Settings, _flag, _option
 
-#: These keywords of `convert` describe one model's tensors or one file, and Dynamo makes any number of graphs.
+#: These keywords of `convert` describe one model's tensors or one file, and Dynamo makes many graphs.
 _NOT_FOR_GRAPHS = ("shapes", "profiles", "samples", "input_names", "output_names", "output")
 #: An integer varies as the length of a tensor. PyTorch fixes a length below 2, and a long one takes memory.
 _VARYING_INTEGERS = range(2, 1 << 16)
@@ -75,7 +75,7 @@ class _Options:
         for name in _NOT_FOR_GRAPHS:
             if getattr(self.own, name):
                 raise InputError(
-                    f"`{name}` cannot be honoured, because torch.compile chooses the graphs and their inputs; "
+                    f"`{name}` cannot be honoured, because torch.compile chooses each graph's inputs; "
                     "use `torch._dynamo.mark_dynamic` for ranges, or `tch2trt.convert`"
                 )
         extra = vars(self.own).keys() - vars(Settings()).keys()
@@ -252,13 +252,13 @@ class _Compiled:
 
         keys = self._keys(module, inputs, choices)
         for key, ranges in zip(keys, choices):
-            engine = options.cache and options.cache.load(key, options.loading)
-            if engine is not None:
-                return converted(ranges, build=False) if options.own.evaluate else engine, ranges
+            cached = options.cache.load(key, options.loading) if options.cache else None
+            if cached is not None:
+                return converted(ranges, build=False) if options.own.evaluate else cached, ranges
         if keys:
             logger.info("cache miss: %s", keys[0])
 
-        for index, ranges in enumerate(choices):
+        for ranges in choices:
             try:
                 engine = converted(ranges)
                 break
@@ -266,10 +266,10 @@ class _Compiled:
                 if ranges is choices[-1] or not _may_depend_on_ranges(error):
                     raise
                 reason = error
-        if index:
+        if ranges is not choices[0]:
             logger.warning("the engine takes only the sizes %s, because with wider ones: %s", ranges, reason)
         if options.cache and keys:
-            options.cache.store(keys[index], engine)
+            options.cache.store(keys[choices.index(ranges)], engine)
         return engine, ranges
 
     def _keys(

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import _native, _weights
+from . import _decompositions, _native, _weights
 from ._engine import Engine
 from ._errors import Error
 from ._logs import logger
@@ -78,7 +78,8 @@ def key(model: Any, settings: Settings) -> str:
     # Standard TensorRT builds for the GPU that it finds.
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     versions = [_native.VERSION, str(torch.__version__), _native.check(settings), gpu]
-    return digest([model, options, libraries, versions])
+    decompositions = sorted(_decompositions._registered.items(), key=lambda entry: str(entry[0]))
+    return digest([model, options, libraries, versions, decompositions])
 
 
 def digest(value: Any) -> str:

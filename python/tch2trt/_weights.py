@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-#: Small tensors are compared together, up to about this many bytes, because each comparison waits for the GPU.
+#: Small tensors are compared together, up to this many bytes, because each comparison waits for the GPU.
 _BATCH_BYTES = 64 << 20
 
 

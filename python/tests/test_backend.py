@@ -120,7 +120,7 @@ class BackendTest(Case):
 
     def test_a_range_starts_where_the_model_is_valid(self):
         model = nn.Sequential(nn.Conv2d(3, 2, 5), nn.MaxPool2d(2), nn.Conv2d(2, 2, 3)).eval()
-        calls = [(torch.randn(shape),) for shape in [(2, 3, 20, 24), (5, 3, 14, 41)]]
+        calls = [(torch.randn(shape),) for shape in [(2, 3, 20, 24), (5, 3, 14, 40)]]
         self.agree(model, calls, conversions=1, dynamic=True)
 
     def test_numbers_go_in_and_out(self):
@@ -234,6 +234,20 @@ class CacheTest(Case):
         model.linear.bias.data[0] += 1
         self.assertEqual(self.run_anew(model), 1)
         self.assertEqual(len(list(self.folder.iterdir())), 4)
+
+    def test_the_key_has_the_decompositions(self):
+        @torch.library.custom_op("backend_test::double", mutates_args=())
+        def double(x: torch.Tensor) -> torch.Tensor:
+            return x * 2
+
+        def model(x):
+            return double(x.sin()).cos()
+
+        double.register_fake(torch.empty_like)
+        self.assertEqual([self.run_anew(model, fallback=True) > 0 for _ in range(2)], [True, False])
+        for function in (lambda x: x + x, lambda x: x * 2):
+            tch2trt.decomposition("backend_test::double")(function)
+            self.assertEqual([self.run_anew(model) for _ in range(2)], [1, 0])
 
     def test_a_damaged_entry_is_built_again(self):
         model = Net()
