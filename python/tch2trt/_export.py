@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import io
 import traceback
 import warnings
@@ -99,6 +100,8 @@ def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch
     for module in model.modules():
         if isinstance(module, torch.nn.RNNBase):
             module._flat_weights = _Opaque(module._flat_weights)
+    if dynamic is not None:
+        _spell_out_keywords(model, call)
     # When it fails, PyTorch prints the whole graph so far.
     printed = io.StringIO()
     try:
@@ -112,6 +115,25 @@ def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch
     finally:
         if printed.tell():
             logger.debug("torch.export printed:\n%s", printed.getvalue())
+
+
+def _spell_out_keywords(model: torch.nn.Module, call: Call) -> None:
+    """Gives `forward` a parameter for each keyword, since PyTorch 2.8 cannot vary a size in `**kwargs`."""
+    original = model.forward
+    if set(call.kwargs) <= set(inspect.signature(original).parameters):
+        return
+    try:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in call.names])
+    except ValueError:
+        # A keyword may be any string, but a parameter's name may not.
+        return
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs)
+
+    vars(forward)["__signature__"] = signature
+    vars(model)["forward"] = forward
 
 
 def _run(snapshot: torch.nn.Module, call: Call) -> Any:

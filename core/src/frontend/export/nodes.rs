@@ -175,20 +175,21 @@ impl<'a> Scope<'a> {
     /// The graph leaves autocast's casts out, but records the type of each result, which gives them away.
     fn autocast_type(&self, node: &schema::Node, operator: &Operator) -> Option<u8> {
         let schema = &operator.schema;
-        let chooses = schema
+        let keeps_own_types = schema
             .arguments
             .iter()
             .any(|argument| argument.is_written || argument.may_alias || argument.name == "dtype");
-        let to = self.float_type(node.outputs.first().filter(|_| self.autocast && !chooses)?)?;
+        let to = self.float_type(node.outputs.first().filter(|_| self.autocast && !keeps_own_types)?)?;
         let from = node.inputs.iter().find_map(|input| self.float_type(&input.arg))?;
-        (from != to || PRODUCTS.iter().any(|word| schema.name.contains(word))).then_some(to)
+        let is_product = PRODUCTS.iter().any(|word| schema.name.contains(word));
+        if from != to || is_product { Some(to) } else { None }
     }
 
     /// The type of a floating-point tensor, unless it has rank 0 and so yields in promotion.
     fn float_type(&self, argument: &Argument) -> Option<u8> {
         let meta = self.graph.tensor(argument.name()?).ok()?;
         let dtype = schema::dtype(meta.dtype)?;
-        (dtype.is_float() && !meta.sizes.is_empty()).then_some(meta.dtype)
+        if dtype.is_float() && !meta.sizes.is_empty() { Some(meta.dtype) } else { None }
     }
 
     /// Python's operators on sizes and other numbers, as TorchScript's.

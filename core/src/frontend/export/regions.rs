@@ -66,7 +66,7 @@ impl<'a> Scope<'a> {
         initial: &[ValueId],
         more: &[ValueId],
     ) -> Result<Vec<ValueId>> {
-        let goes_on = |builder: &mut Builder, states: &[ValueId]| {
+        let condition = |builder: &mut Builder, states: &[ValueId]| {
             let truth = inline(builder, test, &[states, more].concat(), self.autocast)?;
             let is_tensor = matches!(test.outputs[..], [Argument::Tensor(_)]);
             Ok::<_, crate::Error>(if is_tensor {
@@ -76,11 +76,11 @@ impl<'a> Scope<'a> {
             })
         };
         let inputs =
-            [&[builder.constant(Data::Int(i64::MAX))], &goes_on(builder, initial)?[..], initial].concat();
+            [&[builder.constant(Data::Int(i64::MAX))], &condition(builder, initial)?[..], initial].concat();
         let block = builder.nested(|builder| {
             let counter_and_states: Vec<_> = (0..=initial.len()).map(|_| builder.input()).collect();
             let next = inline(builder, body, &[&counter_and_states[1..], more].concat(), self.autocast)?;
-            Ok([goes_on(builder, &next)?, next].concat())
+            Ok([condition(builder, &next)?, next].concat())
         })?;
         if inputs.len() != initial.len() + 2 || block.outputs.len() != initial.len() + 1 {
             return Err(malformed("a loop's graphs do not fit its states"));

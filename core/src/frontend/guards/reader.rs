@@ -135,7 +135,7 @@ impl Reader<'_> {
         let exported = declaration.exported;
         self.guards.variables.push(Variable {
             input,
-            axis: (!leaf.is_integer).then_some(axis),
+            axis: if leaf.is_integer { None } else { Some(axis) },
             name: if leaf.is_integer { leaf.path.into() } else { format!("{}.size({axis})", leaf.path) },
             exported,
             freedom: Freedom::Fixed,
@@ -168,8 +168,9 @@ impl Reader<'_> {
             min.filter(|min| *min > ASSUMED_MINIMUM)
         };
         let is_assumed = binding.is_none() && !is_integer;
+        let least = if is_assumed { Some(ASSUMED_MINIMUM) } else { binding };
         let range = Range {
-            min: binding.or(is_assumed.then_some(ASSUMED_MINIMUM)).map_or(i64::MIN, |min| linear.at(min)),
+            min: least.map_or(i64::MIN, |min| linear.at(min)),
             at_one: is_assumed.then(|| linear.at(1)),
             max: max.map(|max| linear.at(max)),
             // Only a named `Dim` keeps a bound below 2, and export rejects any guard that narrows one of those.
