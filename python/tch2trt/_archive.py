@@ -32,9 +32,7 @@ def unpack(file: io.BytesIO | Path) -> dict[str, bytes]:
 
 
 def has_parts(path: Path) -> bool:
-    """Whether the file is an engine in several parts. Whoever reads it as a plan says why it cannot be
-    opened.
-    """
+    """Whether the file is an engine in several parts. One that cannot be opened is not."""
     try:
         with open(path, "rb") as file:
             start = file.read(_HEADER_BYTES + len(PARTS_INDEX))

@@ -25,7 +25,7 @@ _SECONDS_PER_POLL = 0.1
 Samples = list[Any] | dict[str, torch.Tensor]
 
 #: Operators are declared for the whole process, and retracted when a compilation ends.
-_COMPILING = threading.RLock()
+COMPILING = threading.RLock()
 
 
 @dataclass
@@ -104,7 +104,7 @@ def verified_network(job: Job, settings: Settings, progress: Progress) -> _nativ
         if isinstance(model, Exported)
         else model
     )
-    with _COMPILING:
+    with COMPILING:
         return _native.compile(source, job.samples, settings, progress)
 
 

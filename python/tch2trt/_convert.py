@@ -81,4 +81,5 @@ def _body(job: _compile.Job, settings: Settings, progress: Progress) -> Body:
             refusal = error
     from ._fallback.recovery import recover
 
-    return recover(job, refusal, settings, progress)
+    with _compile.COMPILING:
+        return recover(job, refusal, settings, progress)

@@ -23,8 +23,7 @@ _registered: dict[tuple[str, str | None], Decomposition] = {}
 
 
 def decomposition(operator: Any) -> Callable[[Function], Function]:
-    """Registers a function that computes an operator with other PyTorch operators, for every later
-    conversion.
+    """Registers a function that computes an operator with other PyTorch operators.
 
     The function takes the operator's arguments, and is traced as a `forward` is. The engine is still compared
     with the model as it stands, so a wrong function is a `MismatchError`. PyTorch itself is not changed::
@@ -122,9 +121,7 @@ def call(function: Decomposition, operator: Any, args: Sequence[Any], kwargs: Ma
 
 
 class Inlining(TorchFunctionMode):  # type: ignore[misc]
-    """On this thread, a custom operator that cannot be traced is replaced by the user's decomposition
-    of it.
-    """
+    """On this thread, the user's decompositions replace the custom operators that cannot be traced."""
 
     @staticmethod
     def may_help() -> bool:

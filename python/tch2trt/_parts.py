@@ -23,9 +23,7 @@ class Part(Protocol):
 
     @property
     def operators(self) -> list[str]:
-        """What it holds, such as `aten::conv2d`, in the order of first use. It is empty if there is
-        just one plan.
-        """
+        """What it holds, such as `aten::conv2d`, in order. It is empty for an engine in one part."""
 
 
 class Body(Protocol):

@@ -148,7 +148,7 @@ class Decompositions(unittest.TestCase):
             operator, name = custom()
             tch2trt.decomposition(name)(function)
             with self.assertRaisesRegex(tch2trt.UnsupportedError, why) as caught:
-                convert(around(operator))
+                convert(around(operator), shapes=None)
             (reported,) = caught.exception.operators
             self.assertEqual((reported.name, reported.module), (name, "1"))
             self.assertRegex(reported.source, r"test_decompositions.py:\d+")
@@ -183,7 +183,10 @@ class Decompositions(unittest.TestCase):
 
     def test_pytorchs_leave_no_trace_in_a_report(self):
         with self.assertRaises(tch2trt.UnsupportedError) as caught:
-            convert(around(lambda x: torch.fft.irfft(torch.fft.rfft(torch.ops.aten.gelu_backward(x, x)))))
+            convert(
+                around(lambda x: torch.fft.irfft(torch.fft.rfft(torch.ops.aten.gelu_backward(x, x)))),
+                shapes=None,
+            )
         self.assertEqual(
             [each.name for each in caught.exception.operators], ["aten::fft_rfft", "aten::fft_irfft"]
         )

@@ -235,6 +235,9 @@ class Saving(unittest.TestCase):
         cls.args = ([torch.randn(2, 4), torch.randn(2, 4)],)
         cls.kwargs = {"table": {"gain": torch.randn(4)}, "power": 3}
         shapes = {"pair.0": "1..8x4", "pair.1": "1..8x4"}
+        if torch.__version__ < (2, 7):
+            # It cannot export an FFT with dynamic shapes.
+            shapes = None
         cls.engine = tch2trt.convert(cls.model, cls.args, cls.kwargs, shapes=shapes, fallback=True)
 
     def setUp(self):
@@ -274,8 +277,8 @@ class Saving(unittest.TestCase):
 
     def test_a_loaded_part_in_pytorch_computes_the_same(self):
         model = Model(lambda m, x: torch.fft.irfft(torch.fft.rfft(x) * m.first.bias[:3]))
-        convert(model, build=True, output=self.path)
         x = torch.randn(5, 4)
+        tch2trt.convert(model, x, fallback=True, output=self.path)
         assert_close(tch2trt.load(self.path)(x), model(x))
 
     def test_other_formats_and_damage_are_told(self):

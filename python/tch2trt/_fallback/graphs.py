@@ -37,9 +37,7 @@ _TAG = re.compile(r"\btch2trt_node:(\d+)")
 
 @dataclass
 class Model:
-    """A graph whose placeholders are weights and the leaves of the arguments, and whose results are
-    leaves too.
-    """
+    """A graph from the weights and the leaves of the arguments to the leaves of the result."""
 
     module: GraphModule
     #: The JSON of a `.pt2` file, apart from the graph and what each of its inputs and outputs is.
@@ -122,9 +120,7 @@ class Refusal:
 def refusal_of(
     module: GraphModule, source: Callable[[], _program.Program], samples: Samples, settings: Settings
 ) -> Refusal | None:
-    """Tries a graph with no verification and no logs. Each node's place in the source is its number
-    meanwhile.
-    """
+    """Tries a graph with no verification and no logs, and with each node's number for its source line."""
     nodes = list(all_nodes(module))
     traces = [node.meta.get("stack_trace") for node in nodes]
     for number, node in enumerate(nodes):

@@ -119,9 +119,7 @@ class _Partition:
                 self._leave_to_pytorch(node.args[:1] if node.target is operator.getitem else [])
 
     def _order(self, random_calls: list[Node]) -> dict[Node, set[Node]]:
-        """What each call must follow. Reads and writes of one memory keep their order, and so do random
-        numbers.
-        """
+        """What each call must follow. Uses of one memory keep their order, as random numbers do."""
         after = {node: set(self._needs[node]) for node in self._calls}
         for earlier, later in zip(random_calls, random_calls[1:]):
             after[later].add(earlier)
@@ -140,9 +138,7 @@ class _Partition:
         return after
 
     def _group(self, memory: aliases.Memory) -> list[Node]:
-        """It is empty if each write replaces the tensor for good, as `relu_` does, since any cut is
-        right then.
-        """
+        """It is empty if each write replaces the tensor for good, as `relu_` does: any cut is right."""
         last = max(self._position[writer] for writer in memory.writers)
         members = {member for member in [*memory.members, *memory.writers] if self._position[member] <= last}
         group = sorted(members, key=self._position.__getitem__)
@@ -155,9 +151,7 @@ class _Partition:
         return [] if is_chain else [node for node in group if node.op == "call_function"]
 
     def _levels(self, first_in_pytorch: int) -> dict[Node, int]:
-        """The number of each call's part. Those of PyTorch have the parity that `first_in_pytorch`
-        gives them.
-        """
+        """The number of each call's part. `first_in_pytorch` gives the parity of PyTorch's."""
         earliest: dict[Node, int] = {}
         for _ in range(_MOST_DELAYS):
             levels: dict[Node, int] = {}
@@ -176,9 +170,7 @@ class _Partition:
         return levels
 
     def _views_for_pytorch(self) -> list[Node]:
-        """A view is free in PyTorch, and would be a copy in TensorRT. `as_strided` also reads beyond
-        its input.
-        """
+        """A view is free in PyTorch and a copy in TensorRT, and `as_strided` reads beyond its input."""
         return [
             node
             for node in self._calls

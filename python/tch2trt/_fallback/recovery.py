@@ -1,6 +1,4 @@
-"""What is done with a model that was refused, or that has an operator which the user has a
-decomposition of.
-"""
+"""What is done with a model that was refused, or that one of the user's decompositions applies to."""
 
 import warnings
 
@@ -18,8 +16,7 @@ from .graphs import Model
 
 _TORCHSCRIPT = (
     "decompositions and `fallback=True` need a model that `torch.export` can capture, and this is "
-    "TorchScript; "
-    "convert the nn.Module that it was made from"
+    "TorchScript; convert the nn.Module that it was made from"
 )
 _PLAIN_INPUTS = {InputKind.USER_INPUT, InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR}
 _PLAIN_OUTPUTS = {OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION}
@@ -103,9 +100,8 @@ def _load(path: str, settings: Settings) -> Exported:
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise _NoWayOnError(
-            f"decompositions and `fallback=True` need `torch.export.load` to read the file, which "
-            f"it cannot ({reason}); "
-            "define its operators first, and use the PyTorch that wrote it"
+            "decompositions and `fallback=True` need `torch.export.load` to read the file, which it "
+            f"cannot ({reason}); define its operators first, and use the PyTorch that wrote it"
         ) from None
     return Exported(program, _program.argument_names(program), None)
 

@@ -1,6 +1,4 @@
-"""The sizes of a graph's tensors as formulas of the inputs' sizes, and the ranges that follow from the
-inputs'.
-"""
+"""The sizes of a graph's tensors as formulas of the inputs' sizes, and the ranges that follow."""
 
 import json
 from collections.abc import Sequence

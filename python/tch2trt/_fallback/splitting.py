@@ -58,9 +58,7 @@ class _Unit:
 
 
 def split(model: Model, faults: set[Node], job: Job, settings: Settings, progress: Progress) -> Whole:
-    """Leaves `faults` to PyTorch, with whatever else turns out to need that, and verifies and builds
-    the rest.
-    """
+    """Leaves `faults`, and whatever else needs it, to PyTorch. The rest is verified and built."""
     for option in _FOR_ONE_PART:
         if getattr(settings, option):
             raise InputError(
@@ -309,9 +307,7 @@ def _stateful(writer: Node) -> UnsupportedError:
 
 
 def _take_guards(model: Model) -> Program:
-    """Moves the assertions on the arguments' sizes to a program of their own, which has the model's
-    guards too.
-    """
+    """Moves the assertions on the arguments' sizes to a program of their own, with the model's guards."""
     module = model.module
     inputs = [node for node in graphs.placeholders(module) if graphs.WEIGHT not in node.meta]
     known = set(inputs)

@@ -222,9 +222,7 @@ def _assert_guards(module: GraphModule, node: Node, environment: ShapeEnv, symbo
 
 
 def _is_about_layout(guard: Any) -> bool:
-    """Such as `a * b != b`, which says no more than that each size is at least 2, and would forbid a
-    size of 1.
-    """
+    """Such as `a * b != b`, which says only that each size is at least 2, and so would forbid a 1."""
     symbols = list(guard.free_symbols)
     if not isinstance(guard, sympy.Ne) or len(symbols) < 2 or guard.lhs.is_Integer or guard.rhs.is_Integer:
         return False

@@ -1,6 +1,4 @@
-"""Compares a model in several parts with the original, by the compiler's own measure and at its choice
-of sizes.
-"""
+"""Compares a model in several parts with the original, by the compiler's own measure and sizes."""
 
 import contextlib
 import math
@@ -43,9 +41,7 @@ class Verifier:
         self._tolerance = default if tolerance is None else tolerance
 
     def check_exact(self, samples: list[Any], others: Sequence[list[Any]]) -> None:
-        """Fails unless the parts, in the model's own types, agree with it on the samples and at the
-        other sizes.
-        """
+        """Fails unless the parts agree with the model in its own types, at all of these sizes."""
         self._judge(samples, "")
         skipped = []
         for values in others:
@@ -61,9 +57,7 @@ class Verifier:
             logger.warning("the shapes %s%s are not verified: %s", skipped[0][0], more, skipped[0][1])
 
     def check_reduced(self, samples: list[Any], reduced: Networks) -> None:
-        """Fails if the reduced precision costs more than `max_error` on the samples, or makes an output
-        non-finite.
-        """
+        """Fails if the reduced precision costs more than `max_error`, or makes an output non-finite."""
         got = self._compute(samples, reduced)
         expected = self._expected(samples)
         output, error, detail = _native.compare(got, expected, math.inf, lambda: got)
@@ -139,9 +133,7 @@ class _UnfitError(Error):
 
 @contextlib.contextmanager
 def same_random_numbers() -> Iterator[None]:
-    """A random operator that is left to PyTorch draws what the model's does, and the user's numbers
-    stay unspent.
-    """
+    """A random operator in a part draws what the model's does, and the user's numbers stay unspent."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         yield

@@ -30,9 +30,7 @@ Compute = Callable[[int, list[Any]], Any]
 
 
 class Gate:
-    """Checks a call as an engine in one part would. It is the network of the model's inputs and guards
-    alone.
-    """
+    """Checks a call as an engine in one part would, with a network of the inputs and guards alone."""
 
     def __init__(self, graph: str, network: _native.Compiled) -> None:
         self.network = network
