@@ -84,7 +84,7 @@ def main() -> None:
             tools.install(setup.MATURIN)
         shutil.rmtree(WHEELS, ignore_errors=True)
         # maturin gives the oldest manylinux tag that the symbols allow, and fails if there is none.
-        command = [tools.folder / "bin" / "maturin", "build", "--release", "--compatibility=pypi"]
+        command = [str(tools.folder / "bin" / "maturin"), "build", "--release", "--compatibility=pypi"]
         with plugin_library():
             sys.exit(subprocess.run([*command, "--out", WHEELS], cwd=ROOT).returncode)
     except Problem as problem:

@@ -69,7 +69,7 @@ pub enum Error {
     #[error(transparent)]
     TensorRt(#[from] tch2trt_tensorrt::Error),
     /// The host failed outside the model, as when it runs out of memory.
-    #[error("libtorch failed: {0}")]
+    #[error("PyTorch failed: {0}")]
     Host(#[from] host::Error),
 }
 

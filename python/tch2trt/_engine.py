@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Engine(torch.nn.Module):
+class Engine(torch.nn.Module):  # type: ignore[misc]
     """A converted model. `convert` and `load` make one, and `Engine()` is empty until `load_state_dict`.
 
     It is called as the model was, and returns what the model did. CUDA tensors go in and come out with no
@@ -99,10 +99,11 @@ class Engine(torch.nn.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Engine:
         """Nothing in an engine changes, so a copy shares the plan and the network."""
-        engine = type(self).__new__(type(self))
-        vars(engine).update(vars(self))
+        engine: Engine = type(self).__new__(type(self))
+        engine.__dict__.update(vars(self))
         torch.nn.Module.__init__(engine)
-        return engine.eval()
+        engine.eval()
+        return engine
 
     def extra_repr(self) -> str:
         return "empty" if self._body is None else "\n".join(map(repr, self.parts))

@@ -49,7 +49,7 @@ def _inputs(program: torch.export.ExportedProgram) -> list[Any]:
 
 def _sizes(inputs: list[Any]) -> dict[str, Any]:
     """Each size of an input, and each other argument, by the expression that reads it."""
-    sizes = {}
+    sizes: dict[str, Any] = {}
     for position, value in enumerate(inputs):
         source = f"L['flat_args'][{position}]"
         if isinstance(value, torch.Tensor):
@@ -72,7 +72,7 @@ def _spellings(sizes: dict[str, torch.SymInt]) -> dict[Any, str]:
     return spellings
 
 
-class _Printer(PythonPrinter):
+class _Printer(PythonPrinter):  # type: ignore[misc]
     def __init__(self, spellings: dict[Any, str], environment: Any) -> None:
         super().__init__()
         self.spellings = spellings

@@ -25,11 +25,11 @@ def for_export(call: Call, settings: Settings) -> tuple[Call, torch.export.Shape
     samples = []
     dynamic = torch.export.ShapesCollection()
     is_static = True
-    for (_, tensor), ranges in zip(tensors, bounds):
+    for (_, tensor), widest in zip(tensors, bounds):
         # TensorRT has no f64, and the compiler says so when it narrows the sample.
         dtype = torch.float32 if tensor.dtype is torch.float64 else tensor.dtype
         sample = tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
-        axes = [axis for axis, (least, greatest) in enumerate(ranges) if least < greatest]
+        axes = [axis for axis, (least, greatest) in enumerate(widest) if least < greatest]
         for axis in axes:
             sample = _enlarged(sample, axis)
         if axes:
@@ -43,7 +43,7 @@ def stand_ins(model: torch.nn.Module, shapes: Sequence[str]) -> Call:
     """A call with zeros of these shapes, for a model that was given no samples."""
     floats = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
     default = next(floats, torch.float32)
-    args = []
+    args: list[torch.Tensor] = []
     kwargs = {}
     for name, axes, code in map(_native.parse_shape, shapes):
         sizes = [greatest if tuned is None else tuned for _, tuned, greatest in axes]

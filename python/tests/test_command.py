@@ -92,7 +92,7 @@ class Command(Folder):
             [sys.executable, "-c", code, "check", self.exported(torch.relu)], capture_output=True, text=True
         )
         self.assertEqual(done.returncode, 1)
-        self.assertRegex(done.stderr, "^error: tch2trt needs PyTorch[^\n]*pip install torch`\n$")
+        self.assertRegex(done.stderr, "^error: [^\n]*needs PyTorch[^\n]*pip install torch`\n$")
 
     def test_ctrl_c_ends_it(self):
         samples = self.folder / "samples"
@@ -127,7 +127,8 @@ class TorchScript(Folder):
             assert_close(engine.evaluate(x), torch.arange(1, 300, 2))
 
     def test_a_huge_constant_is_refused_before_it_is_made(self):
-        model = torch.jit.CompilationUnit("def f(x):\n  return x + torch.ones([1000000, 1000000]).sum()").f
+        source = "def f(x):\n  return x + torch.ones([1000000, 1000000]).sum()\n"
+        model = torch.jit.CompilationUnit(source).f
         with self.assertRaisesRegex(tch2trt.Error, "aten::ones"):
             tch2trt.convert(model, torch.randn(3), build=False)
 
@@ -138,7 +139,7 @@ class TorchScript(Folder):
             return library
 
         library = define()
-        function = torch.jit.CompilationUnit("def f(x):\n  return ops.late.twice(x)").f
+        function = torch.jit.CompilationUnit("def f(x):\n  return ops.late.twice(x)\n").f
         function.save(str(self.folder / "model.pt"))
         library._destroy()
         with self.assertRaisesRegex(tch2trt.UnsupportedError, "late::twice"):

@@ -63,9 +63,11 @@ class Sources(unittest.TestCase):
         program = torch.export.export(model, (image(2),), dynamic_shapes=[{0: batch}])
         with tempfile.TemporaryDirectory() as folder:
             torch.export.save(program, Path(folder, "model.pt2"))
-            torch.jit.script(model).save(f"{folder}/model.pt")
-            sources = [model, torch.jit.script(model), torch.jit.trace(model, image()), program]
-            for source in [*sources, Path(folder, "model.pt2"), f"{folder}/model.pt", nn.DataParallel(model)]:
+            sources = [model, program, Path(folder, "model.pt2"), nn.DataParallel(model)]
+            if hasattr(torch.jit, "trace"):
+                torch.jit.script(model).save(f"{folder}/model.pt")
+                sources += [torch.jit.script(model), torch.jit.trace(model, image()), f"{folder}/model.pt"]
+            for source in sources:
                 with self.subTest(type(source).__name__):
                     engine = tch2trt.convert(source, (image(),), shapes=["1..4x3x8x8"])
                     x = image(3)

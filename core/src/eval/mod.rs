@@ -155,7 +155,7 @@ impl Machine<'_> {
         let missing = |x: &Tensor| Error::Model(format!("{x:?} is read outside its loop"));
         tensors
             .iter()
-            .map(|x| self.values.get(&x.id()).map(host::Tensor::clone).ok_or_else(|| missing(x)))
+            .map(|x| self.values.get(&x.id()).cloned().ok_or_else(|| missing(x)))
             .collect()
     }
 

@@ -100,7 +100,7 @@ impl Inputs {
                 continue;
             }
             sizes[axis] = sample[index];
-            input.sample = resize::to_sizes(path, &input.sample, &sizes)?.into();
+            input.sample = resize::to_sizes(path, &input.sample, &sizes)?;
             let implied =
                 Dim::from(Symbol::new(format!("{}.size({axis})", input.name), range, sample[index]));
             if implied.bounds() != input.ty.shape[axis].bounds() {

@@ -55,7 +55,7 @@ def _bytes_by_data(name: str, arguments: Sequence[Any]) -> int | None:
     """For the operators that take a size from a tensor's values."""
     match name, arguments:
         case "aten::bincount", [values, *rest]:
-            return int(max(int(values.max()) + 1, *rest[1:], 0)) * torch.int64.itemsize
+            return int(max(int(values.max()) + 1, *rest[1:], 0) * torch.int64.itemsize)
         case "aten::one_hot", [values] | [values, -1]:
             return int(values.nbytes) * (int(values.max()) + 1)
         case "aten::repeat_interleave", [values, torch.Tensor() as repeats, *_]:

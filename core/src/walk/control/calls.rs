@@ -94,7 +94,7 @@ impl Walk<'_> {
             return None;
         }
         let shorter = self.builder.shorten(&x, rows)?;
-        let sample = whole.slot().sample.as_ref().map(host::Tensor::clone);
+        let sample = whole.slot().sample.clone();
         let shorter = [Value::Tensor(TensorRef::new(Content::Network(shorter), sample))];
         self.sampler.learn_counts(&shorter);
         Some([&shorter, &inputs[1..]].concat())
