@@ -21,7 +21,6 @@ MODELS = [
     "zoo/minilm_pretrained/trace.pt",
     "zoo/swin_t/trace.pt",
 ]
-TRANSFORMERS = "vit_b_16", "minilm_pretrained", "swin_t"
 
 
 @dataclass
@@ -30,6 +29,7 @@ class Run:
     peak_mb: float
     build_seconds: float
     kernels: int
+    traffic_bytes: int
     activation_bytes: int
 
 
@@ -49,7 +49,8 @@ def run(*command: object) -> tuple[float, float, str]:
 def measure(*command: object) -> Run:
     seconds, peak_mb, line = run(*command)
     stats = json.loads(line)
-    return Run(seconds, peak_mb, stats["build_seconds"], stats["kernels"], stats["activation_bytes"])
+    stats.pop("plan_bytes", None)
+    return Run(seconds, peak_mb, **stats)
 
 
 def latency(binary: Path, source: list[object], engine: Path) -> str:
@@ -65,20 +66,21 @@ def latency(binary: Path, source: list[object], engine: Path) -> str:
 
 def compare(binary: Path, model: Path, scratch: Path) -> list[Run]:
     """Prints a row. Returns our run without and with verification, and the ONNX route's."""
-    samples, engines = model.with_name("samples.safetensors"), [scratch / "ours", scratch / "theirs"]
+    samples = model.with_name("samples.safetensors")
+    engines = scratch / "ours", scratch / "theirs"
     source: list[object] = [model, "--samples", samples]
     convert = [binary, "convert", *source, "-o", engines[0], "--stats"]
-    checked, ours = measure(*convert), measure(*convert, "--no-verify")
+    checked = measure(*convert)
+    ours = measure(*convert, "--no-verify")
     names = [spec["name"] for spec in json.loads((scratch / "ours.json").read_text())["inputs"]]
     theirs = measure(
-        sys.executable, Path(__file__).with_name("onnx_route.py"), model, samples, engines[1], *names
+        sys.executable, Path(__file__).with_name("onnx_route.py"), model, engines[1], samples, *names
     )
     both = ours, theirs
     cells = [
         " / ".join(f"{run.seconds:.1f} ({run.build_seconds:.1f})" for run in both),
         f"{checked.seconds:.1f}",
         " / ".join(f"{run.peak_mb:,.0f}" for run in both),
-        " / ".join(f"{run.kernels}" for run in both),
         " / ".join(f"{run.activation_bytes:,}" for run in both),
         " / ".join(latency(binary, source, engine) for engine in engines),
     ]
@@ -91,11 +93,9 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("cases", type=Path)
     args = parser.parse_args()
-    print("Each pair is tch2trt with --no-verify / the ONNX route. Kernels only stand in for latency.\n")
-    print(
-        "| Case | Seconds (in the builder) | Verified | Peak MB | Kernels | Activation bytes | Latency, ms |"
-    )
-    print("|---" * 7 + "|")
+    print("In fp32. Each pair is tch2trt with --no-verify / the ONNX route.\n")
+    print("| Case | Seconds (in the builder) | Verified | Peak MB | Activation bytes | Latency, ms |")
+    print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         runs = {
             Path(model).parent.name: compare(args.binary, args.cases / model, Path(scratch))
@@ -105,10 +105,8 @@ def main() -> None:
         geometric_mean(row[2].seconds / row[at].seconds for row in runs.values()) for at in (0, 1)
     )
     memory = max(ours.peak_mb / theirs.peak_mb for ours, _, theirs in runs.values())
-    kernels = [sum(runs[name][at].kernels for name in TRANSFORMERS) for at in (0, 2)]
     print(f"\n{quick:.2f} times faster, and {checked:.2f} times with verification (geometric means)")
     print(f"at most {memory:.0%} of the peak memory")
-    print(f"{1 - kernels[0] / kernels[1]:.1%} fewer kernels in the three transformers")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 #!/usr/bin/env python3
-"""The usual way to an engine: onnx_route.py MODEL SAMPLES ENGINE NAME...
+"""The usual way to an engine: onnx_route.py MODEL ENGINE [SAMPLES NAME...]
 
 It loads the saved model, exports it to ONNX with the inputs so named, and gives that to NVIDIA's parser and
-the builder that tch2trt uses, with the same settings. It prints what `tch2trt convert --stats` does.
+the builder that tch2trt uses, with the same settings. Without samples it takes those of a `.pt2` file.
+It prints what `tch2trt convert --stats` does.
 """
 
 import json
+import math
+import re
 import sys
 import tempfile
 import time
@@ -17,16 +20,22 @@ import tensorrt_rtx_bindings as trt
 import torch
 from safetensors.torch import load_file
 
+ELEMENT_BYTES = {"Half": 2, "BFloat16": 2, "Float": 4, "Int32": 4, "Int64": 8}
+
 
 class Counter(trt.ILogger):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.kernels, self.activation_bytes = 0, 0
+        self.kernels = 0
+        self.traffic_bytes = 0
+        self.activation_bytes = 0
 
     def log(self, severity: object, message: str) -> None:
-        self.kernels += sum(
-            line.startswith("Name: ") and "LayerType: " in line for line in message.splitlines()
-        )
+        for kernel in re.findall(r"^Name: .*LayerType: (?!signal|wait).*", message, re.MULTILINE):
+            self.kernels += 1
+            for sizes, dtype in re.findall(r"Dimensions: \[(.*?)\].*?Datatype: (\w+)", kernel):
+                elements = math.prod(int(size) for size in sizes.split(",") if size)
+                self.traffic_bytes += elements * ELEMENT_BYTES.get(dtype, 1)
         if message.startswith("Total Activation Memory: "):
             self.activation_bytes = int(message.split()[3])
         elif severity == trt.ILogger.ERROR:
@@ -53,13 +62,17 @@ def fp32_config(builder: Any) -> Any:
     return config
 
 
-def main(model: str, samples: str, engine: str, *names: str) -> None:
+def main(model: str, engine: str, samples: str = "", *names: str) -> None:
     warnings.simplefilter("ignore")
-    inputs = tuple(tensor for _, tensor in sorted(load_file(samples).items()))
     counter = Counter()
     builder = trt.Builder(counter)
     exported = model.endswith(".pt2")
-    loaded = torch.export.load(model).module() if exported else torch.jit.load(model)
+    saved = torch.export.load(model) if exported else torch.jit.load(model)
+    if samples:
+        inputs = tuple(tensor for _, tensor in sorted(load_file(samples).items()))
+    else:
+        inputs = saved.example_inputs[0]
+    loaded = saved.module() if exported else saved
     network, _parser = parse(builder, counter, loaded, inputs, input_names=names, dynamo=exported)
     config = fp32_config(builder)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
@@ -72,6 +85,7 @@ def main(model: str, samples: str, engine: str, *names: str) -> None:
             {
                 "build_seconds": seconds,
                 "kernels": counter.kernels,
+                "traffic_bytes": counter.traffic_bytes,
                 "activation_bytes": counter.activation_bytes,
             }
         )

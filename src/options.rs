@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tch2trt_core::Stage;
 use tch2trt_network::Target;
+use tch2trt_tensorrt::Gathering;
 use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision};
 use tch2trt_tensorrt::{Engine, Gpu};
 
@@ -41,6 +42,21 @@ impl Options {
     /// The type that the engine does most of its work in.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.0.precision = precision;
+        self
+    }
+
+    /// Whether the inputs and outputs that are fp32 in the model take the type of [`Options::precision`], which must
+    /// then be fp16 or bf16. That halves their copies and saves a cast at each end. The samples stay the model's own.
+    pub fn half_io(mut self, half: bool) -> Self {
+        self.0.half_io = half;
+        self
+    }
+
+    /// Whether fp32 products and convolutions may round their operands to TF32, which is faster from Ampere on.
+    ///
+    /// TF32 keeps as many digits as fp16. Only a GPU shows what that costs, so the default is not to.
+    pub fn tf32(mut self, allowed: bool) -> Self {
+        self.0.build.tf32 = allowed;
         self
     }
 
@@ -122,10 +138,11 @@ impl Options {
         self
     }
 
-    /// Whether to gather [`Engine::stats`]. The default is to. That takes a plan with detailed profiling, which slows
-    /// each run unless the runtime turns it down, as tch2trt's do and Triton's TensorRT back end may not.
+    /// Whether to gather [`Engine::stats`] while building, which gives the plan detailed profiling, or to do without.
+    ///
+    /// Unless this is called, the plan has none, and the figures come [on demand](Gathering::OnDemand).
     pub fn stats(mut self, wanted: bool) -> Self {
-        self.0.build.skip_stats = !wanted;
+        self.0.build.stats = if wanted { Gathering::WhileBuilding } else { Gathering::Never };
         self
     }
 

@@ -98,6 +98,13 @@ pub enum Command {
     Triton(Triton),
     /// Say which libtorch, TensorRT, driver and GPUs are found, and what to do about any that is missing
     Doctor,
+    /// Run kernels and small engines on this GPU against PyTorch, and write a report; needs the Python package
+    #[command(disable_help_flag = true)]
+    SelfTest {
+        /// The Python package reads these.
+        #[arg(allow_hyphen_values = true, hide = true)]
+        arguments: Vec<String>,
+    },
     /// List the operators that have converters
     Ops {
         /// Print the list as JSON
@@ -123,6 +130,9 @@ pub struct Convert {
     /// Print the builder's figures as one JSON object; the summary then goes to standard error
     #[arg(long)]
     pub stats: bool,
+    /// Let fp32 products and convolutions round to TF32, which is faster from Ampere on and is not verified
+    #[arg(long, help_heading = "Builder")]
+    pub tf32: bool,
     /// The most scratch memory that a layer may use, such as 512M or 2G
     #[arg(long, value_name = "BYTES", value_parser = bytes, help_heading = "Builder")]
     pub workspace: Option<usize>,
@@ -291,9 +301,12 @@ impl Source {
 /// What decides the values that the network computes.
 #[derive(Args)]
 pub struct Numerics {
-    /// fp32, fp16 or bf16; inputs and outputs keep the model's types
+    /// fp32, fp16 or bf16; without --half-io, inputs and outputs keep the model's types
     #[arg(long, default_value = "fp32")]
     pub precision: Precision,
+    /// Give the fp32 inputs and outputs the type of --precision
+    #[arg(long)]
+    pub half_io: bool,
     /// Keep a module (head, layers.*.norm) or an operator (softmax) in fp32; repeat it for several
     #[arg(long = "keep-fp32", value_name = "PATTERN")]
     pub pinned: Vec<String>,
@@ -310,6 +323,7 @@ impl Numerics {
     pub fn apply(&self, options: Options) -> Options {
         Options {
             precision: self.precision,
+            half_io: self.half_io,
             pinned: self.pinned.clone(),
             max_error: self.max_error,
             ..options

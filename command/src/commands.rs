@@ -4,8 +4,8 @@ use serde_json::json;
 use tch2trt_core::host::Host;
 use tch2trt_core::{Error, Options, Result, Samples, tensor_files};
 use tch2trt_network::converter::Registry;
-use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::manifest::Precision;
+use tch2trt_tensorrt::{Engine, Gathering};
 
 use crate::arguments::{Command, Convert};
 use crate::files::check_destination;
@@ -86,6 +86,10 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
             out.results = report;
             verdict?;
         }
+        Command::SelfTest { .. } => {
+            let advice = "it compares with PyTorch's own modules, so run the command of the Python package";
+            return Err(Error::Inputs(format!("this program has no `self-test`: {advice}")));
+        }
         Command::Ops { json } => {
             let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
             out.results = if *json { json!(ops).to_string() } else { ops.join("\n") } + "\n";
@@ -114,7 +118,8 @@ fn convert(host: &'static dyn Host, arguments: &Convert, options: Options, out: 
     build.timing_cache = arguments.timing_cache.clone();
     build.version_compatible = arguments.version_compatible;
     build.hardware_compatibility = arguments.hardware_compatibility;
-    build.skip_stats = !arguments.stats;
+    build.stats = if arguments.stats { Gathering::WhileBuilding } else { Gathering::Never };
+    build.tf32 = arguments.tf32;
     build.gpus = arguments.gpus.clone();
     build.workspace_bytes = arguments.workspace;
     build.optimization_level = arguments.optimization_level;

@@ -15,6 +15,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 
 use clap::Parser;
+pub use doctor::examine;
 pub use engines::plugin_libraries;
 pub use interrupt::exit;
 pub use summary::stats;

@@ -79,6 +79,11 @@ pub fn engine(engine: &Engine, conversion: &Conversion, path: &Path) -> String {
     format!("engine  {}  ({size}, {}, {})\n", path.display(), manifest.precision, manifest.tensorrt)
         + &tensors(&manifest.inputs, &manifest.outputs)
         + &verification(manifest.verification, manifest.precision)
+        + if manifest.tf32 {
+            "tf32    allowed; only `verify --engine` on a GPU shows what it costs\n"
+        } else {
+            ""
+        }
         + &conditions(conversion)
 }
 
@@ -129,6 +134,7 @@ pub fn stats(engine: &Engine) -> Option<serde_json::Value> {
         "build_seconds": stats.build_time.as_secs_f64(),
         "plan_bytes": engine.plan().len(),
         "kernels": stats.kernels,
+        "traffic_bytes": stats.traffic_bytes,
         "activation_bytes": stats.activation_bytes,
     }))
 }

@@ -28,6 +28,8 @@ pub enum Stage {
 pub struct Options {
     /// The type that the engine does most of its work in.
     pub precision: Precision,
+    /// Whether the fp32 inputs and outputs take that type.
+    pub half_io: bool,
     /// The inputs' ranges of shapes in the first optimization profile.
     pub shapes: Vec<Shape>,
     /// The further optimization profiles.
@@ -63,6 +65,11 @@ impl Options {
     /// Fails if the options make no sense.
     pub fn validate(&self) -> Result<()> {
         self.build.validate()?;
+        if self.half_io && self.precision == Precision::Fp32 {
+            return Err(Error::Inputs(
+                "half-precision inputs and outputs need the precision fp16 or bf16".into(),
+            ));
+        }
         if self.tolerance.is_some_and(|tolerance| !(tolerance >= 0.0 && tolerance.is_finite())) {
             return Err(Error::Inputs("the tolerance must be a finite number, and not negative".into()));
         }

@@ -16,7 +16,11 @@ pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Networ
 }
 
 pub fn passes(host: &dyn Host, network: &Network) -> Result<Network> {
-    passes::finish(host, passes::prepare(host, network, &[])?.0, &tch2trt_tensorrt::default_target())
+    passes::finish(
+        host,
+        passes::prepare(host, network, &Options::default())?.0,
+        &tch2trt_tensorrt::default_target(),
+    )
 }
 
 pub fn evaluate(host: &dyn Host, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -14,6 +14,7 @@ use crate::{DType, Layer, Node};
 /// What a release can build. The facts are from `NvInfer.h`, and the faults from failed builds.
 struct Capabilities {
     attention: bool,
+    fuses_attention_products: bool,
     cumulative_sum: bool,
     plugins: bool,
     grid_sample_rank: usize,
@@ -25,6 +26,7 @@ struct Capabilities {
 
 const STANDARD_10_3: Capabilities = Capabilities {
     attention: false,
+    fuses_attention_products: false,
     cumulative_sum: false,
     plugins: true,
     grid_sample_rank: 4,
@@ -37,6 +39,7 @@ const STANDARD_10_9: Capabilities = Capabilities { same_capability_plans: true, 
 const STANDARD_10_14: Capabilities = Capabilities { attention: true, ..STANDARD_10_9 };
 const STANDARD_11_4: Capabilities = Capabilities { grid_sample_rank: 5, ..STANDARD_10_14 };
 const RTX_1_7: Capabilities = Capabilities {
+    fuses_attention_products: true,
     plugins: false,
     same_capability_plans: false,
     faults: &[
@@ -178,10 +181,19 @@ impl Target {
         }
     }
 
-    /// Whether its attention layer has fused kernels for this type. In fp32, TensorRT-RTX takes the layer apart, and
-    /// crashes if anything else reads the scaled query.
-    pub fn fuses_attention(&self, dtype: DType) -> bool {
-        self.can().attention && matches!(dtype, DType::F16 | DType::BF16)
+    /// Whether it is known to make one kernel of two products and a softmax in half precision. That is the kernel of its
+    /// attention layer, without the layer's copies of the operands and the result.
+    pub fn fuses_attention_products(&self) -> bool {
+        self.can().fuses_attention_products
+    }
+
+    /// Whether attention of this type should reach its builder as a layer, and not as products and a softmax.
+    ///
+    /// The layer has fused kernels only for half precision. In fp32, TensorRT-RTX takes it apart, and crashes if anything
+    /// else reads the scaled query. A causal layer is worth its copies, because it skips half of the work.
+    pub fn prefers_attention_layer(&self, dtype: DType, causal: bool) -> bool {
+        let is_fused = self.can().attention && matches!(dtype, DType::F16 | DType::BF16);
+        is_fused && (causal || !self.fuses_attention_products())
     }
 
     /// Whether it can build a plan for all the GPUs of one compute capability.

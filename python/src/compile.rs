@@ -186,6 +186,10 @@ impl Compiled {
         enter_with_logs(py, || Ok(Value(Data::from(&self.network.evaluate(in_order(values))?))))
     }
 
+    fn run_plugin(&self, py: Python<'_>, x: Value, on_gpu: bool) -> PyResult<Value> {
+        enter_with_logs(py, || Ok(Value(Data::Tensor(self.network.run_plugin(&tensor(x)?, on_gpu)?))))
+    }
+
     fn build(&self, py: Python<'_>, python: &str) -> PyResult<Plan> {
         enter_with_logs(py, || {
             Ok(Plan::new(py.detach(|| self.network.build(Some(&self.is_cancelled)))?, python))

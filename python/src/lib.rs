@@ -18,6 +18,12 @@ fn command(arguments: Vec<OsString>, advice: &str) {
     tch2trt_command::exit(tch2trt_command::run(host::PYTHON, arguments, Some(advice)))
 }
 
+/// What `doctor` prints, and whether there is a GPU.
+#[pyfunction]
+fn examine() -> (String, bool) {
+    (tch2trt_command::examine(host::PYTHON).0, tch2trt_tensorrt::gpu_count().is_ok())
+}
+
 #[pyfunction]
 fn set_up_libraries(folders: Vec<PathBuf>, advice: &str) {
     folders.into_iter().for_each(tch2trt_tensorrt::add_library_folder);
@@ -26,8 +32,6 @@ fn set_up_libraries(folders: Vec<PathBuf>, advice: &str) {
 
 #[pymodule]
 mod _native {
-    #[pymodule_export]
-    use super::command;
     #[pymodule_export]
     use super::compile::{Compiled, check, compile, read_samples};
     #[pymodule_export]
@@ -38,6 +42,8 @@ mod _native {
     use super::plan::{Plan, Runner};
     #[pymodule_export]
     use super::set_up_libraries;
+    #[pymodule_export]
+    use super::{command, examine};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use pyo3::prelude::*;
 use tch2trt_command::{plugin_libraries, quantities};
 use tch2trt_core::{Error, Options, Result, Shape};
+use tch2trt_tensorrt::Gathering;
 
 use crate::entry::enter;
 
@@ -17,6 +18,8 @@ pub(crate) struct Settings {
     shapes: Vec<String>,
     profiles: Vec<Vec<String>>,
     precision: String,
+    half_io: bool,
+    tf32: bool,
     keep_fp32: Vec<String>,
     max_error: Option<String>,
     tolerance: Option<String>,
@@ -45,6 +48,7 @@ impl Settings {
     pub(crate) fn options(&self) -> Result<Options> {
         let mut options = Options {
             precision: parse(&self.precision)?,
+            half_io: self.half_io,
             shapes: parse_all(&self.shapes)?,
             profiles: self.profiles.iter().map(|shapes| parse_all(shapes)).collect::<Result<_>>()?,
             pinned: self.keep_fp32.clone(),
@@ -60,7 +64,8 @@ impl Settings {
         };
         let build = &mut options.build;
         build.target = optional("tensorrt", &self.tensorrt, str::parse)?;
-        build.skip_stats = !self.stats;
+        build.stats = if self.stats { Gathering::WhileBuilding } else { Gathering::Never };
+        build.tf32 = self.tf32;
         build.workspace_bytes = optional("workspace", &self.workspace, quantities::bytes)?;
         build.optimization_level = optional("optimization_level", &self.optimization_level, str::parse)?;
         build.gpus = parse_all(&self.gpus)?;

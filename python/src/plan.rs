@@ -115,6 +115,13 @@ impl Runner {
 
 #[pymethods]
 impl Runner {
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        let load = || Runtime::load(&path, &LoadOptions::default())?.context();
+        let context = enter_with_logs(py, || Ok(py.detach(load)?))?;
+        Ok(Self(tch2trt_core::Runner::new(PYTHON, context).into()))
+    }
+
     fn run(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {
         self.with(py, |runner| Ok(Value(Data::from(&runner.run(in_order(values))?))))
     }

@@ -78,6 +78,8 @@ class _Options:
                     f"`{name}` cannot be honoured, because torch.compile chooses each graph's inputs; "
                     "use `torch._dynamo.mark_dynamic` for ranges, or `tch2trt.convert`"
                 )
+        if self.own.half_io:
+            raise InputError("`half_io` cannot be honoured, because the code around a graph fixes its types")
         extra = vars(self.own).keys() - vars(Settings()).keys()
         self.keywords = {name: value for name, value in given.items() if name not in extra}
         self.loading = {name: getattr(self.own, name) for name in vars(Loading())}

@@ -39,7 +39,7 @@ def convert(
         kwargs: Sample keyword arguments.
         shapes: The shapes that the inputs may have, as a list by position or a dict by name. Each is like
             `"1..8x3x224x224"`, where a range is `min..max` or `min..opt..max`. The default is the samples'.
-        precision: `"fp32"`, `"fp16"` or `"bf16"`. Inputs and outputs keep the model's types.
+        precision: `"fp32"`, `"fp16"` or `"bf16"`. Without `half_io`, inputs and outputs keep their types.
         fallback: Whether to leave to PyTorch the operators that cannot be converted, even by a
             `decomposition`. `Engine.parts` then lists what runs where.
         **options: The command's other options, such as `keep_fp32`, `max_error`, `tensorrt` and `gpus`.

@@ -14,6 +14,9 @@ VERSION: str
 def command(arguments: list[str], advice: str) -> NoReturn:
     """Runs the command and ends the process. `advice` follows a report of unsupported operators."""
 
+def examine() -> tuple[str, bool]:
+    """What `tch2trt doctor` prints, and whether there is a GPU."""
+
 def set_up_libraries(folders: list[Path], advice: str) -> None:
     """Adds folders in which shared libraries are sought. `advice` follows an error for want of TensorRT."""
 
@@ -77,6 +80,9 @@ class Compiled:
         """The same network, rounding differently."""
 
     def evaluate(self, values: list[Any]) -> Any: ...
+    def run_plugin(self, x: Any, on_gpu: bool) -> Any:
+        """Runs the kernel of the network's first plugin alone, on the GPU or as compiled for the host."""
+
     def build(self, python: str) -> Plan:
         """`python` is JSON for the manifest's field of that name. The GIL is released meanwhile."""
 
@@ -108,6 +114,10 @@ class Plan:
 @final
 class Runner:
     """A plan on a GPU."""
+
+    @staticmethod
+    def load(path: Path) -> Runner:
+        """Puts any plan on the first GPU. Without a manifest, it takes and returns its tensors flat."""
 
     def run(self, values: list[Any]) -> Any: ...
     def save_cache(self) -> None: ...

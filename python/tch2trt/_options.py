@@ -35,6 +35,10 @@ class Keywords(LoadKeywords, total=False):
     profiles: Sequence[Shapes]
     #: Files of samples, in place of `args`.
     samples: Path | Sequence[Path]
+    #: Give the fp32 inputs and outputs the type of `precision`. The samples stay the model's own.
+    half_io: bool
+    #: Let fp32 products and convolutions round to TF32, which is faster from Ampere on and is not verified.
+    tf32: bool
     #: Modules (`head`, `layers.*.norm`) and operators (`softmax`) that stay in fp32.
     keep_fp32: str | Sequence[str]
     #: The most that the error on the samples may be, such as 0.02.
@@ -167,6 +171,8 @@ class Settings(Loading):
     profiles: list[list[str]] = _option(_each(_shapes), [])
     samples: list[str] = _option(_each(os.fspath), [])
     precision: str = _option(_precision, "fp32")
+    half_io: bool = _option(_flag, False)
+    tf32: bool = _option(_flag, False)
     fallback: bool = _option(_flag, False)
     keep_fp32: list[str] = _option(_each(str), [])
     max_error: str | None = _option(str)
@@ -197,3 +203,7 @@ class Settings(Loading):
         if keywords.pop("no_verify", False):
             keywords["verify"] = False
         super().update(keywords)
+        if self.half_io and self.fallback:
+            raise InputError(
+                "`half_io` cannot go with `fallback`, whose parts in PyTorch keep the model's types"
+            )

@@ -171,6 +171,13 @@ class Options(unittest.TestCase):
         self.assertEqual(len(manifest["profiles"]), 2)
         self.assertGreater(engine.stats["kernels"], 0)
 
+    def test_half_precision_ports_and_tf32(self):
+        model = nn.Linear(8, 4).eval()
+        x = torch.randn(2, 8)
+        engine = tch2trt.convert(model, x, precision="fp16", half_io=True, tf32=True)
+        assert_close(engine.evaluate(x.half()), model(x).half(), rtol=0, atol=5e-3)
+        self.assertTrue(engine.manifest["tf32"])
+
     def test_another_tensorrt_can_be_evaluated_for_but_not_built_with(self):
         model = Wrap(lambda x: x.cumsum(0))
         x = torch.randn(9)
@@ -182,6 +189,8 @@ class Options(unittest.TestCase):
         for keywords, message in [
             ({"precison": "fp16"}, "no option `precison`; try `precision`"),
             ({"precision": "int3"}, "int3"),
+            ({"half_io": True}, "need the precision fp16"),
+            ({"half_io": True, "precision": "fp16", "fallback": True}, "cannot go with `fallback`"),
             ({"max_error": 7}, "`max_error` cannot be 7"),
             ({"capacity": -1}, "`capacity` cannot be -1"),
             ({"verify": "no"}, "`verify` cannot be 'no'"),

@@ -57,6 +57,8 @@ IBuilderConfig* t2t_config_create(IBuilder* builder) {
     return config;
 }
 
+void t2t_config_allow_tf32(IBuilderConfig* config) { config->setFlag(BuilderFlag::kTF32); }
+
 // Only at this level does the builder list its kernels. The plan's contexts inherit it, and enqueue more slowly.
 void t2t_config_list_kernels(IBuilderConfig* config) { config->setProfilingVerbosity(ProfilingVerbosity::kDETAILED); }
 

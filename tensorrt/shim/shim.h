@@ -32,6 +32,7 @@ INetworkDefinition* t2t_network_create(IBuilder* builder);
 void t2t_network_destroy(INetworkDefinition* network);
 IBuilderConfig* t2t_config_create(IBuilder* builder);
 void t2t_config_destroy(IBuilderConfig* config);
+void t2t_config_allow_tf32(IBuilderConfig* config);
 void t2t_config_list_kernels(IBuilderConfig* config);
 void t2t_config_set_workspace(IBuilderConfig* config, size_t bytes);
 void t2t_config_set_optimization_level(IBuilderConfig* config, int32_t level);

@@ -3,22 +3,24 @@
 use std::collections::HashSet;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tch2trt_network::{Layer, Network, Node, Port, Tensor, if_conversion};
 
 use crate::api::{Definition, registry};
 use crate::cuda;
-use crate::engine::{BuildStats, Engine};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::files::{check_writable, failed, write_atomically};
 use crate::library::{Library, default_target};
+use crate::logger::Transcript;
 use crate::lower::lower;
 use crate::manifest::{
     Argument, Batching, FORMAT_VERSION, Flavor, Manifest, Padding, PlanDigest, PluginId, Precision,
     Structure, TensorRt, TensorSpec,
 };
 use crate::options::{BuildOptions, Gpu};
+use crate::stats::{BuildStats, Gathering, LazyStats};
 
 /// Fails now if [`build`] would for want of something other than a good network: the library, a GPU for a
 /// builder that needs one, an option, or plugin layers.
@@ -92,19 +94,44 @@ pub fn build_or_rewrite(
             built
         }
     };
-    let stats = BuildStats {
-        build_time: started.elapsed(),
-        kernels: built.transcript.kernels,
-        activation_bytes: built.transcript.activation_bytes,
-    };
+    let built_network = rewritten.as_ref().unwrap_or(network);
+    let stats = stats(built_network, &options, started.elapsed(), &built.transcript);
     if let Some((path, timings)) = options.timing_cache.as_ref().zip(built.timings)
         && let Err(error) = write_atomically(&[(path, &timings)])
     {
         log::warn!("the timing cache is not saved: {error}");
     }
     let manifest = flat_manifest(network, &built.plan, library.release().into(), &options);
-    let stats = if options.skip_stats { None } else { Some(stats) };
     Ok((Engine { plan: built.plan, manifest, stats }, rewritten))
+}
+
+/// The figures of a build of `network` that took `build_time`, as the options want them gathered.
+fn stats(
+    network: &Network,
+    options: &BuildOptions,
+    build_time: Duration,
+    said: &Transcript,
+) -> Option<LazyStats> {
+    let stats = BuildStats {
+        build_time,
+        kernels: said.kernels.count,
+        traffic_bytes: said.kernels.traffic_bytes(),
+        activation_bytes: said.activation_bytes,
+    };
+    match options.stats {
+        Gathering::Never => None,
+        Gathering::WhileBuilding => Some(LazyStats::new(move || Some(stats))),
+        Gathering::OnDemand => {
+            let network = network.clone();
+            let detailed = BuildOptions { stats: Gathering::WhileBuilding, ..options.clone() };
+            Some(LazyStats::new(move || {
+                let again = build(&network, &detailed)
+                    .inspect_err(|error| log::warn!("the engine's kernels are not counted: {error}"));
+                let BuildStats { kernels, traffic_bytes, .. } = again.ok()?.stats()?;
+                Some(BuildStats { kernels, traffic_bytes, ..stats })
+            }))
+        }
+    }
 }
 
 /// Lends `inspect` the `INetworkDefinition` that `network` lowers to, or else an empty one, and the `ILogger`.
@@ -129,6 +156,7 @@ fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &B
         tensorrt,
         plan: PlanDigest::of(plan),
         precision: Precision::Fp32,
+        tf32: options.tf32,
         gpus: options.gpus.iter().map(ToString::to_string).collect(),
         hardware_compatibility: options.hardware_compatibility,
         version_compatible: options.version_compatible,

@@ -1,34 +1,22 @@
 //! A built engine, and its two files.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fmt, fs, io};
 
 use crate::error::Result;
 use crate::files::{failed, write_atomically};
 use crate::manifest::{Manifest, PlanDigest};
+use crate::stats::{BuildStats, LazyStats};
 
 /// The first entry in the file of an engine in several parts.
 const PARTS_INDEX: &[u8] = b"tch2trt-parts.json";
-
-/// What TensorRT reported while it built an engine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct BuildStats {
-    /// The time spent inside TensorRT's builder.
-    pub build_time: Duration,
-    /// The number of kernels, after fusion.
-    pub kernels: usize,
-    /// The GPU memory that one execution context needs, if TensorRT said.
-    pub activation_bytes: Option<u64>,
-}
 
 /// A TensorRT plan, and what we know about it.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) plan: Vec<u8>,
     pub(crate) manifest: Manifest,
-    pub(crate) stats: Option<BuildStats>,
+    pub(crate) stats: Option<LazyStats>,
 }
 
 impl Engine {
@@ -48,10 +36,11 @@ impl Engine {
         &mut self.manifest
     }
 
-    /// What the builder reported. An engine that was loaded from a file has none, and nor has one that was
-    /// built with [`BuildOptions::skip_stats`](crate::BuildOptions::skip_stats).
+    /// What the builder reported. An engine that was loaded from a file has none.
+    ///
+    /// By default the first call takes as long as the build did: see [`Gathering`](crate::Gathering).
     pub fn stats(&self) -> Option<BuildStats> {
-        self.stats
+        self.stats.as_ref()?.get()
     }
 
     /// Where the manifest of the plan at `path` is: `path` with `.json` added.
@@ -106,9 +95,6 @@ pub(crate) fn read_plan(path: &Path) -> Result<Vec<u8>> {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Engine")
-            .field("manifest", &self.manifest)
-            .field("stats", &self.stats)
-            .finish_non_exhaustive()
+        f.debug_struct("Engine").field("manifest", &self.manifest).finish_non_exhaustive()
     }
 }

@@ -24,15 +24,17 @@ pub mod plugin;
 pub mod runtime;
 mod search;
 mod shim;
+mod stats;
 pub mod triton;
 
 pub use build::{build, check_can_build};
-pub use engine::{BuildStats, Engine};
+pub use engine::Engine;
 pub use error::{Error, Result};
 pub use library::{compiled_versions, default_target, set_install_advice};
 pub use manifest::{Flavor, Manifest};
 pub use options::{BuildOptions, Gpu};
 pub use search::{add_library_folder, find_plugin_library};
+pub use stats::{BuildStats, Gathering};
 pub use tch2trt_network::Target;
 
 /// The flavour of the default headers, those in `TENSORRT_INCLUDE_DIR`. [`compiled_versions`] has the others too.

@@ -9,12 +9,13 @@ use log::Level;
 
 use crate::error::{Error, Result};
 use crate::shim::Shim;
+use crate::stats::Kernels;
 
 /// What TensorRT has said during the current build.
 #[derive(Default, Clone)]
 pub(crate) struct Transcript {
     errors: Vec<String>,
-    pub(crate) kernels: usize,
+    pub(crate) kernels: Kernels,
     pub(crate) activation_bytes: Option<u64>,
 }
 
@@ -121,8 +122,7 @@ fn record(severity: i32, message: &str) {
         } else if let Some(rest) = message.strip_prefix("Total Activation Memory: ") {
             transcript.activation_bytes = rest.split_whitespace().next().and_then(|bytes| bytes.parse().ok());
         } else {
-            let kernel = |line: &&str| line.starts_with("Name: ") && line.contains("LayerType: ");
-            transcript.kernels += message.lines().filter(kernel).count();
+            message.lines().for_each(|line| transcript.kernels.read(line));
         }
     }
     log::log!(target: "tensorrt", level, "{}", message.trim_end());

@@ -9,6 +9,7 @@ use tch2trt_network::Target;
 use crate::error::{Error, Result};
 use crate::library::default_target;
 use crate::manifest::{Flavor, HardwareCompatibility, Profile};
+use crate::stats::Gathering;
 
 /// A kind of GPU that TensorRT-RTX can build for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +61,7 @@ impl FromStr for Gpu {
     }
 }
 
-/// What TensorRT's builder is told, beside the network. Each default but that of `skip_stats` is TensorRT's own.
+/// What TensorRT's builder is told, beside the network. Each default but that of `tf32` is TensorRT's own.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct BuildOptions {
@@ -87,9 +88,10 @@ pub struct BuildOptions {
     pub plugin_libraries: Vec<PathBuf>,
     /// Whether to store `plugin_libraries` in the plan.
     pub embed_plugins: bool,
-    /// Whether to do without [`Engine::stats`](crate::Engine::stats). The builder lists its kernels only for a plan
-    /// with detailed profiling, which slows each run unless the runtime turns it down, as tch2trt's do.
-    pub skip_stats: bool,
+    /// Whether fp32 products and convolutions may round their operands to TF32, which keeps 10 bits of mantissa.
+    pub tf32: bool,
+    /// When [`Engine::stats`](crate::Engine::stats) are gathered.
+    pub stats: Gathering,
 }
 
 impl BuildOptions {

@@ -113,11 +113,32 @@ fn a_plan_is_detailed_only_when_its_kernels_are_counted() {
     assert!(lists_kernels("-vv --stats"));
     assert!(!lists_kernels("-vv"));
 
-    let stats =
-        |options: Options| options.convert(folder.path("model.pt"), &[randn(&[2, 4])]).unwrap().stats();
-    let by_default = stats(Options::new()).unwrap();
-    assert!(by_default.kernels > 0 && by_default.activation_bytes.is_some());
-    assert_eq!(stats(Options::new().stats(false)), None);
+    let engine = |options: Options| options.convert(folder.path("model.pt"), &[randn(&[2, 4])]).unwrap();
+    let by_default = engine(Options::new());
+    let detailed = engine(Options::new().stats(true));
+    let plain = engine(Options::new().stats(false));
+    assert!(by_default.plan() == plain.plan() && detailed.plan() != plain.plan());
+    assert_eq!(plain.stats(), None);
+    for stats in [by_default.stats().unwrap(), detailed.stats().unwrap()] {
+        assert_eq!((stats.kernels, stats.traffic_bytes), (1, Some(2 * 8 * 4)));
+        assert!(stats.activation_bytes.is_some());
+    }
+    let printed = folder.run("convert model.pt --shape 2x4 -o m.engine --stats");
+    assert!(printed.succeeds().contains("\"traffic_bytes\":64"), "{}", printed.stdout);
+    let printed = folder.run("convert model.pt --shape 1..2x4 -o m.engine --stats");
+    assert!(printed.succeeds().contains("\"traffic_bytes\":null"), "{}", printed.stdout);
+}
+
+#[test]
+fn tf32_reaches_the_builder_and_the_manifest_only_on_request() {
+    let folder = Folder::with("64x64", "a @ self.w([64, 64])");
+    let engine = |flags: &str| {
+        folder.run(&format!("convert model.pt --shape 64x64 -o m.engine{flags}")).succeeds();
+        Engine::load(folder.path("m.engine")).unwrap()
+    };
+    let [exact, rounded] = ["", " --tf32"].map(engine);
+    assert!(!exact.manifest().tf32 && rounded.manifest().tf32);
+    assert!(exact.plan() != rounded.plan());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The integration tests, as one program so that they link once. All use the real libtorch and TensorRT.
 
 mod assumptions;
+mod attention;
 mod command;
 mod conformance;
 mod control_flow;

@@ -1,18 +1,18 @@
 //! Each rewrite: that it happens, that it holds back where it must, and that the result matches libtorch.
 
-use tch2trt::network::{DType, Layer, Network};
-use tch2trt::{Conversion, Options, Precision};
+use tch2trt::network::Network;
+use tch2trt::{Conversion, Precision};
 
 use crate::support::{Case, check_all};
 
-fn converted(shapes: &str, body: &str, precision: Precision) -> Conversion {
+pub fn converted(shapes: &str, body: &str, precision: Precision) -> Conversion {
     let case = Case::new(shapes, body);
     case.check().unwrap_or_else(|why| panic!("{body}: {why}"));
     case.prepare(precision).unwrap()
 }
 
 /// The layers whose names start with the given text.
-fn count(network: &Network, kind: &str) -> usize {
+pub fn count(network: &Network, kind: &str) -> usize {
     network.nodes().iter().filter(|node| format!("{:?}", node.layer).starts_with(kind)).count()
 }
 
@@ -61,108 +61,6 @@ fn a_scale_folds_into_a_convolution_that_nothing_else_reads() {
 }
 
 #[test]
-fn attention_that_is_spelled_out_is_recognised() {
-    let scores = "s = a @ b.transpose(-1, -2)";
-    let cases = [
-        ("(s / 4.0).softmax(-1) @ c", 1),
-        ("(self.w([5, 7]) + 0.3 * s).masked_fill(self.w([7]) > 0.5, -float('inf')).softmax(-1) @ c", 1),
-        ("((s.view(-1, 2, 3, 5, 7) + self.w([2, 1, 5, 7])).view(-1, 3, 5, 7)).softmax(-1) @ c", 1),
-        ("torch.bmm(torch.bmm(a[0], b[0].transpose(1, 2)).softmax(2), c[0])", 1),
-        ("torch.where(self.w([7]) < 0.5, s, -float('inf')).softmax(-1) @ c", 1),
-        ("s.softmax(-2) @ c", 0),
-        ("((s + self.w([7])) * 0.5).softmax(-1) @ c", 0),
-        ("s.masked_fill(self.w([7]) > 0.5, -2.0).softmax(-1) @ c", 0),
-        ("[w @ c + w.sum() for w in [s.softmax(-1)]]", 0),
-    ];
-    for (body, layers) in cases {
-        let conversion =
-            converted("4x3x5x8 4x3x7x8 4x3x7x8", &format!("{scores}\nreturn {body}"), Precision::Fp16);
-        assert_eq!(count(conversion.network(), "Attention"), layers, "{body}");
-    }
-}
-
-#[test]
-fn projections_of_one_tensor_become_one_product() {
-    let apart = |inputs: &str| {
-        format!(
-            "q, k, v = [torch.linear([{inputs}][i], self.w([8, 8]).roll(i) / 4, self.w([8]) * i).view(len(a), -1, 2, 4).transpose(1, 2) for i in range(3)]"
-        )
-    };
-    let packed = "p = a @ (self.w([8, 24]) / 4) + self.w([24])\nq, k, v = ";
-    let cases = [
-        (apart("a, a, a"), 1),
-        (apart("a, a.cos(), a"), 3),
-        (format!("{packed}p.view(len(a), -1, 3, 2, 4).permute(2, 0, 3, 1, 4).unbind(0)"), 1),
-        (
-            format!(
-                "{packed}[x.reshape(len(a), -1, 4).transpose(0, 1).reshape(-1, 2, len(a), 4) for x in p.chunk(3, -1)]"
-            ),
-            1,
-        ),
-        (format!("{packed}[x.view(len(a), -1, 2, 4).transpose(1, 2) for x in p.chunk(3, -1)[::-1]]"), 1),
-    ];
-    for (start, transposes) in cases {
-        let body = format!("{start}\nreturn torch.scaled_dot_product_attention(q * 0.5, k, v)");
-        assert_eq!(
-            count(converted("1..3x2..7x8", &body, Precision::Fp16).network(), "Transpose"),
-            transposes,
-            "{start}"
-        );
-    }
-}
-
-const BLOCK: &str = "q, k, v = torch.linear(a, self.w([192, 64]) / 9, self.w([192])).view(2, -1, 3, 2, 32).permute(2, 0, 3, 1, 4).unbind(0)\n\
-    x = (((q * 0.2) @ k.transpose(-1, -2)).softmax(-1) @ v).transpose(1, 2).flatten(2)\n\
-    return torch.linear(torch.gelu(torch.linear(x, self.w([64, 64]) / 9)), self.w([64, 64]) / 9)";
-
-#[test]
-fn an_odd_length_costs_no_kernels_and_half_precision_fuses_attention() {
-    let kernels = |shape, options: Options| {
-        let case = Case::new(shape, BLOCK);
-        options.convert(case.file.path(), &case.inputs(0.4)).unwrap().stats().unwrap().kernels
-    };
-    assert!(kernels("2x49x64", Options::new()) <= kernels("2x48x64", Options::new()));
-    // A cast at each end, three linear layers, and attention with a shuffle on either side.
-    assert_eq!(kernels("2x49x64", Options::new().precision(Precision::Fp16)), 8);
-}
-
-#[test]
-fn half_precision_casts_only_at_the_ends() {
-    let conversion = Case::new("2x49x64", BLOCK).prepare(Precision::Fp16).unwrap();
-    let casts = conversion
-        .network()
-        .nodes()
-        .iter()
-        .filter_map(|node| if let Layer::Cast(to) = node.layer { Some(to) } else { None });
-    assert_eq!(casts.collect::<Vec<_>>(), [DType::F16, DType::F32]);
-}
-
-#[test]
-fn a_pinned_operator_is_not_fused_away() {
-    let case = Case::new("2x49x64", BLOCK);
-    let conversion = case
-        .options()
-        .precision(Precision::Fp16)
-        .keep_fp32("softmax")
-        .prepare(case.file.path(), &case.inputs(0.4))
-        .unwrap();
-    let softmaxes =
-        conversion.network().nodes().iter().filter(|node| matches!(node.layer, Layer::Softmax { .. }));
-    assert_eq!(softmaxes.map(|node| node.outputs[0].dtype()).collect::<Vec<_>>(), [DType::F32]);
-}
-
-#[test]
-fn attention_in_fp32_is_right_when_long_masked_or_odd() {
-    let attend = "torch.scaled_dot_product_attention(a, b, b";
-    for rest in [", c > 1.5)", ", c)", ", None, 0.0, True)", ")"] {
-        let conversion = converted("2x4x5x2 2x4x7x2 2x4x5x7", &format!("{attend}{rest}"), Precision::Fp32);
-        assert_eq!(count(conversion.network(), "MatMul"), 4, "{rest}");
-    }
-    let guarded = converted("2x3x5x8 2x3x6x8 2x1x5x6", &format!("{attend}, c > 1.5)"), Precision::Fp32);
-    assert_eq!(["MatMul", "Reduce"].map(|kind| count(guarded.network(), kind)), [2, 0]);
-}
-
-#[test]
 fn a_gather_that_is_transposed_reshaped_and_read_twice_builds() {
     let body = "x = a.index_select(0, torch.tensor([1, 0])).transpose(1, 2).reshape([6, 4])\nreturn torch.where(x > 0, 9.0, x)";
     Case::new("2x4x3", body).check().unwrap();
@@ -201,4 +99,66 @@ fn a_choice_between_equal_constants_is_dropped() {
     ] {
         assert_eq!(count(converted(shapes, body, Precision::Fp32).network(), "Select"), selects, "{body}");
     }
+}
+
+#[test]
+fn identities_are_dropped_unless_they_broadcast() {
+    for (body, left) in [
+        ("(a * 1.0 / 1.0).exp(), (a > 0) & (torch.ones([3]) > 0)", 1),
+        ("torch.where(torch.ones([2, 3]) > 0, a, a.exp())", 0),
+        ("a * torch.ones([4, 2, 3])", 1),
+        ("a * torch.tensor([1.0, 1.0, 2.0])", 1),
+    ] {
+        let conversion = converted("2x3", body, Precision::Fp32);
+        assert_eq!(
+            count(conversion.network(), "Binary") + count(conversion.network(), "Select"),
+            left,
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn a_gelu_that_is_spelled_out_is_recognised() {
+    for (body, found) in [
+        ("0.5 * a * (1.0 + torch.tanh(0.7978845608 * (a + 0.044715 * torch.pow(a, 3.0))))", "GeluTanh"),
+        ("a * 0.5 * (1.0 + torch.tanh(0.79788456 * a * (1 + 0.044715 * a * a)))", "GeluTanh"),
+        ("a * (0.5 * (torch.erf(a / 1.41421356) + 1))", "GeluErf"),
+        ("a * (1 + torch.erf(a * 0.70710678)) / 2", "GeluErf"),
+        ("0.5 * a * (1.0 + torch.tanh(0.7978845608 * (a + 0.045 * a * a * a)))", "Tanh"),
+        ("0.5 * a * (1.0 + torch.tanh(0.7978845608 * (a + 0.044715 * a * a * a + a * a * a * a)))", "Tanh"),
+        ("0.5 * a * (1.0 + torch.tanh(0.7978845608 * (b + 0.044715 * b * b * b)))", "Tanh"),
+    ] {
+        let conversion = converted("1..4x8 1x8", body, Precision::Fp32);
+        assert_eq!(count(conversion.network(), &format!("Activation({found})")), 1, "{body}");
+    }
+}
+
+#[test]
+fn a_layer_norm_that_is_spelled_out_is_recognised() {
+    let centred = |axis| format!("c = a - a.mean([{axis}], True)\nreturn");
+    for (axis, body, layers) in [
+        (2, "c / (c.pow(2).mean([2], True) + 1e-5).sqrt() * self.w([8])", 1),
+        (2, "c * (a.var([2], False, True) + 1e-5).rsqrt()", 1),
+        (2, "c * (a.var([2], True, True) + 1e-5).rsqrt()", 0),
+        (2, "c / (c.pow(2).mean([2], True).sqrt() + 1e-5)", 0),
+        (1, "c / (c.pow(2).mean([2], True) + 1e-5).sqrt()", 0),
+        (1, "c / (c.pow(2).mean([1], True) + 1e-5).sqrt()", 0),
+    ] {
+        let conversion = converted("1..4x3x8", &format!("{} {body}", centred(axis)), Precision::Fp32);
+        assert_eq!(count(conversion.network(), "Normalization"), layers, "{body}");
+    }
+}
+
+#[test]
+fn an_activation_fuses_into_a_linear_layer_of_any_rank() {
+    let kernels = |shape: &str, view: &str| {
+        let body = format!("torch.gelu(torch.linear(a, self.w([64, 32]) / 9, self.w([64])){view}).view(-1, 64)");
+        let case = Case::new(shape, &body);
+        case.check().unwrap();
+        let options = case.options().precision(Precision::Fp16).half_io(true);
+        let engine = options.convert(case.file.path(), &case.inputs(0.4)).unwrap();
+        engine.stats().unwrap().kernels
+    };
+    assert_eq!([kernels("2x4x8x32", ""), kernels("64x32", ".view(2, 32, 64)")], [1, 1]);
 }

@@ -263,16 +263,16 @@ fn a_row_that_is_all_hidden_is_right_though_the_samples_hide_nothing() {
     let multiplied = "(1 - keep.float()) * VALUE";
     let selected = "torch.where(keep > 0, zeros, zeros + VALUE)";
     let forms = [
-        (fused, multiplied, "i64", 1),
-        (fused, multiplied, "f32", 1),
-        (fused, selected, "i64", 1),
-        (spelled, multiplied, "i64", 1),
-        (spelled, selected, "f32", 1),
-        (weights, multiplied, "i64", 0),
-        (weights, selected, "i64", 0),
-        (filled, "", "i64", 0),
+        (fused, multiplied, "i64", DType::F16),
+        (fused, multiplied, "f32", DType::F16),
+        (fused, selected, "i64", DType::F16),
+        (spelled, multiplied, "i64", DType::F16),
+        (spelled, selected, "f32", DType::F16),
+        (weights, multiplied, "i64", DType::F32),
+        (weights, selected, "i64", DType::F32),
+        (filled, "", "i64", DType::F16),
     ];
-    for (attention, mask, kind, layers) in forms {
+    for (attention, mask, kind, softmax) in forms {
         for (value, precision) in
             [("-1e4", Precision::Fp16), ("-1e9", Precision::Fp16), ("-3.4028234e38", Precision::Bf16)]
         {
@@ -285,8 +285,11 @@ fn a_row_that_is_all_hidden_is_right_though_the_samples_hide_nothing() {
             let error = error_on(&case, &conversion, &inputs);
             assert!(error < if precision == Precision::Fp16 { 0.01 } else { 0.05 }, "{error} for {body}");
             if precision == Precision::Fp16 {
-                let attentions = types(&conversion, |layer| matches!(layer, Layer::Attention { .. }));
-                assert_eq!(attentions, vec![DType::F16; layers], "{body}");
+                assert_eq!(
+                    types(&conversion, |layer| matches!(layer, Layer::Softmax { .. })),
+                    [softmax],
+                    "{body}"
+                );
             }
             if value == "-1e9" {
                 conversion.build().unwrap();
@@ -378,4 +381,52 @@ fn masks_bytes_and_bounded_integers_hold_nothing_in_fp32() {
         let conversion = half(&case).prepare(case.file.path(), &inputs).unwrap();
         assert_eq!(products(&conversion).last(), Some(&DType::F16), "{result}");
     }
+}
+
+#[test]
+fn an_rms_norm_and_a_tiny_bias_leave_no_island_of_fp32() {
+    for between in ["x * (x.pow(2).mean([1], True) + 1e-6).rsqrt() * self.w([8])", "x + self.w([8]) * 1e-6"] {
+        let body = format!("x = a @ self.w([8, 8])\nreturn ({between}).relu() @ self.w([8, 8])");
+        let conversion = Case::new("4x8", &body).prepare(Precision::Fp16).unwrap();
+        assert_eq!(
+            types(&conversion, |layer| matches!(layer, Layer::Activation(_))),
+            [DType::F16],
+            "{between}"
+        );
+    }
+}
+
+#[test]
+fn half_precision_ports_need_no_cast_and_are_verified() {
+    let case = Case::new("1..4x8 1..4:i64", "(a @ self.w([8, 8])).relu(), b + 1, a");
+    let samples = case.inputs(0.4);
+    for (precision, dtype, kind) in
+        [(Precision::Fp16, DType::F16, Kind::Half), (Precision::Bf16, DType::BF16, Kind::BFloat16)]
+    {
+        let conversion =
+            case.options().precision(precision).half_io(true).prepare(case.file.path(), &samples).unwrap();
+        assert_eq!(types(&conversion, |layer| matches!(layer, Layer::Cast(_))), []);
+        let engine = conversion.build().unwrap();
+        let manifest = engine.manifest();
+        let ports: Vec<_> = manifest.inputs.iter().chain(&manifest.outputs).map(|spec| spec.dtype).collect();
+        assert_eq!(ports, [dtype, DType::I64, dtype, DType::I64, dtype]);
+        assert!((1e-5..2e-2).contains(&manifest.verification.unwrap().reduced_error.unwrap()));
+        let got = conversion.evaluate(&[samples[0].to_kind(kind), samples[1].copy()]).unwrap();
+        assert_eq!(got[2].1, samples[0].to_kind(kind));
+        assert!(conversion.evaluate(&samples).unwrap_err().to_string().contains("`a` is f32"));
+    }
+}
+
+#[test]
+fn half_precision_ports_are_refused_where_they_cannot_do() {
+    let refusal = |body: &str, options: fn(Options) -> Options| {
+        let case = Case::new("4x8", body);
+        options(half(&case).half_io(true))
+            .prepare(case.file.path(), &case.inputs(0.4))
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(refusal("-a", |options| options.precision(Precision::Fp32)).contains("need the precision fp16"));
+    assert!(refusal("a * 1e5", |options| options).contains("`output` reaches 2.0e5"));
+    assert!(refusal("(a * 999).sin()", |options| options.max_error(0.01)).contains("within the limit"));
 }

@@ -42,11 +42,12 @@ fn a_cumulative_sum_is_composed_before_10_8() {
 }
 
 #[test]
-fn attention_is_composed_before_10_14_and_in_fp32() {
+fn attention_is_a_layer_only_where_that_is_leaner() {
     let attend = "torch.scaled_dot_product_attention(a, b, b";
     for rest in ["", ", is_causal=True", ", a @ a.mT", ", (a @ a.mT) > 0"] {
         let case = Case::new("2x4x1..9x8 2x2x1..9x8", &format!("{attend}{rest}, enable_gqa=True)"));
-        for (name, layers) in [("10.3", 0), ("10.13", 0), ("10.14", 1), ("11.4", 1), ("rtx", 1)] {
+        let on_rtx = usize::from(rest.contains("is_causal"));
+        for (name, layers) in [("10.3", 0), ("10.13", 0), ("10.14", 1), ("11.4", 1), ("rtx", on_rtx)] {
             let half =
                 prepare(&case, case.options().target(target(name)).precision(Precision::Fp16)).unwrap();
             assert_eq!(count(half.network(), "Attention"), layers, "{name}: {rest}");

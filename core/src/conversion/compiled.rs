@@ -44,6 +44,12 @@ impl Compiled {
         gpu::nest(&self.result, &outputs)
     }
 
+    /// Runs the kernel of the network's first plugin on `x`: on the GPU, or else as it is compiled for the host.
+    /// This needs no TensorRT.
+    pub fn run_plugin(&self, x: &Tensor, on_gpu: bool) -> Result<Tensor> {
+        gpu::plugin_kernel::run(self.host, &self.network, x, on_gpu)
+    }
+
     /// Builds the engine. Another thread may set `cancelled` to end that early, with an error.
     pub fn build(&self, cancelled: Option<&AtomicBool>) -> Result<Engine> {
         let (mut engine, rewritten) = build_or_rewrite(&self.network, &self.options, cancelled)?;

@@ -85,7 +85,7 @@ impl Conversion {
         for warning in walked.warnings.iter().cloned().chain(unchecked.filter_map(Assumption::warning)) {
             log::warn!("{warning}");
         }
-        let (exact, padding) = passes::prepare(model.0.host, &walked.network, &options.pinned)?;
+        let (exact, padding) = passes::prepare(model.0.host, &walked.network, &options)?;
         let is_idle = |pattern: &&String| {
             !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
         };
@@ -177,18 +177,22 @@ impl Conversion {
 
     /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
     pub fn bench(&self, runner: &mut Runner, runs: usize) -> Result<Benchmark> {
-        bench::compare(&self.model.0, &self.inputs, self.samples_for(runner), runner, runs)
+        bench::compare(&self.model.0, &self.inputs, self.samples_for(runner)?, runner, runs)
     }
 
-    /// A manifest knows the inputs by their paths, whatever they were named.
-    fn samples_for(&self, runner: &Runner) -> Samples {
-        let by_path = runner.runtime().manifest().is_some();
-        let named = self
-            .inputs
-            .tensors
-            .iter()
-            .map(|x| (if by_path { x.path.clone() } else { x.name.clone() }, x.sample.clone()));
-        Samples::Named(named.collect())
+    /// The samples in the engine's types. A manifest knows the inputs by their paths, whatever they were named.
+    fn samples_for(&self, runner: &Runner) -> Result<Samples> {
+        let runtime = runner.runtime();
+        let mut named = Vec::new();
+        for (position, input) in self.inputs.tensors.iter().enumerate() {
+            let (name, spec) = match runtime.manifest() {
+                Some(manifest) => (&input.path, manifest.inputs.get(position)),
+                None => (&input.name, runtime.inputs().iter().find(|spec| spec.name == input.name)),
+            };
+            let dtype = spec.map_or(input.ty.dtype, |spec| spec.dtype);
+            named.push((name.clone(), eval::across_port(&input.sample, dtype)?));
+        }
+        Ok(Samples::Named(named))
     }
 
     /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
@@ -203,7 +207,8 @@ impl Conversion {
     /// All that evaluating and building need, after [`Conversion::verify`] unless the options say otherwise.
     pub fn compile(&self) -> Result<Compiled> {
         let verification = (!self.options.skip_verification).then(|| self.verify()).transpose()?;
-        let samples = self.inputs.tensors.iter().map(|input| input.sample.to_weights());
+        let samples = eval::across_ports(&self.inputs.samples(), self.network().inputs())?;
+        let samples = samples.iter().map(Tensor::to_weights);
         Ok(Compiled {
             host: self.host(),
             network: self.network().clone(),

@@ -46,14 +46,17 @@ impl Reduced {
             Err(error) if dtype == DType::BF16 => (Calibration::default(), Err(error)),
             Err(error) => return Err(error),
         };
-        let reduction = Reduction::new(host, exact, dtype, &calibration, &options.pinned);
+        let reduction = Reduction::new(host, exact, dtype, &calibration, options);
         let exact_outputs = match exact_outputs {
             Ok(outputs) => outputs,
             Err(error) if options.max_error.is_some() => return Err(error),
             Err(error) => {
                 log::warn!("the error of {} is not limited, as the samples fail: {error}", options.precision);
                 let passes::Reduced { network, overflows, pins, .. } = reduction.apply(&|_| false)?;
-                let network = passes::finish(host, network, &target)?;
+                let mut network = passes::finish(host, network, &target)?;
+                if options.half_io {
+                    network = reduction.with_half_ports(&network)?;
+                }
                 return Ok(Some(Self {
                     network,
                     overflows,
@@ -68,15 +71,18 @@ impl Reduced {
             share: options.max_error.unwrap_or(DEFAULT_MAX_ERROR),
             is_strict: options.max_error.is_some(),
         };
-        let trial = Search {
+        let search = Search {
             target: &target,
             reduction: &reduction,
             padding,
             samples: &samples,
             exact: &exact_outputs,
             limit,
+        };
+        let mut trial = search.run()?;
+        if options.half_io {
+            trial = search.with_half_ports(trial)?;
         }
-        .run()?;
         if let Some(limit) = options.max_error {
             // With everything pinned the network equals the fp32 one here, but no GPU would round as this CPU does.
             let is_rounded = trial.reduced.pins.iter().any(|pin| pin.reason == PinReason::Error);
@@ -140,12 +146,15 @@ impl Conversion {
             let manifest = runner.runtime().manifest();
             let recorded = manifest.and_then(|manifest| manifest.verification?.reduced_error).unwrap_or(0.0);
             let precision = manifest.map_or(self.options.precision, |manifest| manifest.precision);
-            verify::tolerance_of(reduced_type(precision).unwrap_or(DType::F32))
+            // TF32 has the digits of fp16.
+            let unreduced =
+                if manifest.is_some_and(|manifest| manifest.tf32) { DType::F16 } else { DType::F32 };
+            verify::tolerance_of(reduced_type(precision).unwrap_or(unreduced))
                 .max(verify::default_tolerance(&self.exact))
                 .max(3.0 * recorded)
         });
-        let got = runner.eagerly(|runner| runner.run_named(self.samples_for(runner)))?;
-        let got = runner.in_order_of(&self.result, got)?;
+        let got = runner.eagerly(|runner| runner.run_named(self.samples_for(runner)?))?;
+        let got = eval::across_ports(&runner.in_order_of(&self.result, got)?, self.exact.outputs())?;
         let samples = self.inputs.samples();
         let expected = self.reference(&samples)?;
         let aligned = verify::Aligned::new(&self.exact, &self.padding, &got, &expected)?;
@@ -249,7 +258,10 @@ impl Conversion {
         let compare = |got: &[Tensor]| verify::differences_as_sets(&self.exact, &self.padding, got, expected);
         match outputs {
             Some(got) => compare(got).map(Some),
-            None => compare(&self.run(network, &self.inputs.samples())?).map(Some),
+            None => {
+                let samples = eval::across_ports(&self.inputs.samples(), network.inputs())?;
+                compare(&eval::across_ports(&self.run(network, &samples)?, self.exact.outputs())?).map(Some)
+            }
         }
     }
 }

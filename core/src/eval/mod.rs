@@ -13,7 +13,7 @@ mod spatial;
 use std::collections::HashMap;
 
 use tch2trt_network::layer::Reduce;
-use tch2trt_network::{DType, Dim, Layer, Network, Node, Step, Tensor, TensorId};
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Point, Port, Step, Tensor, TensorId};
 use tch2trt_tensorrt::manifest::Padding;
 
 pub(crate) use attention::scores;
@@ -28,6 +28,12 @@ type Outcome<T = host::Tensor> = host::Result<T>;
 pub(crate) struct Sizes(HashMap<String, i64>);
 
 impl Sizes {
+    /// Each symbol of the inputs at one point of its range.
+    pub(crate) fn at(network: &Network, point: Point) -> Self {
+        let sizes = network.inputs().iter().flat_map(|port| port.tensor.shape());
+        Self(sizes.filter_map(|size| Some((size.symbol()?.name.clone(), size.at(point)))).collect())
+    }
+
     /// Reads the symbols off `inputs`, and checks all that an engine would check.
     fn bind(network: &Network, inputs: &[host::Tensor]) -> Result<Self> {
         let mut sizes = Self::default();
@@ -105,6 +111,21 @@ pub(crate) fn run(
     trimmed(network, padding, evaluate(host, network, inputs, &mut |_, _| Ok(()))?)
 }
 
+/// `value` as `dtype` if one of the two is fp32 and the other half precision, as an engine's ports may be.
+pub(crate) fn across_port(value: &host::Tensor, dtype: DType) -> Result<host::Tensor> {
+    match (value.dtype(), dtype) {
+        (Some(DType::F32), DType::F16 | DType::BF16) | (Some(DType::F16 | DType::BF16), DType::F32) => {
+            Ok(value.to_dtype(dtype)?)
+        }
+        _ => Ok(value.clone()),
+    }
+}
+
+/// Each value as [`across_port`] makes it for its port.
+pub(crate) fn across_ports(values: &[host::Tensor], ports: &[Port]) -> Result<Vec<host::Tensor>> {
+    values.iter().zip(ports).map(|(value, port)| across_port(value, port.tensor.dtype())).collect()
+}
+
 /// What the model would return, from all of a network's outputs.
 pub(crate) fn trimmed(
     network: &Network,
@@ -153,10 +174,7 @@ impl Machine<'_> {
 
     fn get(&self, tensors: &[Tensor]) -> Result<Vec<host::Tensor>> {
         let missing = |x: &Tensor| Error::Model(format!("{x:?} is read outside its loop"));
-        tensors
-            .iter()
-            .map(|x| self.values.get(&x.id()).cloned().ok_or_else(|| missing(x)))
-            .collect()
+        tensors.iter().map(|x| self.values.get(&x.id()).cloned().ok_or_else(|| missing(x))).collect()
     }
 
     fn set(&mut self, tensor: &Tensor, value: host::Tensor) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Running and timing engines on a host's tensors.
 
 pub(crate) mod bench;
+pub(crate) mod plugin_kernel;
 mod runner;
 
 pub use bench::{Benchmark, Latency};

@@ -34,7 +34,7 @@ macro_rules! binary_operators {
     };
 }
 
-binary_operators!(add sub mul div remainder eq ne gt ge lt);
+binary_operators!(add sub mul div remainder eq ne gt ge lt le);
 
 // Each element by itself.
 operators! {

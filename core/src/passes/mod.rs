@@ -1,8 +1,10 @@
 //! Passes: each reads a network and, if it finds something to change, writes a new one that computes the same.
 
+mod broadcast;
 mod fuse;
 mod graph;
 mod legalize;
+mod masks;
 mod padding;
 mod pass;
 mod pattern;
@@ -20,12 +22,13 @@ pub(crate) use legalize::{finish, is_finished, refuse_obstacles};
 pub(crate) use perturb::perturb;
 pub(crate) use precision::{Calibration, Reduced, Reduction, is_pinned_by};
 pub use precision::{Overflow, Pin, PinReason};
-use tch2trt_network::{Layer, Network};
-use tch2trt_tensorrt::manifest::Padding;
+use tch2trt_network::{DType, Layer, Network, Node};
+use tch2trt_tensorrt::manifest::{Padding, Precision};
 
 use self::pass::{Pass, run};
 use crate::error::Result;
 use crate::host::Host;
+use crate::options::Options;
 
 /// These run first, and leave each value computed once.
 const CLEANING: &[Pass] = &[
@@ -34,20 +37,42 @@ const CLEANING: &[Pass] = &[
     simplify::fold_constants,
     simplify::eliminate_common_subexpressions,
     simplify::drop_redundant_selects,
+    simplify::drop_identities,
 ];
 
-/// These run next, each on what the one before it left.
-const FUSIONS: &[Pass] = &[
-    fuse::convolutions::fold_scales,
-    fuse::attention::recognise,
-    fuse::projections::merge,
-    fuse::shuffles::hoist,
-    fuse::shuffles::cancel,
+/// These run next, each group on what the one before it left.
+const FUSIONS: &[&[Pass]] = &[
+    &[fuse::convolutions::fold_scales],
+    &[fuse::activations::recognise_gelu],
+    &[fuse::normalizations::recognise_layer_norm],
+    &[fuse::attention::recognise],
+    &[masks::simplify, simplify::drop_identities, simplify::eliminate_common_subexpressions],
+    &[fuse::shuffles::cancel, fuse::attention::drop_repeated_heads],
 ];
 
-/// Turns what the converters made into a lean network of fixed capacities, in the model's own types. `pinned` are
-/// the patterns for what must stay in fp32.
-pub(crate) fn prepare(host: &dyn Host, network: &Network, pinned: &[String]) -> Result<(Network, Padding)> {
+/// These follow, and lay out the work around attention.
+const LAYOUT: &[&[Pass]] = &[
+    &[fuse::attention::merge_projections],
+    &[fuse::shuffles::hoist],
+    &[fuse::attention::sink_past_projection],
+    &[fuse::rows::flatten],
+    &[fuse::shuffles::cancel],
+];
+
+/// These take their place in half precision, for a target that fuses attention which is written as products.
+const LAYOUT_FOR_FUSED_PRODUCTS: &[&[Pass]] = &[
+    &[fuse::attention::merge_causal_projections],
+    &[fuse::attention::project_in_place, simplify::prune, simplify::eliminate_common_subexpressions],
+    &[fuse::attention::sink_past_projection],
+    &[masks::split_filled],
+    &[fuse::shuffles::cancel],
+    &[fuse::row_order::transpose_before_normalising],
+    &[fuse::rows::flatten],
+    &[fuse::shuffles::cancel],
+];
+
+/// Turns what the converters made into a lean network of fixed capacities, in the model's own types.
+pub(crate) fn prepare(host: &dyn Host, network: &Network, options: &Options) -> Result<(Network, Padding)> {
     let (mut network, padding) = match padding::pad(network)? {
         Some((padded, padding)) => (Cow::Owned(padded), padding),
         None => (Cow::Borrowed(network), Padding::default()),
@@ -55,15 +80,30 @@ pub(crate) fn prepare(host: &dyn Host, network: &Network, pinned: &[String]) -> 
     if let Some(clean) = run(host, &network, CLEANING)? {
         network = Cow::Owned(clean);
     }
-    for &fusion in FUSIONS {
-        // An operator that is fused into another can no longer be pinned.
-        if let Some(fused) = run(host, &network, &[fusion])?
-            && pinned_operators(&fused, pinned) == pinned_operators(&network, pinned)
+    fuse(host, &mut network, FUSIONS, &options.pinned)?;
+    let is_half = |node: &Node| options.precision != Precision::Fp32 || node.outputs[0].dtype() != DType::F32;
+    let has_half_attention =
+        network.nodes().iter().any(|node| matches!(node.layer, Layer::Attention { .. }) && is_half(node));
+    let fuses_products = has_half_attention && options.build.effective_target().fuses_attention_products();
+    fuse(
+        host,
+        &mut network,
+        if fuses_products { LAYOUT_FOR_FUSED_PRODUCTS } else { LAYOUT },
+        &options.pinned,
+    )?;
+    Ok((network.into_owned(), padding))
+}
+
+/// Runs each group of passes, unless it fuses away an operator that one of the `pinned` patterns keeps in fp32.
+fn fuse(host: &dyn Host, network: &mut Cow<Network>, groups: &[&[Pass]], pinned: &[String]) -> Result<()> {
+    for passes in groups {
+        if let Some(fused) = run(host, network, passes)?
+            && pinned_operators(&fused, pinned) == pinned_operators(network, pinned)
         {
-            network = Cow::Owned(fused);
+            *network = Cow::Owned(fused);
         }
     }
-    Ok((network.into_owned(), padding))
+    Ok(())
 }
 
 /// The operators that `pinned` names and that still compute something.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tch2trt_network::{Layer, Network, Node, Origin, Tensor, TensorId, Weights};
+use tch2trt_network::{DType, Layer, Network, Node, Origin, Tensor, TensorId, TensorType, Weights};
 
 use super::graph::{Graph, Readers, readers};
 use crate::error::{Error, Result};
@@ -66,12 +66,22 @@ pub(super) fn rewrite(
 /// As [`rewrite`], but the outputs' counterparts are left for the caller to add.
 pub(super) fn rewrite_nodes(
     old: &Network,
+    replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
+) -> Result<(Network, Vec<Tensor>)> {
+    rewrite_with_inputs(old, Tensor::dtype, replace)
+}
+
+/// As [`rewrite_nodes`], where `input_type` gives each input's new element type.
+pub(super) fn rewrite_with_inputs(
+    old: &Network,
+    input_type: impl Fn(&Tensor) -> DType,
     mut replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
 ) -> Result<(Network, Vec<Tensor>)> {
     let mut new = Network::default();
     let mut counterparts = HashMap::<TensorId, Tensor>::new();
     for port in old.inputs() {
-        let input = new.add_input(&port.name, port.tensor.ty().clone()).map_err(model_error)?;
+        let ty = TensorType { dtype: input_type(&port.tensor), shape: port.tensor.shape().to_vec() };
+        let input = new.add_input(&port.name, ty).map_err(model_error)?;
         counterparts.insert(port.tensor.id(), input);
     }
     new.adopt_requirements(old);
@@ -102,7 +112,7 @@ pub(super) fn copy(new: &mut Network, node: &Node, inputs: &[Tensor]) -> Built<V
 }
 
 /// `x` as `dtype`. A constant is converted now, so that only the converted weights reach the engine.
-pub(super) fn cast(new: &mut Network, x: &Tensor, dtype: tch2trt_network::DType) -> Built<Tensor> {
+pub(super) fn cast(new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor> {
     match x.weights() {
         _ if x.dtype() == dtype => Ok(x.clone()),
         Some(weights) => {

@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use tch2trt_network::converter::Context;
+use tch2trt_network::layer::Binary;
 use tch2trt_network::{Dim, Error, Layer, Network, Node, Tensor, TensorId};
 
+use super::broadcast::uniform_value;
 use super::graph::Graph;
 use super::pattern::{self, layer};
 use super::rewrite::{Built, Outcome, constant, copy, replace_matches, rewrite};
@@ -56,7 +58,7 @@ pub(super) fn fold_constants(host: &dyn Host, network: &Network) -> Outcome {
     )
 }
 
-fn is_foldable(node: &Node) -> bool {
+pub(super) fn is_foldable(node: &Node) -> bool {
     let depends_only_on_inputs = match &node.layer {
         Layer::Slice { start, .. } => start.iter().all(|dim| dim.constant().is_some()),
         Layer::Plugin(_) | Layer::Loop { .. } | Layer::While | Layer::Conditional => false,
@@ -70,7 +72,7 @@ fn is_foldable(node: &Node) -> bool {
         .is_some_and(|sizes| sizes.iter().product::<i64>() <= stored.max(SMALL_CONSTANT))
 }
 
-fn fold(host: &dyn Host, new: &mut Network, node: &Node) -> Built<Vec<Tensor>> {
+pub(super) fn fold(host: &dyn Host, new: &mut Network, node: &Node) -> Built<Vec<Tensor>> {
     let weights = node.inputs.iter().filter_map(Tensor::weights);
     let values = weights.map(|weights| host.tensor(weights)).collect::<Result<Vec<_>, _>>();
     let results =
@@ -130,4 +132,28 @@ pub(super) fn drop_redundant_selects(_: &dyn Host, network: &Network) -> Outcome
     replace_matches(network, find, |new, found| {
         Ok(vec![Context::new(new).expand(&found["value"], found["result"].shape())?])
     })
+}
+
+/// Drops each multiplication by one, each `& true`, and the like.
+pub(super) fn drop_identities(_: &dyn Host, network: &Network) -> Outcome {
+    let find = |graph: Graph, node: &Node| {
+        let result = &node.outputs[0];
+        passed_through(graph, node).filter(|operand| operand.shape() == result.shape())
+    };
+    replace_matches(network, find, |_, operand| Ok(vec![operand]))
+}
+
+/// The operand that `node` gives unchanged, apart from broadcasting it.
+pub(super) fn passed_through(graph: Graph, node: &Node) -> Option<Tensor> {
+    let is = |x: &Tensor, value: f64| uniform_value(graph, x) == Some(value);
+    let operand = match (&node.layer, &node.inputs[..]) {
+        (Layer::Binary(Binary::Mul | Binary::Div | Binary::And), [x, one]) if is(one, 1.0) => x,
+        (Layer::Binary(Binary::Mul | Binary::And), [one, x]) if is(one, 1.0) => x,
+        (Layer::Binary(Binary::Or), [x, never]) if is(never, 0.0) => x,
+        (Layer::Binary(Binary::Or), [never, x]) if is(never, 0.0) => x,
+        (Layer::Select, [condition, then, _]) if is(condition, 1.0) => then,
+        (Layer::Select, [condition, _, otherwise]) if is(condition, 0.0) => otherwise,
+        _ => return None,
+    };
+    Some(operand.clone())
 }

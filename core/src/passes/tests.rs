@@ -35,7 +35,7 @@ fn a_pass_that_changes_nothing_builds_nothing() {
         assert!(pass(&Absent, &network).unwrap().is_none(), "pass {index}");
     }
     // Tensors are equal only if they are the very same, which those of a rebuilt network are not.
-    let (prepared, _) = prepare(&Absent, &network, &[]).unwrap();
+    let (prepared, _) = prepare(&Absent, &network, &Default::default()).unwrap();
     assert_eq!(prepared.outputs()[0].tensor, network.outputs()[0].tensor);
 }
 

@@ -127,6 +127,18 @@ impl Search<'_> {
         Ok(Trial { miss: is_missed.then_some(Miss::NearTies), ..best })
     }
 
+    /// The same trial with half-precision inputs and outputs. No pin can spare their rounding, so no search sees it.
+    pub(crate) fn with_half_ports(&self, mut trial: Trial) -> Result<Trial> {
+        let network = self.reduction.with_half_ports(&trial.reduced.network)?;
+        let samples = eval::across_ports(self.samples, network.inputs())?;
+        let outputs = eval::run(self.reduction.host, &network, self.padding, &samples)
+            .and_then(|outputs| eval::across_ports(&outputs, self.reduction.network.outputs()));
+        trial.reduced.network = network;
+        trial.outputs = outputs.ok();
+        trial.error = self.error(trial.outputs.as_deref())?;
+        Ok(trial)
+    }
+
     fn reduce(&self, pins: &[Arc<Origin>]) -> Result<Reduced> {
         // Two calls on one line have equal origins, and are still two operators.
         let pins: HashSet<_> = pins.iter().map(Arc::as_ptr).collect();

@@ -62,7 +62,7 @@ pub(crate) fn diagnose(
             .add_output(&format!("#{index}"), &probe.tensor)
             .map_err(|error| Error::at(&probe.origin, error))?;
     }
-    let (exact, padding) = passes::prepare(module.host, &walked.network, &options.pinned)?;
+    let (exact, padding) = passes::prepare(module.host, &walked.network, options)?;
     let errors = |network: &Network| -> Result<Vec<f64>> {
         let values = run(module.host, network, &padding, &samples)?;
         values[first..]
@@ -76,7 +76,7 @@ pub(crate) fn diagnose(
         let (calibration, _) = Calibration::new(module.host, &exact, &samples)?;
         let is_pinned =
             |origin: &Origin| pins.iter().any(|pin| pin.reason == PinReason::Error && pin.origin == *origin);
-        let reduced = Reduction::new(module.host, &exact, dtype, &calibration, &options.pinned)
+        let reduced = Reduction::new(module.host, &exact, dtype, &calibration, options)
             .apply(&|origin| is_pinned(origin))?;
         errors(&passes::finish(module.host, reduced.network, &options.build.effective_target())?)
     };

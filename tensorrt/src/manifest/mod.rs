@@ -35,6 +35,9 @@ pub struct Manifest {
     pub plan: PlanDigest,
     /// The precision that was asked for.
     pub precision: Precision,
+    /// Whether fp32 products and convolutions may round to TF32.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tf32: bool,
     /// The GPUs that were asked for. Empty means TensorRT's default.
     pub gpus: Vec<String>,
     /// The other GPUs that a standard plan runs on.

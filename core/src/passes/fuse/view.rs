@@ -50,6 +50,10 @@ impl View {
         {
             return view;
         }
+        Self::whole(x)
+    }
+
+    fn whole(x: &Tensor) -> Self {
         let runs = |axis: usize| Run::axis(x.size(axis), x.shape()[axis + 1..].iter().product());
         Self { source: x.clone(), offset: 0.into(), axes: (0..x.rank()).map(runs).collect(), length: 0 }
     }
@@ -57,6 +61,13 @@ impl View {
     /// All its runs in order, with those that continue each other joined.
     pub(super) fn runs(&self) -> Vec<Run> {
         joined(self.axes.concat())
+    }
+
+    /// Whether it has all the elements of its source, in the order that this transpose would put them.
+    pub(super) fn is_transpose(&self, order: &[usize]) -> bool {
+        let whole = Self::whole(&self.source);
+        let runs = order.iter().flat_map(|axis| whole.axes[*axis].clone());
+        self.offset == 0 && self.runs() == joined(runs.collect())
     }
 
     fn through(mut self, layer: &Layer) -> Option<Self> {

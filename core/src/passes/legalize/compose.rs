@@ -1,18 +1,16 @@
-//! Layers composed from others, for the versions and types in which TensorRT lacks them.
-
-use std::collections::HashMap;
+//! Layers composed from others, for the versions and types in which TensorRT lacks them or does better without.
 
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Layer, Network, Node, Target, Tensor};
 
-use super::products::{self, Attention};
+use super::products;
 use crate::error::Result;
 use crate::passes::rewrite::{Built, copy, rewrite};
 
 /// Whether `node` must be composed from other layers for `target`.
 pub(super) fn is_needed(node: &Node, target: &Target) -> bool {
     match node.layer {
-        Layer::Attention { .. } => !target.fuses_attention(node.outputs[0].dtype()),
+        Layer::Attention { causal } => !target.prefers_attention_layer(node.outputs[0].dtype(), causal),
         Layer::CumulativeSum { .. } => !target.has_layer(&node.layer),
         _ => false,
     }
@@ -20,29 +18,10 @@ pub(super) fn is_needed(node: &Node, target: &Target) -> bool {
 
 /// Replaces each layer that [`is_needed`] picks.
 pub(super) fn compose(network: &Network, target: &Target) -> Result<Network> {
-    // This maps the result of each attention layer to its operands.
-    let mut operands = HashMap::<_, Vec<Tensor>>::new();
     rewrite(network, |new, node, inputs| match (&node.layer, inputs) {
-        (Layer::Select, _)
-            if let Some(all) = operands.get(&node.inputs[2].id())
-                && let Some(allowed) = products::guarded_mask(new, inputs, all) =>
-        {
-            let attention =
-                Attention { operands: &all[..3], mask: Some(allowed), causal: false, zeroes_masked: true };
-            Ok(vec![attention.by_products(&mut Context::new(new))?])
-        }
         _ if !is_needed(node, target) => copy(new, node, inputs),
         (Layer::CumulativeSum { axis }, [x]) => Ok(vec![running_sums(&mut Context::new(new), x, *axis)?]),
-        (Layer::Attention { causal }, _) => {
-            operands.insert(node.outputs[0].id(), inputs.to_vec());
-            let attention = Attention {
-                operands: &inputs[..3],
-                mask: inputs.get(3).cloned(),
-                causal: *causal,
-                zeroes_masked: false,
-            };
-            Ok(vec![attention.by_products(&mut Context::new(new))?])
-        }
+        (Layer::Attention { causal }, _) => Ok(vec![products::attention(new, inputs, *causal)?]),
         _ => copy(new, node, inputs),
     })
 }

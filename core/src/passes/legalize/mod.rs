@@ -6,6 +6,7 @@ mod products;
 mod workarounds;
 
 pub(super) use bytes::widen as widen_bytes;
+pub(super) use products::fusable as fusable_attention;
 use tch2trt_network::{Layer, Network, Node, Origin, Target, if_conversion};
 
 use super::pass::run;
@@ -23,7 +24,8 @@ pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Resu
         return Ok(network);
     }
     let composed = compose::compose(&network, target)?;
-    Ok(run(host, &composed, &[simplify::prune, simplify::fold_constants])?.unwrap_or(composed))
+    let cleaning = [simplify::prune, simplify::fold_constants, simplify::eliminate_common_subexpressions];
+    Ok(run(host, &composed, &cleaning)?.unwrap_or(composed))
 }
 
 /// Whether [`finish`] would change no value that the network computes.

@@ -1,114 +1,139 @@
-//! Attention as two matrix products and a softmax, in the form that TensorRT makes the leanest engine of.
-
-use std::sync::LazyLock;
+//! Attention as two matrix products and a softmax, in the forms that TensorRT makes the leanest engines of.
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::layer::{Binary, Reduce, Unary};
 use tch2trt_network::{DType, Dim, Layer, Network, Tensor};
 
-use crate::passes::pattern::{Pattern, layer};
-use crate::passes::rewrite::Built;
+use crate::passes::broadcast::{narrowest, unbroadcast};
+use crate::passes::pattern::layer;
+use crate::passes::rewrite::{Built, cast};
 
 /// TensorRT wants the sizes of an fp32 product to be multiples of this.
 const ALIGNMENT: i64 = 4;
 
-/// `allowed | !any(allowed)`, which lets a query that is allowed no key attend to all of them.
-static GUARDED_MASK: LazyLock<Pattern> = LazyLock::new(|| {
-    let largest = layer!(Layer::Reduce { op: Reduce::Max, .. }, layer!(Layer::Cast(_), "allowed"));
-    let nothing = layer!(Layer::Unary(Unary::Not), layer!(Layer::Cast(_), largest.named("largest")));
-    layer!(Layer::Binary(Binary::Or), "allowed", nothing.named("nothing"))
-});
-
-/// What a [`Layer::Attention`] computes.
-pub(super) struct Attention<'a> {
-    /// The query, the key and the value.
-    pub(super) operands: &'a [Tensor],
-    pub(super) mask: Option<Tensor>,
-    pub(super) causal: bool,
-    /// Whether a query that a `Bool` mask allows no key gives zeros, and not NaN.
-    pub(super) zeroes_masked: bool,
+/// What an attention layer with these inputs computes.
+pub(super) fn attention(new: &mut Network, inputs: &[Tensor], causal: bool) -> Built<Tensor> {
+    let [query, key, value] = [0, 1, 2].map(|at| &inputs[at]);
+    if let Some(mask) = inputs.get(3).filter(|_| query.dtype() != DType::F32 && query.size(1) == key.size(1))
+        && mask.shape()[..2] == query.shape()[..2]
+        && let Some(windows) = tiled_windows(new, mask)
+    {
+        return windows_as_heads(new, inputs, &windows);
+    }
+    let mask = match inputs.get(3) {
+        Some(mask) => Some(narrowest(new, mask)?),
+        None if causal => Some(causal_mask(&mut Context::new(new), query.size(2), key.size(2))?),
+        None => None,
+    };
+    let ctx = &mut Context::new(new);
+    if query.dtype() == DType::F32 {
+        return unfused(ctx, query, key, value, mask);
+    }
+    fusable(ctx, query, key, value, |ctx, scores| masked(ctx, scores, mask.as_ref()))
 }
 
-impl Attention<'_> {
-    pub(super) fn by_products(&self, ctx: &mut Context) -> Built<Tensor> {
-        let [query, key, value] = [0, 1, 2].map(|at| &self.operands[at]);
-        // TensorRT would pad the keys and the values, and copy all the scores twice, to crop and to pad them. Keys
-        // that come padded, and are masked, cost none of that.
-        let spare = key.size(2).constant().map_or(0, |length| -length & (ALIGNMENT - 1));
-        let mask = self.padded_mask(ctx, spare)?;
-        let amounts = [(0.into(), spare.into()), (0.into(), 0.into())];
-        let key = ctx.pad(key, &amounts, 0)?;
-        let value = ctx.pad(value, &amounts, 0)?;
-        // Scores that outweigh all three operands set the engine's peak memory, so half the heads go at a time.
-        let is_long = Dim::constants(&key.shape()[1..])
-            .is_some_and(|sizes| sizes[0] % 2 == 0 && sizes[1] > 3 * sizes[2]);
-        let parts = 1 + i64::from(is_long && query.size(2).constant().is_some_and(|queries| queries > 1));
-        let mut results = Vec::new();
-        for part in 0..parts {
-            let mut share = |x: &Tensor| {
-                let heads = x.size(1).floor_div(parts);
-                if x.size(1) == 1 { Ok(x.clone()) } else { ctx.slice(x, 1, &heads * part, heads, 1) }
-            };
-            let operands = [share(query)?, share(&key)?, share(&value)?];
-            let mask = mask.as_ref().map(share).transpose()?;
-            results.push(self.heads(ctx, operands, mask)?);
-        }
-        ctx.concat(&results, 1)
-    }
-
-    /// One mask of rank 4, which also keeps out `spare` further keys.
-    fn padded_mask(&self, ctx: &mut Context, spare: i64) -> Built<Option<Tensor>> {
-        let queries = self.operands[0].size(2);
-        let keys = self.operands[1].size(2);
-        let mask = match &self.mask {
-            Some(mask) => mask.clone(),
-            None if self.causal => {
-                let after = ctx.iota(queries).and_then(|query| ctx.add(query, 1))?;
-                let key = ctx.iota(keys)?;
-                ctx.along(&after, 2, 4).and_then(|after| ctx.less(key, after))?
-            }
-            None if spare > 0 => ctx.full(&[1.into(), 1.into(), 1.into(), keys], true, DType::Bool)?,
-            None => return Ok(None),
-        };
-        let never = if mask.dtype() == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-        ctx.pad(&mask, &[(0.into(), spare.into())], never).map(Some)
-    }
-
-    /// The heads that share a key are stacked, and multiplied as one longer query.
-    fn heads(
-        &self,
-        ctx: &mut Context,
-        [query, key, value]: [Tensor; 3],
-        mask: Option<Tensor>,
-    ) -> Built<Tensor> {
-        let rows = query.size(1).floor_div(key.size(1)) * query.size(2);
-        let stacked = |ctx: &mut Context, x: &Tensor| ctx.reshape_axes(x, 1..3, &[key.size(1), rows.clone()]);
-        let scores = stacked(ctx, &query).and_then(|query| ctx.linear(&query, &key, None))?;
-        let scores = ctx.reshape_axes(&scores, 1..3, &query.shape()[1..3])?;
-        let scores = match &mask {
-            Some(mask) if mask.dtype() == DType::Bool => ctx.select(mask, scores, f64::NEG_INFINITY)?,
-            Some(mask) => ctx.add(scores, mask)?,
-            None => scores,
-        };
-        let mut weights = ctx.softmax(&scores, 3)?;
-        if let Some(mask) = mask.filter(|_| self.zeroes_masked) {
-            weights = ctx.select(&mask, weights, 0)?;
-        }
-        let mixed = stacked(ctx, &weights).and_then(|weights| ctx.matmul(&weights, &value))?;
-        ctx.reshape(&mixed, query.shape())
-    }
+/// The `[1, windows, heads, queries, keys]` tensor that `mask` repeats for each picture of a batch of windows.
+fn tiled_windows(network: &Network, mask: &Tensor) -> Option<Tensor> {
+    let tiled = layer!(Layer::Reshape(_), "pictures").through(|layer| matches!(layer, Layer::Cast(_)));
+    let found = tiled.find(network, mask)?;
+    let windows = unbroadcast(network, &found["pictures"]);
+    let is_tiled = windows.rank() == 5
+        && windows.size(0) == 1
+        && windows.shape()[1..] == found["pictures"].shape()[1..]
+        && windows.shape()[2..] == mask.shape()[1..]
+        && windows.dtype().is_float()
+        && mask.dtype().is_float();
+    if is_tiled && mask.size(0) == found["pictures"].size(0) * windows.size(1) { Some(windows) } else { None }
 }
 
-/// `allowed`, if `selected` are the inputs of `where(nothing, 0, attention(..., allowed | nothing))`, with
-/// `nothing = !any(allowed)`. The attention layer needs that guard, and products do better with their own.
-pub(super) fn guarded_mask(network: &Network, selected: &[Tensor], operands: &[Tensor]) -> Option<Tensor> {
-    let found = GUARDED_MASK.find(network, operands.get(3)?)?;
-    let largest = network.producer(&found["largest"])?;
-    let is_over_keys = matches!(&largest.layer, Layer::Reduce { axes, .. } if *axes == [3]);
-    let is_zero = selected[1].weights()?.values().all(|value| value.to_f64() == 0.0);
-    if is_over_keys && is_zero && selected[0] == found["nothing"] {
-        Some(found["allowed"].clone())
-    } else {
-        None
+/// With each window's heads counted as further heads of its picture, the mask broadcasts and is never tiled.
+fn windows_as_heads(new: &mut Network, inputs: &[Tensor], windows: &Tensor) -> Built<Tensor> {
+    let windows = cast(new, windows, inputs[3].dtype())?;
+    let ctx = &mut Context::new(new);
+    let mask = ctx.flatten(&windows, 1..3)?;
+    let regrouped = [inputs[0].size(0).floor_div(windows.size(1)), mask.size(1)];
+    let operands =
+        inputs[..3].iter().map(|x| ctx.reshape_axes(x, 0..2, &regrouped)).collect::<Built<Vec<_>>>()?;
+    let attended =
+        fusable(ctx, &operands[0], &operands[1], &operands[2], |ctx, scores| ctx.add(scores, mask))?;
+    ctx.reshape(&attended, inputs[0].shape())
+}
+
+/// The form that becomes one kernel in half precision. That kernel also absorbs the repetition of shared heads.
+pub(in crate::passes) fn fusable(
+    ctx: &mut Context,
+    query: &Tensor,
+    key: &Tensor,
+    value: &Tensor,
+    mask: impl FnOnce(&mut Context, Tensor) -> Built<Tensor>,
+) -> Built<Tensor> {
+    let key = for_each_head(ctx, key, query.size(1))?;
+    let value = for_each_head(ctx, value, query.size(1))?;
+    let scores = ctx.linear(query, &key, None)?;
+    let scores = mask(ctx, scores)?;
+    let weights = ctx.softmax(&scores, 3)?;
+    ctx.matmul(&weights, &value)
+}
+
+fn for_each_head(ctx: &mut Context, x: &Tensor, heads: Dim) -> Built<Tensor> {
+    if x.size(1) == heads {
+        return Ok(x.clone());
+    }
+    let apart = ctx.unsqueeze(x, 2)?;
+    let mut shape = apart.shape().to_vec();
+    shape[2] = heads.floor_div(x.size(1));
+    let repeated = ctx.expand(&apart, &shape)?;
+    ctx.flatten(&repeated, 1..3)
+}
+
+/// The form for fp32, where each step is a kernel. The heads that share a key are multiplied as one longer query.
+fn unfused(
+    ctx: &mut Context,
+    query: &Tensor,
+    key: &Tensor,
+    value: &Tensor,
+    mask: Option<Tensor>,
+) -> Built<Tensor> {
+    // TensorRT would pad the keys and the values, and copy all the scores twice, to crop and to pad them. Keys that
+    // come padded, and are masked, cost none of that.
+    let spare = key.size(2).constant().map_or(0, |length| -length & (ALIGNMENT - 1));
+    let mask = if spare > 0 { Some(padded_mask(ctx, mask, key.size(2), spare)?) } else { mask };
+    let amounts = [(0.into(), spare.into()), (0.into(), 0.into())];
+    let key = ctx.pad(key, &amounts, 0)?;
+    let value = ctx.pad(value, &amounts, 0)?;
+
+    let groups = [key.size(1), query.size(1).floor_div(key.size(1)) * query.size(2)];
+    let stacked = ctx.reshape_axes(query, 1..3, &groups)?;
+    let scores = ctx.linear(&stacked, &key, None)?;
+    let scores = ctx.reshape_axes(&scores, 1..3, &query.shape()[1..3])?;
+    let scores = masked(ctx, scores, mask.as_ref())?;
+    let weights = ctx.softmax(&scores, 3)?;
+    let weights = ctx.reshape_axes(&weights, 1..3, &groups)?;
+    let mixed = ctx.matmul(&weights, &value)?;
+    ctx.reshape(&mixed, query.shape())
+}
+
+/// A mask that also hides `spare` further keys.
+fn padded_mask(ctx: &mut Context, mask: Option<Tensor>, keys: Dim, spare: i64) -> Built<Tensor> {
+    let mask = match mask {
+        Some(mask) => ctx.expand(&mask, &[&mask.shape()[..3], &[keys]].concat())?,
+        None => ctx.full(&[1.into(), 1.into(), 1.into(), keys], true, DType::Bool)?,
+    };
+    let hidden = if mask.dtype() == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
+    ctx.pad(&mask, &[(0.into(), spare.into())], hidden)
+}
+
+fn causal_mask(ctx: &mut Context, queries: Dim, keys: Dim) -> Built<Tensor> {
+    let query = ctx.iota(queries)?;
+    let after = ctx.add(query, 1)?;
+    let after = ctx.along(&after, 2, 4)?;
+    let key = ctx.iota(keys)?;
+    ctx.less(key, after)
+}
+
+fn masked(ctx: &mut Context, scores: Tensor, mask: Option<&Tensor>) -> Built<Tensor> {
+    match mask {
+        Some(mask) if mask.dtype() == DType::Bool => ctx.select(mask, scores, f64::NEG_INFINITY),
+        Some(mask) => ctx.add(scores, mask),
+        None => Ok(scores),
     }
 }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use tch2trt_network::converter::Context;
 use tch2trt_network::{DType, Layer, Network, Node, Origin, Tensor, TensorId};
 
-use super::masks::ShiftedMask;
+use super::masks::{ShiftedMask, reduced_fill};
 use super::pins::{Overflow, Pin, PinReason, is_pinned_by};
 use super::policy::{Policy, is_table_lookup, policy, rearranges};
 use super::reduction::Reduction;
 use crate::error::Result;
+use crate::passes::fuse::normalizations::RmsNorm;
 use crate::passes::rewrite::{Built, cast, constant, rewrite};
 use crate::passes::simplify::pruned;
 
@@ -64,16 +65,22 @@ struct Caster<'a> {
 impl Caster<'_> {
     fn node(&mut self, new: &mut Network, node: &Node, inputs: &[Tensor]) -> Built<Vec<Tensor>> {
         let reduced = self.reduction.dtype;
-        let floats = || node.inputs.iter().zip(inputs).filter(|(old, _)| old.dtype() == DType::F32);
-        let arriving: Vec<_> = floats()
+        // The statistic that divides an RMS normalisation is always fp32, and says nothing of how its input arrives.
+        let rms_norm = RmsNorm::of(self.reduction.network.into(), &node.outputs[0]);
+        let is_operand = |old: &Tensor| rms_norm.as_ref().is_none_or(|norm| norm.x == *old);
+        let is_half_input =
+            |old| self.reduction.half_inputs && self.reduction.network.producer(old).is_none();
+        let arriving: Vec<_> = (node.inputs.iter().zip(inputs))
+            .filter(|(old, _)| old.dtype() == DType::F32 && is_operand(old))
             .filter(|(old, _)| !self.weakly_typed.contains(&old.id()))
-            .map(|(_, x)| x.dtype())
+            .map(|(old, x)| if is_half_input(old) { reduced } else { x.dtype() })
             .collect();
         let arrives_reduced = !arriving.is_empty() && arriving.iter().all(|dtype| *dtype == reduced);
         if arriving.is_empty() && rearranges(&node.layer) && !is_table_lookup(node) {
             self.weakly_typed.extend(node.outputs.iter().map(Tensor::id));
         }
-        let (computes_reduced, result_reduced) = self.reduces(node, arrives_reduced);
+        let policy = if rms_norm.is_some() { Policy::Upcast } else { policy(node, reduced) };
+        let (computes_reduced, result_reduced) = self.reduces(node, policy, arrives_reduced);
         let dtype = if computes_reduced { reduced } else { DType::F32 };
         let mut inputs = inputs.to_vec();
         let shifted_mask = if computes_reduced && self.reduction.shifts_mask(node) {
@@ -83,6 +90,9 @@ impl Caster<'_> {
         } else {
             None
         };
+        if let Some(at) = self.reduction.fills.position_in(node).filter(|_| computes_reduced) {
+            inputs[at] = reduced_fill(new, &inputs[at], reduced)?;
+        }
         for (old, x) in node.inputs.iter().zip(&mut inputs) {
             if old.dtype() == DType::F32 {
                 *x = self.cast(new, x, dtype)?;
@@ -103,7 +113,7 @@ impl Caster<'_> {
     }
 
     /// Whether the node computes at the reduced precision, and whether its result has it. If not, this notes why.
-    fn reduces(&mut self, node: &Node, arrives_reduced: bool) -> (bool, bool) {
+    fn reduces(&mut self, node: &Node, policy: Policy, arrives_reduced: bool) -> (bool, bool) {
         const NEITHER: (bool, bool) = (false, false);
         let reduction = self.reduction;
         if reduction.patterns.iter().any(|pattern| is_pinned_by(pattern, &node.origin)) {
@@ -120,7 +130,7 @@ impl Caster<'_> {
             self.pins.push((node.origin.clone(), PinReason::Error));
             return NEITHER;
         }
-        let (computes_reduced, result_reduced) = match policy(node, reduction.dtype) {
+        let (computes_reduced, result_reduced) = match policy {
             _ if reduction.underflows(node) => NEITHER,
             Policy::Reduced => (true, true),
             _ if reduction.decisive.contains(&node.outputs[0].id()) => NEITHER,
@@ -144,9 +154,7 @@ impl Caster<'_> {
     fn shifted_mask(&mut self, new: &mut Network, mask: &Tensor) -> Built<ShiftedMask> {
         Ok(match self.masks.entry(mask.id()) {
             Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(free) => {
-                free.insert(ShiftedMask::new(&mut Context::new(new), mask, self.reduction.dtype)?).clone()
-            }
+            Entry::Vacant(free) => free.insert(ShiftedMask::new(new, mask, self.reduction.dtype)?).clone(),
         })
     }
 

@@ -10,6 +10,7 @@ mod casts;
 mod masks;
 mod pins;
 mod policy;
+mod ports;
 mod ranges;
 mod reduction;
 

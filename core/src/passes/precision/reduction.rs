@@ -6,10 +6,12 @@ use tch2trt_network::layer::Binary;
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
 use super::calibration::Calibration;
+use super::masks::Fills;
 use super::pins::PinReason;
 use super::policy::{Policy, decisive, is_table_lookup, policy, rearranges};
 use super::ranges::{RangeAnalysis, UNBOUNDED};
 use crate::host::Host;
+use crate::options::Options;
 
 const F16_MAX: f64 = 65504.0;
 /// A little less than fp32's largest value, which masks use.
@@ -29,6 +31,9 @@ pub(crate) struct Reduction<'a> {
     pub(crate) calibration: &'a Calibration,
     ranges: RangeAnalysis<'a>,
     pub(super) decisive: HashSet<TensorId>,
+    pub(super) fills: Fills,
+    /// Whether the fp32 inputs will come at the reduced precision.
+    pub(super) half_inputs: bool,
     /// The user's patterns for the modules and operators that must stay in fp32.
     pub(super) patterns: &'a [String],
 }
@@ -39,10 +44,23 @@ impl<'a> Reduction<'a> {
         network: &'a Network,
         dtype: DType,
         calibration: &'a Calibration,
-        patterns: &'a [String],
+        options: &'a Options,
     ) -> Self {
-        let ranges = RangeAnalysis::new(network, calibration);
-        Self { host, network, dtype, calibration, ranges, decisive: decisive(network, dtype), patterns }
+        Self {
+            host,
+            network,
+            dtype,
+            calibration,
+            ranges: RangeAnalysis::new(network, calibration),
+            decisive: decisive(network, dtype),
+            fills: Fills::new(network),
+            half_inputs: options.half_io,
+            patterns: &options.pinned,
+        }
+    }
+
+    pub(super) fn largest_finite(&self) -> f64 {
+        if self.dtype == DType::BF16 { BF16_MAX } else { F16_MAX }
     }
 
     /// The largest magnitude that `x` may have at the reduced precision.
@@ -65,9 +83,10 @@ impl<'a> Reduction<'a> {
     }
 
     /// The tensors that would be rounded as they are, if `node` were reduced.
-    pub(super) fn rounded<'n>(&self, node: &'n Node) -> impl Iterator<Item = &'n Tensor> + Clone {
+    pub(super) fn rounded<'n>(&'n self, node: &'n Node) -> impl Iterator<Item = &'n Tensor> + Clone {
         let inputs = &node.inputs[..node.inputs.len() - usize::from(self.shifts_mask(node))];
-        inputs.iter().chain(&node.outputs).filter(|x| x.dtype() == DType::F32)
+        let is_rounded = move |x: &&Tensor| x.dtype() == DType::F32 && !self.fills.is_replaced(x, node);
+        inputs.iter().chain(&node.outputs).filter(is_rounded)
     }
 
     /// The largest magnitude on the samples among the node's tensors that do not fit.
@@ -77,9 +96,11 @@ impl<'a> Reduction<'a> {
     }
 
     pub(super) fn underflows(&self, node: &Node) -> bool {
-        let is_bias = |x: &Tensor| {
-            matches!(node.layer, Layer::Convolution { .. } | Layer::Deconvolution { .. })
-                && node.inputs.get(2) == Some(x)
+        // What a tiny bias loses is below the last digit of the sum, unless that is tiny too.
+        let is_bias = |x: &Tensor| match node.layer {
+            Layer::Convolution { .. } | Layer::Deconvolution { .. } => node.inputs.get(2) == Some(x),
+            Layer::Binary(Binary::Add) => x.weights().is_some_and(|weights| weights.count() > 1),
+            _ => false,
         };
         let is_tiny =
             |x: &Tensor| self.calibration.amax(x) > 0.0 && self.calibration.amax(x) < F16_SMALLEST_NORMAL;

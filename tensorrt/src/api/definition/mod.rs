@@ -19,6 +19,7 @@ use crate::logger::{self, Listener, Transcript};
 use crate::manifest::{HardwareCompatibility, PluginId};
 use crate::options::BuildOptions;
 use crate::shim::{Owned, Shim, c_path, c_string, sys};
+use crate::stats::Gathering;
 
 /// Every method fails if TensorRT has logged an error. Only one definition exists at a time, so a
 /// [`Tensor`] or [`Layer`] that is alive belongs to it.
@@ -278,7 +279,10 @@ impl Definition {
         // SAFETY: the config is alive, each array has the length given, and TensorRT copies and checks the
         // values. The timing cache is ours, and outlives the config.
         let accepted = unsafe {
-            if !options.skip_stats {
+            if options.tf32 {
+                self.shim().t2t_config_allow_tf32(config);
+            }
+            if options.stats == Gathering::WhileBuilding {
                 self.shim().t2t_config_list_kernels(config);
             }
             if let Some(bytes) = options.workspace_bytes {

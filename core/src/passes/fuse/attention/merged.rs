@@ -2,35 +2,30 @@
 //!
 //! Left to itself, TensorRT adds each bias and transposes each of the three in a kernel of its own.
 
-use std::sync::LazyLock;
-
 use tch2trt_network::converter::Context;
-use tch2trt_network::layer::Binary;
 use tch2trt_network::{Dim, Layer, Network, Node, Tensor};
 
-use super::linear::Linear;
-use super::view::{Run, View};
+use super::projection::Projection;
 use crate::host::{self, Host};
 use crate::passes::graph::Graph;
-use crate::passes::pattern::{Pattern, layer, scalar};
 use crate::passes::rewrite::{Built, Outcome, constant, copy, replace_matches};
 
-static SCALED: LazyLock<Pattern> =
-    LazyLock::new(|| layer!(Layer::Binary(Binary::Mul | Binary::Div), "unscaled", scalar("scale")));
-
-/// A `[batch, heads, length, features]` tensor that is some of the columns of a linear layer's result.
-struct Projection {
-    linear: Linear,
-    first: i64,
-    columns: i64,
-    /// Whether the layer's rows go through the batch for each position, and not the other way.
-    is_time_major: bool,
-    /// What scales it afterwards.
-    scales: Vec<(Binary, Tensor)>,
+/// Merges the three projections of each attention layer, if they are of one tensor.
+pub(in crate::passes) fn merge_projections(host: &dyn Host, network: &Network) -> Outcome {
+    merge(host, network, find)
 }
 
-/// Merges the three projections of each attention layer, if they are of one tensor.
-pub(in crate::passes) fn merge(host: &dyn Host, network: &Network) -> Outcome {
+/// As [`merge_projections`], for the causal layers alone.
+pub(in crate::passes) fn merge_causal_projections(host: &dyn Host, network: &Network) -> Outcome {
+    let is_causal = |node: &Node| matches!(node.layer, Layer::Attention { causal: true });
+    merge(host, network, |graph, node| if is_causal(node) { find(graph, node) } else { None })
+}
+
+fn merge(
+    host: &dyn Host,
+    network: &Network,
+    find: impl Fn(Graph, &Node) -> Option<(Node, [Projection; 3])>,
+) -> Outcome {
     replace_matches(network, find, |new, (attention, projections)| {
         let (heads, mask) = attention.inputs.split_at(3);
         let heads = merged(host, new, &projections, heads)?;
@@ -43,74 +38,21 @@ fn find(graph: Graph, node: &Node) -> Option<(Node, [Projection; 3])> {
         return None;
     };
     let all = [Projection::of(graph, query)?, Projection::of(graph, key)?, Projection::of(graph, value)?];
-    if query.size(2) != key.size(2) || !all.iter().all(|each| each.can_merge_with(&all[0])) {
+    if query.size(2) != key.size(2) || !all.iter().all(|each| can_merge(each, &all[0])) {
         return None;
     }
     Some((node.clone(), all))
 }
 
-impl Projection {
-    fn of(graph: Graph, heads: &Tensor) -> Option<Self> {
-        let mut unscaled = heads.clone();
-        let mut scales = Vec::new();
-        while let Some(found) = SCALED.find(graph, &unscaled)
-            && let Some(Layer::Binary(op)) = graph.layer(&unscaled)
-        {
-            scales.insert(0, (*op, found["scale"].clone()));
-            unscaled = found["unscaled"].clone();
-        }
-        let view = View::of(graph, &unscaled);
-        let product = &view.source;
-        let linear = Linear::of(graph, product)?;
-        let [batch, count, length, features] = [0, 1, 2, 3].map(|axis| heads.size(axis));
-        let width = product.size(product.rank() - 1);
-        let first = view.offset.constant()?;
-        let columns = (&count * &features).constant()?;
-        if product.count() != &batch * &length * &width || first + columns > width.constant()? {
-            return None;
-        }
-        let has_strides = |per_sequence: Dim, per_position: Dim| {
-            let strides = [per_sequence, features.clone(), per_position, 1.into()];
-            heads
-                .shape()
-                .iter()
-                .cloned()
-                .zip(strides)
-                .map(|(size, stride)| Run::axis(size, stride))
-                .eq(view.axes.clone())
-        };
-        let is_time_major = !has_strides(&length * &width, width.clone());
-        if is_time_major && !has_strides(width.clone(), &batch * &width) {
-            return None;
-        }
-        Some(Self { linear, first, columns, is_time_major, scales })
-    }
-
-    fn can_merge_with(&self, other: &Self) -> bool {
-        self.linear.x == other.linear.x
-            && self.linear.bias.is_some() == other.linear.bias.is_some()
-            && self.is_time_major == other.is_time_major
-    }
-
-    /// The linear layer's matrix, with a row for each column of its result.
-    fn weight(&self, host: &dyn Host, new: &mut Network) -> Built<Option<Tensor>> {
-        let matrix = self.linear.matrix(&mut Context::new(new))?;
-        match matrix.weights() {
-            Some(weights) if !self.linear.transpose_b => {
-                constant(new, host.tensor(weights).and_then(|x| x.transpose(0, 1))).map(Some)
-            }
-            _ => Ok(Some(matrix)),
-        }
-    }
-
-    fn bias(&self, new: &mut Network) -> Built<Option<Tensor>> {
-        self.linear.row(&mut Context::new(new))
-    }
+fn can_merge(a: &Projection, b: &Projection) -> bool {
+    a.linear.x == b.linear.x
+        && a.linear.bias.is_some() == b.linear.bias.is_some()
+        && a.is_time_major == b.is_time_major
 }
 
 /// New counterparts of `heads`, which are the query, the key and the value.
 fn merged(host: &dyn Host, new: &mut Network, all: &[Projection; 3], heads: &[Tensor]) -> Built<Vec<Tensor>> {
-    let Some(weight) = stacked(host, new, all, |each, new| each.weight(host, new))? else {
+    let Some(weight) = stacked(host, new, all, |each, new| each.weight(host, new).map(Some))? else {
         return Ok(heads.to_vec());
     };
     let bias = stacked(host, new, all, Projection::bias)?;
@@ -140,7 +82,7 @@ fn merged(host: &dyn Host, new: &mut Network, all: &[Projection; 3], heads: &[Te
     let mut results = Vec::new();
     for (projection, old) in all.iter().zip(heads) {
         let own = ctx.slice(&all_heads, 1, &start, old.size(1), 1)?;
-        results.push(projection.scales.iter().try_fold(own, |x, (op, scale)| ctx.binary(*op, x, scale))?);
+        results.push(projection.scaled(ctx, own)?);
         start = start + old.size(1);
     }
     Ok(results)

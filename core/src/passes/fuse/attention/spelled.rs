@@ -154,6 +154,13 @@ impl Scores {
             };
             let shape = found["adjusted"].shape();
             if shape != self.shape {
+                // Masks that are the same for the whole batch are added while they are small.
+                let same_heads = shape.ends_with(&self.shape[1..]);
+                if let Some(earlier) =
+                    total.take_if(|earlier: &mut Tensor| same_heads && earlier.size(0) == 1)
+                {
+                    mask = ctx.add(earlier, mask)?;
+                }
                 mask = ctx.expand(&mask, shape)?;
                 mask = ctx.reshape(&mask, &self.shape)?;
             }

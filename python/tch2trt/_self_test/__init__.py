@@ -1,0 +1,1 @@
+"""`tch2trt self-test`: the first run on a GPU."""
