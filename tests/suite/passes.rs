@@ -153,7 +153,8 @@ fn a_layer_norm_that_is_spelled_out_is_recognised() {
 #[test]
 fn an_activation_fuses_into_a_linear_layer_of_any_rank() {
     let kernels = |shape: &str, view: &str| {
-        let body = format!("torch.gelu(torch.linear(a, self.w([64, 32]) / 9, self.w([64])){view}).view(-1, 64)");
+        let body =
+            format!("torch.gelu(torch.linear(a, self.w([64, 32]) / 9, self.w([64])){view}).view(-1, 64)");
         let case = Case::new(shape, &body);
         case.check().unwrap();
         let options = case.options().precision(Precision::Fp16).half_io(true);

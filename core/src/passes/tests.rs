@@ -31,7 +31,7 @@ fn a_pass_that_changes_nothing_builds_nothing() {
         ctx.matmul(&weights, x)
     });
     let network = simplify::pruned(network).unwrap();
-    for (index, pass) in CLEANING.iter().chain(FUSIONS).enumerate() {
+    for (index, pass) in CLEANING.iter().chain(FUSIONS.iter().chain(LAYOUT).copied().flatten()).enumerate() {
         assert!(pass(&Absent, &network).unwrap().is_none(), "pass {index}");
     }
     // Tensors are equal only if they are the very same, which those of a rebuilt network are not.
