@@ -1,12 +1,16 @@
 """An `ExportedProgram` as the compiler reads one, with nothing written to disk."""
 
+import contextlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch._export.serde import schema, serialize
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from . import _guards, _snapshot, _trees
@@ -75,7 +79,9 @@ def _caller(model: torch.nn.Module, in_spec: pytree.TreeSpec) -> Callable[[list[
 def _graph(program: torch.export.ExportedProgram, names: Sequence[str]) -> str:
     """PyTorch's own serialiser would also pickle the weights, and refuses most classes of containers."""
     try:
-        module = serialize.GraphModuleSerializer(program.graph_signature, []).serialize(program.graph_module)
+        with constants_as_symbols(program.graph):
+            serializer = serialize.GraphModuleSerializer(program.graph_signature, [])
+            module = serializer.serialize(program.graph_module)
         ranges = serialize.serialize_range_constraints(program.range_constraints)
     except Exception as error:
         raise ModelError(f"PyTorch cannot serialise the exported program: {error}") from error
@@ -93,3 +99,18 @@ def _graph(program: torch.export.ExportedProgram, names: Sequence[str]) -> str:
         "guards_code": _guards.recorded(program),
     }
     return json.dumps(graph, cls=serialize.EnumEncoder)
+
+
+@contextlib.contextmanager
+def constants_as_symbols(graph: torch.fx.Graph) -> Iterator[None]:
+    """PyTorch 2.6 cannot serialise arithmetic on sizes whose result has turned out to be a constant."""
+    calls = [node for node in graph.nodes if node.op == "call_function" and torch.__version__ < (2, 7)]
+    constants = {node: node.meta["val"] for node in calls if isinstance(node.meta.get("val"), int)}
+    for node, value in constants.items():
+        kind = torch.SymBool if isinstance(value, bool) else torch.SymInt
+        node.meta["val"] = kind(SymNode(sympy.sympify(value), ShapeEnv(), type(value), value))
+    try:
+        yield
+    finally:
+        for node, value in constants.items():
+            node.meta["val"] = value

@@ -53,6 +53,15 @@ class Scripted(nn.Module):
         return {"out": shifted if self.side == Side.RIGHT else -shifted}
 
 
+class Boxed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.box = Box(torch.randn(3))
+
+    def forward(self, x):
+        return x * self.box.content
+
+
 class Folder(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
@@ -112,6 +121,11 @@ class TorchScript(Folder):
         engine = tch2trt.convert(torch.jit.script(Scripted().eval()), (x,), {"names": ["ga"]}, build=False)
         assert_close(engine.evaluate(-x), {"out": -2 * x + torch.tensor([1, 1, 2])})
 
+    def test_an_object_whose_class_only_the_file_has(self):
+        torch.jit.script(Boxed().eval()).save(self.folder / "model.pt")
+        printed = subprocess.check_output([*COMMAND, "verify", self.folder / "model.pt", "--shape", "3"])
+        self.assertIn(b"against PyTorch", printed)
+
     def test_a_traces_floats_do_not_make_integers_f64(self):
         x = torch.arange(4)
         engine = tch2trt.convert(torch.jit.trace(Wrap(lambda x: x * 0.5), x), x, build=False)
@@ -127,9 +141,9 @@ class TorchScript(Folder):
             assert_close(engine.evaluate(x), torch.arange(1, 300, 2))
 
     def test_a_huge_constant_is_refused_before_it_is_made(self):
-        source = "def f(x):\n  return x + torch.ones([1000000, 1000000]).sum()\n"
+        source = "def f(x):\n  return x + torch.hann_window(1000000000000).sum()\n"
         model = torch.jit.CompilationUnit(source).f
-        with self.assertRaisesRegex(tch2trt.Error, "aten::ones"):
+        with self.assertRaisesRegex(tch2trt.Error, "aten::hann_window"):
             tch2trt.convert(model, torch.randn(3), build=False)
 
     def test_an_operator_that_was_missing_can_be_defined_afterwards(self):
@@ -139,7 +153,7 @@ class TorchScript(Folder):
             return library
 
         library = define()
-        function = torch.jit.CompilationUnit("def f(x):\n  return ops.late.twice(x)\n").f
+        function = torch.jit.CompilationUnit("def f(x):\n  return torch.ops.late.twice(x)\n").f
         function.save(str(self.folder / "model.pt"))
         library._destroy()
         with self.assertRaisesRegex(tch2trt.UnsupportedError, "late::twice"):

@@ -86,9 +86,9 @@ class Model:
 
     def source(self, edit: Callable[[dict[str, Any]], None] | None = None) -> _program.Program:
         """`edit` may change the JSON of the graph."""
-        graph = serialize._dataclass_to_dict(
-            serialize.GraphModuleSerializer(None, []).serialize_graph(self.module)
-        )
+        with _program.constants_as_symbols(self.module.graph):
+            serialized = serialize.GraphModuleSerializer(None, []).serialize_graph(self.module)
+        graph = serialize._dataclass_to_dict(serialized)
         if edit is not None:
             edit(graph)
         inputs = placeholders(self.module)

@@ -24,14 +24,16 @@ class _Instance:
 class Classes:
     """Within this context, PyTorch can hand a file's objects and enums to Python.
 
-    It looks their classes up by name, in a table that holds only those that this process has scripted.
+    It looks their classes up by name, in a table and a compilation unit that hold only those that this
+    process has scripted.
     """
 
     _lock = threading.RLock()
 
-    def __init__(self, archive: Any) -> None:
+    def __init__(self, archive: Any, unit: torch._C.CompilationUnit) -> None:
+        self._unit = unit
         self._stand_ins: dict[str, Any] = {}
-        self._hidden: list[dict[str, Any]] = []
+        self._hidden: list[tuple[Any, dict[str, Any]]] = []
         for record in archive.get_all_records():
             if not (record.startswith("code/") and record.endswith(".py")):
                 continue
@@ -48,14 +50,17 @@ class Classes:
         if self._stand_ins:
             self._lock.acquire()
             table = _state._name_to_pyclass
-            self._hidden.append({name: table[name] for name in self._stand_ins if name in table})
+            hidden = {name: table[name] for name in self._stand_ins if name in table}
+            self._hidden.append((_state._python_cu, hidden))
+            _state._python_cu = self._unit
             table.update(self._stand_ins)
 
     def __exit__(self, *error: object) -> None:
         if self._stand_ins:
             for name in self._stand_ins:
                 _state._name_to_pyclass.pop(name, None)
-            _state._name_to_pyclass.update(self._hidden.pop())
+            _state._python_cu, hidden = self._hidden.pop()
+            _state._name_to_pyclass.update(hidden)
             self._lock.release()
 
 
@@ -82,8 +87,6 @@ def describe_value(value: Any) -> Any:
         return _describe_object(value.qualified_name, attributes)
     if isinstance(value, torch._C.ScriptObject):
         return Other("an object of a C++ class")
-    if isinstance(value, complex):
-        return Other("ComplexDouble")
     return value
 
 

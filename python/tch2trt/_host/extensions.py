@@ -27,7 +27,8 @@ def declare(schema: str, source: str | None) -> None:
     library = torch.library.Library(namespace, "FRAGMENT")
     # Of an operator that we cannot see into, any result may alias any argument, unless its schema says which.
     is_annotated = any(each.alias_info for each in [*parsed.arguments, *parsed.returns])
-    overload = library.define(schema, "FROM_SCHEMA" if is_annotated else "CONSERVATIVE")
+    # PyTorch 2.6 cannot undo a definition that repeats the namespace.
+    overload = library.define(schema.partition("::")[2], "FROM_SCHEMA" if is_annotated else "CONSERVATIVE")
     library.impl(overload, kernel, "CompositeImplicitAutograd")
     _declared[schema] = library
 

@@ -107,7 +107,7 @@ def load_script(file: str | os.PathLike[str] | IO[bytes], gpu: int | None) -> Sc
         if "Unknown builtin op: torchvision::" not in str(error) or not extensions.import_torchvision():
             raise
         unit, module = _import(source, device)
-    return Script(unit, module, Classes(torch._C.PyTorchFileReader(source)), gpu is not None)
+    return Script(unit, module, Classes(torch._C.PyTorchFileReader(source), unit), gpu is not None)
 
 
 def _import(source: bytes | IO[bytes], device: torch.device) -> tuple[Any, Any]:
