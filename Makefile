@@ -3,7 +3,7 @@ PYTHON := .deps/venv/bin/python
 TCH2TRT := target/release/tch2trt
 CASES := target/cases
 # `make corpus SUITES=core` narrows the run.
-SUITES := core patterns zoo detection vision opinfo
+SUITES := core patterns zoo detection vision reported architectures opinfo
 # `make corpus HOST=python` converts through the Python package, in place of `tch`.
 HOST := tch
 COMMAND_tch := $(TCH2TRT)
@@ -24,7 +24,7 @@ test-rust test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
 # These use the Python package in place, as `make build` leaves it.
 test-python corpus bench-python: export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: build wheel setup python-tools check-tools demo lint corpus
+.PHONY: build wheel setup python-tools check-tools demo lint corpus sweep
 .PHONY: test test-rust test-python test-examples test-serving test-corpus test-wheel test-gpu quick-patterns
 .PHONY: bench bench-python bench-cases bench-scaling bench-stages
 .DEFAULT_GOAL := build
@@ -105,16 +105,22 @@ test-corpus: quick-patterns build
 test-wheel: quick-patterns wheel
 	$(PYTHON) scripts/test_wheel.py target/wheels/*.whl $(CASES)/quick/patterns $(TORCHES)
 
-# A wrong result or a crash fails any suite. Only `opinfo` may have refusals.
+# A wrong result or a crash fails any suite. Only those that take in a whole library may have refusals.
 corpus: python-tools build
 	$(if $(COMMAND_$(HOST)),,$(error HOST must be tch or python))
 	@for suite in $(SUITES); do \
-	    case $$suite in opinfo) share=0.9;; *) share=1;; esac; \
+	    case $$suite in \
+	        opinfo) share=0.99;; architectures) share=0.98;; perception|timm_families|diffusion) share=0.95;; *) share=1;; \
+	    esac; \
 	    echo "== $$suite"; \
 	    $(PYTHON) tests/corpus/make.py $$suite $(CASES) > /dev/null && \
 	    $(PYTHON) tests/corpus/score.py $(COMMAND_$(HOST)) $(CASES)/$$suite --at-least $$share $(SCORE) \
 	        || failed=1; \
 	done; test -z "$$failed"
+
+sweep:
+	@python3 scripts/setup.py --sweep
+	$(MAKE) corpus SUITES="perception timm_families diffusion"
 
 # The Python tests skip what needs a GPU only where there is none.
 test-gpu: python-tools build

@@ -19,7 +19,7 @@ fn main() -> ExitCode {
 }
 
 fn build() -> Result<(), String> {
-    for file in ["bridge.cpp", "ties.h", "traced_numbers.h"] {
+    for file in ["bridge.cpp", "noise.h", "ties.h", "traced_numbers.h"] {
         println!("cargo::rerun-if-changed=src/host/{file}");
     }
     let lib = env::var_os("DEP_TCH_LIBTORCH_LIB").ok_or(format!("libtorch was not found. {SET_UP}"))?;

@@ -53,6 +53,8 @@ MATURIN = "maturin==1.17.0"
 TORCHSERVE = "torchserve==0.12.0"
 #: For the ONNX route that the benchmark compares with.
 ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-bindings")
+#: The libraries of models that `make sweep` goes through, beside transformers.
+SWEPT = "timm==1.0.32", "diffusers==0.43.0"
 #: For each package manager: how to install, and its packages for libclang, Java and GNU time.
 SYSTEM_PACKAGES = {
     "apt-get": ("install -y", {"libclang": "libclang-dev", "java": "default-jre-headless", "time": "time"}),
@@ -295,6 +297,7 @@ def main() -> int:
     parser.add_argument("--python-tools", action="store_true", help="also what the demo and the corpus need")
     parser.add_argument("--checks", action="store_true", help="also what `make test` needs")
     parser.add_argument("--bench", action="store_true", help="also what `make bench` needs")
+    parser.add_argument("--sweep", action="store_true", help="also what `make sweep` needs")
     parser.add_argument(
         "--env", action="store_true", help="then print the variables that builds elsewhere need"
     )
@@ -316,7 +319,7 @@ def main() -> int:
             venv = Environment("venv")
             ensure_libtorch(venv)
             ensure_tensorrt(venv)
-            if args.python_tools or args.checks or args.bench:
+            if args.python_tools or args.checks or args.bench or args.sweep:
                 ensure_python_tools(venv)
             link_nvrtc(venv)
             if args.checks:
@@ -330,6 +333,8 @@ def main() -> int:
                 venv.install(*ONNX_ROUTE)
                 if not shutil.which("time"):
                     install_from_system("time")
+            if args.sweep:
+                venv.install(*SWEPT)
             if args.env:
                 print_environment()
         except Problem as problem:

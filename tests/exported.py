@@ -248,7 +248,11 @@ def main(folder: Path) -> None:
     save("counting_decomposed", Counting(), [randn(2)], decompose=True)
     save("strided", strided, [randn(2, 3, 4), randn(2, 3, 4)])
     save("strided_part", lambda x: x[:, 1:].as_strided([2, 2], [1, 2]), [randn(3, 4)])
-    save("spectral", nn.Sequential(nn.ReLU(), Function(lambda x: torch.fft.rfft(x).abs())), [randn(2, 8)])
+    save(
+        "spectral",
+        nn.Sequential(nn.ReLU(), Function(lambda x: torch.special.bessel_j0(x).abs())),
+        [randn(2, 8)],
+    )
 
     up_to_eight, free = {0: Dim.DYNAMIC(max=8)}, {0: Dim.DYNAMIC}
     boxed = [(randn(3), Box(randn(4)))]

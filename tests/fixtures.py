@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 class Filter(nn.Module):
     def forward(self, x):
-        return torch.fft.rfft(x, 14).abs()
+        return torch.special.bessel_j0(x).abs()
 
 
 class Encoder(nn.Module):
@@ -38,7 +38,7 @@ class Spectral(nn.Module):
         self.encoder = Encoder()
 
     def forward(self, x):
-        return torch.linalg.inv(self.encoder(x)[..., :3]).relu()
+        return torch.linalg.matrix_exp(self.encoder(x)[..., :3]).relu()
 
 
 class Extended(nn.Module):
@@ -196,7 +196,7 @@ def write_arrays(folder):
         "fortran": np.asfortranarray(x),
         "big_endian": x.astype(">f4"),
         "double": x.astype(float) * 10,
-        "complex": x.astype(np.complex64),
+        "dates": np.zeros(2, "datetime64[D]"),
         "objects": {"x": x},
     }
     for name, array in arrays.items():

@@ -5,6 +5,7 @@
 //! another family.
 
 mod arithmetic;
+mod complex;
 mod helpers;
 mod linalg;
 mod movement;

@@ -15,6 +15,7 @@ mod frontend;
 mod gpu;
 pub mod host;
 mod inputs;
+mod interface;
 mod limits;
 mod model;
 mod options;

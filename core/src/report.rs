@@ -13,7 +13,7 @@ pub(crate) const NOT_LOADED: &str =
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Obstacle {
-    /// The operator, such as `aten::fft_rfft`.
+    /// The operator, such as `aten::linalg_svd`.
     pub op: String,
     /// The argument, mode or type that is in the way. `None` means that the operator has no converter.
     pub reason: Option<String>,

@@ -47,6 +47,8 @@ const RTX_1_7: Capabilities = Capabilities {
         Fault::ConcatenatedOutput,
         Fault::ReshapedLoopState,
         Fault::TransposedGather,
+        Fault::CrowdedScatter,
+        Fault::AlternatingSums,
     ],
     ..STANDARD_11_4
 };
@@ -101,6 +103,10 @@ pub enum Fault {
     ReshapedLoopState,
     /// The transpose of a gather, if it is then reshaped and read twice.
     TransposedGather,
+    /// With dynamic shapes, a scatter with more updates along its axis than its data has elements.
+    CrowdedScatter,
+    /// A long chain of sums along alternating axes. It becomes one kernel, whose size grows exponentially.
+    AlternatingSums,
 }
 
 /// The TensorRT that a network is meant for. It reads and prints as `rtx`, or as a version of standard TensorRT.

@@ -153,7 +153,7 @@ pub(crate) struct Compiled {
 impl Compiled {
     #[getter]
     fn arguments(&self) -> Vec<(String, Option<(Value,)>)> {
-        arguments(self.network.arguments())
+        arguments(self.network.arguments(), self.network.noise())
     }
 
     #[getter]

@@ -22,7 +22,7 @@ pub(crate) fn samples(
     enter_with_logs(py, || {
         let conversion = Conversion::new(|| source.load(), given.samples()?, settings.options()?)?;
         let all = match &parts {
-            None => vec![Ok(conversion.samples())],
+            None => vec![conversion.samples()],
             Some(parts) => {
                 conversion.other_samples(&parts.iter().map(|part| &part.network).collect::<Vec<_>>())
             }

@@ -9,7 +9,7 @@ use pyo3::types::PyBytes;
 use tch2trt_core::host::{Data, Tensor};
 use tch2trt_core::{Result, Samples};
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::manifest::Argument;
+use tch2trt_tensorrt::manifest::{Argument, Noise};
 use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 
 use crate::entry::{enter, enter_with_logs};
@@ -19,13 +19,15 @@ pub(crate) fn in_order(values: Vec<Value>) -> Samples {
     Samples::InOrder(values.into_iter().map(|value| value.0).collect())
 }
 
-/// Each argument's name, with its value if it holds no tensor and so is fixed.
-pub(crate) fn arguments(arguments: &[Argument]) -> Vec<(String, Option<(Value,)>)> {
+/// Each argument's name, with its value if it holds no tensor and so is fixed. Any noise follows, with
+/// `None` as its value.
+pub(crate) fn arguments(arguments: &[Argument], noise: &[Noise]) -> Vec<(String, Option<(Value,)>)> {
     let argument = |argument: &Argument| {
         let fixed = argument.value.try_map("", &mut |_, _| Err::<Tensor, _>(())).ok();
         (argument.name.clone(), fixed.map(|value| (Value(Data::from(&value)),)))
     };
-    arguments.iter().map(argument).collect()
+    let noise = noise.iter().map(|noise| (noise.input.clone(), Some((Value(Data::None),))));
+    arguments.iter().map(argument).chain(noise).collect()
 }
 
 #[pyclass(frozen, module = "tch2trt._native")]
@@ -80,7 +82,7 @@ impl Plan {
 
     #[getter]
     fn arguments(&self) -> Vec<(String, Option<(Value,)>)> {
-        arguments(&self.0.manifest().arguments)
+        arguments(&self.0.manifest().arguments, &self.0.manifest().noise)
     }
 
     fn check(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<()> {

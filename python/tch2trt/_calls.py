@@ -67,7 +67,8 @@ def in_order(
 ) -> list[Any]:
     """A plain value for each of `arguments`, which have names and may have defaults.
 
-    The first `positional` of them may be passed by position, or all if that is `None`.
+    The first `positional` of them may be passed by position, or all if that is `None`. An engine's noise is
+    among the last, with `None` as its default.
     """
     names = [name for name, _ in arguments]
 

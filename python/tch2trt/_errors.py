@@ -33,7 +33,7 @@ class Error(Exception):
 class Operator:
     """An operator that cannot be converted, with the first place where it is used."""
 
-    #: Such as `aten::fft_rfft`.
+    #: Such as `aten::linalg_svd`.
     name: str
     #: The argument, mode or type that is in the way. `None` means that the operator has no converter.
     reason: str | None

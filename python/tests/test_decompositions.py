@@ -142,7 +142,7 @@ class Decompositions(unittest.TestCase):
             raise NameError("oops")
 
         def needs_more(x, scale):
-            return torch.fft.ifft(torch.fft.fft(swish(x, scale))).real
+            return torch.linalg.svdvals(swish(x, scale)).sum() + x
 
         for function, why in [(fails, "NameError: oops"), (needs_more, "it uses ")]:
             operator, name = custom()
@@ -184,18 +184,20 @@ class Decompositions(unittest.TestCase):
     def test_pytorchs_leave_no_trace_in_a_report(self):
         with self.assertRaises(tch2trt.UnsupportedError) as caught:
             convert(
-                around(lambda x: torch.fft.irfft(torch.fft.rfft(torch.ops.aten.gelu_backward(x, x)))),
+                around(
+                    lambda x: torch.special.airy_ai(torch.nextafter(x, torch.ops.aten.gelu_backward(x, x)))
+                ),
                 shapes=None,
             )
         self.assertEqual(
-            [each.name for each in caught.exception.operators], ["aten::fft_rfft", "aten::fft_irfft"]
+            [each.name for each in caught.exception.operators], ["aten::nextafter", "aten::special_airy_ai"]
         )
 
     @unittest.skipUnless(hasattr(torch.jit, "trace"), "this PyTorch cannot trace")
     def test_torchscript_is_told_what_to_do(self):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            traced = torch.jit.trace(around(lambda x: torch.fft.fft(x).real), torch.randn(3, 4))
+            traced = torch.jit.trace(around(lambda x: torch.special.airy_ai(x)), torch.randn(3, 4))
         with self.assertRaisesRegex(tch2trt.UnsupportedError, "convert the nn.Module"):
             convert(traced, fallback=True)
 

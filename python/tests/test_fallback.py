@@ -68,7 +68,7 @@ class Nested(nn.Module):
         self.filter = nn.Parameter(torch.randn(3))
 
     def forward(self, pair, *, table, power=2):
-        spectrum = torch.fft.rfft(self.linear(pair[0]) + pair[1]) * self.filter
+        spectrum = torch.fft.rfft(wave(self.linear(pair[0]) + pair[1])) * self.filter
         scores = torch.fft.irfft(spectrum) ** power * table["gain"]
         return Result(scores, {"given": pair[1], "none": None, "spectrum": spectrum})
 
@@ -276,7 +276,7 @@ class Saving(unittest.TestCase):
                 )
 
     def test_a_loaded_part_in_pytorch_computes_the_same(self):
-        model = Model(lambda m, x: torch.fft.irfft(torch.fft.rfft(x) * m.first.bias[:3]))
+        model = Model(lambda m, x: torch.nextafter(x, m.first.bias))
         x = torch.randn(5, 4)
         tch2trt.convert(model, x, fallback=True, output=self.path)
         assert_close(tch2trt.load(self.path)(x), model(x))

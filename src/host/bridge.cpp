@@ -15,6 +15,9 @@
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/jit.h>
 
+#include <bit>
+
+#include "noise.h"
 #include "ties.h"
 #include "traced_numbers.h"
 
@@ -22,11 +25,12 @@ namespace jit = torch::jit;
 using c10::IValue;
 
 // Tag, Item and Sink are repeated in values.rs, and Layout in tensor.rs.
-enum class Tag : int32_t { None, Bool, Int, Float, Str, Tensor, Device, List, Tuple, Dict, Object, Other, Part };
+enum class Tag : int32_t { None, Bool, Int, Float, Complex, Str, Tensor, Device, List, Tuple, Dict, Object, Other, Part };
 
 struct Item {
     Tag tag;
-    int64_t integer = 0; // The value, the length of the text, or the number of elements that follow.
+    // The value, the bits of an imaginary part, the length of the text, or the number of elements that follow.
+    int64_t integer = 0;
     double real = 0;
     void const* pointer = nullptr;
 };
@@ -56,6 +60,7 @@ struct Writer {
     Sink sink;
 
     void item(Item const& item) { sink.receive(sink.state, &item); }
+    void complex(c10::complex<double> z) { item({Tag::Complex, std::bit_cast<int64_t>(z.imag()), z.real()}); }
     void open(Tag tag, size_t count) { item({tag, static_cast<int64_t>(count)}); }
     void text(std::string_view text, Tag tag = Tag::Str) { item({tag, static_cast<int64_t>(text.size()), 0, text.data()}); }
 
@@ -73,6 +78,7 @@ struct Writer {
         else if (v.isBool()) item({Tag::Bool, v.toBool()});
         else if (v.isInt()) item({Tag::Int, v.toInt()});
         else if (v.isDouble()) item({Tag::Float, 0, v.toDouble()});
+        else if (v.isComplexDouble()) complex(v.toComplexDouble());
         else if (v.isString()) text(v.toStringRef());
         else if (v.isTensor()) item({Tag::Tensor, 0, 0, &v.toTensor()});
         else if (v.isDevice()) item({Tag::Device});
@@ -183,7 +189,7 @@ IValue read(Item const*& next, c10::TypePtr wanted, jit::Module const* model = n
         return known && !wanted->containedType(i)->hasFreeVariables() ? wanted->containedType(i) : c10::AnyType::get();
     };
     // An exported program passes Python's numbers as they are, as in `add.Tensor(x, 1)`.
-    if (wanted->kind() == c10::TypeKind::TensorType && item.tag >= Tag::Bool && item.tag <= Tag::Float) {
+    if (wanted->kind() == c10::TypeKind::TensorType && item.tag >= Tag::Bool && item.tag <= Tag::Complex) {
         return at::native::wrapped_scalar_tensor(read(--next, c10::AnyType::get()).toScalar());
     }
     switch (item.tag) {
@@ -191,6 +197,7 @@ IValue read(Item const*& next, c10::TypePtr wanted, jit::Module const* model = n
     case Tag::Bool: return item.integer != 0;
     case Tag::Int: return wanted->kind() == c10::TypeKind::FloatType ? IValue(double(item.integer)) : IValue(item.integer);
     case Tag::Float: return item.real;
+    case Tag::Complex: return c10::complex<double>(item.real, std::bit_cast<double>(item.integer));
     case Tag::Str: {
         std::string text(static_cast<char const*>(item.pointer), item.integer);
         return wanted->kind() == c10::TypeKind::DeviceObjType ? IValue(c10::Device(text)) : IValue(text);
@@ -463,6 +470,20 @@ bool t2t_current_stream(int8_t device, Sink sink) noexcept {
 // Sends whether ordering ties by index has made a difference on this thread since the last call.
 bool t2t_ties_order_by_index(bool wanted, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) { out.value(ties::order_by_index(wanted)); });
+}
+
+// `draws` is a list of pairs: whether a tensor is normal rather than uniform, and that tensor.
+bool t2t_noise_supply(Item const* draws, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        std::deque<noise::Draw> supply;
+        IValue pairs = read(draws, c10::AnyType::get());
+        for (IValue const& pair : pairs.toListRef()) {
+            auto const& fields = pair.toTupleRef().elements();
+            supply.push_back({fields[0].toBool(), fields[1].toTensor()});
+        }
+        noise::supply(std::move(supply));
+        out.value(IValue());
+    });
 }
 
 bool t2t_gradients_record(bool wanted) noexcept { return std::exchange(records_gradients, wanted); }

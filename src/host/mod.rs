@@ -10,6 +10,7 @@ use std::path::Path;
 
 use tch2trt_core::host::{Data, Error, Extension, Host, Mode, Result, Script, Tensor};
 use tch2trt_network::Weights;
+use tch2trt_tensorrt::manifest::Distribution;
 
 pub use self::tensor::{from_tch, to_tch};
 pub(crate) use self::tensor::{message, named_from_tch, named_to_tch};
@@ -29,6 +30,7 @@ unsafe extern "C" {
     fn t2t_operator_retract(schema: *const c_char, sink: Sink) -> bool;
     fn t2t_current_stream(device: i8, sink: Sink) -> bool;
     fn t2t_ties_order_by_index(wanted: bool, sink: Sink) -> bool;
+    fn t2t_noise_supply(draws: *const Item, sink: Sink) -> bool;
     safe fn t2t_gradients_record(wanted: bool) -> bool;
     safe fn t2t_tracing_abandon();
 }
@@ -105,6 +107,20 @@ impl Host for Libtorch {
                 body();
                 t2t_gradients_record(before);
                 Ok(false)
+            }
+            Mode::Noise(draws) => {
+                let pair = |(distribution, values): &(Distribution, Tensor)| {
+                    Data::Tuple(vec![(*distribution == Distribution::Normal).into(), values.into()])
+                };
+                let supply = |pairs: &[Data]| {
+                    let items = encode_all(pairs);
+                    // SAFETY: `items` is one whole list that borrows from `pairs`, and the bridge keeps its own
+                    // references to the tensors.
+                    exchange(|sink| unsafe { t2t_noise_supply(items.as_ptr(), sink) })
+                };
+                supply(&draws.iter().map(pair).collect::<Vec<_>>())?;
+                body();
+                supply(&[]).map(|_| true)
             }
             Mode::TiesByIndex => {
                 // SAFETY: the sink outlives the call.

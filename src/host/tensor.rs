@@ -107,10 +107,10 @@ impl Handle for TchTensor {
         // SAFETY: tch's pointer is to a live `at::Tensor`.
         let raw = unsafe { t2t_tensor_layout(self.0.as_ptr().cast()) };
         let list = |first: *const i64| {
-            // SAFETY: unless it is null, it points to `rank` numbers in the tensor.
             if first.is_null() {
                 Vec::new()
             } else {
+                // SAFETY: unless it is null, it points to `rank` numbers in the tensor.
                 unsafe { slice::from_raw_parts(first, raw.rank) }.to_vec()
             }
         };

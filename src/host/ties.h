@@ -37,7 +37,9 @@ inline Picked sort(at::Tensor const& x, std::optional<bool> stable, int64_t dim,
 inline Picked topk(at::Tensor const& x, c10::SymInt k, int64_t dim, bool largest, bool sorted) {
     c10::impl::ExcludeDispatchKeyGuard own_kernels(KEY);
     auto own = at::topk_symint(x, k, dim, largest, sorted);
-    return sorted && x.dim() > 0 ? instead_of(own, order(x, dim, largest).narrow_symint(dim, 0, k)) : own;
+    if (x.dim() == 0) return own;
+    auto indices = std::get<1>(instead_of(own, order(x, dim, largest).narrow_symint(dim, 0, k)));
+    return {x.gather(dim, indices), indices};
 }
 
 inline Picked kthvalue(at::Tensor const& x, c10::SymInt k, int64_t dim, bool keepdim) {

@@ -16,6 +16,7 @@ enum Tag {
     Bool,
     Int,
     Float,
+    Complex,
     Str,
     Tensor,
     Device,
@@ -71,6 +72,7 @@ unsafe extern "C" fn receive(tokens: *mut Vec<Token>, item: *const Item) {
             Tag::Bool => Token::Whole(Data::Bool(integer != 0)),
             Tag::Int => Token::Whole(Data::Int(integer)),
             Tag::Float => Token::Whole(Data::Float(real)),
+            Tag::Complex => Token::Whole(Data::Complex(real, f64::from_bits(integer as u64))),
             Tag::Str => Token::Whole(Data::Str(text())),
             Tag::Tensor => {
                 Token::Whole(Data::Tensor(from_tch(Tensor::clone_from_ptr(pointer.cast_mut().cast()))))
@@ -113,6 +115,9 @@ fn encode(data: &Data, items: &mut Vec<Item>) {
         Data::Bool(value) => item(Tag::Bool, (*value).into()),
         Data::Int(value) => item(Tag::Int, *value),
         Data::Float(real) => Item { real: *real, ..item(Tag::Float, 0) },
+        Data::Complex(real, imaginary) => {
+            Item { real: *real, ..item(Tag::Complex, imaginary.to_bits() as i64) }
+        }
         Data::Str(value) => text(Tag::Str, value),
         Data::Tensor(tensor) => match tensor.handle() {
             Some(TchTensor(own)) => Item { pointer: own.as_ptr().cast(), ..item(Tag::Tensor, 0) },

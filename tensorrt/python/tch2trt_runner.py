@@ -47,6 +47,22 @@ def choose_profile(manifest: dict[str, Any], inputs: Mapping[str, Array]) -> int
     raise InputError(f"none of the engine's profiles takes the sizes {symbols}")
 
 
+def with_noise(manifest: dict[str, Any], inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """`inputs`, and fresh random numbers for each of the engine's noise inputs that they lack."""
+    specs = {spec["name"]: spec for spec in manifest["inputs"]}
+    given = (pair for name in specs.keys() & inputs for pair in zip(specs[name]["shape"], inputs[name].shape))
+    sizes = {dim["expr"]: size for dim, size in given if isinstance(dim, dict)}
+    random = np.random.default_rng()
+    filled = dict(inputs)
+    for noise in manifest.get("noise", []):
+        if noise["input"] not in inputs:
+            spec = specs[noise["input"]]
+            shape = [d if isinstance(d, int) else sizes.get(d["expr"], d["min"]) for d in spec["shape"]]
+            draw = random.standard_normal if noise["distribution"] == "normal" else random.random
+            filled[noise["input"]] = np.asarray(draw(shape, np.float32), DTYPES[spec["dtype"]])
+    return filled
+
+
 def trim(manifest: dict[str, Any], outputs: Mapping[str, Array]) -> dict[str, Array]:
     """The model's outputs, from all of an engine's: without padding, counts and status."""
     padding, outputs = manifest["padding"], dict(outputs)
@@ -124,6 +140,7 @@ class Runner:
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """All the engine's outputs, by name. `trim` removes any padding."""
+        inputs = with_noise(self.manifest, inputs)
         profile = choose_profile(self.manifest, inputs)
         context: Any = self._context
         self._call("cuCtxSetCurrent", self._cuda_context)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
-from tch2trt_runner import Array, InputError, Runner, trim
+from tch2trt_runner import Array, InputError, Runner, trim, with_noise
 
 
 class TritonPythonModel:
@@ -47,6 +47,7 @@ class TritonPythonModel:
         return {name: np.atleast_1d(array) for name, array in outputs.items()}
 
     def run_together(self, feeds: list[dict[str, Array]]) -> list[dict[str, Array]]:
+        feeds = [with_noise(self.runner.manifest, feed) for feed in feeds]
         outputs = self.runner.run({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
         ends = np.cumsum([len(next(iter(feed.values()))) for feed in feeds])[:-1]
         parts = {name: np.split(array, ends) for name, array in outputs.items()}

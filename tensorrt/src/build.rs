@@ -165,6 +165,8 @@ fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &B
         batching: Batching::new(network, &options.profiles),
         inputs: network.inputs().iter().map(TensorSpec::from).collect(),
         outputs: network.outputs().iter().map(TensorSpec::from).collect(),
+        model_types: Default::default(),
+        noise: Vec::new(),
         padding: Padding::default(),
         profiles: options.profiles.clone(),
         arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),

@@ -14,7 +14,7 @@ class Whiten(nn.Module):
         self.inner.weight.data, self.inner.bias.data = torch.rand(2, 3) + 1
 
     def forward(self, x):
-        scaled = torch.linalg.inv(torch.diag(self.inner.weight) + 0 * x.sum())
+        scaled = torch.linalg.pinv(torch.diag(self.inner.weight) + 0 * x.sum())
         return x @ scaled + self.inner.bias
 
 

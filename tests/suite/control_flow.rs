@@ -9,7 +9,7 @@ fn what_is_known_decides_branches_and_loops() {
     check_all(&[
         (
             "2..8x3",
-            "if a.size(0) > 1 and a.dim() == 2:\n  a = a * 2\nelse:\n  a = torch.fft_rfft(a).abs()\nreturn a",
+            "if a.size(0) > 1 and a.dim() == 2:\n  a = a * 2\nelse:\n  a = torch.special_bessel_j0(a)\nreturn a",
         ),
         (
             "1..8x3",

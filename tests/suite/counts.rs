@@ -79,9 +79,13 @@ fn counts_that_must_be_equal_are_checked() {
 
 #[test]
 fn a_layer_that_would_read_the_padding_is_refused() {
-    let report =
-        Case::new("1x1x9", "torch.conv1d(a[:, :, a[0, 0] > -1], self.w([1, 1, 2]))").refusal().to_string();
-    assert!(report.contains("aten::conv1d") && report.contains("whose size depends on the data"), "{report}");
+    let report = Case::new("1x1x9", "torch.upsample_linear1d(a[:, :, a[0, 0] > -1], [4], False)")
+        .refusal()
+        .to_string();
+    assert!(
+        report.contains("aten::upsample_linear1d") && report.contains("whose size depends on the data"),
+        "{report}"
+    );
 }
 
 #[test]

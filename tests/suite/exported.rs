@@ -188,7 +188,7 @@ fn a_program_with_state_is_refused() {
 fn a_refusal_names_the_module_and_the_line() {
     let Err(Error::Unsupported(report)) = prepare("spectral", &[]) else { panic!("it was not refused") };
     let first = &report.obstacles()[0];
-    assert_eq!((&*first.op, &*first.module), ("aten::fft_rfft", "1"));
+    assert_eq!((&*first.op, &*first.module), ("aten::special_bessel_j0", "1"));
     assert!(first.source.as_ref().unwrap().starts_with("exported.py:"), "{first:?}");
 }
 

@@ -19,6 +19,7 @@ mod inputs;
 mod limits;
 mod mistakes;
 mod mutation;
+mod noise;
 mod passes;
 mod plugins;
 mod precision;

@@ -13,13 +13,13 @@ fn refusal(name: &str) -> String {
 
 #[test]
 fn one_report_names_every_operator_with_its_place() {
-    let rfft = line_of("torch.fft.rfft");
-    let inv = line_of("torch.linalg.inv");
+    let bessel = line_of("torch.special.bessel_j0");
+    let exponential = line_of("torch.linalg.matrix_exp");
     let expected = format!(
         "2 operators have no converter\n  \
-         aten::fft_rfft    2 nodes, first in encoder.filters.0 (fixtures.py:{rfft})  (f32[1, 3, 8])\n  \
-         aten::linalg_inv  1 node in forward (fixtures.py:{inv})                    (f32[1, 3, 3])\n\
-         help: register one with #[tensorrt_converter(\"aten::fft_rfft\")]; see docs/converters.md"
+         aten::special_bessel_j0  2 nodes, first in encoder.filters.0 (fixtures.py:{bessel})  (f32[1, 3, 8])\n  \
+         aten::linalg_matrix_exp  1 node in forward (fixtures.py:{exponential})                    (f32[1, 3, 3])\n\
+         help: register one with #[tensorrt_converter(\"aten::special_bessel_j0\")]; see docs/converters.md"
     );
     assert_eq!(refusal("spectral.trace.pt"), expected);
     assert_eq!(refusal("spectral.script.pt"), expected);
@@ -49,7 +49,11 @@ fn nothing_fails_because_an_earlier_node_was_skipped() {
             "(a.igamma(a) + a).view([len(a), 2, 2]).igammac(a.sum())",
             &["aten::igamma", "aten::igammac"][..],
         ),
-        ("3x3", "torch.linalg_inv(a * 0)[0].relu().igamma(a)", &["aten::linalg_inv", "aten::igamma"]),
+        (
+            "3x3",
+            "torch.linalg_cholesky(a * 0)[0].relu().igamma(a)",
+            &["aten::linalg_cholesky", "aten::igamma"],
+        ),
         ("6", "y = a * 2\ny[1:].igamma_(a[1:])\nreturn y.igammac(a)", &["aten::igamma_", "aten::igammac"]),
     ] {
         let report = Case::new(shapes, body).refusal();
@@ -64,13 +68,13 @@ fn nothing_fails_because_an_earlier_node_was_skipped() {
 #[test]
 fn a_refusal_names_the_argument_or_mode() {
     let rows = [
-        ("4", "torch.dropout(a, 0.5, True)", "`train` is true; call `model.eval()` before tracing"),
-        ("4", "a.to(7).sum()", "it computes in f64"),
+        ("4", "torch.dropout(a, 0.5, True)", "`train` is true: either the model was saved before"),
+        ("40x40", "a.inverse()", "must have a fixed number from 1 to 32"),
         ("1x1x1x1x1x1x1x2", "a[None] * 2", "TensorRT's limit is 8"),
         ("1..4x3", "a.squeeze()", "the rank of its result depends on whether a.size(0) is 1"),
         ("1..4x3", "a.unbind()", "the number of its results is a.size(0), and must be fixed"),
         ("1..4x3", "[x * 2 for x in a]", "a list whose length is known only at run time"),
-        ("4", "a + torch.rand([4])", "aten::rand"),
+        ("4", "a + torch.randperm(4)", "it is random, and an engine takes only uniform and normal noise"),
     ];
     let surprise = |(shapes, body, expected)| match Case::new(shapes, body).prepare(Precision::Fp32) {
         Err(Error::Unsupported(report)) if report.to_string().contains(expected) => None,

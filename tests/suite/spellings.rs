@@ -87,7 +87,7 @@ fn samples_that_cannot_be_read_say_why() {
         ("objects.npy", "an array of Python objects"),
         ("short.npy", "cut short"),
         ("weights.pt", "use `safetensors.torch.save_file`"),
-        ("complex.npy", "of the type `<c8`"),
+        ("dates.npy", "of the type `<M8[D]`"),
     ] {
         let error = tensor_files::load(fixture(name)).unwrap_err().to_string();
         assert!(error.contains(name) && error.contains(expected), "{error}");

@@ -170,15 +170,10 @@ pub fn agree(got: &[Tensor], expected: &[Tensor]) -> Result<(), String> {
     for (index, (got, expected)) in got.iter().zip(expected).enumerate() {
         let tolerance = if expected.kind() == Kind::Half { 4e-3 } else { 2e-5 };
         let alike = (got.kind(), got.size()) == (expected.kind(), expected.size());
-        if !alike
-            || !got.to_kind(Kind::Double).allclose(
-                &expected.to_kind(Kind::Double),
-                tolerance,
-                tolerance,
-                true,
-            )
-        {
-            return Err(format!("output {index} is\n{got}\nexpected\n{expected}"));
+        let wide = if expected.is_complex() { Kind::ComplexDouble } else { Kind::Double };
+        if !alike || !got.to_kind(wide).allclose(&expected.to_kind(wide), tolerance, tolerance, true) {
+            let shown = |x: &Tensor| if x.is_complex() { x.resolve_conj().view_as_real() } else { x.copy() };
+            return Err(format!("output {index} is\n{}\nexpected\n{}", shown(got), shown(expected)));
         }
     }
     Ok(())

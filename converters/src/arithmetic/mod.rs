@@ -7,13 +7,12 @@ mod logarithms;
 mod math;
 mod special;
 
-use std::f64::consts::PI;
-
 use tch2trt_network::converter::*;
 
 use crate::formula::{Term, float_formula, formula};
 use crate::helpers::arguments::operands;
 use crate::helpers::arithmetic::{lerp, scaled, value_bits, widened};
+use crate::helpers::formulas::{atan2, hypot};
 
 #[tensorrt_converter("aten::add")]
 fn add(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -131,23 +130,13 @@ fn lerp_op(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 }
 
 #[tensorrt_converter("aten::atan2", "aten::arctan2")]
-fn atan2(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    float_formula(ctx, operands(args)?, |[y, x]| {
-        let slope = (y.infinite() & x.infinite()).select(y.sign() * x.sign(), y / x);
-        let angle = (y.eq(0) & x.eq(0)).select(0, slope).unary(Unary::Atan);
-        x.negative().select(angle + y.negative().select(-PI, PI), angle)
-    })
+fn direction(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[y, x]| atan2(y, x))
 }
 
-/// Both sides are divided by the longer one, so that no square overflows.
 #[tensorrt_converter("aten::hypot")]
-fn hypot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    float_formula(ctx, operands(args)?, |[a, b]| {
-        let long = a.abs().max(b.abs());
-        let short = a.abs().min(b.abs());
-        let length = long * (long.eq(0).select(0, short / long).square() + 1).sqrt();
-        (a.infinite() | b.infinite()).select(f64::INFINITY, length)
-    })
+fn length(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    float_formula(ctx, operands(args)?, |[a, b]| hypot(a, b))
 }
 
 #[tensorrt_converter("aten::copysign")]

@@ -39,3 +39,10 @@ pub(crate) fn constant_integers(x: &Tensor) -> Option<Vec<i64>> {
 pub(crate) fn spatial_rank(args: &Args) -> usize {
     ["1d", "2d"].iter().position(|suffix| args.op().contains(suffix)).map_or(3, |index| index + 1)
 }
+
+/// Refuses an operator whose argument `name` asks for the behaviour of training.
+pub(crate) fn refuse_training<T>(name: &str) -> Result<T> {
+    unsupported!(
+        "`{name}` is true: either the model was saved before `model.eval()`, or its code passes that itself"
+    )
+}

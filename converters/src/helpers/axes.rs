@@ -127,3 +127,34 @@ pub(crate) fn repeat_along(
 pub(crate) fn repeat_each(ctx: &mut Context, x: &Tensor, axis: usize, count: &Dim) -> Result<Tensor> {
     repeat_along(ctx, x, axis, axis + 1, count)
 }
+
+/// `x` with `axis` replaced by two: the windows along it, and the elements of each.
+pub(crate) fn windows(
+    ctx: &mut Context,
+    x: &Tensor,
+    axis: usize,
+    size: &Dim,
+    step: i64,
+    dilation: i64,
+) -> Result<Tensor> {
+    let zero = Dim::from(0);
+    let span = (size - 1) * dilation + 1;
+    ctx.require_at_least(&x.size(axis), &span)?;
+    let starts = progression(ctx, &zero, &((x.size(axis) - span).floor_div(step) + 1), step)?;
+    let starts = ctx.along(&starts, 0, 2)?;
+    let offsets = progression(ctx, &zero, size, dilation)?;
+    let indices = ctx.add(starts, offsets)?;
+    ctx.gather(x, axis, &indices)
+}
+
+/// `x` with `step - 1` zeros between neighbours along `axis`.
+pub(crate) fn dilate(ctx: &mut Context, x: &Tensor, axis: usize, step: i64) -> Result<Tensor> {
+    if step == 1 {
+        return Ok(x.clone());
+    }
+    let zeros = ctx.full(x.shape(), 0, x.dtype())?;
+    let parts: Vec<_> = (0..step).map(|index| if index == 0 { x } else { &zeros }).collect();
+    let interleaved = ctx.stack(&parts, axis + 1)?;
+    let merged = ctx.flatten(&interleaved, axis..axis + 2)?;
+    ctx.slice(&merged, axis, 0, (x.size(axis) - 1) * step + 1, 1)
+}

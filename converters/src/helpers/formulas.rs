@@ -1,5 +1,7 @@
 //! Functions to use within a formula, in forms that keep their precision.
 
+use std::f64::consts::PI;
+
 use tch2trt_network::converter::*;
 
 use crate::formula::Term;
@@ -42,4 +44,18 @@ pub(crate) fn norm_of<'a>(x: Term<'a>, p: f64, axes: &[usize]) -> Term<'a> {
         2.0 => x.square().sum(axes).sqrt(),
         _ => x.abs().pow(p).sum(axes).pow(1.0 / p),
     }
+}
+
+pub(crate) fn atan2<'a>(y: Term<'a>, x: Term<'a>) -> Term<'a> {
+    let slope = (y.infinite() & x.infinite()).select(y.sign() * x.sign(), y / x);
+    let angle = (y.eq(0) & x.eq(0)).select(0, slope).unary(Unary::Atan);
+    x.negative().select(angle + y.negative().select(-PI, PI), angle)
+}
+
+/// Both sides are divided by the longer one, so that no square overflows.
+pub(crate) fn hypot<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+    let long = a.abs().max(b.abs());
+    let short = a.abs().min(b.abs());
+    let length = long * (long.eq(0).select(0, short / long).square() + 1).sqrt();
+    (a.infinite() | b.infinite()).select(f64::INFINITY, length)
 }

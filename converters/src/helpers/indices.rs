@@ -63,3 +63,26 @@ pub(crate) fn coordinates(ctx: &mut Context, x: &Tensor) -> Result<Vec<Tensor>> 
     all.insert(0, rest);
     Ok(all)
 }
+
+/// `most` as a bound for [`Context::count`], unless it is too large to be a sensible capacity.
+pub(crate) fn capacity_bound(most: f64) -> Option<Dim> {
+    const LARGEST: f64 = (1 << 20) as f64;
+    (most <= LARGEST).then(|| (most.max(0.0) as i64).into())
+}
+
+/// One more than the largest of `labels`, which are not negative, or `least` if that is more.
+pub(crate) fn count_classes(ctx: &mut Context, labels: &Tensor, least: &Dim) -> Result<Dim> {
+    let [lowest, highest] = ctx.value_range(labels);
+    let labels = flat(ctx, labels).and_then(|labels| ctx.cast(labels, DType::I64))?;
+    if lowest < 0.0 {
+        let all_natural = formula(ctx, [&labels], |[label]| label.lt(0).count(&[0]).eq(0))?;
+        ctx.check(&all_natural, "a value is negative")?;
+    }
+    if highest < least.bounds().0 as f64 {
+        return Ok(least.clone());
+    }
+    // The extra element stands in where there are no labels.
+    let labels = ctx.pad(&labels, &[(0.into(), 1.into())], -1)?;
+    let classes = formula(ctx, [labels], |[label]| (label.reduce(Reduce::Max, &[0]) + 1).max(least))?;
+    ctx.count(&classes, capacity_bound((highest + 1.0).max(least.bounds().1 as f64)).as_ref())
+}

@@ -2,6 +2,7 @@
 
 use tch2trt_network::converter::*;
 
+use super::solving::inverted;
 use crate::formula::formula;
 use crate::helpers::arguments::{name_among, tensor_among};
 use crate::helpers::arithmetic::scaled;
@@ -176,9 +177,9 @@ fn multi_dot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::linalg_matrix_power", "aten::matrix_power")]
 fn matrix_power(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    let x = args.tensor("self")?;
-    match args.int("n")? {
-        n @ ..0 => unsupported!("`n` = {n} needs the inverse of a matrix"),
+    let n = args.int("n")?;
+    let x = &if n < 0 { inverted(ctx, args.tensor("self")?)? } else { args.tensor("self")?.clone() };
+    match n.unsigned_abs() {
         0 => {
             let size = x.size(x.axis(-1)?);
             let offsets = diagonal_offsets(ctx, &size, &size)?;

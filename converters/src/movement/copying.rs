@@ -2,6 +2,8 @@
 
 use tch2trt_network::converter::*;
 
+use crate::helpers::arguments::refuse_training;
+
 #[tensorrt_converter(
     "aten::clone",
     "aten::contiguous",
@@ -33,7 +35,7 @@ fn dropout(_: &mut Context, args: &Args) -> Result<Tensor> {
     let p = args.float("p")?;
     let train = args.optional("train", Args::bool)?.unwrap_or(true);
     if train && p > 0.0 {
-        unsupported!("`train` is true; call `model.eval()` before tracing");
+        return refuse_training("train");
     }
     args.tensor(if args.has("input") { "input" } else { "self" }).cloned()
 }

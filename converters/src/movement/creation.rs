@@ -4,6 +4,7 @@ use tch2trt_network::converter::*;
 
 use crate::helpers::arithmetic::evenly_spaced;
 use crate::helpers::axes::diagonal_offsets;
+use crate::helpers::indices::count_classes;
 
 #[tensorrt_converter(
     "aten::zeros",
@@ -132,10 +133,10 @@ fn shape_as_tensor(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::one_hot")]
 fn one_hot(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    let classes = args.dim("num_classes")?;
-    if classes == -1 {
-        unsupported!("without `num_classes`, the size of its result depends on the data");
-    }
+    let classes = match args.dim("num_classes")? {
+        open if open == -1 => count_classes(ctx, x, &0.into())?,
+        given => given,
+    };
     let labels = ctx.unsqueeze(x, x.rank())?;
     let classes = ctx.iota(classes)?;
     let hot = ctx.equal(labels, classes)?;

@@ -3,8 +3,10 @@
 use tch2trt_network::converter::*;
 
 use super::reshaping::grids;
+use crate::formula::formula;
 use crate::helpers::arguments::{constant_integers, name_among};
 use crate::helpers::axes::{flat, repeat_along};
+use crate::helpers::indices::capacity_bound;
 use crate::helpers::scan::inclusive_scan;
 use crate::helpers::search::binary_search;
 
@@ -40,16 +42,22 @@ fn repeat_interleave(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 /// Each of `length` positions, as many times as the tensor `repeats` says.
 fn repeated_positions(ctx: &mut Context, args: &Args, length: &Dim) -> Result<Tensor> {
     let counts = args.tensor("repeats")?;
+    let each = ctx.full(std::slice::from_ref(length), counts, DType::I64)?;
     let total = match (args.optional("output_size", Args::dim)?, constant_integers(counts).as_deref()) {
         (Some(total), _) => total,
         (_, Some(&[each])) => length * each,
         (_, Some(counts)) => counts.iter().copied().sum(),
-        _ => unsupported!(
-            "`repeats` is not constant, so without `output_size` the size of its result depends on the data"
-        ),
+        _ => {
+            let [least, most] = ctx.value_range(counts);
+            if least < 0.0 {
+                let all_natural = formula(ctx, [&each], |[count]| count.lt(0).count(&[0]).eq(0))?;
+                ctx.check(&all_natural, "`repeats` holds a negative count")?;
+            }
+            let total = ctx.reduce(Reduce::Sum, &each, &[0])?;
+            ctx.count(&total, capacity_bound(most * length.bounds().1 as f64).as_ref())?
+        }
     };
-    let counts = ctx.full(std::slice::from_ref(length), counts, DType::I64)?;
-    let ends = inclusive_scan(ctx, Reduce::Sum, &counts, 0)?;
+    let ends = inclusive_scan(ctx, Reduce::Sum, &each, 0)?;
     let positions = ctx.iota(total)?;
     binary_search(ctx, &ends, &positions, true)
 }

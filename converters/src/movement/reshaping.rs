@@ -6,10 +6,12 @@ use crate::helpers::arguments::{axis_among, name_among, spatial_rank};
 
 #[tensorrt_converter("aten::view", "aten::view_copy", "aten::reshape", "aten::_unsafe_view")]
 fn reshape(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    if args.has("dtype") {
-        unsupported!("`dtype` asks to reinterpret the bytes");
-    }
     let x = args.tensor("self")?;
+    match args.optional("dtype", Args::dtype)? {
+        Some(same) if same == x.dtype() => return Ok(x.clone()),
+        Some(_) => unsupported!("`dtype` asks to reinterpret the bytes"),
+        None => {}
+    }
     let shape = inferred(args.dims(if args.has("shape") { "shape" } else { "size" })?, &x.count());
     ctx.reshape(x, &shape)
 }

@@ -3,6 +3,7 @@
 use tch2trt_network::converter::*;
 
 use super::slicing::clamped;
+use crate::formula::formula;
 use crate::helpers::arguments::{constant_integers, name_among};
 
 #[tensorrt_converter(
@@ -56,7 +57,7 @@ fn tensor_split(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
         Arg::List(_) => args.dims(name)?.iter().map(|at| clamped(at, &size)).collect(),
         Arg::Tensor(cuts) if cuts.rank() > 0 => match constant_integers(cuts) {
             Some(cuts) => cuts.into_iter().map(|at| clamped(&at.into(), &size)).collect(),
-            None => unsupported!("`{name}` is not constant, so the sizes of its results depend on the data"),
+            None => computed_cuts(ctx, cuts, &size)?,
         },
         _ => {
             let parts = args.int(name)?;
@@ -72,6 +73,13 @@ fn unbind(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let x = args.tensor("self")?;
     let axis = args.axis("dim", x)?;
     (0..fixed_count(&x.size(axis))?).map(|index| ctx.pick(x, axis, index)).collect()
+}
+
+/// Each of `cuts` as a count, read as a bound of a Python slice is.
+fn computed_cuts(ctx: &mut Context, cuts: &Tensor, size: &Dim) -> Result<Vec<Dim>> {
+    let positions = formula(ctx, [cuts], |[at]| at.lt(0).select(at + size, at).clamp(0, size))?;
+    let count = |index| ctx.pick(&positions, 0, index).and_then(|at| ctx.count(&at, Some(size)));
+    (0..fixed_count(&cuts.count())?).map(count).collect()
 }
 
 fn in_parts_of(ctx: &mut Context, x: &Tensor, axis: usize, size: &Dim) -> Result<Vec<Tensor>> {

@@ -2,6 +2,8 @@
 
 use tch2trt_network::converter::*;
 
+use crate::helpers::arguments::refuse_training;
+
 use crate::formula::{float_formula, formula};
 use crate::helpers::arithmetic::scaled;
 use crate::helpers::formulas::{log_softmax, softplus};
@@ -54,7 +56,7 @@ fn leaky_relu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 #[tensorrt_converter("aten::rrelu")]
 fn rrelu(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if args.bool("training")? {
-        unsupported!("`training` is true; call `model.eval()` before tracing");
+        return refuse_training("training");
     }
     let alpha = args.float("lower")?.midpoint(args.float("upper")?);
     ctx.activation(args.tensor("self")?, Activation::LeakyRelu { alpha })

@@ -7,4 +7,5 @@ mod embedding;
 mod losses;
 mod normalization;
 mod packing;
+mod quantization;
 mod recurrent;

@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::arguments::{flag, name_among};
+use crate::helpers::arguments::{flag, name_among, refuse_training};
 
 #[tensorrt_converter("aten::batch_norm")]
 fn batch_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -12,7 +12,7 @@ fn batch_norm(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if !flag(args, "training")? {
         return with_running_statistics(ctx, args, x);
     } else if args.has("running_mean") {
-        unsupported!("`training` is true; call `model.eval()` before tracing");
+        return refuse_training("training");
     }
     let by_channel = ctx.transpose(x, 0, 1)?;
     let normal = standardized(

@@ -2,6 +2,8 @@
 
 use tch2trt_network::converter::*;
 
+use crate::helpers::arguments::refuse_training;
+
 use super::packing;
 use crate::helpers::arithmetic::lerp;
 
@@ -18,7 +20,7 @@ fn sequence(ctx: &mut Context, args: &Args) -> Result<Vec<Tensor>> {
     let dropout = args.float("dropout")?;
     let train = args.bool("train")?;
     if train && dropout > 0.0 {
-        unsupported!("`train` is true; call `model.eval()` before tracing");
+        return refuse_training("train");
     }
 
     let layers = args.int("num_layers")? as usize;

@@ -6,6 +6,7 @@ use crate::formula::formula;
 use crate::helpers::arguments::flag;
 use crate::helpers::arithmetic::evenly_spaced;
 use crate::helpers::axes::{flat, neighbours};
+use crate::helpers::indices::count_classes;
 use crate::helpers::reduce::reduce_over_dims;
 use crate::helpers::scan::inclusive_scan;
 use crate::helpers::scatter::Update;
@@ -40,6 +41,17 @@ fn nonzero_static(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     ctx.stack(&coordinates, 1)
 }
 
+#[tensorrt_converter("aten::bincount")]
+fn bincount(ctx: &mut Context, args: &Args) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    let bins = count_classes(ctx, x, &args.dim("minlength")?)?;
+    let index = ctx.cast(x, DType::I64)?;
+    match args.optional("weights", Args::tensor)? {
+        Some(weights) => sum_by_bin(ctx, &index, &bins, weights.into(), DType::F32),
+        None => sum_by_bin(ctx, &index, &bins, 1.into(), DType::I64),
+    }
+}
+
 #[tensorrt_converter("aten::histc")]
 fn histc(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = flat(ctx, args.tensor("self")?)?;
@@ -50,7 +62,7 @@ fn histc(ctx: &mut Context, args: &Args) -> Result<Tensor> {
         let bin = ((x.cast(DType::F32) - low) * &bins / (high - low)).cast(DType::I64).min(&bins - 1);
         (x.ge(low) & x.le(high)).select(bin, -1)
     })?;
-    bincount(ctx, &index, &bins, 1.into(), x.dtype())
+    sum_by_bin(ctx, &index, &bins, 1.into(), x.dtype())
 }
 
 #[tensorrt_converter("aten::histogram")]
@@ -71,7 +83,7 @@ fn histogram(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
     // The last bin includes its upper edge.
     let index = formula(ctx, [&x, &after], |[x, after]| x.eq(last).select(&bins, after) - 1)?;
     let weights = args.optional("weight", Args::tensor)?.map(|weights| flat(ctx, weights)).transpose()?;
-    let mut counts = bincount(ctx, &index, &bins, weights.map_or(1.into(), Operand::from), x.dtype())?;
+    let mut counts = sum_by_bin(ctx, &index, &bins, weights.map_or(1.into(), Operand::from), x.dtype())?;
     if flag(args, "density")? {
         let [left, right] = neighbours(ctx, &edges, 0)?;
         counts = formula(ctx, [counts, left, right], |[counts, left, right]| {
@@ -97,7 +109,13 @@ fn outer_edges(ctx: &mut Context, x: &Tensor, given: Option<[f64; 2]>, margin: f
 }
 
 /// The sum of `weights` in each of `bins`. An index that is out of range counts nowhere.
-fn bincount(ctx: &mut Context, index: &Tensor, bins: &Dim, weights: Operand, dtype: DType) -> Result<Tensor> {
+fn sum_by_bin(
+    ctx: &mut Context,
+    index: &Tensor,
+    bins: &Dim,
+    weights: Operand,
+    dtype: DType,
+) -> Result<Tensor> {
     let zeros = ctx.full(std::slice::from_ref(bins), 0, dtype)?;
     let weights = ctx.full(index.shape(), weights, dtype)?;
     Update::ADD.apply(ctx, &zeros, 0, index, &weights)

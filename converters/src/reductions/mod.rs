@@ -8,3 +8,4 @@ mod reduction;
 mod searching;
 mod sorting;
 mod statistics;
+mod unique;

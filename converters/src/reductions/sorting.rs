@@ -1,6 +1,7 @@
 //! Sorting, and the largest or smallest few.
 
 use tch2trt_network::converter::*;
+use tch2trt_network::layer::MAX_TOP_K;
 
 use crate::formula::formula;
 use crate::helpers::axes::take_along;
@@ -8,9 +9,8 @@ use crate::helpers::stable_sort::sorted;
 
 #[tensorrt_converter("aten::topk")]
 fn topk(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
-    if !args.bool("sorted")? {
-        unsupported!("with `sorted` false, the order of its result is PyTorch's own");
-    }
+    // PyTorch leaves the order open unless `sorted` is set, so the sorted one will always do.
+    args.ignore(&["sorted"]);
     let x = args.tensor("self")?;
     let k = args.dim("k")?;
     let axis = args.axis("dim", x)?;
@@ -18,6 +18,10 @@ fn topk(ctx: &mut Context, args: &Args) -> Result<(Tensor, Tensor)> {
     if k == 0 || x.count() == 0 {
         let none = ctx.narrow(x, axis, 0, k)?;
         return Ok((none.clone(), ctx.cast(none, DType::I64)?));
+    }
+    if k.bounds().1 > MAX_TOP_K {
+        let (values, indices) = sorted(ctx, x, axis, largest)?;
+        return Ok((ctx.narrow(&values, axis, 0, &k)?, ctx.narrow(&indices, axis, 0, k)?));
     }
     if !x.dtype().is_float() || x.rank() == 0 {
         return ctx.top_k(x, k, axis, largest);

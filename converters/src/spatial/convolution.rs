@@ -2,7 +2,9 @@
 
 use tch2trt_network::converter::*;
 
+use super::dynamic_kernels::{as_product, transposed_as_product};
 use super::windows::{at_least_2d, with_spatial_layout};
+use crate::helpers::axes::dilate;
 
 #[tensorrt_converter(
     "aten::conv1d",
@@ -20,36 +22,45 @@ fn convolution(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("input")?;
     let kernel = args.tensor("weight")?;
     let bias = args.optional("bias", Args::tensor)?;
-    let Some(sizes) = Dim::constants(kernel.shape()).filter(|sizes| sizes.len() > 2) else {
-        unsupported!("`weight` is {}, and must have a fixed shape of rank 3 to 5", kernel.ty());
-    };
-    let axes = sizes.len() - 2;
-    let groups = args.int("groups")?;
+    ensure!(kernel.rank() > 2, "`weight` is {}, and must have rank 3 to 5", kernel.ty());
+    let axes = kernel.rank() - 2;
+    let groups = args.dim("groups")?;
     let stride = args.ints_per_axis("stride", axes)?;
     let dilation = args.ints_per_axis("dilation", axes)?;
-    let extent = || sizes[2..].iter().zip(&dilation).map(|(size, step)| (size - 1) * step);
     let (before, after) = match args.get("padding")? {
-        Arg::Str(mode) if mode == "same" => extent().map(|total| (total / 2, total - total / 2)).unzip(),
+        Arg::Str(mode) if mode == "same" => {
+            let Some(sizes) = Dim::constants(&kernel.shape()[2..]) else {
+                unsupported!("with `padding` = \"same\", the window of `weight` must have a fixed size");
+            };
+            let extents = sizes.iter().zip(&dilation).map(|(size, step)| (size - 1) * step);
+            extents.map(|total| (total / 2, total - total / 2)).unzip()
+        }
         Arg::Str(mode) if mode == "valid" => (vec![0; axes], vec![0; axes]),
         _ => (args.ints_per_axis("padding", axes)?, args.ints_per_axis("padding", axes)?),
     };
     let mut window = Window { stride, dilation, before, after };
-    if !args.op().contains("transpose") && args.optional("transposed", Args::bool)? != Some(true) {
-        args.ignore(&["output_padding"]);
-        return with_spatial_layout(ctx, x, axes, |ctx, x| {
-            let kernel = widened_kernel(ctx, kernel)?;
-            ctx.layer(
-                Layer::Convolution { window: at_least_2d(window), groups },
-                &[x, &kernel].into_iter().chain(bias).collect::<Vec<_>>(),
-            )
-        });
+    let is_transposed =
+        args.op().contains("transpose") || args.optional("transposed", Args::bool)? == Some(true);
+    if is_transposed {
+        for (after, extra) in window.after.iter_mut().zip(args.ints_per_axis("output_padding", axes)?) {
+            *after -= extra;
+        }
     }
-    for (after, extra) in window.after.iter_mut().zip(args.ints_per_axis("output_padding", axes)?) {
-        *after -= extra;
-    }
+    args.ignore(&["output_padding"]);
+    let window = at_least_2d(window);
     with_spatial_layout(ctx, x, axes, |ctx, x| {
         let kernel = widened_kernel(ctx, kernel)?;
-        transposed(ctx, x, kernel, bias, at_least_2d(window), groups)
+        match (groups.constant().filter(|_| kernel.count().constant().is_some()), is_transposed) {
+            (Some(groups), false) => {
+                let inputs: Vec<_> = [x, &kernel].into_iter().chain(bias).collect();
+                ctx.layer(Layer::Convolution { window, groups }, &inputs)
+            }
+            (Some(groups), true) => transposed(ctx, x, kernel, bias, window, groups),
+            (None, false) => as_product(ctx, x, &kernel, &window, &groups).and_then(|y| biased(ctx, y, bias)),
+            (None, true) => {
+                transposed_as_product(ctx, x, &kernel, &window, &groups).and_then(|y| biased(ctx, y, bias))
+            }
+        }
     })
 }
 
@@ -79,21 +90,13 @@ fn transposed(
     }
     let y = ctx.layer(layer, &[x, &kernel])?;
     let y = ctx.pad(&y, &beyond, 0)?;
+    biased(ctx, y, bias)
+}
+
+fn biased(ctx: &mut Context, y: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     let Some(bias) = bias else { return Ok(y) };
     let bias = ctx.along(bias, 1, y.rank())?;
     ctx.add(y, bias)
-}
-
-/// `x` with `step - 1` zeros between neighbours along `axis`.
-fn dilate(ctx: &mut Context, x: &Tensor, axis: usize, step: i64) -> Result<Tensor> {
-    if step == 1 {
-        return Ok(x.clone());
-    }
-    let zeros = ctx.full(x.shape(), 0, x.dtype())?;
-    let parts: Vec<_> = (0..step).map(|index| if index == 0 { x } else { &zeros }).collect();
-    let interleaved = ctx.stack(&parts, axis + 1)?;
-    let merged = ctx.flatten(&interleaved, axis..axis + 2)?;
-    ctx.slice(&merged, axis, 0, (x.size(axis) - 1) * step + 1, 1)
 }
 
 fn widened_kernel(ctx: &mut Context, kernel: &Tensor) -> Result<Tensor> {

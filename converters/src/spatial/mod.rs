@@ -3,6 +3,7 @@
 mod adaptive_pooling;
 mod antialiasing;
 mod convolution;
+mod dynamic_kernels;
 mod padding;
 mod patches;
 mod pooling;

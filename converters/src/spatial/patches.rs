@@ -3,7 +3,7 @@
 use tch2trt_network::converter::*;
 
 use crate::formula::formula;
-use crate::helpers::axes::{align_to_axis, flat, iota_along, order_with_last, progression};
+use crate::helpers::axes::{align_to_axis, flat, iota_along, order_with_last, progression, windows};
 
 #[tensorrt_converter("aten::unfold", "aten::unfold_copy")]
 fn unfold(ctx: &mut Context, args: &Args) -> Result<Tensor> {
@@ -84,23 +84,4 @@ fn as_strided(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 fn geometry(args: &Args) -> Result<[Vec<i64>; 4]> {
     let pair = |name| args.ints_per_axis(name, 2);
     Ok([pair("kernel_size")?, pair("stride")?, pair("dilation")?, pair("padding")?])
-}
-
-/// `x` with `axis` replaced by two: the windows along it, and the elements of each.
-fn windows(
-    ctx: &mut Context,
-    x: &Tensor,
-    axis: usize,
-    size: &Dim,
-    step: i64,
-    dilation: i64,
-) -> Result<Tensor> {
-    let zero = Dim::from(0);
-    let span = (size - 1) * dilation + 1;
-    ctx.require_at_least(&x.size(axis), &span)?;
-    let starts = progression(ctx, &zero, &((x.size(axis) - span).floor_div(step) + 1), step)?;
-    let starts = ctx.along(&starts, 0, 2)?;
-    let offsets = progression(ctx, &zero, size, dilation)?;
-    let indices = ctx.add(starts, offsets)?;
-    ctx.gather(x, axis, &indices)
 }

@@ -4,13 +4,14 @@ use std::sync::atomic::AtomicBool;
 
 use tch2trt_network::{Network, Weights};
 use tch2trt_tensorrt::__private::build_or_rewrite;
-use tch2trt_tensorrt::manifest::{Argument, Padding, Precision, Structure, Verification};
+use tch2trt_tensorrt::manifest::{Argument, Noise, Padding, Precision, Structure, Verification};
 use tch2trt_tensorrt::{BuildOptions, Engine};
 
 use super::mismatch;
 use crate::error::Result;
 use crate::host::{Host, Tensor};
-use crate::inputs::{self, Samples};
+use crate::inputs::Samples;
+use crate::interface::Interface;
 use crate::{eval, gpu, verify};
 
 /// What a [`Conversion`](super::Conversion) has made. It can be shared between threads.
@@ -19,8 +20,7 @@ pub struct Compiled {
     pub(super) host: &'static dyn Host,
     pub(super) network: Network,
     pub(super) padding: Padding,
-    pub(super) arguments: Vec<Argument>,
-    pub(super) result: Structure,
+    pub(super) interface: Interface,
     pub(super) precision: Precision,
     pub(super) verification: Option<Verification>,
     pub(super) samples: Vec<Weights>,
@@ -30,7 +30,12 @@ pub struct Compiled {
 impl Compiled {
     /// The model's arguments, with the names of input tensors as leaves.
     pub fn arguments(&self) -> &[Argument] {
-        &self.arguments
+        &self.interface.arguments
+    }
+
+    /// The inputs that stand for random numbers.
+    pub fn noise(&self) -> &[Noise] {
+        &self.interface.noise
     }
 
     /// How the network compared with PyTorch, unless that was skipped.
@@ -40,8 +45,8 @@ impl Compiled {
 
     /// Computes on the CPU what the engine would return.
     pub fn evaluate(&self, feed: Samples) -> Result<Structure<Tensor>> {
-        let outputs = evaluate(self.host, &self.network, &self.padding, &self.arguments, feed)?;
-        gpu::nest(&self.result, &outputs)
+        let outputs = evaluate(self.host, &self.network, &self.padding, &self.interface, feed)?;
+        self.interface.nest(&outputs)
     }
 
     /// Runs the kernel of the network's first plugin on `x`: on the GPU, or else as it is compiled for the host.
@@ -58,8 +63,7 @@ impl Compiled {
         }
         let manifest = engine.manifest_mut();
         manifest.precision = self.precision;
-        manifest.arguments = self.arguments.clone();
-        manifest.result = self.result.clone();
+        self.interface.write_to(manifest);
         manifest.padding = self.padding.clone();
         manifest.verification = self.verification;
         Ok(engine)
@@ -84,11 +88,12 @@ pub(super) fn evaluate(
     host: &dyn Host,
     network: &Network,
     padding: &Padding,
-    arguments: &[Argument],
+    interface: &Interface,
     feed: Samples,
 ) -> Result<Vec<(String, Tensor)>> {
-    let feed: Vec<_> = inputs::order(host, arguments, feed)?.into_iter().map(|(_, tensor)| tensor).collect();
+    let feed: Vec<_> = interface.inputs_for(host, feed)?.into_iter().map(|(_, tensor)| tensor).collect();
     let outputs = network.outputs().iter().zip(eval::run(host, network, padding, &feed)?);
     // They are copied, because an output can share memory with the weights or the feed.
-    outputs.map(|(port, value)| Ok((port.name.clone(), value.copy()?))).collect()
+    let copies = outputs.map(|(port, value)| Ok((port.name.clone(), value.copy()?)));
+    interface.in_model_types(copies.collect::<Result<_>>()?)
 }

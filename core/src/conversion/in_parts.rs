@@ -7,13 +7,14 @@ use tch2trt_tensorrt::runtime::choose_profile;
 use super::{Compiled, Conversion, shapes};
 use crate::error::{Error, Result};
 use crate::host::{Data, Tensor};
-use crate::inputs::{self, Samples};
+use crate::inputs::Samples;
+use crate::interface::describe;
+use crate::passes;
 use crate::verify::{self, Difference};
-use crate::{gpu, passes};
 
 impl Conversion {
     /// The arguments of `forward` on the samples.
-    pub fn samples(&self) -> Vec<Data> {
+    pub fn samples(&self) -> Result<Vec<Data>> {
         self.inputs.arguments_with(&self.inputs.samples())
     }
 
@@ -33,7 +34,7 @@ impl Conversion {
                 tried.names.iter().position(|name| *name == symbol.name).map_or(symbol.sample, |at| point[at])
             };
             let resized = self.inputs.resized(&self.model.0, &size_of)?;
-            Ok(resized.arguments_with(&resized.samples()))
+            resized.arguments_with(&resized.samples())
         };
         tried.points[1..].iter().map(at).collect()
     }
@@ -57,8 +58,8 @@ impl Compiled {
 
     /// The tensors of `feed` in the order of the inputs, unless their types or shapes are not the inputs'.
     pub fn order(&self, feed: Samples) -> Result<Vec<Tensor>> {
-        let named = inputs::order(self.host, &self.arguments, feed)?;
-        choose_profile(self.profiles(), &self.inputs(), &gpu::describe(&named)?)?;
+        let named = self.interface.inputs_for(self.host, feed)?;
+        choose_profile(self.profiles(), &self.inputs(), &describe(&named)?)?;
         Ok(named.into_iter().map(|(_, tensor)| tensor).collect())
     }
 
@@ -92,7 +93,7 @@ fn differences(got: &Data, expected: &Data) -> Result<Vec<Difference>> {
     };
     let expected = verify::outputs_of(first.host(), &got.map(|_| String::new()), expected)?;
     let difference = |((name, got), expected): (&(String, &Tensor), &Tensor)| {
-        verify::named_difference(name, got, expected)
+        verify::named_difference(name, &got.as_network_holds()?, expected)
     };
     leaves.iter().zip(&expected).map(difference).collect()
 }

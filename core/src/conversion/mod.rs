@@ -8,6 +8,7 @@ mod shapes;
 mod ties;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Once;
@@ -16,7 +17,7 @@ use tch2trt_network::{Layer, Network, Origin, Symbol};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::Error as TensorRtError;
 use tch2trt_tensorrt::files::write_atomically;
-use tch2trt_tensorrt::manifest::{Padding, Structure, TensorSpec, Verification};
+use tch2trt_tensorrt::manifest::{ModelType, Padding, Structure, TensorSpec, Verification};
 
 pub use self::compiled::Compiled;
 pub use self::in_parts::compare;
@@ -27,6 +28,7 @@ use crate::error::{Error, Result};
 use crate::gpu::{Benchmark, Runner, bench};
 use crate::host::{Host, Tensor};
 use crate::inputs::{Inputs, Samples};
+use crate::interface::Interface;
 use crate::model::Model;
 use crate::options::{Options, Stage};
 use crate::verify::{self, Difference};
@@ -38,6 +40,7 @@ pub struct Conversion {
     options: Options,
     inputs: Inputs,
     result: Structure,
+    model_types: BTreeMap<String, ModelType>,
     padding: Padding,
     /// In the model's own types.
     exact: Network,
@@ -110,6 +113,7 @@ impl Conversion {
             options,
             inputs,
             result: walked.result,
+            model_types: walked.model_types,
             padding,
             exact,
             reduced,
@@ -146,13 +150,7 @@ impl Conversion {
 
     /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
     pub fn evaluate(&self, feed: Samples) -> Result<Vec<(String, Tensor)>> {
-        compiled::evaluate(
-            self.host(),
-            self.network(),
-            &self.padding,
-            &self.inputs.manifest_arguments(),
-            feed,
-        )
+        compiled::evaluate(self.host(), self.network(), &self.padding, &self.interface(), feed)
     }
 
     /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
@@ -213,8 +211,7 @@ impl Conversion {
             host: self.host(),
             network: self.network().clone(),
             padding: self.padding.clone(),
-            arguments: self.inputs.manifest_arguments(),
-            result: self.result.clone(),
+            interface: self.interface(),
             precision: self.options.precision,
             verification,
             samples: samples.collect::<Result<_, _>>().map_err(|error| Error::Inputs(error.to_string()))?,
@@ -247,7 +244,7 @@ impl Conversion {
                     self.judge(&resized, &expected, tolerance, &format!(" at the shapes {shapes:?}"));
                 // A model can get by with sizes that do not belong together, such as two batches, where its program cannot.
                 if matches!(judged, Err(Error::Operator { .. })) && self.model.0.has_original() {
-                    let arguments = resized.arguments_with(&resized.samples());
+                    let arguments = resized.arguments_with(&resized.samples())?;
                     self.model
                         .0
                         .run_program(&arguments)
@@ -288,6 +285,19 @@ impl Conversion {
             place,
             verify::first_difference(&self.model.0, inputs, &self.options, tolerance),
         ))
+    }
+
+    fn interface(&self) -> Interface {
+        let complex_inputs = self.inputs.tensors.iter().filter(|input| input.is_complex);
+        let mut model_types = self.model_types.clone();
+        model_types.extend(complex_inputs.map(|input| (input.name.clone(), ModelType::Complex64)));
+        Interface {
+            inputs: self.inputs(),
+            arguments: self.inputs.manifest_arguments(),
+            noise: self.inputs.noise(),
+            result: self.result.clone(),
+            model_types,
+        }
     }
 
     fn host(&self) -> &'static dyn Host {

@@ -31,8 +31,9 @@ impl Conversion {
         if own_error > verify::default_tolerance(&self.exact) {
             self.warning_of_ties.call_once(|| {
                 log::warn!(
-                    "the outputs depend on the order of equal values in a sort, topk, kthvalue or mode, which PyTorch \
-                     leaves open; they are compared with PyTorch's for the order of `sort(stable=True)`"
+                    "the outputs depend on the order of equal values in a sort, topk, kthvalue or mode, or on that of \
+                     an unsorted topk, which PyTorch leaves open; they are compared with PyTorch's for the order of \
+                     `sort(stable=True)`"
                 );
             });
         }

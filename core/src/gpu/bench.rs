@@ -6,7 +6,7 @@ use super::Runner;
 use crate::error::{Error, Result};
 use crate::frontend::Module;
 use crate::host::Data;
-use crate::inputs::{self, Inputs, Samples};
+use crate::inputs::{Inputs, Samples};
 
 /// TorchScript optimises during the first runs, and TensorRT compiles kernels and captures its graph.
 const WARM_UP: usize = 20;
@@ -61,7 +61,7 @@ pub(crate) fn compare(
     let device = if has_cuda { format!("cuda:{}", cuda.ordinal()) } else { "cpu".into() };
     let finish = || cuda.synchronize().map_err(|error| Error::Model(format!("the GPU failed: {error}")));
 
-    let mut feed = inputs::order(host, runner.arguments(), samples)?;
+    let mut feed = runner.interface().inputs_for(host, samples)?;
     for (_, x) in &mut feed {
         *x = x.to_device(&device)?;
     }
@@ -82,7 +82,7 @@ pub(crate) fn compare(
         let model = host.load_script(file, Some(cuda.ordinal()))?;
         let forward = format!("{class}.forward");
         let moved = inputs.samples().iter().map(|x| x.to_device(&device)).collect::<Result<Vec<_>, _>>()?;
-        let mut arguments = inputs.arguments_with(&moved);
+        let mut arguments = inputs.arguments_with(&moved)?;
         arguments.insert(0, Data::Part(String::new()));
         Latency::measure(runs, || {
             model.call(&forward, &arguments)?;

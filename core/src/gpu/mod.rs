@@ -6,4 +6,4 @@ mod runner;
 
 pub use bench::{Benchmark, Latency};
 pub use runner::Runner;
-pub(crate) use runner::{describe, nest, readable};
+pub(crate) use runner::readable;

@@ -3,13 +3,14 @@
 use std::fmt;
 
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::manifest::{Argument, Structure, TensorSpec};
+use tch2trt_tensorrt::manifest::Structure;
 use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_inputs, choose_profile};
 
 use crate::error::{Error, Result};
 use crate::eval;
 use crate::host::{Host, Tensor};
-use crate::inputs::{self, Samples};
+use crate::inputs::Samples;
+use crate::interface::{Interface, describe, output};
 
 /// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own.
 ///
@@ -18,28 +19,21 @@ use crate::inputs::{self, Samples};
 pub struct Runner {
     host: &'static dyn Host,
     context: Context,
-    arguments: Vec<Argument>,
-    result: Structure,
+    interface: Interface,
 }
 
 impl Runner {
     /// Without a manifest, the engine's tensors are its arguments, and a tuple its result.
     pub fn new(host: &'static dyn Host, context: Context) -> Self {
         let runtime = context.runtime();
-        let leaf = |spec: &TensorSpec| Structure::Tensor(spec.name.clone());
-        let (arguments, result) = match runtime.manifest() {
-            Some(manifest) => (manifest.arguments.clone(), manifest.result.clone()),
-            None => (
-                runtime.inputs().iter().map(|spec| Argument::new(&spec.name, leaf(spec))).collect(),
-                Structure::Tuple(runtime.outputs().iter().map(leaf).collect()),
-            ),
-        };
-        Self { host, context, arguments, result }
+        let bare = || Interface::flat(runtime.inputs(), runtime.outputs());
+        let interface = runtime.manifest().map_or_else(bare, Interface::from);
+        Self { host, context, interface }
     }
 
     /// Checks `inputs` against an engine's manifest as [`Runner::run`] would, with no GPU.
     pub fn check(host: &dyn Host, engine: &Engine, inputs: Samples) -> Result<()> {
-        let inputs = inputs::order(host, &engine.manifest().arguments, inputs)?;
+        let inputs = Interface::from(engine.manifest()).inputs_for(host, inputs)?;
         Ok(choose_profile(&engine.manifest().profiles, &engine.manifest().inputs, &describe(&inputs)?)
             .map(drop)?)
     }
@@ -52,21 +46,20 @@ impl Runner {
     /// What the model's `forward` would return.
     pub fn run(&mut self, inputs: Samples) -> Result<Structure<Tensor>> {
         let outputs = self.run_named(inputs)?;
-        nest(&self.result, &outputs)
+        self.interface.nest(&outputs)
     }
 
     /// The model's outputs, by name. Trimming padded ones waits for the run.
     pub fn run_named(&mut self, inputs: Samples) -> Result<Vec<(String, Tensor)>> {
-        let inputs = inputs::order(self.host, &self.arguments, inputs)?;
-        let names: Vec<_> = self.runtime().outputs().iter().map(|spec| spec.name.clone()).collect();
-        if !inputs.iter().any(|(_, x)| x.layout().gpu.is_some()) {
-            return Ok(names.into_iter().zip(self.on_cpu(&inputs)?).collect());
-        }
-        let outputs = names.into_iter().zip(self.on_gpu(&inputs)?).collect();
-        match self.runtime().manifest() {
-            Some(manifest) => eval::trim(&manifest.padding, outputs),
-            None => Ok(outputs),
-        }
+        let inputs = self.interface.inputs_for(self.host, inputs)?;
+        let is_on_gpu = inputs.iter().any(|(_, x)| x.layout().gpu.is_some());
+        let values = if is_on_gpu { self.on_gpu(&inputs)? } else { self.on_cpu(&inputs)? };
+        let outputs = self.runtime().outputs().iter().map(|spec| spec.name.clone()).zip(values).collect();
+        let outputs = match self.runtime().manifest() {
+            Some(manifest) if is_on_gpu => eval::trim(&manifest.padding, outputs)?,
+            _ => outputs,
+        };
+        self.interface.in_model_types(outputs)
     }
 
     /// Does `work` on the kernels that the engine settles on, and not on those that TensorRT-RTX starts with.
@@ -77,8 +70,8 @@ impl Runner {
         }
     }
 
-    pub(super) fn arguments(&self) -> &[Argument] {
-        &self.arguments
+    pub(super) fn interface(&self) -> &Interface {
+        &self.interface
     }
 
     /// `outputs` as the leaves of a conversion's `result`: by position if the manifest gives the same structure,
@@ -90,11 +83,11 @@ impl Runner {
     ) -> Result<Vec<Tensor>> {
         let mut names = Vec::new();
         if self.runtime().manifest().is_none()
-            || result.zip(&self.result, &mut |_, own| names.push(own)).is_none()
+            || result.zip(&self.interface.result, &mut |_, own| names.push(own)).is_none()
         {
             names = result.leaves("").into_iter().map(|(_, name)| name).collect();
         }
-        names.into_iter().map(|name| output(&outputs, name)).collect()
+        names.into_iter().map(|name| Ok(output(&outputs, name)?.as_network_holds()?)).collect()
     }
 
     fn on_cpu(&mut self, inputs: &[(String, Tensor)]) -> Result<Vec<Tensor>> {
@@ -134,15 +127,6 @@ impl fmt::Debug for Runner {
     }
 }
 
-pub(crate) fn describe(inputs: &[(String, Tensor)]) -> Result<Vec<(&str, Description)>> {
-    let unfit = |name, x| Error::Inputs(format!("`{name}` is {x}, which TensorRT cannot take"));
-    let described = inputs.iter().map(|(name, x)| {
-        let dtype = x.ty().ok_or_else(|| unfit(name, x))?.dtype;
-        Ok((&**name, Description::new(dtype, &x.size())))
-    });
-    described.collect()
-}
-
 /// `x` itself if TensorRT can read it where it is, and otherwise a copy.
 pub(crate) fn readable(x: &Tensor, device: &str) -> Result<Tensor> {
     let x = x.detach()?.to_device(device)?.resolve_neg()?.contiguous()?;
@@ -150,14 +134,4 @@ pub(crate) fn readable(x: &Tensor, device: &str) -> Result<Tensor> {
         return Ok(x);
     }
     Ok(x.copy()?)
-}
-
-/// `result` with the outputs in place of their names.
-pub(crate) fn nest(result: &Structure, outputs: &[(String, Tensor)]) -> Result<Structure<Tensor>> {
-    result.try_map("", &mut |_, name| output(outputs, name))
-}
-
-fn output(outputs: &[(String, Tensor)], name: &str) -> Result<Tensor> {
-    let found = outputs.iter().find(|(own, _)| own == name);
-    found.map(|(_, y)| y.clone()).ok_or_else(|| Error::Inputs(format!("the engine has no output `{name}`")))
 }

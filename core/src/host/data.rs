@@ -17,6 +17,8 @@ pub enum Data {
     Int(i64),
     /// A `float`.
     Float(f64),
+    /// A `complex`, as its real and its imaginary part.
+    Complex(f64, f64),
     /// A `str`.
     Str(String),
     /// A tensor of the host that it passes to or from.
@@ -113,6 +115,7 @@ impl Data {
             Self::List(items) => Structure::List(each(items)?),
             Self::Tuple(items) => Structure::Tuple(each(items)?),
             Self::Dict(entries) => Structure::Dict(entries.iter().map(entry).collect::<Result<_, _>>()?),
+            Self::Complex(..) => return Err("a complex number".into()),
             Self::Device => return Err("a device".into()),
             Self::Object(class, _) => return Err(format!("an object of class {class}")),
             Self::Part(what) | Self::Other(what) => return Err(what.clone()),

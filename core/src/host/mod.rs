@@ -20,14 +20,17 @@
 
 #[cfg(test)]
 mod absent;
+mod complex;
 mod data;
 mod operators;
 mod tensor;
 
 use std::path::Path;
+use tch2trt_tensorrt::manifest::Distribution;
 
 #[cfg(test)]
 pub(crate) use absent::Absent;
+pub(crate) use complex::{complex_type, part_type};
 pub use data::Data;
 use tch2trt_network::Weights;
 pub use tensor::{Bytes, Handle, Layout, Tensor};
@@ -104,12 +107,16 @@ pub enum Extension<'a> {
 }
 
 /// A way of computing that a host takes on for a while.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+#[derive(Debug, Clone, Copy)]
+pub enum Mode<'a> {
     /// Operators record what `aten::grad` needs.
     Gradients,
-    /// `sort`, `topk` and `kthvalue` order equal values by their indices, and `mode` gives the last of them.
+    /// `sort`, `topk` and `kthvalue` order equal values by their indices, `topk` always sorts, and `mode` gives the
+    /// last of equal values.
     TiesByIndex,
+    /// Each draw of random numbers takes the next of these tensors, cropped to its own shape. A draw that the next
+    /// one does not suit, by its distribution or its shape, is left to PyTorch.
+    Noise(&'a [(Distribution, Tensor)]),
 }
 
 /// Runs `body` in `mode`. It gives the result, and whether the mode has changed a value.

@@ -155,12 +155,17 @@ operators! {
     detach() = "detach";
     full_like(value: f64) = "full_like";
     require_grad() = "requires_grad_";
+    resolve_conj() = "resolve_conj";
     resolve_neg() = "resolve_neg";
     to_cpu() = "cpu";
     to_device(device: &str) = "to"."prim_Device";
     to_dtype(dtype: DType) = "to"."dtype";
+    view_as_complex() = "view_as_complex";
+    view_as_real() = "view_as_real";
     view_as_type(scalar_type: i64) = "view"."dtype";
     zero_() = "zero_";
+    normal_() = "normal_";
+    uniform_() = "uniform_";
 }
 
 impl Tensor {

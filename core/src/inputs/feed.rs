@@ -3,7 +3,7 @@
 use tch2trt_tensorrt::manifest::{Argument, Structure};
 
 use super::nesting::canonical;
-use super::{Samples, integers, narrowed, no_such_input};
+use super::{Samples, as_engine_takes, integers, no_such_input};
 use crate::error::{Error, Result};
 use crate::host::{Host, Tensor};
 
@@ -57,7 +57,7 @@ pub(crate) fn order(host: &dyn Host, arguments: &[Argument], feed: Samples) -> R
         .filter(|(own, _)| own == name)
         .collect::<Vec<_>>()[..]
     {
-        [(_, tensor)] => Ok((name.to_string(), narrowed(name, tensor)?)),
+        [(_, tensor)] => Ok((name.to_string(), as_engine_takes(name, tensor)?)),
         [] => Err(Error::Inputs(format!("the feed has no `{name}`"))),
         _ => Err(Error::Inputs(format!("`{name}` is given twice"))),
     };

@@ -4,6 +4,7 @@ mod feed;
 mod generate;
 mod integers;
 mod nesting;
+mod noise;
 mod ranges;
 mod resize;
 mod samples;
@@ -13,12 +14,12 @@ mod supply;
 pub(crate) use feed::order;
 pub use samples::Samples;
 use tch2trt_network::{DType, Origin, Scalar, TensorType};
-use tch2trt_tensorrt::manifest::{Argument, Structure};
+use tch2trt_tensorrt::manifest::{Argument, Distribution, Structure};
 
 use crate::assumption::Assumption;
 use crate::error::{Error, Result};
 use crate::frontend::Module;
-use crate::host::{Data, Tensor};
+use crate::host::{self, Data, Tensor};
 use crate::limits;
 use crate::options::Options;
 use crate::report::{Obstacle, Report};
@@ -42,24 +43,35 @@ pub(crate) struct Input {
     pub(crate) sample: Tensor,
     /// The model takes it as a Python `int`, and the engine as a tensor of rank 0.
     is_integer: bool,
+    /// The model takes it as a complex tensor. Its type and its sample have a last axis for the two parts.
+    pub(crate) is_complex: bool,
+    /// What it is drawn from, if it stands for random numbers and so is in no argument.
+    noise: Option<Distribution>,
     /// The range of each axis in each profile, if there are several.
     profiles: Vec<Vec<[i64; 3]>>,
+}
+
+impl Input {
+    /// A value of this input, in the type that the model has for it.
+    pub(crate) fn as_model_takes(&self, value: &Tensor) -> host::Result<Tensor> {
+        if self.is_complex { value.view_as_complex() } else { Ok(value.clone()) }
+    }
 }
 
 impl Inputs {
     pub(crate) fn resolve(module: &Module, samples: Samples, options: &Options) -> Result<Self> {
         options.shapes.iter().try_for_each(Shape::validate)?;
-        if module.float_type() == Some(DType::F64) {
+        let supplied = Self::supplied(module, &samples, options, true);
+        // Inputs are taken as f32, which a model that is f64 throughout cannot run on.
+        if module.float_type() == Some(DType::F64)
+            && !supplied.as_ref().is_ok_and(|(inputs, _)| inputs.run(module, &inputs.samples()).is_ok())
+        {
             let reason =
                 "its weights are f64, which TensorRT does not have; call `model.float()` before saving it";
-            return Err(Report::new([Obstacle::new(
-                Origin::new("the model", "", None),
-                Some(reason.into()),
-                Vec::new(),
-            )])
-            .into());
+            let obstacle = Obstacle::new(Origin::new("the model", "", None), Some(reason.into()), Vec::new());
+            return Err(Report::new([obstacle]).into());
         }
-        let (inputs, has_cropped) = Self::supplied(module, &samples, options, true)?;
+        let (inputs, has_cropped) = supplied?;
         // Cropping can leave indices that point into what was cut off.
         let has_indices = inputs.tensors.iter().any(|input| input.ty.dtype.is_integer());
         if has_cropped && has_indices && inputs.run(module, &inputs.samples()).is_err() {
@@ -102,6 +114,10 @@ impl Inputs {
         }
         inputs.add_profiles(&options.profiles)?;
         for (input, stored) in inputs.tensors.iter().zip(&module.stored) {
+            if stored.is_complex != input.is_complex {
+                let kind = if stored.is_complex { "complex" } else { "real" };
+                return Err(Error::Inputs(format!("the program was exported for a {kind} `{}`", input.name)));
+            }
             if let Some(dtype) = stored.dtype.filter(|dtype| *dtype != input.ty.dtype) {
                 return Err(Error::Inputs(format!(
                     "`{}` is {}, and the program was exported for {dtype}",
@@ -120,13 +136,16 @@ impl Inputs {
     pub(crate) fn run(&self, module: &Module, values: &[Tensor]) -> Result<Data> {
         // The model may write to its inputs.
         let copies = values.iter().map(Tensor::copy).collect::<Result<Vec<_>, _>>()?;
-        module.forward(&self.arguments_with(&copies)).map_err(|message| {
+        let arguments = self.arguments_with(&copies)?;
+        self.with_noise(module.host, values, || module.forward(&arguments))?.map_err(|message| {
             Error::Model(format!("PyTorch cannot run the model on these inputs: {message}"))
         })
     }
 
     /// The arguments of `forward`, with `values` in place of the samples.
-    pub(crate) fn arguments_with(&self, values: &[Tensor]) -> Vec<Data> {
+    pub(crate) fn arguments_with(&self, values: &[Tensor]) -> Result<Vec<Data>> {
+        let typed = self.tensors.iter().zip(values).map(|(input, value)| input.as_model_takes(value));
+        let values = typed.collect::<Result<Vec<_>, _>>()?;
         let argument = |(_, value): &(String, Structure<usize>)| {
             let with_integers = integers::substitute(value, &|index| {
                 let value = &values[*index];
@@ -135,7 +154,7 @@ impl Inputs {
             });
             Data::from(&with_integers)
         };
-        self.arguments.iter().map(argument).collect()
+        Ok(self.arguments.iter().map(argument).collect())
     }
 
     pub(crate) fn manifest_arguments(&self) -> Vec<Argument> {
@@ -165,10 +184,11 @@ impl Inputs {
 
     fn push(&mut self, path: &str, sample: &Tensor) -> Result<usize> {
         let unfit = || Error::Inputs(format!("`{path}` is {sample}, which TensorRT cannot take"));
-        if sample.dtype() == Some(DType::F64) {
+        let is_complex = sample.is_complex();
+        if sample.as_pairs()?.dtype() == Some(DType::F64) {
             self.assumptions.push(Assumption::Narrowed { what: format!("the input `{path}`") });
         }
-        let sample = &narrowed(path, sample)?;
+        let sample = &as_engine_takes(path, sample)?;
         let ty = sample.ty().ok_or_else(unfit)?;
         limits::check_sample_bytes(
             format!("the sample of `{path}`"),
@@ -181,6 +201,8 @@ impl Inputs {
             ty,
             sample,
             is_integer: false,
+            is_complex,
+            noise: None,
             profiles: Vec::new(),
         });
         Ok(self.tensors.len() - 1)
@@ -207,10 +229,11 @@ fn frozen_argument(name: &str, value: &Structure<Tensor>) -> Option<Assumption> 
     Some(Assumption::frozen(name, value, "only a scripted model's tensors are inputs"))
 }
 
-/// TensorRT has no f64, and NumPy makes it unasked, so an input of that type is taken as f32.
-fn narrowed(name: &str, x: &Tensor) -> Result<Tensor> {
+/// A complex input is taken as its pairs. TensorRT has no f64, and NumPy makes it unasked, so that is taken as f32.
+fn as_engine_takes(name: &str, x: &Tensor) -> Result<Tensor> {
+    let x = x.as_pairs()?;
     if x.dtype() != Some(DType::F64) {
-        return Ok(x.clone());
+        return Ok(x);
     }
     log::warn!("`{name}` is f64, which TensorRT does not have; taking it as f32");
     Ok(x.to_dtype(DType::F32)?)

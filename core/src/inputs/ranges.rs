@@ -31,8 +31,9 @@ impl Inputs {
                 .map(|dim| [Point::Min, Point::Opt, Point::Max].map(|point| dim.at(point)))
                 .collect();
             input.profiles = vec![first.clone(); 1 + further.len()];
-            for (ranges, shapes) in input.profiles[1..].iter_mut().zip(&further) {
+            for (profile, shapes) in (1..).zip(&further) {
                 let Some((_, shape)) = shapes.iter().find(|(at, _)| *at == index) else { continue };
+                let shape = &input.with_parts(shape);
                 if shape.axes.len() != first.len() || shape.dtype.is_some_and(|dtype| dtype != input.ty.dtype)
                 {
                     return Err(Error::Inputs(format!(
@@ -40,7 +41,7 @@ impl Inputs {
                         input.name, input.ty
                     )));
                 }
-                *ranges = shape
+                input.profiles[profile] = shape
                     .axes
                     .iter()
                     .map(|axis| [axis.min, axis.opt.unwrap_or(axis.max), axis.max])
@@ -107,8 +108,18 @@ impl Inputs {
 }
 
 impl Input {
+    /// `shape` with the last axis that a complex input has in the engine.
+    fn with_parts(&self, shape: &Shape) -> Shape {
+        let mut shape = shape.clone();
+        if self.is_complex && shape.axes.len() + 1 == self.sample.dim() {
+            shape.axes.push(2.into());
+        }
+        shape
+    }
+
     /// Lets the input take all that `shape` allows.
     pub(super) fn widen(&mut self, shape: &Shape) -> Result<()> {
+        let shape = &self.with_parts(shape);
         let sizes = self.sample.size();
         let within = shape.axes.iter().zip(&sizes).all(|(axis, size)| (axis.min..=axis.max).contains(size));
         let typed = shape

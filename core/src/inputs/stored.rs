@@ -180,7 +180,8 @@ impl Inputs {
             let input = self.tensors.iter().find(|input| input.path == stored.path);
             match variable.axis {
                 Some(axis) => {
-                    input.filter(|x| x.sample.dim() == stored.sizes.len()).map(|x| x.sample.size()[axis])
+                    let rank = stored.sizes.len() + usize::from(stored.is_complex);
+                    input.filter(|x| x.sample.dim() == rank).map(|x| x.sample.size()[axis])
                 }
                 None => Some(input.and_then(|input| input.integer()).unwrap_or(variable.exported)),
             }

@@ -54,7 +54,12 @@ impl Supplied {
             _ => {
                 self.generated.push(path.to_owned());
                 let own = stored.and_then(|input| input.dtype);
-                generate(module.host, shape, own.or_else(|| module.float_type()).unwrap_or(DType::F32), seed)
+                let usual = module.float_type().filter(|dtype| *dtype != DType::F64).unwrap_or(DType::F32);
+                if stored.is_some_and(|input| input.is_complex) {
+                    let pairs = Shape::new([&sizes[..], &[2]].concat());
+                    return Ok(generate(module.host, &pairs, DType::F32, seed)?.view_as_complex()?);
+                }
+                generate(module.host, shape, own.unwrap_or(usual), seed)
             }
         }
     }

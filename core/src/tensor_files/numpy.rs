@@ -67,24 +67,39 @@ pub(super) fn read_array(host: &dyn Host, bytes: &[u8]) -> Result<Tensor> {
             "it holds an array of Python objects; save several arrays with `numpy.savez`".into(),
         ));
     }
-    let Some((_, dtype)) = TYPES.iter().find(|(known, _)| code.get(1..) == Some(known)) else {
+    let (element, is_complex) = match code.get(1..) {
+        Some("c8") => (Some("f4"), true),
+        Some("c16") => (Some("f8"), true),
+        real => (real, false),
+    };
+    let Some((_, dtype)) = TYPES.iter().find(|(known, _)| element == Some(known)) else {
         return Err(Error::Inputs(format!("it holds an array of the type `{code}`, which TensorRT lacks")));
     };
     let mut shape = sizes
         .map(|size| size.parse::<u32>().map(i64::from).map_err(|_| damaged()))
         .collect::<Result<Vec<_>>>()?;
     let width = dtype.size();
-    if shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size as usize)) != Some(data.len()) {
+    if shape
+        .iter()
+        .try_fold(width << usize::from(is_complex), |bytes, &size| bytes.checked_mul(size as usize))
+        != Some(data.len())
+    {
         return Err(damaged());
     }
     let mut data = data.to_vec();
     if code.starts_with('>') {
         data.chunks_mut(width).for_each(<[u8]>::reverse);
     }
+    let tensor = |shape: &[i64]| {
+        if !is_complex {
+            return super::tensor(host, *dtype, shape, data);
+        }
+        Ok(super::tensor(host, *dtype, &[shape, &[2]].concat(), data)?.view_as_complex()?)
+    };
     if field("fortran_order:", ',')? == "False" {
-        return super::tensor(host, *dtype, &shape, data);
+        return tensor(&shape);
     }
     shape.reverse();
     let order: Vec<_> = (0..shape.len() as i64).rev().collect();
-    Ok(super::tensor(host, *dtype, &shape, data)?.permute(&order)?.contiguous()?)
+    Ok(tensor(&shape)?.permute(&order)?.contiguous()?)
 }

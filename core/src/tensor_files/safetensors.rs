@@ -29,10 +29,14 @@ pub(super) fn read(host: &dyn Host, bytes: &[u8]) -> Result<Vec<(String, Tensor)
     let mut views = file.tensors();
     views.sort_by(|a, b| a.0.cmp(&b.0));
     let read = |(name, view): (String, TensorView)| {
+        let shape: Vec<_> = view.shape().iter().map(|&size| size as i64).collect();
+        if view.dtype() == Dtype::C64 {
+            let pairs = super::tensor(host, DType::F32, &[&shape[..], &[2]].concat(), view.data().to_vec())?;
+            return Ok((name, pairs.view_as_complex()?));
+        }
         let known = TYPES.iter().find(|(_, theirs)| *theirs == view.dtype());
         let (dtype, _) =
             known.ok_or_else(|| failed(format!("`{name}` is {}, which TensorRT lacks", view.dtype())))?;
-        let shape: Vec<_> = view.shape().iter().map(|&size| size as i64).collect();
         Ok((name, super::tensor(host, *dtype, &shape, view.data().to_vec())?))
     };
     views.into_iter().map(read).collect()
@@ -41,13 +45,17 @@ pub(super) fn read(host: &dyn Host, bytes: &[u8]) -> Result<Vec<(String, Tensor)
 /// Writes tensors to a safetensors file, which is replaced only once they are all on disk.
 pub fn save(path: &Path, named: &[(String, Tensor)]) -> Result<()> {
     let failed = |reason: String| Error::Inputs(format!("cannot write {}: {reason}", path.display()));
-    let weights =
-        named.iter().map(|(_, tensor)| tensor.to_weights().map_err(|error| failed(error.to_string())));
-    let weights = weights.collect::<Result<Vec<_>>>()?;
-    let views = weights.iter().map(|weights| {
-        let dtype =
-            TYPES.iter().find(|(ours, _)| *ours == weights.dtype()).map_or(Dtype::U8, |(_, theirs)| *theirs);
-        TensorView::new(dtype, weights.shape().iter().map(|&size| size as usize).collect(), weights.bytes())
+    let as_weights = |(_, tensor): &(String, Tensor)| {
+        // The format's one complex type has parts of f32.
+        let real =
+            if tensor.is_complex() { tensor.as_pairs()?.to_dtype(DType::F32)? } else { tensor.clone() };
+        real.to_weights().map_err(|error| failed(error.to_string()))
+    };
+    let weights = named.iter().map(as_weights).collect::<Result<Vec<_>>>()?;
+    let views = named.iter().zip(&weights).map(|((_, tensor), weights)| {
+        let own = TYPES.iter().find(|(ours, _)| Some(*ours) == tensor.dtype());
+        let shape = tensor.size().iter().map(|&size| size as usize).collect();
+        TensorView::new(own.map_or(Dtype::C64, |(_, theirs)| *theirs), shape, weights.bytes())
     });
     let bytes = (views.collect::<Result<Vec<_>, _>>())
         .and_then(|views| ::safetensors::serialize(named.iter().map(|(name, _)| name).zip(views), None))

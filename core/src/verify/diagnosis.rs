@@ -19,8 +19,8 @@ use crate::walk::{Mode, Walked, walk};
 pub struct Deviation {
     /// The output's name, or the module's path.
     pub name: String,
-    /// The error in the model's own types, as [`Verification`](crate::Verification) measures it. A module's
-    /// result is measured as a whole, and not part by part.
+    /// The error in the model's own types, as [`Verification`](tch2trt_tensorrt::manifest::Verification)
+    /// measures it. A module's result is measured as a whole, and not part by part.
     pub error: f64,
     /// The error at the engine's precision, if that is fp16 or bf16.
     pub reduced_error: Option<f64>,

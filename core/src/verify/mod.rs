@@ -82,7 +82,7 @@ fn flatten(
 ) -> host::Result<bool> {
     let parts: Vec<_> = match (ours, theirs) {
         (Structure::Tensor(_), Data::Tensor(tensor)) => {
-            outputs.push(tensor.clone());
+            outputs.push(tensor.as_network_holds()?);
             return Ok(true);
         }
         (Structure::Tensor(_), number) if let Some(number) = number.clone().into_scalar() => {

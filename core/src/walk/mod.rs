@@ -20,15 +20,17 @@ mod state;
 mod stop;
 mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tch2trt_network::Network;
 use tch2trt_network::converter::Registry;
-use tch2trt_tensorrt::manifest::Structure;
+use tch2trt_tensorrt::manifest::{ModelType, Structure};
 
+use self::signature::NamedResult;
 use self::state::budget::Budget;
 use self::state::builder::Builder;
 use self::state::call_stack::CallStack;
+use self::state::draws::Draws;
 use self::state::findings::Findings;
 use self::state::floats::{FloatBuilder, Floats};
 use self::state::regions::Regions;
@@ -47,13 +49,16 @@ pub(crate) struct Walked {
     pub(crate) network: Network,
     /// The model's result, with the names of the network's outputs as leaves.
     pub(crate) result: Structure,
+    /// The outputs that have another type in the model.
+    pub(crate) model_types: BTreeMap<String, ModelType>,
     /// If asked for, each converter's results beside libtorch's.
     pub(crate) probes: Vec<Probe>,
     pub(crate) warnings: BTreeSet<String>,
     pub(crate) assumptions: Vec<Assumption>,
 }
 
-/// Walks `forward`. Sizes of `inputs` that turn out to have to be equal become one symbol.
+/// Walks `forward`. Sizes of `inputs` that turn out to have to be equal become one symbol, and `inputs`
+/// gains one for each draw of random numbers.
 pub(crate) fn walk(
     module: &Module,
     inputs: &mut Inputs,
@@ -61,8 +66,10 @@ pub(crate) fn walk(
     mut mode: Mode,
 ) -> Result<Walked> {
     let registry = Registry::global()?;
+    let mut draws = Draws::default();
+    inputs.clear_noise();
     loop {
-        let mut walk = Walk::new(module, Builder::new(registry, options), mode);
+        let mut walk = Walk::new(module, Builder::new(registry, options), mode, std::mem::take(&mut draws));
         let outcome = walk.forward(inputs);
         if inputs.merge_equated_sizes(walk.builder.network().requirements()) {
             continue;
@@ -71,7 +78,13 @@ pub(crate) fn walk(
             Err(Stop::NeedsSamples) if mode == Mode::Quick => mode = Mode::Sampling,
             _ if walk.findings.has_obstacles() => return Err(walk.findings.into_report().into()),
             Err(stop) => return Err(stop.into_error(walk.builder.origin())),
-            Ok(result) => return Ok(walk.finish(result)),
+            Ok(_) if let Some(fewer) = walk.draws.without_unread(walk.builder.network()) => draws = fewer,
+            Ok(result) => {
+                for (noise, input) in walk.draws.inputs() {
+                    inputs.add_noise(module.host, noise, input.ty())?;
+                }
+                return Ok(walk.finish(&result));
+            }
         }
     }
 }
@@ -81,6 +94,7 @@ struct Walk<'a> {
     module: &'a Module,
     builder: Builder<'a>,
     floats: Floats,
+    draws: Draws,
     sampler: Sampler,
     calls: CallStack,
     regions: Regions,
@@ -89,11 +103,12 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(module: &'a Module, builder: Builder<'a>, mode: Mode) -> Self {
+    fn new(module: &'a Module, builder: Builder<'a>, mode: Mode, draws: Draws) -> Self {
         Self {
             module,
             builder,
             floats: Floats::default(),
+            draws,
             sampler: Sampler::new(mode),
             calls: CallStack::default(),
             regions: Regions::default(),
@@ -102,11 +117,13 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn finish(self, result: Structure) -> Walked {
+    fn finish(self, result: &NamedResult) -> Walked {
+        let leaves = result.leaves("").into_iter();
         let assumptions = self.findings.assumptions(&self.builder);
         Walked {
             network: self.builder.into_network(),
-            result,
+            result: result.map(|(name, _)| name.clone()),
+            model_types: leaves.filter_map(|(_, (name, ty))| Some((name.clone(), (*ty)?))).collect(),
             probes: self.sampler.into_probes(),
             warnings: self.findings.into_warnings(),
             assumptions,

@@ -1,7 +1,8 @@
 //! The arguments of `forward` as the network's inputs, and its result as the network's outputs.
 
-use tch2trt_network::{Origin, Scalar, Tensor};
-use tch2trt_tensorrt::manifest::{Key, Structure};
+use tch2trt_network::converter::Complex;
+use tch2trt_network::{DType, Origin, Scalar, Tensor};
+use tch2trt_tensorrt::manifest::{Key, ModelType, Structure};
 
 use super::Walk;
 use super::stop::{Result, Stop};
@@ -9,8 +10,13 @@ use super::values::value::{Content, TensorRef, Value};
 use crate::inputs::Inputs;
 use crate::limits;
 
+/// A tensor of the result, with the model's type for it if that is not its own.
+type Output = (Tensor, Option<ModelType>);
+/// The result, with the name of an output in place of each tensor.
+pub(super) type NamedResult = Structure<(String, Option<ModelType>)>;
+
 impl Walk<'_> {
-    pub(super) fn forward(&mut self, inputs: &Inputs) -> Result<Structure> {
+    pub(super) fn forward(&mut self, inputs: &Inputs) -> Result<NamedResult> {
         let mut arguments = vec![Value::of_module(&self.module.root, "")];
         arguments.extend(self.inputs(inputs)?);
         let result = self.call_method("forward", arguments)?.pop().unwrap_or(Value::None);
@@ -27,10 +33,10 @@ impl Walk<'_> {
             .output_names_for(count)
             .map_err(|error| Stop::Failed(error.into()))?
             .iter();
-        result.try_map("output", &mut |path, tensor| {
+        result.try_map("output", &mut |path, (tensor, model_type)| {
             let name = names.next().map_or(path, String::as_str);
             self.builder.network_mut().add_output(name, tensor)?;
-            Ok(name.to_owned())
+            Ok((name.to_owned(), *model_type))
         })
     }
 
@@ -42,8 +48,9 @@ impl Walk<'_> {
             values.push(match input.integer() {
                 Some(sample) => Value::Number(tensor, Some(Scalar::Int(sample))),
                 None => {
-                    let sample = self.sampler.is_running().then(|| input.sample.copy()).transpose()?;
-                    Value::Tensor(TensorRef::new(Content::Network(tensor), sample))
+                    let copy = || input.as_model_takes(&input.sample.copy()?);
+                    let sample = self.sampler.is_running().then(copy).transpose()?;
+                    Value::Tensor(TensorRef::new(self.input_content(tensor, input.is_complex)?, sample))
                 }
             });
         }
@@ -59,8 +66,29 @@ impl Walk<'_> {
         Ok(arguments(&values))
     }
 
+    fn input_content(&mut self, tensor: Tensor, is_complex: bool) -> Result<Content> {
+        if !is_complex {
+            return Ok(Content::Network(tensor));
+        }
+        let mut part = |index: i64| self.builder.context().pick(&tensor, tensor.rank() - 1, index);
+        Ok(Content::Complex([part(0)?, part(1)?].map(Content::Network).into()))
+    }
+
+    fn output(&mut self, value: &Value, content: &Content) -> Result<Output> {
+        let is_double =
+            content.ty().is_some_and(|ty| ty.dtype == DType::F64) && !matches!(content, Content::Size(..));
+        if is_double {
+            self.builder.note_narrowed_tensor();
+        }
+        let Some(Complex { real, imaginary }) = self.builder.complex(value)? else {
+            return Ok((self.builder.tensor(content)?, is_double.then_some(ModelType::F64)));
+        };
+        let pairs = self.builder.context().stack(&[&real, &imaginary], real.rank())?;
+        Ok((pairs, Some(if is_double { ModelType::Complex128 } else { ModelType::Complex64 })))
+    }
+
     /// The model's result with tensors as leaves. A number that is known only at run time becomes a tensor of rank 0.
-    fn structure(&mut self, value: &Value, depth: usize) -> Result<Structure<Tensor>> {
+    fn structure(&mut self, value: &Value, depth: usize) -> Result<Structure<Output>> {
         if depth > limits::NESTING {
             return Err(Stop::Failed(limits::too_deep("the model's result").into()));
         }
@@ -86,14 +114,14 @@ impl Walk<'_> {
             }
             Value::Tensor(tensor) => {
                 self.refresh(&tensor.slot())?;
-                Structure::Tensor(self.builder.tensor(&tensor.content())?)
+                Structure::Tensor(self.output(value, &tensor.content())?)
             }
             other => match other.known().map(|data| data.to_structure()) {
                 Some(Ok(constant)) => {
                     constant.try_map("", &mut |_, _| Err(Stop::Invalid("a stray tensor".into())))?
                 }
                 Some(Err(what)) => return Err(Stop::unsupported(format!("it holds {what}"))),
-                None => Structure::Tensor(self.builder.number(other)?),
+                None => Structure::Tensor((self.builder.number(other)?, None)),
             },
         })
     }

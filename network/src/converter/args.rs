@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 
 use super::Operand;
+use super::complex::Complex;
 use crate::{DType, Dim, Error, Result, Scalar, Tensor, unsupported};
 
 /// These say where and how a result is stored, never what it holds.
@@ -23,6 +24,8 @@ pub enum Arg {
     Str(String),
     Tensor(Tensor),
     List(Vec<Arg>),
+    /// A complex tensor, or a complex number as one of rank 0.
+    Complex(Complex),
     /// Something that no layer can use, such as a device. The text describes it.
     Other(String),
 }
@@ -40,6 +43,7 @@ impl fmt::Display for Arg {
             },
             Self::Str(text) => write!(f, "{text:?}"),
             Self::Tensor(tensor) => write!(f, "{}", tensor.ty()),
+            Self::Complex(complex) => write!(f, "complex, with parts of {}", complex.real.ty()),
             Self::List(items) => {
                 write!(f, "[{}]", items.iter().map(Arg::to_string).collect::<Vec<_>>().join(", "))
             }
@@ -117,6 +121,11 @@ impl Args {
     /// A tensor.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         self.read(name, "a tensor", tensor)
+    }
+
+    /// A complex tensor or number.
+    pub fn complex(&self, name: &str) -> Result<&Complex> {
+        self.read(name, "complex", |arg| if let Arg::Complex(complex) = arg { Some(complex) } else { None })
     }
 
     /// A list of tensors.

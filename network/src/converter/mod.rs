@@ -5,12 +5,14 @@
 //! in-place writes and control flow are dealt with before it is called.
 
 mod args;
+mod complex;
 mod context;
 mod operand;
 pub(crate) mod registry;
 
 pub use args::{Arg, Args};
-pub use context::Context;
+pub use complex::Complex;
+pub use context::{Context, UNBOUNDED};
 pub use operand::{Operand, result_type};
 pub use registry::{Converter, Outputs, Registry, RegistryError};
 pub use tch2trt_macros::tensorrt_converter;

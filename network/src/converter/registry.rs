@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::complex::Complex;
 use super::{Args, Context};
 use crate::{Result, Tensor};
 
@@ -10,30 +11,44 @@ use crate::{Result, Tensor};
 ///
 /// It may leave off the last results. A model that uses one of those is refused.
 #[derive(Debug, Clone)]
-pub struct Outputs(Vec<Option<Tensor>>);
+pub struct Outputs {
+    tensors: Vec<Option<Tensor>>,
+    is_complex: bool,
+}
 
 impl Outputs {
-    /// The results. `None` stands for Python's `None`.
+    /// The results. `None` stands for Python's `None`, and a complex result is its two parts.
     pub fn into_vec(self) -> Vec<Option<Tensor>> {
-        self.0
+        self.tensors
+    }
+
+    /// Whether there is one result, which is complex.
+    pub fn is_complex(&self) -> bool {
+        self.is_complex
     }
 }
 
 impl From<Tensor> for Outputs {
     fn from(tensor: Tensor) -> Self {
-        Self(vec![Some(tensor)])
+        vec![tensor].into()
     }
 }
 
 impl From<Vec<Tensor>> for Outputs {
     fn from(tensors: Vec<Tensor>) -> Self {
-        Self(tensors.into_iter().map(Some).collect())
+        Self { tensors: tensors.into_iter().map(Some).collect(), is_complex: false }
     }
 }
 
 impl<T: Into<Option<Tensor>>> From<(Tensor, T)> for Outputs {
     fn from((first, second): (Tensor, T)) -> Self {
-        Self(vec![Some(first), second.into()])
+        Self { tensors: vec![Some(first), second.into()], is_complex: false }
+    }
+}
+
+impl From<Complex> for Outputs {
+    fn from(Complex { real, imaginary }: Complex) -> Self {
+        Self { tensors: vec![Some(real), Some(imaginary)], is_complex: true }
     }
 }
 

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use tch2trt_core::host::{Data, Extension, Host, Mode, Result, Script, Tensor};
 use tch2trt_network::Weights;
+use tch2trt_tensorrt::manifest::Distribution;
 
 use self::tensor::TorchTensor;
 pub(crate) use self::value::Value;
@@ -76,6 +77,12 @@ impl Host for PythonHost {
         let manager: Py<PyAny> = match mode {
             Mode::Gradients => ask("gradients", ())?,
             Mode::TiesByIndex => ask("ties_by_index", ())?,
+            Mode::Noise(draws) => {
+                let pair = |(distribution, values): &(Distribution, Tensor)| {
+                    (*distribution == Distribution::Normal, Value(values.into()))
+                };
+                ask("SuppliedNoise", (draws.iter().map(pair).collect::<Vec<_>>(),))?
+            }
         };
         let state = call_back(|py| manager.call_method0(py, "__enter__"))?;
         body();

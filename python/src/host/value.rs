@@ -4,7 +4,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBool, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use tch2trt_core::host::{Data, Tensor};
 
 use super::tensor::TorchTensor;
@@ -46,6 +46,7 @@ fn to_python(py: Python<'_>, data: Data) -> PyResult<Bound<'_, PyAny>> {
         Data::Bool(value) => value.into_bound_py_any(py),
         Data::Int(value) => value.into_bound_py_any(py),
         Data::Float(value) => value.into_bound_py_any(py),
+        Data::Complex(real, imaginary) => Ok(PyComplex::from_doubles(py, real, imaginary).into_any()),
         Data::Str(text) => text.into_bound_py_any(py),
         Data::Tensor(tensor) => match tensor.handle() {
             Some(TorchTensor(own)) => Ok(own.bind(py).clone()),
@@ -84,6 +85,8 @@ fn from_python(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Data> {
         object.extract().map_or(Data::Other("an integer of more than 64 bits".into()), Data::Int)
     } else if object.is_instance_of::<PyFloat>() {
         Data::Float(object.extract()?)
+    } else if let Ok(number) = object.cast::<PyComplex>() {
+        Data::Complex(number.real(), number.imag())
     } else if let Ok(text) = object.cast::<PyString>() {
         Data::Str(text.to_string_lossy().into_owned())
     } else if let Ok(list) = object.cast::<PyList>() {

@@ -53,12 +53,10 @@ def is_on_sizes(node: Node) -> bool:
 def has_effects(node: Node) -> bool:
     """Whether it must run even if nothing uses its result."""
     is_operator = isinstance(node.target, torch._ops.OpOverload)
-    return (
-        _is_random(node) or bool(aliases.written(node)) or (is_operator and not node.target._schema.returns)
-    )
+    return is_random(node) or bool(aliases.written(node)) or (is_operator and not node.target._schema.returns)
 
 
-def _is_random(node: Node) -> bool:
+def is_random(node: Node) -> bool:
     return any(
         torch.Tag.nondeterministic_seeded in getattr(each.target, "tags", ()) for each in graphs.within(node)
     )
@@ -92,7 +90,7 @@ class _Partition:
             for needed in self._needs[node]:
                 self._consumers[needed].add(node)
         self._leave_to_pytorch(faults)
-        self._after = self._order([node for node in self._calls if node in faults and _is_random(node)])
+        self._after = self._order([node for node in self._calls if node in faults and is_random(node)])
         #: The calls that make and change a tensor, where no copy of it may stand in for it meanwhile.
         self._groups = [group for group in map(self._group, self._memories) if group]
 

@@ -34,7 +34,7 @@ class PyTorchPart:
 
     @property
     def operators(self) -> list[str]:
-        """Their names, such as `aten::fft_rfft`, in the order of first use."""
+        """Their names, such as `aten::linalg_svd`, in the order of first use."""
         names = (call["target"].partition(".")[0] for call in self.routine["calls"] if "::" in call["target"])
         return [name for name in dict.fromkeys(names) if not name.startswith(("aten::sym_", "aten::_assert"))]
 

@@ -69,6 +69,8 @@ def split(model: Model, faults: set[Node], job: Job, settings: Settings, progres
     _prepare(module)
     guards = _take_guards(model)
     faults = {node for node in module.graph.nodes if not faults.isdisjoint(graphs.within(node))}
+    # PyTorch then draws all the random numbers, in the model's own order, so the whole can be verified.
+    faults |= {node for node in module.graph.nodes if partition.is_random(node)}
 
     unreduced = dataclasses.replace(settings, precision="fp32", max_error=None, keep_fp32=[])
     (samples,) = _native.samples(guards, job.samples, unreduced, None)

@@ -13,6 +13,7 @@ except ModuleNotFoundError as error:
 
 from .extensions import declare, load_library, retract
 from .modes import gradients, plain_pytorch, ties_by_index
+from .noise import SuppliedNoise
 from .operators import call, schema
 from .script import Script, load_script
 from .tensors import DTYPES, layout, tensor
@@ -26,6 +27,7 @@ __all__ = [
     "Other",
     "Part",
     "Script",
+    "SuppliedNoise",
     "Tensor",
     "call",
     "current_stream",

@@ -16,6 +16,7 @@ _TYPES = {
     bool: torch._C.BoolType.get(),
     int: torch._C.IntType.get(),
     float: torch._C.FloatType.get(),
+    complex: torch._C.ComplexType.get(),
     str: torch._C.StringType.get(),
     type(CPU): torch._C.DeviceObjType.get(),
 }

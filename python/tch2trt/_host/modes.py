@@ -57,7 +57,8 @@ class _TiesByIndex(TorchDispatchMode):  # type: ignore[misc]
             return own
         indices = order(x, own, **arguments).reshape(own[1].shape).contiguous()
         self.has_changed |= not indices.equal(own[1])
-        return own[0], indices
+        is_unsorted = not arguments.get("sorted", True)
+        return x.gather(arguments["dim"], indices) if is_unsorted else own[0], indices
 
 
 def _sort(x: torch.Tensor, own: Any, dim: int, descending: bool, stable: bool | None = None) -> torch.Tensor:
@@ -65,7 +66,7 @@ def _sort(x: torch.Tensor, own: Any, dim: int, descending: bool, stable: bool | 
 
 
 def _topk(x: torch.Tensor, own: Any, k: int, dim: int, largest: bool, sorted: bool) -> torch.Tensor:
-    return _sort(x, own, dim, largest).narrow(dim, 0, k) if sorted else own[1]
+    return _sort(x, own, dim, largest).narrow(dim, 0, k)
 
 
 def _kthvalue(x: torch.Tensor, own: Any, k: int, dim: int, keepdim: bool) -> torch.Tensor:

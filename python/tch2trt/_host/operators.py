@@ -30,7 +30,7 @@ class _Operator:
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         for at in self._strict_tensors:
-            if at < len(arguments) and isinstance(arguments[at], int | float):
+            if at < len(arguments) and isinstance(arguments[at], int | float | complex):
                 arguments[at] = _as_tensor(arguments[at], arguments)
         if self._is_generic:
             return generic.call(self.schema, arguments)
@@ -67,7 +67,7 @@ def call(name: str, overload: str, arguments: list[Any], most_bytes: int | None)
         return operator(arguments)
 
 
-def _as_tensor(number: float, others: Sequence[Any]) -> torch.Tensor:
+def _as_tensor(number: complex, others: Sequence[Any]) -> torch.Tensor:
     """A tensor that takes part in type promotion as the number would."""
     tensor = next((other for other in others if isinstance(other, torch.Tensor)), None)
     return torch.tensor(

@@ -1,13 +1,16 @@
 //! The manifest: what a bare plan does not say about itself. `docs/manifest.md` gives its JSON form.
 
+mod noise;
 mod padding;
 mod platform;
 mod profile;
 mod structure;
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::{fmt, io};
 
+pub use noise::{Distribution, Noise};
 pub use padding::{Count, Padding};
 pub use platform::{HardwareCompatibility, PluginId, TensorRt};
 pub use profile::Profile;
@@ -54,7 +57,13 @@ pub struct Manifest {
     pub inputs: Vec<TensorSpec>,
     /// The engine's output tensors.
     pub outputs: Vec<TensorSpec>,
-    /// Which of them are padded, and which hold the counts.
+    /// The type that the model has for each input or output whose own type TensorRT lacks, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub model_types: BTreeMap<String, ModelType>,
+    /// The inputs that stand for the model's random numbers. They are the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub noise: Vec<Noise>,
+    /// Which outputs are padded, and which hold the counts.
     pub padding: Padding,
     /// The optimization profiles, if there are several. The inputs' ranges then span them all.
     pub profiles: Vec<Profile>,
@@ -169,6 +178,19 @@ impl FromStr for Precision {
             _ => Err(Error::Option(format!("`{text}` is not a precision; use fp32, fp16 or bf16"))),
         }
     }
+}
+
+/// A type of PyTorch's that an engine holds in another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ModelType {
+    /// The engine has it as `f32`.
+    F64,
+    /// The engine has it as `f32`, with a last axis for the real and the imaginary part.
+    Complex64,
+    /// The engine has it as it has [`ModelType::Complex64`].
+    Complex128,
 }
 
 /// One input or output tensor.

@@ -11,7 +11,7 @@ use cudarc::driver::sys::{
 use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
 
 use super::replay::{Action, Replay};
-use super::{Description, Runtime, Weights, check_inputs, choose_profile};
+use super::{Description, Runtime, Weights, check_inputs, choose_profile, missing_noise};
 use crate::api::Execution;
 use crate::cuda::Buffer;
 use crate::error::{Error, Result};
@@ -90,9 +90,18 @@ impl Context {
     }
 
     /// Runs on tensors in the CPU's memory, and waits. The results are in the order of [`Runtime::outputs`].
-    /// Padded ones are trimmed, and their counts and the status, which come last, are left off.
+    /// Padded ones are trimmed, and their counts and the status, which come last, are left off. Any
+    /// [noise](crate::manifest::Noise) that is not among `inputs` is drawn afresh.
     pub fn run(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
-        let outputs = self.run_padded(inputs)?;
+        let runtime = self.runtime.clone();
+        let noise = runtime.manifest().map_or(&[][..], |manifest| &manifest.noise);
+        let described: Vec<_> = inputs.iter().map(|(name, tensor)| (*name, tensor.into())).collect();
+        let mut inputs = inputs.to_vec();
+        for (noise, Description { dtype, shape }) in missing_noise(noise, runtime.inputs(), &described) {
+            let values = noise.distribution.sample(dtype, &shape, fastrand::u64(..));
+            inputs.push((&noise.input, values.map_err(|error| Error::Runtime(error.to_string()))?));
+        }
+        let outputs = self.run_padded(&inputs)?;
         let Some(manifest) = self.runtime.manifest() else { return Ok(outputs) };
         let named = self.runtime.outputs().iter().map(|spec| spec.name.clone()).zip(outputs).collect();
         let read = |x: &Weights| Ok(x.values().next().map_or(-1, |value| value.to_i64()));

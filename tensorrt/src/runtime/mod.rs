@@ -21,7 +21,7 @@ use std::{fmt, fs};
 pub use context::{ALIGNMENT, Context};
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream};
-pub use signature::{check_inputs, choose_profile};
+pub use signature::{check_inputs, choose_profile, missing_noise};
 pub use tch2trt_network::{DType, Weights};
 
 use crate::api::{EngineOptions, LoadedEngine, registry};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Description;
 use crate::error::{Error, Result};
 use crate::manifest::Manifest;
-use crate::manifest::{Profile, Size, TensorRt, TensorSpec};
+use crate::manifest::{Noise, Profile, Size, TensorRt, TensorSpec};
 
 pub(super) fn check_plan(manifest: &Manifest, ours: &TensorRt, allow_host_code: bool) -> Result<()> {
     let theirs = &manifest.tensorrt;
@@ -64,6 +64,31 @@ pub fn check_inputs(inputs: &[TensorSpec], given: &[(&str, Description)]) -> Res
         Ok(position)
     };
     inputs.iter().map(position).collect()
+}
+
+/// Each of `noise` that is not among `given`, with the type and the shape that it must have beside them.
+pub fn missing_noise<'a>(
+    noise: &'a [Noise],
+    inputs: &[TensorSpec],
+    given: &[(&str, Description)],
+) -> Vec<(&'a Noise, Description)> {
+    let given_as = |name: &str| given.iter().find(|(own, _)| *own == name).map(|(_, tensor)| tensor);
+    let size_of = |wanted: &Size| match wanted {
+        Size::Fixed(size) => *size,
+        // A size that is missing or out of range is for `check_inputs` to report.
+        Size::Dynamic { min, max, .. } => {
+            let mut sizes = inputs
+                .iter()
+                .filter_map(|input| Some(input.shape.iter().zip(&given_as(&input.name)?.shape)))
+                .flatten();
+            sizes.find(|(own, _)| *own == wanted).map_or(*min, |(_, size)| *size.clamp(min, max))
+        }
+    };
+    let describe = |noise: &'a Noise| {
+        let input = inputs.iter().find(|input| input.name == noise.input)?;
+        Some((noise, Description::new(input.dtype, &input.shape.iter().map(size_of).collect::<Vec<_>>())))
+    };
+    noise.iter().filter(|noise| given_as(&noise.input).is_none()).filter_map(describe).collect()
 }
 
 /// The index of the first of `profiles` that takes these tensors, after the checks of [`check_inputs`].

@@ -15,7 +15,12 @@ pub(super) fn config(manifest: &Manifest, name: &str, max_batch_size: i64) -> Re
     let mut text = format!("name: {}\n{kind}\nmax_batch_size: {max_batch_size}\n", quoted(name));
     for (section, tensors) in [("input", &manifest.inputs), ("output", &manifest.outputs)] {
         for tensor in tensors {
-            let _ = writeln!(text, "{section} {{\n{}}}", block(tensor, max_batch_size > 0, python)?);
+            let mut fields = block(tensor, max_batch_size > 0, python)?;
+            // Only our own runner can draw what a client leaves out.
+            if python && manifest.noise.iter().any(|noise| noise.input == tensor.name) {
+                fields += "  optional: true\n";
+            }
+            let _ = writeln!(text, "{section} {{\n{fields}}}");
         }
     }
     if !python && manifest.profiles.len() > 1 {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use tch2trt::converter::*;
 use tch2trt::{Options, Samples};
 
-/// `linalg_inv` has no converter, so a model with a `Whiten` converts only if this takes over.
+/// `linalg_pinv` has no converter, so a model with a `Whiten` converts only if this takes over.
 #[tensorrt_converter("layers.Whiten")]
 fn whiten(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let scaled = ctx.div(args.tensor("0")?, args.tensor("self.inner.weight")?)?;

@@ -1,6 +1,9 @@
 //! Operators that combine or order the elements along an axis.
 
 super::tables! {
+    sinkhorn_iteration: [
+        ("1..8x4x4", "x = a.softmax(-1)\nfor _ in range(20):\n  x = x / x.sum([-1], True)\n  x = x / x.sum([-2], True)\nreturn x"),
+    ]
     sums: [
         ("1..4x3x5", "x = a.log()\nreturn x.nansum(), x.nansum([1], True), x.nanmean([0, 2]), a.aminmax(), a.aminmax(dim=-1, keepdim=True), a.sum_to_size([3, 1]), a.round().count_nonzero([0, 2]), a.count_nonzero()"),
         ("1..4x3", "x = a[:, :0]\nreturn x.sum([1]), x.prod(), x.mean([1]), x.any(1), x.all(), x.logsumexp([1]), x.cumsum(1), x.sort(), x.matmul(x.t()), a.topk(0)"),

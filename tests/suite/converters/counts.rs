@@ -21,6 +21,17 @@ super::tables! {
     ]
     computed_counts: [
         ("3..9x2", "k = int((a[:, 0] > 0).sum())\nreturn a[:k], a[k:], a[:-k - 1], a[k - 1:k + 20], a.topk(k, 0), a.narrow(0, 0, k)"),
+        ("3..9x2", "m = a[:, 0] > 0\nx, y = a.split_with_sizes([int(m.sum()), int((~m).sum())])\nreturn torch.cat([x.exp(), -y])"),
+    ]
+    distinct_values: [
+        ("2..9:i64", "torch._unique2(a, True, True, True), torch._unique(a, True, True), torch.unique_consecutive(a, True, True)"),
+        ("2..9x2:i64", "torch.unique_dim(a, 0, True, True, True), torch.unique_dim_consecutive(a, 0, True, True), torch._unique2(a, True, True, False)"),
+        ("9:i64 9", "a.bincount(), a.bincount(b, 7), torch.one_hot(a), b.tensor_split(a[:2].sort()[0])"),
+    ]
+    predicted_lengths: [
+        ("2..6x4 2..6:i64", "x = a.repeat_interleave(b.clamp(1, 3), 0).t()[None]\nreturn torch.conv1d(x, self.w([2, 4, 3]), None, [1], [1]), torch.conv_transpose1d(x, self.w([4, 2, 4]), None, [2], [1])"),
+        ("4..6x4 4..6:i64", "x = a.repeat_interleave(b.clamp(1, 3), 0).t()[None]\nreturn torch.max_pool1d(x, [3], [2], [1]), torch.avg_pool1d(x, [3], [2], [1], False, False), torch.group_norm(x, 2), torch.reflection_pad1d(x, [2, 3])"),
+        ("2..6x8 2..6:i64", "x = a.repeat_interleave(b + 1, 0)[None, None]\nreturn torch.scaled_dot_product_attention(x, x, x), torch.scaled_dot_product_attention(x, x, x, None, 0.0, True)"),
     ]
     packed_sequences: [
         (

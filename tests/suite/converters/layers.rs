@@ -1,6 +1,16 @@
 //! The layers of neural networks.
 
 super::tables! {
+    a_kernel_for_each_picture: [
+        ("1..3x2x5x6 1..3x4x2x3x3", "torch.conv2d(a.flatten(0, 1)[None], b.flatten(0, 1), None, [2, 1], [1, 0], [1, 2], len(a))"),
+        ("1..3x2x5x6 1..3x2x4x3x3", "torch.conv_transpose2d(a.flatten(0, 1)[None], b.flatten(0, 1), None, [2, 2], [1, 0], [1, 0], len(a))"),
+    ]
+    fake_quantisation: [
+        ("2x3", "torch.fake_quantize_per_tensor_affine(a, 0.07, 3, -8, 7), torch.fake_quantize_per_tensor_affine_cachemask(a, 0.07, 3, 0, 255)[0]"),
+        ("2x3", "s, z = self.w([3]).abs() / 9, torch.arange(3, dtype=3)\nreturn torch.fake_quantize_per_channel_affine(a, s, z, 1, -8, 7), torch.fake_quantize_per_channel_affine_cachemask(a, s, z, 1, 0, 15)[0]"),
+        ("2x3", "torch.fused_moving_avg_obs_fake_quant(a, torch.zeros([1], dtype=4), torch.ones([1], dtype=4), -torch.ones([1]), torch.ones([1]), torch.full([1], 0.07), torch.ones([1], dtype=3), 0.01, -8, 7, 0)"),
+        ("3x5", "on = torch.ones([1], dtype=4)\nreturn torch.fused_moving_avg_obs_fake_quant(a, on * 0, on, torch.tensor([-1.3, 0.2, 0.0]), torch.tensor([0.4, 1.9, 0.0]), torch.ones([3]), torch.ones([3], dtype=3), 0.01, -128, 127, 0, True, True)"),
+    ]
     convolution: [
         ("1..3x4x7..12x9", "torch.conv2d(a, self.w([6, 2, 3, 2]), self.w([6]), [2, 1], [1, 2], [1, 2], 2)"),
         ("2x3x9..14 3x9", "torch.conv1d(a, self.w([4, 3, 3]), None, [2], [1]), torch.conv1d(b, self.w([4, 3, 3]))"),

@@ -2,12 +2,14 @@
 //! expression to convert.
 
 mod along_axes;
+mod complex;
 mod counts;
 mod edges;
 mod formulas;
 mod layers;
 mod movement;
 mod pointwise;
+mod systems;
 
 use tch2trt::converter::Registry;
 
@@ -28,9 +30,19 @@ macro_rules! tables {
 use tables;
 
 pub fn rows() -> Vec<(&'static str, &'static str)> {
-    [along_axes::ALL, counts::ALL, edges::ALL, formulas::ALL, layers::ALL, movement::ALL, pointwise::ALL]
-        .concat()
-        .concat()
+    [
+        along_axes::ALL,
+        complex::ALL,
+        counts::ALL,
+        edges::ALL,
+        formulas::ALL,
+        layers::ALL,
+        movement::ALL,
+        pointwise::ALL,
+        systems::ALL,
+    ]
+    .concat()
+    .concat()
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Operators that move elements.
 
 super::tables! {
+    more_updates_than_places: [
+        ("1..3x3..9 1..3x16:i64", "a.scatter(1, b, 7.0), (a > 0).scatter(1, b, True)"),
+    ]
     reshaping: [
         ("1..4x6x2", "a.view([a.size(0), -1, 3]), a.reshape([-1]), torch._unsafe_view(a, [-1, 4]), a.flatten(1), a.ravel(), a.unflatten(1, [-1, 2])"),
         ("2x6 3x4 ()", "a.view_as(b), a.t().reshape_as(b), c.flatten(), c.unsqueeze(-1), c.squeeze(0)"),

@@ -9,6 +9,7 @@ use super::builder::Builder;
 use super::faults::malformed;
 use super::schema::{self, Argument, Graph, Symbolic};
 use crate::error::Result;
+use crate::frontend::guards::abridged;
 use crate::frontend::{Node, Operator, Source, ValueId};
 use crate::host::Data;
 use crate::report::{Obstacle, Report};
@@ -100,7 +101,7 @@ impl<'a> Scope<'a> {
                 let expression = message
                     .split_once("for expression ")
                     .and_then(|(_, rest)| rest.split(" on node ").next());
-                builder.require(truth, expression.unwrap_or(message).into());
+                builder.require(truth, abridged(expression.unwrap_or(message)));
                 return Ok(Vec::new());
             }
             // While it is exported, the transformers library puts this Python function in place of the operator.

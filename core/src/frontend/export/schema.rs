@@ -221,7 +221,7 @@ pub(super) enum Argument {
     #[serde(rename = "as_layout")] Layout(u8),
     #[serde(rename = "as_device")] Device(IgnoredAny),
     #[serde(rename = "as_graph")] Graph(Box<Subgraph>),
-    #[serde(rename = "as_complex")] Complex(IgnoredAny),
+    #[serde(rename = "as_complex")] Complex { real: Float, imag: Float },
     #[serde(rename = "as_custom_obj", alias = "as_operator", alias = "as_nested_tensors", alias = "as_int_lists")]
     #[serde(alias = "as_float_lists", alias = "as_string_to_argument")]
     Other(IgnoredAny),
@@ -259,7 +259,10 @@ impl Argument {
             Self::MemoryFormat(at) => code(&[0, 0, 2, 3, 1], *at)?,
             Self::Layout(at) => code(&[0, 1, 2, 4, 5, 6, 3, 0], *at)?,
             Self::Device(_) => Data::Device,
-            Self::Complex(_) => Data::Other("a complex number".into()),
+            Self::Complex { real, imag } => match [real, imag].map(Data::from) {
+                [Data::Float(real), Data::Float(imaginary)] => Data::Complex(real, imaginary),
+                _ => return None,
+            },
             Self::ScalarType(_) => Data::Other("a type that TensorRT lacks".into()),
             Self::Graph(_) | Self::Other(_) => Data::Other("an object".into()),
             _ => return None,

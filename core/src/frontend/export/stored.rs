@@ -5,7 +5,7 @@ use tch2trt_network::DType;
 use super::schema::{self, Argument, ExportedProgram, Graph, SymInt, Symbolic};
 use crate::error::Result;
 use crate::frontend::guards::{Declaration, Guards, Leaf};
-use crate::host::{Host, Tensor};
+use crate::host::{self, Host, Tensor};
 
 /// A tensor among a program's arguments, or an integer that was exported as dynamic.
 pub(crate) struct StoredInput {
@@ -14,6 +14,7 @@ pub(crate) struct StoredInput {
     pub(crate) position: usize,
     /// An engine takes an integer as an `I64` tensor of rank 0, which the other fields describe.
     pub(crate) is_integer: bool,
+    pub(crate) is_complex: bool,
     pub(crate) dtype: Option<DType>,
     /// The sizes that it was exported with.
     pub(crate) sizes: Vec<i64>,
@@ -51,10 +52,12 @@ pub(super) fn read(
             }
         };
         let is_integer = integer.is_some();
+        let scalar_type = graph.tensor(placeholder).ok().and_then(|meta| schema::scalar_type(meta.dtype));
         stored.push(StoredInput {
             path: path.clone(),
             position,
             is_integer,
+            is_complex: scalar_type.and_then(host::part_type).is_some(),
             dtype,
             sizes: sizes.iter().map(|size| declaration(size).exported).collect(),
             sample: integer.and_then(SymInt::sample).map(|value| Tensor::integer(host, value)).transpose()?,

@@ -9,6 +9,7 @@ mod reader;
 mod small_sizes;
 mod terms;
 
+pub(crate) use self::reader::abridged;
 pub(super) use reader::{Declaration, Leaf};
 use terms::Terms;
 pub(crate) use terms::{Function, Term, TermId};

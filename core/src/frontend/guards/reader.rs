@@ -10,6 +10,14 @@ const ABOUT_LAYOUT: [&str; 3] = [".stride()[", ".storage_offset()", "IsNonOverla
 /// The characters of a guard that a message shows.
 const LONGEST_TEXT: usize = 160;
 
+/// A condition's text, as a message shows it.
+pub(crate) fn abridged(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_TEXT) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
 /// A tensor or a dynamic integer among the arguments.
 pub(in crate::frontend) struct Leaf<'a> {
     pub(in crate::frontend) path: &'a str,
@@ -267,10 +275,7 @@ impl Reader<'_> {
             rest = after;
         }
         text += rest;
-        match text.char_indices().nth(LONGEST_TEXT) {
-            Some((end, _)) => format!("{}...", &text[..end]),
-            None => text,
-        }
+        abridged(&text)
     }
 
     fn fix(&mut self, index: usize, words: String) {

@@ -3,6 +3,8 @@
 mod bytes;
 mod compose;
 mod products;
+mod scatters;
+mod sums;
 mod workarounds;
 
 pub(super) use bytes::widen as widen_bytes;
@@ -20,6 +22,8 @@ use crate::report::{Obstacle, Report};
 pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Result<Network> {
     let network = if_conversion::for_target(&network, target).map_err(model_error)?.unwrap_or(network);
     let network = workarounds::apply(network, target)?;
+    let network = scatters::make_room(network, target)?;
+    let network = sums::cut_chains(network, target)?;
     if is_finished(&network, target) {
         return Ok(network);
     }

@@ -7,6 +7,7 @@ use tch2trt_network::{DType, Dim, Layer, Network, Node, Scalar, Tensor};
 use super::capacity::{capacities, capacity, fit, is_padded, refuse, with_size};
 use super::counts::Counts;
 use super::movement::{concat, reshape, slice};
+use super::sequences;
 use crate::passes::rewrite::{Built, copy};
 
 /// The node's outputs, with any amount of padding.
@@ -68,7 +69,18 @@ pub(super) fn pad(
         {
             inputs.to_vec()
         }
+        (Layer::Convolution { window, .. } | Layer::Deconvolution { window, .. }, [x, kernel, ..])
+            if !is_padded(&real(0)[1..2]) =>
+        {
+            let x = sequences::for_window(counts, ctx, x, real(0), &kernel.shape()[2..], window, 0.0)?;
+            [&[x], &inputs[1..]].concat()
+        }
+        (Layer::Pooling { .. }, [x]) => return Ok(vec![sequences::pool(counts, ctx, node, x)?]),
+        (Layer::Normalization { .. }, _) => {
+            return Ok(vec![sequences::normalize(counts, ctx, node, inputs)?]);
+        }
         (Layer::Attention { .. }, _) if only_batch => aligned(ctx, node, inputs, 0..1)?,
+        (Layer::Attention { .. }, _) => return Ok(vec![sequences::attend(counts, ctx, node, inputs)?]),
         (Layer::GridSample { .. }, [_, grid]) if !is_padded(&real(0)[1..]) => {
             let mut both = aligned(ctx, node, inputs, 0..1)?;
             both[1] = counts.masked(ctx, &both[1], real(1), 0..grid.rank(), 0)?;

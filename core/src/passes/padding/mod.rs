@@ -8,6 +8,7 @@ mod capacity;
 mod counts;
 mod layers;
 mod movement;
+mod sequences;
 
 use tch2trt_network::converter::Context;
 use tch2trt_network::{DType, Layer, Network, Node, Origin, Port, Tensor};

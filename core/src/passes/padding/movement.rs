@@ -1,6 +1,7 @@
 //! Moving the real elements of padded tensors. Where the positions depend on a count, that takes a gather.
 
 use tch2trt_network::converter::Context;
+use tch2trt_network::formula::formula;
 use tch2trt_network::layer::Outside;
 use tch2trt_network::{Dim, Layer, Node, Tensor};
 
@@ -84,7 +85,16 @@ pub(super) fn slice(counts: &mut Counts, ctx: &mut Context, node: &Node, inputs:
             let first = counts.size(ctx, first)?;
             let sources = ctx.mul(steps, step).and_then(|offsets| ctx.add(offsets, first))?;
             let last = counts.size(ctx, &(length - 1))?;
-            let within = clamp(ctx, &sources, &last)?;
+            let folded = match outside {
+                Some(Outside::Reflect) => {
+                    formula(ctx, [&last, &sources], |[last, at]| last - (last - at.abs()).abs())?
+                }
+                Some(Outside::Wrap) => {
+                    formula(ctx, [&last, &sources], |[last, at]| at.modulo((last + 1).max(1)))?
+                }
+                _ => sources.clone(),
+            };
+            let within = clamp(ctx, &folded, &last)?;
             x = with_size(ctx, &x, axis, x.size(axis).at_least(1))
                 .and_then(|x| ctx.gather(&x, axis, &within))?;
             if let (Some(Outside::Fill), [_, fill]) = (outside, inputs) {
@@ -93,8 +103,6 @@ pub(super) fn slice(counts: &mut Counts, ctx: &mut Context, node: &Node, inputs:
                 let is_outside =
                     ctx.or(before, after).and_then(|either| ctx.along(&either, axis, x.rank()))?;
                 x = ctx.select(&is_outside, fill, x)?;
-            } else if outside.is_some_and(|outside| outside != Outside::Clamp) {
-                return refuse();
             }
         }
     }

@@ -63,7 +63,7 @@ impl Walk<'_> {
         let sample = self.sampler.call(self.module, function, arguments, self.builder.origin());
         let mut samples = sample.iter().flat_map(Data::tensors).map(host::Tensor::copy);
         let mut results = Vec::new();
-        for output in outputs {
+        for output in outputs.into_vec() {
             results.push(match output {
                 Some(x) => Value::Tensor(TensorRef::new(
                     Content::of_tensor(self.module.host, x)?,

@@ -1,12 +1,13 @@
 //! The walk's values as a converter sees them.
 
+use tch2trt_network::DType;
 use tch2trt_network::converter::{Arg, Args, Converter};
 
 use crate::frontend::Schema;
 use crate::host::Data;
 use crate::walk::state::builder::Builder;
 use crate::walk::stop::Result;
-use crate::walk::values::schemas::is_default;
+use crate::walk::values::schemas::{is_default, is_written};
 use crate::walk::values::value::Value;
 
 /// How far into a module's submodules its converter can read.
@@ -17,7 +18,10 @@ pub(crate) fn operator_args(builder: &mut Builder, schema: &Schema, inputs: &[Va
     let mut args = Args::new(schema.functional_name());
     for (index, value) in inputs.iter().enumerate() {
         match schema.arguments.get(index) {
-            Some(parameter) if parameter.is_written && index > 0 => {}
+            Some(parameter) if index > 0 && is_written(schema, parameter) => {}
+            Some(parameter) if parameter.name == "dtype" && value.int() == Some(DType::F64.to_torch()) => {
+                args.push("dtype", Arg::Int(DType::F32.to_torch().into()), false);
+            }
             Some(parameter) => args.push(&parameter.name, arg(builder, value)?, is_default(parameter, value)),
             None => args.push(&index.to_string(), arg(builder, value)?, false),
         }
@@ -73,6 +77,9 @@ fn push_parts(builder: &mut Builder, args: &mut Args, path: &str, value: &Value,
 }
 
 fn arg(builder: &mut Builder, value: &Value) -> Result<Arg> {
+    if let Some(complex) = builder.complex(value)? {
+        return Ok(Arg::Complex(complex));
+    }
     Ok(match (value, value.known()) {
         (Value::None, _) => Arg::None,
         (_, Some(Data::Bool(truth))) => Arg::Bool(truth),

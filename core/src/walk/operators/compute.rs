@@ -1,10 +1,12 @@
 //! The functional form of an operator: folded by libtorch, or given to its converter.
 
-use tch2trt_network::Tensor;
-use tch2trt_network::converter::{Arg, Converter};
+use tch2trt_network::converter::{Arg, Converter, UNBOUNDED};
+use tch2trt_network::{DType, Error as NetworkError, Tensor};
 
 use super::arguments::operator_args;
+use super::complex::joined;
 use super::counts::with_counts;
+use super::doubles::gives_doubles;
 use super::folding::{fold, fold_if_small};
 use crate::frontend::{Operator, Schema, TypeKind};
 use crate::host::Data;
@@ -18,9 +20,7 @@ impl Walk<'_> {
     pub(crate) fn compute(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Vec<Value>> {
         let schema = &operator.schema;
         if schema.is_random && self.builder.operator_converter(schema).is_none() {
-            return Err(Stop::unsupported(
-                "it is random; if the model is not meant to be, call `model.eval()` before saving it",
-            ));
+            return Ok(vec![self.draw(schema, inputs)?]);
         }
         if operator.has_side_effects() {
             return Err(Stop::unsupported("it has side effects, and an engine has none"));
@@ -77,18 +77,47 @@ impl Walk<'_> {
         {
             return Ok(vec![Value::of_content(size)]);
         }
+        if let Some(results) = self.on_parts(operator, inputs)? {
+            return Ok(results);
+        }
         let converter = self.usable_converter(operator, inputs)?;
         let mut args = operator_args(&mut self.builder, schema, inputs)?;
         if self.resizes_channels_last(schema, inputs)? {
             args.push("channels_last", Arg::Bool(true), false);
         }
-        let mut outputs = self.builder.run_converter(converter, &args)?;
+        let outputs = match self.builder.run_converter(converter, &args) {
+            Err(NetworkError::Unsupported(reason)) if reason == UNBOUNDED => {
+                let capacity = self.capacity_from_samples(operator, inputs)?;
+                self.builder.run_converter_within(Some(capacity), converter, &args)?
+            }
+            outcome => outcome?,
+        };
+        let is_complex = outputs.is_complex();
+        let mut outputs = outputs.into_vec();
         if let (Some(target), [Some(result)]) = (written_tensor(schema, inputs)?, &mut outputs[..])
             && let Some(ty) = target.content().ty()
         {
-            *result = self.builder.context().cast(&*result, ty.dtype)?;
+            let dtype = if ty.dtype == DType::F64 { DType::F32 } else { ty.dtype };
+            *result = self.builder.context().cast(&*result, dtype)?;
         }
-        self.declared_results(schema, outputs)
+        let is_double = gives_doubles(schema, inputs);
+        let results = outputs.into_iter().map(|output| self.result_value(output, is_double));
+        let results = results.collect::<Result<Vec<_>>>()?;
+        match &results[..] {
+            [real, imaginary] if is_complex => Ok(vec![joined(real, imaginary)]),
+            _ => self.declared_results(schema, results),
+        }
+    }
+
+    fn result_value(&mut self, output: Option<Tensor>, is_double: bool) -> Result<Value> {
+        Ok(match output {
+            Some(tensor) if is_double && tensor.dtype() == DType::F32 => {
+                self.builder.note_narrowed_tensor();
+                Value::of_content(Content::Narrowed(tensor))
+            }
+            Some(tensor) => Value::of_content(Content::of_tensor(self.module.host, tensor)?),
+            None => Value::None,
+        })
     }
 
     /// The operator's converter, or the reason why none can take these inputs.
@@ -100,7 +129,9 @@ impl Walk<'_> {
         let has_unknown_input = inputs.iter().any(Value::has_unknown_part);
         // With its inputs known, the walk itself might have dealt with an operator that makes no tensor.
         let needs_converter = makes_tensors(schema) && schema.name != "prim::NumToTensor";
-        match self.builder.operator_converter(schema) {
+        let for_complex =
+            inputs.iter().any(Value::is_complex).then(|| self.builder.complex_converter(schema));
+        match for_complex.flatten().or_else(|| self.builder.operator_converter(schema)) {
             None if needs_converter || !has_unknown_input => Err(Stop::Unsupported(None)),
             Some(converter) if !has_unknown_input && makes_tensors(schema) => Ok(converter),
             Some(_) if !has_unknown_input => {
@@ -111,14 +142,7 @@ impl Walk<'_> {
     }
 
     /// A converter's outputs as the results that the schema declares.
-    fn declared_results(&self, schema: &Schema, outputs: Vec<Option<Tensor>>) -> Result<Vec<Value>> {
-        let mut results = Vec::new();
-        for output in outputs {
-            results.push(match output {
-                Some(tensor) => Value::of_content(Content::of_tensor(self.module.host, tensor)?),
-                None => Value::None,
-            });
-        }
+    fn declared_results(&self, schema: &Schema, mut results: Vec<Value>) -> Result<Vec<Value>> {
         if matches!(&schema.results[..], [only] if only.ty.kind == TypeKind::List) {
             return Ok(vec![Value::list(results)]);
         }

@@ -1,13 +1,38 @@
 //! Numbers that depend on the data, where an operator wants a size.
 
-use tch2trt_network::converter::Context;
-use tch2trt_network::{Dim, Tensor};
+use tch2trt_network::converter::{Context, UNBOUNDED};
+use tch2trt_network::{Dim, Point, Tensor};
 
-use crate::frontend::{Schema, Type, TypeKind};
-use crate::walk::stop::Result;
+use crate::frontend::{Operator, Schema, Type, TypeKind};
+use crate::host::Data;
+use crate::walk::Walk;
+use crate::walk::stop::{Result, Stop};
 use crate::walk::values::containers;
 use crate::walk::values::schemas::argument;
 use crate::walk::values::value::Value;
+
+/// A capacity that is chosen from the samples is this many times what they suggest, and at least the second.
+const HEADROOM: f64 = 4.0;
+const LEAST_CAPACITY: u64 = 256;
+
+impl Walk<'_> {
+    /// A capacity for a result that nothing bounds. It is taken to grow as the inputs do.
+    pub(super) fn capacity_from_samples(&mut self, operator: &Operator, inputs: &[Value]) -> Result<i64> {
+        self.sampler.require()?;
+        let Some(samples) = self.sampler.run(operator, inputs, self.builder.origin()) else {
+            return Err(Stop::unsupported(UNBOUNDED));
+        };
+        let longest = samples.iter().flat_map(Data::tensors).flat_map(|x| x.size()).max().unwrap_or(0);
+        let sizes = inputs.iter().filter_map(Value::tensor_type).flat_map(|ty| ty.shape);
+        let growth = sizes
+            .map(|size| size.bounds().1 as f64 / size.at(Point::Sample).max(1) as f64)
+            .fold(1.0, f64::max);
+        let wanted = (longest as f64 * growth * HEADROOM).min(i32::MAX.into()) as u64;
+        let capacity = wanted.max(LEAST_CAPACITY).next_power_of_two() as i64;
+        self.findings.note_capacity(self.builder.origin(), capacity);
+        Ok(capacity)
+    }
+}
 
 /// Gives `inputs` with a count in place of each such number, or `None` if there is none.
 pub(crate) fn with_counts(
@@ -22,7 +47,8 @@ pub(crate) fn with_counts(
         schema.arguments.iter().zip(&mut counted).filter(|(parameter, _)| takes_ints(&parameter.ty))
     {
         let is_bound = matches!(&*parameter.name, "start" | "end") && schema.name.starts_with("aten::slice");
-        let most = along.as_ref().filter(|_| is_bound || matches!(&*parameter.name, "k" | "length"));
+        let most =
+            along.as_ref().filter(|_| is_bound || matches!(&*parameter.name, "k" | "length" | "split_sizes"));
         let mut count = |value: &Value| match value {
             Value::Number(number, _) if number.dtype().is_integer() => {
                 any = true;

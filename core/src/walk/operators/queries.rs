@@ -51,7 +51,8 @@ impl Walk<'_> {
             ("aten::dim", []) => Value::of_int(shape.len() as i64),
             ("aten::numel" | "aten::sym_numel", []) => Value::Int(shape.iter().product()),
             (name, []) if ABOUT_TYPE.contains(&name) => {
-                let like = host::Tensor::zeros(self.module.host, &[0], dtype.to_torch())?;
+                let complex = host::complex_type(dtype).filter(|_| tensor.content().is_complex());
+                let like = host::Tensor::zeros(self.module.host, &[0], complex.unwrap_or(dtype.to_torch()))?;
                 constant(operator.call(&[Data::Tensor(like)]))?
             }
             ("aten::is_contiguous", _) => {

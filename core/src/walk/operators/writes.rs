@@ -139,6 +139,17 @@ impl Walk<'_> {
             "t" | "transpose" | "swapaxes" | "swapdims" | "numpy_T" | "mT" => {
                 return self.view_of(view, content.clone());
             }
+            "real" if old.is_complex() => {
+                let imaginary = self.aten("imag", "", &[old])?;
+                self.aten("complex", "", &[new, imaginary])?
+            }
+            "imag" => {
+                let real = self.aten("real", "", &[old])?;
+                self.aten("complex", "", &[real, new])?
+            }
+            "view_as_real" => self.aten("view_as_complex", "", &[new])?,
+            "view_as_complex" => self.aten("view_as_real", "", &[new])?,
+            "conj" | "_conj" | "mH" | "adjoint" | "matrix_H" => return self.view_of(view, content.clone()),
             "slice" => self.aten("slice_scatter", "", &[&[old, new], rest].concat())?,
             "select" if !rest.iter().any(|index| matches!(index, Value::Number(..))) => {
                 self.aten("select_scatter", "", &[&[old, new], rest].concat())?

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use tch2trt_network::converter::{Arg, Args, Context, Converter, Registry};
-use tch2trt_network::{DType, Error as NetworkError, Layer, Network, Origin, Tensor, TensorId};
+use tch2trt_network::converter::{Arg, Args, Complex, Context, Converter, Outputs, Registry};
+use tch2trt_network::{DType, Error as NetworkError, Layer, Network, Origin, Tensor, TensorId, TensorType};
 
 use crate::frontend::Schema;
 use crate::host::Data;
@@ -16,6 +16,9 @@ use crate::walk::values::value::{Content, Value};
 /// Up to this many elements, a broadcast constant is stored whole, because converters can do more with it.
 const LARGEST_STORED_BROADCAST: usize = 1 << 12;
 
+const COMPLEX_REFUSAL: &str =
+    "it needs a complex tensor as a Python number, or in a branch or a loop that is decided only at run time";
+
 /// Turns values into tensors and runs converters, on behalf of the node being walked.
 pub(crate) struct Builder<'a> {
     registry: &'static Registry,
@@ -25,6 +28,8 @@ pub(crate) struct Builder<'a> {
     origin: Arc<Origin>,
     /// The first place where a Python float that is known only at run time became a tensor.
     narrowed_float: Option<Arc<Origin>>,
+    /// The first operator whose result is f64 in PyTorch and f32 in the engine.
+    narrowed_tensor: Option<Arc<Origin>>,
     /// The calls that gave a number of rows that depends on the data, by their results.
     shortenable: HashMap<TensorId, (&'static Converter, Args)>,
 }
@@ -37,6 +42,7 @@ impl<'a> Builder<'a> {
             network: Network::default(),
             origin: Origin::new("the model's inputs", "", None).into(),
             narrowed_float: None,
+            narrowed_tensor: None,
             shortenable: HashMap::new(),
         }
     }
@@ -82,6 +88,28 @@ impl<'a> Builder<'a> {
         self.narrowed_float.get_or_insert_with(|| self.origin.clone());
     }
 
+    pub(crate) fn narrowed_tensor(&self) -> Option<&Origin> {
+        self.narrowed_tensor.as_deref()
+    }
+
+    pub(crate) fn note_narrowed_tensor(&mut self) {
+        self.narrowed_tensor.get_or_insert_with(|| self.origin.clone());
+    }
+
+    /// The two parts of a complex tensor or number, and `None` for anything else.
+    pub(crate) fn complex(&mut self, value: &Value) -> Result<Option<Complex>> {
+        let [real, imaginary] = match value {
+            Value::Complex(real, imaginary) => {
+                [self.context().cast(*real, DType::F32)?, self.context().cast(*imaginary, DType::F32)?]
+            }
+            Value::Tensor(tensor) if let Some([real, imaginary]) = tensor.content().parts()? => {
+                [self.tensor(&real)?, self.tensor(&imaginary)?]
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Complex { real, imaginary }))
+    }
+
     /// A number as a tensor of rank 0.
     pub(crate) fn number(&mut self, value: &Value) -> Result<Tensor> {
         if matches!(value, Value::Float(real) if real.constant().is_none()) {
@@ -103,7 +131,9 @@ impl<'a> Builder<'a> {
     /// The network's tensor for `content`. A constant or a size gets its layer only now.
     pub(crate) fn tensor(&mut self, content: &Content) -> Result<Tensor> {
         match content {
-            Content::Network(tensor) => Ok(tensor.clone()),
+            Content::Network(tensor) | Content::Narrowed(tensor) => Ok(tensor.clone()),
+            Content::Complex(_) => Err(Stop::unsupported(COMPLEX_REFUSAL)),
+            Content::Known(_) if content.is_complex() => Err(Stop::unsupported(COMPLEX_REFUSAL)),
             Content::Known(known) => {
                 let (value, node) = &**known;
                 if let Some(tensor) = node.get() {
@@ -111,6 +141,8 @@ impl<'a> Builder<'a> {
                 }
                 let large = value.ty().filter(|_| value.numel() > LARGEST_STORED_BROADCAST);
                 let stored = if large.is_some() { &value.without_broadcast()? } else { value };
+                let is_double = stored.dtype() == Some(DType::F64) && !content.is_number();
+                let stored = if is_double { &stored.to_dtype(DType::F32)? } else { stored };
                 let mut tensor = self.network.add_one(Layer::Constant(stored.to_weights()?), &[])?;
                 if let Some(ty) = large {
                     tensor = Context::new(&mut self.network).expand(&tensor, &ty.shape)?;
@@ -131,13 +163,25 @@ impl<'a> Builder<'a> {
     pub(crate) fn stand_in(&mut self, sample: &Data) -> Value {
         Value::of(sample, &mut |tensor| {
             let name = format!("#{}", self.network.inputs().len());
-            let input = tensor.ty().and_then(|ty| self.network.add_input(&name, ty).ok());
-            Value::of_content(input.map_or(Content::Unknown, Content::Network))
+            let Some(TensorType { dtype, shape }) = Content::known(tensor).ty() else {
+                return Value::of_content(Content::Unknown);
+            };
+            let dtype = if dtype == DType::F64 { DType::F32 } else { dtype };
+            let input = self.network.add_input(&name, TensorType { dtype, shape });
+            Value::of_content(match input.map(Content::Network) {
+                Ok(part) if tensor.is_complex() => Content::Complex([part.clone(), part].into()),
+                other => other.unwrap_or(Content::Unknown),
+            })
         })
     }
 
     pub(crate) fn operator_converter(&self, schema: &Schema) -> Option<&'static Converter> {
         self.registry.find(&schema.functional_name(), &schema.overload)
+    }
+
+    /// The converter that takes the operator's place when an operand is complex.
+    pub(crate) fn complex_converter(&self, schema: &Schema) -> Option<&'static Converter> {
+        self.registry.find(&schema.functional_name().replace("aten::", "complex::"), &schema.overload)
     }
 
     /// The converter for a whole call. TorchScript prefixes Python's names, and numbers the copies of a class
@@ -154,13 +198,21 @@ impl<'a> Builder<'a> {
         &mut self,
         converter: &Converter,
         args: &Args,
-    ) -> Result<Vec<Option<Tensor>>, NetworkError> {
-        let mut ctx = self.context();
+    ) -> Result<Outputs, NetworkError> {
+        self.run_converter_within(self.options.capacity, converter, args)
+    }
+
+    /// As [`Builder::run_converter`], with `capacity` as the limit of each count.
+    pub(crate) fn run_converter_within(
+        &mut self,
+        capacity: Option<i64>,
+        converter: &Converter,
+        args: &Args,
+    ) -> Result<Outputs, NetworkError> {
+        let mut ctx = self.context().with_capacity(capacity);
         let panicked =
             |_| NetworkError::Invalid(format!("its converter, in `{}`, panicked", converter.module()));
-        Ok(catch_unwind(AssertUnwindSafe(|| converter.convert(&mut ctx, args)))
-            .map_err(panicked)??
-            .into_vec())
+        catch_unwind(AssertUnwindSafe(|| converter.convert(&mut ctx, args))).map_err(panicked)?
     }
 
     /// Remembers the call that made `result`, in case only its first rows are read.
@@ -176,6 +228,6 @@ impl<'a> Builder<'a> {
         self.enter(Origin::clone(&self.network.producer(x)?.origin));
         let outputs = self.run_converter(converter, &args);
         self.enter(slicing);
-        outputs.ok()?.pop()?
+        outputs.ok()?.into_vec().pop()?
     }
 }

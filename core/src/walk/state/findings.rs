@@ -19,6 +19,7 @@ pub(crate) struct Findings {
     obstacles: Vec<Obstacle>,
     warnings: BTreeSet<String>,
     traced_constants: TracedConstants,
+    capacities: Vec<Assumption>,
 }
 
 impl Findings {
@@ -45,6 +46,15 @@ impl Findings {
         self.warnings.insert(format!("the engine leaves out the check on the data in {}", origin.place()));
     }
 
+    /// Notes a capacity that was chosen from the samples.
+    pub(crate) fn note_capacity(&mut self, origin: &Origin, max: i64) {
+        let size = format!("the result of {origin}");
+        let reason = "nothing bounds it, and that leaves room above the samples".into();
+        let assumption = Assumption::Limited { size, min: 0, max, reason };
+        self.warnings.insert(format!("{assumption}; a run that needs more fails, so choose with --capacity"));
+        self.capacities.push(assumption);
+    }
+
     /// Notes the numbers that a traced operator reads, since they may have been sizes.
     pub(crate) fn note_traced(&mut self, origin: &Arc<Origin>, schema: &Schema, inputs: &[Value]) {
         self.traced_constants.note(origin, schema, inputs);
@@ -52,9 +62,13 @@ impl Findings {
 
     /// What the finished network takes for granted.
     pub(crate) fn assumptions(&self, builder: &Builder) -> Vec<Assumption> {
-        let mut assumptions = Vec::new();
+        let mut assumptions = self.capacities.clone();
         if let Some(suspects) = self.traced_constants.suspects(builder.network()) {
             assumptions.push(Assumption::TracedSizes { suspects });
+        }
+        if let Some(origin) = builder.narrowed_tensor() {
+            assumptions
+                .push(Assumption::Narrowed { what: format!("arithmetic on tensors, as in {origin},") });
         }
         if let Some(origin) = builder.narrowed_float() {
             let what = format!("Python's arithmetic on floats, as for {origin},");

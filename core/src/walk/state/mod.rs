@@ -3,6 +3,7 @@
 pub(super) mod budget;
 pub(super) mod builder;
 pub(super) mod call_stack;
+pub(super) mod draws;
 pub(super) mod findings;
 pub(super) mod floats;
 pub(super) mod regions;

@@ -9,9 +9,15 @@ pub(crate) fn makes_tensors(schema: &Schema) -> bool {
     schema.results.iter().any(|result| result.ty.holds_tensors())
 }
 
+/// Whether the operator changes this argument. One with an observer does so only while that is on, which its
+/// converter refuses.
+pub(crate) fn is_written(schema: &Schema, parameter: &Parameter) -> bool {
+    parameter.is_written && schema.name != "aten::fused_moving_avg_obs_fake_quant"
+}
+
 /// The tensor that an in-place or `out=` operator writes to.
 pub(crate) fn written_tensor<'a>(schema: &Schema, inputs: &'a [Value]) -> Result<Option<&'a TensorRef>> {
-    let written = schema.arguments.iter().zip(inputs).filter(|(parameter, _)| parameter.is_written);
+    let written = schema.arguments.iter().zip(inputs).filter(|(parameter, _)| is_written(schema, parameter));
     match &written.map(|(_, value)| value).collect::<Vec<_>>()[..] {
         [] | [Value::Unknown] => Ok(None),
         [Value::Tensor(tensor)] if schema.results.len() == 1 => Ok(Some(tensor)),

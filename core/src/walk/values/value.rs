@@ -20,6 +20,8 @@ pub(crate) enum Value {
     Bool(Dim),
     Int(Dim),
     Float(Real),
+    /// A constant, as its real and its imaginary part.
+    Complex(f64, f64),
     /// A number that depends on the data, as from `x.item()`, and its value on the samples.
     Number(Tensor, Option<Scalar>),
     Str(Rc<str>),
@@ -107,6 +109,10 @@ pub(crate) enum Content {
     /// A constant, and its node once a layer has needed it.
     Known(Rc<(host::Tensor, OnceCell<Tensor>)>),
     Network(Tensor),
+    /// An `F32` tensor that stands for an `F64` one.
+    Narrowed(Tensor),
+    /// The real and the imaginary part. A complex constant is [`Content::Known`] like any other.
+    Complex(Rc<[Content; 2]>),
     /// A number computed from sizes. Traces do such arithmetic in tensors of rank 0.
     Size(Rc<Value>, DType),
     Unknown,
@@ -144,6 +150,7 @@ impl Value {
             Data::Bool(truth) => Self::bool(*truth),
             Data::Int(value) => Self::Int((*value).into()),
             Data::Float(value) => Self::Float((*value).into()),
+            Data::Complex(real, imaginary) => Self::Complex(*real, *imaginary),
             Data::Str(text) => Self::Str(text.as_str().into()),
             Data::Tensor(value) => tensor(value),
             Data::Device => Self::Device,
@@ -239,6 +246,7 @@ impl Value {
                 Scalar::Int(value) => Data::Int(value),
                 Scalar::Float(value) => Data::Float(value),
             },
+            Self::Complex(real, imaginary) => Data::Complex(*real, *imaginary),
             Self::Str(text) => Data::Str(text.to_string()),
             Self::Device => Data::Device,
             Self::Tensor(tensor) if on_samples => Data::Tensor(tensor.slot().sample.as_ref()?.clone()),
@@ -272,6 +280,16 @@ impl Value {
         match self {
             Self::Number(tensor, _) => tensor.dtype().is_float(),
             other => matches!(other, Self::Float(_)),
+        }
+    }
+
+    /// Whether it is complex, or holds something that is.
+    pub(crate) fn is_complex(&self) -> bool {
+        match self {
+            Self::Complex(..) => true,
+            Self::Tensor(tensor) => tensor.content().is_complex(),
+            Self::List(list) => list.items.borrow().iter().any(Self::is_complex),
+            _ => false,
         }
     }
 
@@ -322,6 +340,7 @@ impl Value {
         match self {
             Self::Object(object) => format!("an object of class {}", object.class),
             Self::Other(what) => what.to_string(),
+            Self::Complex(..) => "a complex number".into(),
             Self::Device => "a device".into(),
             Self::Dict(_) => "a dict".into(),
             Self::List(list) => format!("a list of {}", list.len()),
@@ -394,7 +413,12 @@ impl TensorRef {
 
     pub(crate) fn describe(&self) -> String {
         let sampled = || self.slot().sample.as_ref().map(ToString::to_string);
-        self.content().ty().map(|ty| ty.to_string()).or_else(sampled).unwrap_or_else(|| "Tensor".into())
+        let prefix = if self.content().is_complex() { "complex " } else { "" };
+        self.content()
+            .ty()
+            .map(|ty| format!("{prefix}{ty}"))
+            .or_else(sampled)
+            .unwrap_or_else(|| "Tensor".into())
     }
 }
 
@@ -470,9 +494,34 @@ impl Content {
         self.constant().is_some_and(host::Tensor::is_number)
     }
 
+    pub(crate) fn is_complex(&self) -> bool {
+        matches!(self, Self::Complex(_)) || self.constant().is_some_and(host::Tensor::is_complex)
+    }
+
+    /// Its real and its imaginary part, if it is complex.
+    pub(crate) fn parts(&self) -> Result<Option<[Content; 2]>> {
+        Ok(match self {
+            Self::Complex(parts) => Some((**parts).clone()),
+            Self::Known(known) if self.is_complex() => {
+                let pairs = known.0.as_pairs()?;
+                let part =
+                    |index| host::Result::<_>::Ok(Self::known(&pairs.select(-1, index)?.contiguous()?));
+                Some([part(0)?, part(1)?])
+            }
+            _ => None,
+        })
+    }
+
+    /// The type that the model has for it. For a complex tensor, it is that of each part.
     pub(crate) fn ty(&self) -> Option<TensorType> {
         match self {
-            Self::Known(known) => known.0.ty(),
+            Self::Known(known) => known.0.ty().or_else(|| {
+                let layout = known.0.layout();
+                let shape = layout.sizes.into_iter().map(Into::into).collect();
+                Some(TensorType { dtype: host::part_type(layout.scalar_type)?, shape })
+            }),
+            Self::Narrowed(tensor) => Some(TensorType { dtype: DType::F64, shape: tensor.shape().to_vec() }),
+            Self::Complex(parts) => parts[0].ty(),
             Self::Network(tensor) => Some(tensor.ty().clone()),
             Self::Size(_, dtype) => Some(TensorType { dtype: *dtype, shape: Vec::new() }),
             Self::Unknown => None,

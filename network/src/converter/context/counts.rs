@@ -3,6 +3,10 @@
 use super::Context;
 use crate::{DType, Dim, Layer, Result, Symbol, Tensor, unsupported};
 
+/// The refusal of a count that has no capacity.
+#[doc(hidden)]
+pub const UNBOUNDED: &str = "a size depends on the data, and nothing bounds it; give a limit with --capacity";
+
 impl Context<'_> {
     /// Limits every [`Context::count`] to `capacity`.
     #[must_use]
@@ -19,7 +23,7 @@ impl Context<'_> {
         self.outside_loops("a size depends on the data")?;
         let most = most.map(|most| most.bounds().1);
         let Some(capacity) = most.into_iter().chain(self.capacity).min() else {
-            unsupported!("a size depends on the data, and nothing bounds it; give a limit with --capacity");
+            unsupported!("{UNBOUNDED}");
         };
         let value = self.reshape(value, &[])?;
         let value = self.cast(value, DType::I64)?;

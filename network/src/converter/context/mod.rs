@@ -5,6 +5,9 @@ mod control;
 mod counts;
 mod movement;
 mod reduction;
+mod value_ranges;
+
+pub use counts::UNBOUNDED;
 
 use std::f64::consts::LN_2;
 

@@ -1,0 +1,41 @@
+"""Gives PyTorch's random operators the numbers that a network gets as inputs."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_NORMAL = {"aten::randn", "aten::randn_like", "aten::normal", "aten::normal_", "aten::normal_functional"}
+_UNIFORM = {"aten::rand", "aten::rand_like", "aten::uniform", "aten::uniform_"}
+
+
+class SuppliedNoise(TorchDispatchMode):  # type: ignore[misc]
+    """Each of `draws` is whether it is normal rather than uniform, and its standard values."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, draws: Sequence[tuple[bool, torch.Tensor]]) -> None:
+        super().__init__()
+        self._draws = deque(draws)
+        self.has_changed = False
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        own = operator(*args, **(kwargs or {}))
+        if not self._draws or not isinstance(operator, torch._ops.OpOverload):
+            return own
+        is_normal, values = self._draws[0]
+        schema = operator._schema
+        if schema.name not in (_NORMAL if is_normal else _UNIFORM) or values.dim() != own.dim():
+            return own
+        if any(supplied < wanted for supplied, wanted in zip(values.shape, own.shape)):
+            return own
+        self._draws.popleft()
+        self.has_changed = True
+        given = {parameter.name: value for parameter, value in zip(schema.arguments, args)} | (kwargs or {})
+        shift = given.get("mean" if is_normal else "from", 0.0)
+        scale = given.get("std", 1.0) if is_normal else given.get("to", 1.0) - shift
+        return own.copy_(values[tuple(map(slice, own.shape))] * scale + shift)
