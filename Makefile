@@ -129,7 +129,7 @@ test-gpu: python-tools build
 	$(MAKE) corpus SCORE=--gpu
 
 bench: bench-cases
-	@test -f target/bench/whisper.half.pt2 || $(PYTHON) benches/architectures.py target/bench
+	@test -f target/bench/whisper.onnx || $(PYTHON) benches/architectures.py target/bench
 	$(PYTHON) benches/traffic.py $(TCH2TRT) target/bench
 	$(PYTHON) benches/compare.py $(TCH2TRT) $(CASES)
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the models of `traffic.py` as `NAME.pt2` and `NAME.half.pt2`: architectures.py FOLDER."""
+"""Writes the models of `traffic.py` as `NAME.pt2` and `NAME.onnx`: architectures.py FOLDER."""
 
 import logging
 import sys
@@ -54,7 +54,7 @@ def main(folder: Path) -> None:
         torch.export.save(torch.export.export(model.eval(), inputs), folder / f"{name}.pt2")
         # The ONNX route starts from the model in half precision.
         halves = tuple(x.half() if x.is_floating_point() else x for x in inputs)
-        torch.export.save(torch.export.export(model.half(), halves), folder / f"{name}.half.pt2")
+        torch.onnx.export(model.half(), halves, folder / f"{name}.onnx", verbose=False)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 """The usual way to an engine: onnx_route.py MODEL ENGINE [SAMPLES NAME...]
 
 It loads the saved model, exports it to ONNX with the inputs so named, and gives that to NVIDIA's parser and
-the builder that tch2trt uses, with the same settings. Without samples it takes those of a `.pt2` file.
+the builder that tch2trt uses, with the same settings. An `.onnx` file needs no samples.
 It prints what `tch2trt convert --stats` does.
 """
 
@@ -46,13 +46,17 @@ def parse(
     builder: Any, logger: Any, model: Any, inputs: tuple[torch.Tensor, ...], **options: Any
 ) -> tuple[Any, Any]:
     """Exports to ONNX with these options. Returns the network, and the parser, which holds its weights."""
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, logger)
     with tempfile.TemporaryDirectory() as folder:
         file = f"{folder}/model.onnx"
         torch.onnx.export(model, inputs, file, verbose=False, **options)
-        if not parser.parse_from_file(file):
-            sys.exit(str(parser.get_error(0)))
+        return parse_file(builder, logger, file)
+
+
+def parse_file(builder: Any, logger: Any, file: str) -> tuple[Any, Any]:
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse_from_file(file):
+        sys.exit(str(parser.get_error(0)))
     return network, parser
 
 
@@ -66,14 +70,13 @@ def main(model: str, engine: str, samples: str = "", *names: str) -> None:
     warnings.simplefilter("ignore")
     counter = Counter()
     builder = trt.Builder(counter)
-    exported = model.endswith(".pt2")
-    saved = torch.export.load(model) if exported else torch.jit.load(model)
-    if samples:
-        inputs = tuple(tensor for _, tensor in sorted(load_file(samples).items()))
+    if model.endswith(".onnx"):
+        network, _parser = parse_file(builder, counter, model)
     else:
-        inputs = saved.example_inputs[0]
-    loaded = saved.module() if exported else saved
-    network, _parser = parse(builder, counter, loaded, inputs, input_names=names, dynamo=exported)
+        exported = model.endswith(".pt2")
+        loaded = torch.export.load(model).module() if exported else torch.jit.load(model)
+        inputs = tuple(tensor for _, tensor in sorted(load_file(samples).items()))
+        network, _parser = parse(builder, counter, loaded, inputs, input_names=names, dynamo=exported)
     config = fp32_config(builder)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     started = time.perf_counter()

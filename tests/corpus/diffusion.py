@@ -26,7 +26,7 @@ VIDEO = {"hidden_states": (4, 3, 8, 8)} | TEXT
 #: Each class, with its settings and the shapes of its inputs without the batch.
 MODELS: dict[str, tuple[dict[str, Any], dict[str, tuple[int, ...]]]] = {
     "UNet1DModel": (
-        {"extra_in_channels": 16},
+        {"block_out_channels": (8, 32, 64), "extra_in_channels": 16},
         {"sample": (2, 64), "timestep": ()},
     ),
     "UNet2DModel": (
