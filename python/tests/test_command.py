@@ -12,6 +12,7 @@ import warnings
 from pathlib import Path
 
 import torch
+from support import Wrap
 from torch import nn
 from torch.testing import assert_close
 
@@ -19,16 +20,6 @@ import tch2trt
 
 COMMAND = [sys.executable, "-m", "tch2trt"]
 needs_torchscript = unittest.skipUnless(hasattr(torch.jit, "trace"), "this PyTorch cannot make TorchScript")
-
-
-class Wrap(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        self.eval()
-
-    def forward(self, x):
-        return self.function(x)
 
 
 class Side(enum.Enum):

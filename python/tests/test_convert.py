@@ -18,20 +18,11 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from support import Wrap
 from torch import nn
 from torch.testing import assert_close
 
 import tch2trt
-
-
-class Wrap(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        self.eval()
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @dataclasses.dataclass

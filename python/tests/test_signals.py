@@ -7,20 +7,10 @@ import unittest
 from pathlib import Path
 
 import torch
-from torch import nn
+from support import Wrap
 from torch.testing import assert_close
 
 import tch2trt
-
-
-class Wrap(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        self.eval()
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def manifest_of(engine):
