@@ -9,7 +9,7 @@ use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::manifest::{Precision, TensorSpec, Verification};
 
 use crate::error::Result;
-use crate::host::named_to_tch;
+use crate::host::{LIBTORCH, named_from_tch, named_to_tch};
 use crate::runner::Runner;
 use crate::samples::Samples;
 
@@ -44,12 +44,28 @@ impl Conversion {
     }
 
     /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
+    /// Any state is carried from call to call.
     pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
         Ok(named_to_tch(self.0.evaluate(feed.into().0)?))
     }
 
+    /// Gives the state that [`Conversion::evaluate`] carries its first value again.
+    pub fn reset(&self) {
+        self.0.carried().reset();
+    }
+
+    /// A copy of that state, by the names of the model's attributes. It is empty if the model has none.
+    pub fn state(&self) -> Result<Vec<(String, Tensor)>> {
+        Ok(named_to_tch(self.0.carried().get(LIBTORCH)?))
+    }
+
+    /// Replaces the parts of that state which are named, and leaves the others.
+    pub fn set_state(&self, values: &[(String, Tensor)]) -> Result<()> {
+        Ok(self.0.carried().set(&named_from_tch(values))?)
+    }
+
     /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
-    /// ones, and at more where that is quick, such as the largest.
+    /// ones, and at more where that is quick, such as the largest. With state, it also compares several calls in a row.
     ///
     /// It fails if they disagree in the model's own types, or if the reduced precision makes a value
     /// non-finite. An error above [`Options::max_error`](crate::Options::max_error) fails too, and one above its default is a warning.

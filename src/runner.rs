@@ -7,11 +7,12 @@ use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::{Context, LoadOptions, Runtime};
 
 use crate::error::Result;
-use crate::host::{LIBTORCH, named_to_tch};
+use crate::host::{LIBTORCH, named_from_tch, named_to_tch};
 use crate::ivalue;
 use crate::samples::Samples;
 
-/// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own.
+/// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own, and each
+/// carries its own state from run to run.
 ///
 /// If any input is on the GPU, the outputs are too: dense inputs there are not copied, and the run takes its
 /// place in PyTorch's current stream without waiting. Otherwise the run waits, and the outputs are on the CPU.
@@ -49,6 +50,21 @@ impl Runner {
     /// What the model's `forward` would return.
     pub fn run(&mut self, inputs: impl Into<Samples>) -> Result<IValue> {
         Ok(ivalue::from_structure(&self.0.run(inputs.into().0)?))
+    }
+
+    /// Gives the state its first value again.
+    pub fn reset(&mut self) -> Result<()> {
+        Ok(self.0.reset()?)
+    }
+
+    /// A copy of the state on the CPU, by the names of the model's attributes. It is empty if the model has none.
+    pub fn state(&mut self) -> Result<Vec<(String, Tensor)>> {
+        Ok(named_to_tch(self.0.state()?))
+    }
+
+    /// Replaces the parts of the state that are named, and leaves the others.
+    pub fn set_state(&mut self, values: &[(String, Tensor)]) -> Result<()> {
+        Ok(self.0.set_state(&named_from_tch(values))?)
     }
 
     /// The model's outputs, by name. Trimming padded ones waits for the run.

@@ -66,6 +66,65 @@ class CountingAttribute(nn.Module):
         return x * self.calls
 
 
+class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(1, 2, 12, 4))
+        self.length = 0
+
+    def forward(self, x):
+        self.keys.index_copy_(2, torch.arange(x.size(2)) + self.length, x)
+        self.length += x.size(2)
+        return x @ self.keys.transpose(2, 3)
+
+
+class GrowingState(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.kept = torch.zeros(2)
+
+    def forward(self, x):
+        self.kept = torch.cat([self.kept, x])
+        return self.kept.sum()
+
+
+class LazyState(nn.Module):
+    kept: torch.Tensor | None
+
+    def __init__(self):
+        super().__init__()
+        self.kept = None
+
+    def forward(self, x):
+        kept = self.kept
+        self.kept = x
+        return x if kept is None else x + kept
+
+
+class TiedState(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.kept = torch.zeros(2)
+        self.last = torch.zeros(2)
+
+    def forward(self, x):
+        before = self.last + self.kept.add_(x)
+        self.last = self.kept
+        return before
+
+
+class FlaggedState(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.started = False
+        self.kept = torch.zeros(2)
+
+    def forward(self, x):
+        self.kept = self.kept + x if self.started else x
+        self.started = True
+        return self.kept * 2
+
+
 class Placed(nn.Module):
     """Names its device in each way that models do."""
 
@@ -239,6 +298,11 @@ def main(folder):
     scripted = {
         "counting_buffer": CountingBuffer(),
         "counting_attribute": CountingAttribute(),
+        "cached": Cached(),
+        "growing_state": GrowingState(),
+        "lazy_state": LazyState(),
+        "tied_state": TiedState(),
+        "flagged_state": FlaggedState(),
         "idioms": Idioms(),
         "no_forward": NoForward(),
         "touchy": Touchy(),

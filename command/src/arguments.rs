@@ -351,9 +351,12 @@ pub struct Feed {
     /// The inputs, as a .safetensors, .npz or .npy file; repeat it for several
     #[arg(long, value_name = "FILE", required = true)]
     pub feed: Vec<PathBuf>,
-    /// Where to write the outputs, as a safetensors file
+    /// Where to write the outputs, as a safetensors file; with one for each --feed, they are calls in a row
+    #[arg(long, value_name = "FILE", required = true)]
+    pub save: Vec<PathBuf>,
+    /// The model's state, as a safetensors file; it is read if it is there, and written after the last call
     #[arg(long, value_name = "FILE")]
-    pub save: PathBuf,
+    pub state: Option<PathBuf>,
 }
 
 fn profile(text: &str) -> tch2trt_core::Result<Profile> {

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 use tch2trt_core::host::Host;
-use tch2trt_core::{Error, Options, Result, Samples, tensor_files};
+use tch2trt_core::{Error, Options, Result};
 use tch2trt_network::converter::Registry;
 use tch2trt_tensorrt::manifest::Precision;
 use tch2trt_tensorrt::{Engine, Gathering};
 
 use crate::arguments::{Command, Convert};
+use crate::calls::Calls;
 use crate::files::check_destination;
 use crate::{engines, interrupt, precision, summary};
 
@@ -29,7 +30,7 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
                     format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
                 }
                 (Ok(ready), false) => {
-                    summary::tensors(&ready.inputs(), &ready.outputs())
+                    summary::tensors(&ready.inputs(), &ready.outputs(), ready.state())
                         + &summary::conditions(ready)
                         + "every operator is supported\n"
                 }
@@ -41,7 +42,8 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
             out.results = engines::with_runner(host, engine, loading, source.files(), |runner| {
                 let verification =
                     source.prepare(host, tolerance.apply(numerics.apply(options)))?.verify_engine(runner)?;
-                let tensors = summary::tensors(runner.runtime().inputs(), runner.runtime().outputs());
+                let runtime = runner.runtime();
+                let tensors = summary::tensors(runtime.inputs(), runtime.outputs(), runtime.state());
                 Ok(tensors + &summary::verification(Some(verification), numerics.precision))
             })?;
         }
@@ -59,7 +61,7 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
             // The figures are most wanted when the verdict is against.
             let verdict = conversion.verify();
             let precision = numerics.precision;
-            out.results = summary::tensors(&conversion.inputs(), &conversion.outputs());
+            out.results = summary::tensors(&conversion.inputs(), &conversion.outputs(), conversion.state());
             out.results += &summary::deviations("output", &conversion.output_errors()?, precision);
             if *per_module || precision != Precision::Fp32 {
                 let diagnosis = conversion.diagnose()?;
@@ -75,11 +77,8 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
             out.results += &summary::verification(Some(verdict?), precision);
         }
         Command::Eval { source, numerics, files } => {
-            check_destination(&files.save, source.files().chain(&files.feed))?;
-            let feed = Samples::Named(tensor_files::load_all(host, &files.feed)?);
-            let outputs = source.prepare(host, numerics.apply(options))?.evaluate(feed)?;
-            interrupt::finish_first();
-            tensor_files::save(&files.save, &outputs)?;
+            let calls = Calls::read(host, files, &source.files().collect::<Vec<_>>())?;
+            calls.make(&mut source.prepare(host, numerics.apply(options))?)?;
         }
         Command::Doctor => {
             let (report, verdict) = crate::doctor::examine(host);

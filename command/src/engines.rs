@@ -3,26 +3,26 @@
 use std::path::{Path, PathBuf};
 
 use tch2trt_core::host::Host;
-use tch2trt_core::{Result, Runner, Samples, tensor_files};
+use tch2trt_core::{Result, Runner};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 use tch2trt_tensorrt::triton::{EntryOptions, write_entry};
 
 use crate::arguments::{Feed, Loading, Triton};
+use crate::calls::Calls;
 use crate::files::check_destination;
 use crate::{interrupt, summary};
 
 pub fn run(host: &'static dyn Host, engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
     let manifest = Engine::manifest_path(engine);
-    check_destination(&files.save, [engine, &manifest].into_iter().chain(&files.feed))?;
-    let feed = Samples::Named(tensor_files::load_all(host, &files.feed)?);
+    let calls = Calls::read(host, files, &[engine, &manifest])?;
     // A feed that is wrong anywhere is reported as such even on a machine with no GPU.
     if manifest.exists() {
-        Runner::check(host, &Engine::load(engine)?, feed.clone())?;
+        let engine = Engine::load(engine)?;
+        calls.feeds.iter().try_for_each(|feed| Runner::check(host, &engine, feed.clone()))?;
     }
-    let outputs =
-        with_options(host, engine, &loading.options(), files.feed.iter(), |runner| runner.run_named(feed))?;
-    tensor_files::save(&files.save, &outputs)
+    let others = files.feed.iter().chain(&files.state);
+    with_options(host, engine, &loading.options(), others, |runner| calls.make(runner))
 }
 
 /// Loads an engine to be checked or timed, which must be on its final kernels. `read` are the command's other inputs.

@@ -1,6 +1,7 @@
 //! The `tch2trt` command, over any [`Host`]. The `tch2trt` crate and the Python package both offer it.
 
 mod arguments;
+mod calls;
 mod commands;
 mod doctor;
 mod engines;

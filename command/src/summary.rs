@@ -5,21 +5,31 @@ use std::path::Path;
 use indicatif::HumanBytes;
 use tch2trt_core::{Assumption, Benchmark, Conversion, Deviation, Latency};
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::manifest::TensorSpec;
-use tch2trt_tensorrt::manifest::{Precision, Verification};
+use tch2trt_tensorrt::manifest::{Precision, State, TensorSpec, Verification};
 use tch2trt_tensorrt::triton::Entry;
 use tch2trt_tensorrt::{Flavor, Manifest};
 
-pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec]) -> String {
-    let width = inputs.iter().chain(outputs).map(|spec| spec.name.len()).max().unwrap_or(0);
-    let line = |label: &str, spec: &TensorSpec| {
-        format!("{label:7} {:width$}  {spec}\n", spec.name.escape_debug().to_string())
+pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec], state: &[State]) -> String {
+    const STATES_SHOWN: usize = 6;
+    let is_passed =
+        |spec: &&TensorSpec| state.iter().all(|state| ![&state.input, &state.output].contains(&&spec.name));
+    let passed = |label, specs: &[TensorSpec]| -> Vec<_> {
+        specs.iter().filter(is_passed).map(|spec| (label, spec.name.clone(), spec.to_string())).collect()
     };
-    inputs
-        .iter()
-        .map(|spec| line("input", spec))
-        .chain(outputs.iter().map(|spec| line("output", spec)))
-        .collect()
+    let kept = state.iter().take(STATES_SHOWN).map(|state| {
+        let how = if state.in_place { ", updated in place" } else { "" };
+        ("state", state.name.clone(), format!("{}{:?}{how}", state.dtype, state.shape))
+    });
+    let rows = [passed("input", inputs), passed("output", outputs), kept.collect()].concat();
+    let width = rows.iter().map(|(_, name, _)| name.len()).max().unwrap_or(0);
+    let line = |(label, name, ty): &(&str, String, String)| {
+        format!("{label:7} {:width$}  {ty}\n", name.escape_debug().to_string())
+    };
+    let mut text: String = rows.iter().map(line).collect();
+    if state.len() > STATES_SHOWN {
+        text += &format!("state   the manifest lists all {}\n", state.len());
+    }
+    text
 }
 
 /// What the engine requires of its sizes, what the conversion assumed, and the sizes that it was verified at.
@@ -77,7 +87,7 @@ pub fn engine(engine: &Engine, conversion: &Conversion, path: &Path) -> String {
     let manifest = engine.manifest();
     let size = HumanBytes(engine.plan().len() as u64);
     format!("engine  {}  ({size}, {}, {})\n", path.display(), manifest.precision, manifest.tensorrt)
-        + &tensors(&manifest.inputs, &manifest.outputs)
+        + &tensors(&manifest.inputs, &manifest.outputs, &manifest.state)
         + &verification(manifest.verification, manifest.precision)
         + if manifest.tf32 {
             "tf32    allowed; only `verify --engine` on a GPU shows what it costs\n"
@@ -114,6 +124,7 @@ pub fn entry(manifest: &Manifest, entry: &Entry) -> String {
         _ => format!("tensorrt_plan, in a Triton that has {}", manifest.tensorrt),
     };
     let batching = match manifest.batching.as_ref().map(|batching| &batching.obstacle) {
+        _ if !manifest.state.is_empty() => "by sequences, each with its own state".into(),
         _ if entry.max_batch_size > 0 => format!("up to {} rows", entry.max_batch_size),
         Some(Some(obstacle)) => {
             format!("off, because {obstacle} may mix rows; --assume-independent-rows turns it on")

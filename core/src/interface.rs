@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use tch2trt_network::DType;
-use tch2trt_tensorrt::manifest::{Argument, Distribution, Manifest, ModelType, Noise, Structure, TensorSpec};
+use tch2trt_tensorrt::manifest::{
+    Argument, Distribution, Manifest, ModelType, Noise, State, Structure, TensorSpec,
+};
 use tch2trt_tensorrt::runtime::{Description, missing_noise};
 
 use crate::error::{Error, Result};
@@ -18,6 +20,7 @@ pub(crate) struct Interface {
     pub(crate) inputs: Vec<TensorSpec>,
     pub(crate) arguments: Vec<Argument>,
     pub(crate) noise: Vec<Noise>,
+    pub(crate) state: Vec<State>,
     pub(crate) result: Structure,
     pub(crate) model_types: BTreeMap<String, ModelType>,
 }
@@ -28,6 +31,7 @@ impl From<&Manifest> for Interface {
             inputs: manifest.inputs.clone(),
             arguments: manifest.arguments.clone(),
             noise: manifest.noise.clone(),
+            state: manifest.state.clone(),
             result: manifest.result.clone(),
             model_types: manifest.model_types.clone(),
         }
@@ -42,6 +46,7 @@ impl Interface {
             inputs: inputs.to_vec(),
             arguments: inputs.iter().map(|spec| Argument::new(&spec.name, leaf(spec))).collect(),
             noise: Vec::new(),
+            state: Vec::new(),
             result: Structure::Tuple(outputs.iter().map(leaf).collect()),
             model_types: BTreeMap::new(),
         }
@@ -50,11 +55,12 @@ impl Interface {
     pub(crate) fn write_to(&self, manifest: &mut Manifest) {
         manifest.arguments.clone_from(&self.arguments);
         manifest.noise.clone_from(&self.noise);
+        manifest.state.clone_from(&self.state);
         manifest.result.clone_from(&self.result);
         manifest.model_types.clone_from(&self.model_types);
     }
 
-    /// The engine's inputs in order. Noise is given by its name, or after the arguments. PyTorch's generator draws
+    /// The engine's inputs in order, without the state. Noise is given by its name, or after the arguments. PyTorch's generator draws
     /// any that is not, where the other inputs are.
     pub(crate) fn inputs_for(&self, host: &dyn Host, feed: Samples) -> Result<Named> {
         let (feed, mut noise) = self.take_noise(feed)?;

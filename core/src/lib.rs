@@ -25,6 +25,7 @@ mod report;
 mod shape;
 #[doc(hidden)]
 pub mod stages;
+mod state;
 pub mod tensor_files;
 mod verify;
 mod walk;
@@ -42,4 +43,5 @@ pub use options::{Options, Stage};
 pub use passes::{Overflow, Pin, PinReason};
 pub use report::{Obstacle, Report};
 pub use shape::{Axis, Shape};
+pub use state::CarriedState;
 pub use verify::{Deviation, Diagnosis, Loss};

@@ -5,7 +5,6 @@ use std::fmt;
 use serde::Serialize;
 use tch2trt_network::Origin;
 
-pub(crate) const STATEFUL: &str = "it changes the module's state, and an engine keeps nothing between calls";
 pub(crate) const NOT_LOADED: &str =
     "its library is not loaded; load that (--load-library), or declare its schema (--declare-op)";
 

@@ -65,6 +65,11 @@ pub enum Layer {
     GatherElements { axis: usize },
     /// `[data, indices, updates]`, as `torch.scatter`. Of updates to one element, any may win.
     ScatterElements { axis: usize },
+    /// `[cache, update, start]`: the cache, which is floating-point and `[batch, heads, capacity, features]`, with the
+    /// positions of `update` written from `start` on. `start` is `I32`, with one element for each row. Positions past
+    /// the capacity are dropped. In an engine the result shares the cache's memory, so the two must be a
+    /// [`State`](crate::State).
+    CacheUpdate,
     /// `[x]`, not `Bool`, of rank 2 or more: the sorted values, and their `I64` indices.
     /// Equal values may come in any order. TensorRT takes only the last four axes, so for an earlier one
     /// [`Network::add`](crate::Network::add) adds transposes around a TopK along the last.

@@ -9,7 +9,7 @@
 //!   would. [`Context`](converter::Context) adds PyTorch's promotion and broadcasting on top.
 //! - A size may also involve a count that depends on the data. TensorRT cannot build that: a pass first pads
 //!   such tensors to a capacity.
-//! - Nothing is mutated, and no two tensors alias.
+//! - Nothing is mutated, and no two tensors alias. What a model changes is a [`State`]: an input and an output.
 //! - What the layers assume about sizes and cannot prove is a [`Requirement`], which the engine checks.
 //!
 //! Imports run one way. From the bottom up, the modules are: errors and element types; sizes and weights; tensors;
@@ -41,7 +41,7 @@ pub use dim::{Dim, Expr, Operator, Point, Real, Symbol};
 pub use dtype::{DType, Scalar};
 pub use error::{Error, Result};
 pub use layer::Layer;
-pub use network::{Network, Node, Origin, Port, Relation, Requirement};
+pub use network::{Network, Node, Origin, Port, Relation, Requirement, State};
 pub use steps::Step;
 pub use target::{Fault, Flavor, Target, UnknownTarget};
 pub use tensor::{MAX_RANK, Tensor, TensorId, TensorType};

@@ -14,6 +14,7 @@ use crate::{DType, Layer, Node};
 /// What a release can build. The facts are from `NvInfer.h`, and the faults from failed builds.
 struct Capabilities {
     attention: bool,
+    cache_update: bool,
     fuses_attention_products: bool,
     cumulative_sum: bool,
     plugins: bool,
@@ -26,6 +27,7 @@ struct Capabilities {
 
 const STANDARD_10_3: Capabilities = Capabilities {
     attention: false,
+    cache_update: false,
     fuses_attention_products: false,
     cumulative_sum: false,
     plugins: true,
@@ -37,7 +39,8 @@ const STANDARD_10_3: Capabilities = Capabilities {
 const STANDARD_10_8: Capabilities = Capabilities { cumulative_sum: true, ..STANDARD_10_3 };
 const STANDARD_10_9: Capabilities = Capabilities { same_capability_plans: true, ..STANDARD_10_8 };
 const STANDARD_10_14: Capabilities = Capabilities { attention: true, ..STANDARD_10_9 };
-const STANDARD_11_4: Capabilities = Capabilities { grid_sample_rank: 5, ..STANDARD_10_14 };
+const STANDARD_10_15: Capabilities = Capabilities { cache_update: true, ..STANDARD_10_14 };
+const STANDARD_11_4: Capabilities = Capabilities { grid_sample_rank: 5, ..STANDARD_10_15 };
 const RTX_1_7: Capabilities = Capabilities {
     fuses_attention_products: true,
     plugins: false,
@@ -59,8 +62,9 @@ static RELEASES: &[Release] = &[
     Release { flavor: Flavor::Standard, major: 10, minors: 3..=7, can: STANDARD_10_3 },
     Release { flavor: Flavor::Standard, major: 10, minors: 8..=8, can: STANDARD_10_8 },
     Release { flavor: Flavor::Standard, major: 10, minors: 9..=13, can: STANDARD_10_9 },
-    Release { flavor: Flavor::Standard, major: 10, minors: 14..=16, can: STANDARD_10_14 },
-    Release { flavor: Flavor::Standard, major: 11, minors: 0..=3, can: STANDARD_10_14 },
+    Release { flavor: Flavor::Standard, major: 10, minors: 14..=14, can: STANDARD_10_14 },
+    Release { flavor: Flavor::Standard, major: 10, minors: 15..=16, can: STANDARD_10_15 },
+    Release { flavor: Flavor::Standard, major: 11, minors: 0..=3, can: STANDARD_10_15 },
     Release { flavor: Flavor::Standard, major: 11, minors: 4..=4, can: STANDARD_11_4 },
 ];
 
@@ -167,6 +171,7 @@ impl Target {
     pub fn has_layer(&self, layer: &Layer) -> bool {
         match layer {
             Layer::Attention { .. } => self.can().attention,
+            Layer::CacheUpdate => self.can().cache_update,
             Layer::CumulativeSum { .. } => self.can().cumulative_sum,
             Layer::Plugin(_) => self.has_plugins(),
             _ => true,
@@ -221,6 +226,9 @@ impl Target {
         match node.layer {
             Layer::Attention { .. } if !self.can().attention => {
                 needs("an attention layer", &|can| can.attention)
+            }
+            Layer::CacheUpdate if !self.can().cache_update => {
+                needs("a cache update layer", &|can| can.cache_update)
             }
             Layer::CumulativeSum { .. } if !self.can().cumulative_sum => {
                 needs("a cumulative sum layer", &|can| can.cumulative_sum)

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use tch2trt_core::host::{Data, Tensor};
 use tch2trt_core::{Conversion, Error, Model, Program, Result, Samples, Stage, tensor_files};
 
+use crate::contexts::State;
 use crate::entry::{call_back, enter, enter_with_logs};
 use crate::host::{PYTHON, TorchScript, Value};
 use crate::options::Settings;
@@ -23,6 +24,7 @@ pub(crate) enum Source {
         weights: HashMap<String, Value>,
         samples: Vec<Value>,
         original: Option<Py<PyAny>>,
+        step: Py<PyAny>,
     },
     /// A `tch2trt._host.Script`.
     Script(Py<PyAny>),
@@ -33,7 +35,7 @@ impl Source {
         match self {
             Self::File(path) => Model::load(PYTHON, &path),
             Self::Script(script) => Model::from_script(PYTHON, Box::new(TorchScript(script))),
-            Self::Program { graph, weights, samples, original } => {
+            Self::Program { graph, weights, samples, original, step } => {
                 let weights = weights.into_iter().map(|(name, value)| Ok((name, tensor(value)?)));
                 let mut program = Program {
                     graph: graph.into_bytes(),
@@ -41,11 +43,14 @@ impl Source {
                     samples: samples.into_iter().map(tensor).collect::<Result<_>>()?,
                     original: None,
                 };
-                if let Some(original) = original {
-                    program.original = Some(Box::new(move |arguments| {
-                        call_back(|py| {
-                            Ok(original.bind(py).call1((Value::all(arguments),))?.extract::<Value>()?.0)
-                        })
+                if original.is_some() {
+                    program.original = Some(Box::new(move |arguments, state| {
+                        let before: Vec<_> =
+                            state.iter().map(|(path, x)| (path.clone(), Value(x.clone()))).collect();
+                        let (result, after): (Value, Vec<Value>) =
+                            call_back(|py| step.bind(py).call1((Value::all(arguments), before))?.extract())?;
+                        state.iter_mut().zip(after).for_each(|((_, value), next)| *value = next.0);
+                        Ok(result.0)
                     }));
                 }
                 Model::from_program(PYTHON, program)
@@ -54,7 +59,7 @@ impl Source {
     }
 }
 
-fn tensor(value: Value) -> Result<Tensor> {
+pub(crate) fn tensor(value: Value) -> Result<Tensor> {
     match value.0 {
         Data::Tensor(tensor) => Ok(tensor),
         other => Err(Error::Model(format!("{other:?} is not a tensor"))),
@@ -182,8 +187,15 @@ impl Compiled {
         Ok(Self { network, is_cancelled: false.into(), assumptions: Vec::new() })
     }
 
-    fn evaluate(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {
-        enter_with_logs(py, || Ok(Value(Data::from(&self.network.evaluate(in_order(values))?))))
+    fn first_state(&self) -> State {
+        State::new(self.network.first_state())
+    }
+
+    #[pyo3(signature = (values, state = None))]
+    fn evaluate(&self, py: Python<'_>, values: Vec<Value>, state: Option<&State>) -> PyResult<Value> {
+        let evaluate =
+            |state: &mut _| Ok(Value(Data::from(&self.network.evaluate(in_order(values), state)?)));
+        state.unwrap_or(&self.first_state()).with(py, evaluate)
     }
 
     fn run_plugin(&self, py: Python<'_>, x: Value, on_gpu: bool) -> PyResult<Value> {

@@ -1,6 +1,7 @@
 //! `tch2trt._native`: the compiler and the runtime for Python. `_native.pyi` documents what it offers.
 
 mod compile;
+mod contexts;
 mod entry;
 mod host;
 mod in_parts;
@@ -35,11 +36,13 @@ mod _native {
     #[pymodule_export]
     use super::compile::{Compiled, check, compile, read_samples};
     #[pymodule_export]
+    use super::contexts::{Runner, State};
+    #[pymodule_export]
     use super::in_parts::{compare, limits, samples, write_atomically};
     #[pymodule_export]
     use super::options::parse_shape;
     #[pymodule_export]
-    use super::plan::{Plan, Runner};
+    use super::plan::Plan;
     #[pymodule_export]
     use super::set_up_libraries;
     #[pymodule_export]

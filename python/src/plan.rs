@@ -1,17 +1,16 @@
-//! A built engine, and running it on a GPU.
+//! A built engine.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
 use pyo3::types::PyBytes;
 use tch2trt_core::host::{Data, Tensor};
-use tch2trt_core::{Result, Samples};
+use tch2trt_core::{CarriedState, Samples};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::manifest::{Argument, Noise};
 use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 
+use crate::contexts::{Runner, State};
 use crate::entry::{enter, enter_with_logs};
 use crate::host::{PYTHON, Value};
 
@@ -85,6 +84,10 @@ impl Plan {
         arguments(&self.0.manifest().arguments, &self.0.manifest().noise)
     }
 
+    fn first_state(&self) -> State {
+        State::new(CarriedState::new(&self.0.manifest().state))
+    }
+
     fn check(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<()> {
         enter(py, || tch2trt_core::Runner::check(PYTHON, &self.0, in_order(values)))
     }
@@ -97,38 +100,6 @@ impl Plan {
         options.plugin_libraries = loading.plugin_libraries;
         options.allow_host_code = loading.allow_host_code;
         let context = enter_with_logs(py, || Ok(py.detach(|| Runtime::new(&self.0, &options)?.context())?))?;
-        Ok(Runner(tch2trt_core::Runner::new(PYTHON, context).into()))
-    }
-}
-
-/// Threads take turns with the one execution context.
-#[pyclass(frozen, module = "tch2trt._native")]
-pub(crate) struct Runner(Mutex<tch2trt_core::Runner>);
-
-impl Runner {
-    fn with<T>(
-        &self,
-        py: Python<'_>,
-        work: impl FnOnce(&mut tch2trt_core::Runner) -> Result<T>,
-    ) -> PyResult<T> {
-        enter(py, || work(&mut self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)))
-    }
-}
-
-#[pymethods]
-impl Runner {
-    #[staticmethod]
-    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        let load = || Runtime::load(&path, &LoadOptions::default())?.context();
-        let context = enter_with_logs(py, || Ok(py.detach(load)?))?;
-        Ok(Self(tch2trt_core::Runner::new(PYTHON, context).into()))
-    }
-
-    fn run(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {
-        self.with(py, |runner| Ok(Value(Data::from(&runner.run(in_order(values))?))))
-    }
-
-    fn save_cache(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, |runner| Ok(runner.runtime().save_cache()?))
+        Ok(Runner::new(context))
     }
 }

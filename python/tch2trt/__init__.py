@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from ._convert import convert
     from ._decompositions import decomposition
     from ._engine import Engine, load
+    from ._generation.conversion import causal_lm
+    from ._generation.language_model import LanguageModel
     from ._parts import Part
     from ._torch2trt import TRTModule, tensorrt_converter, torch2trt
 
@@ -39,6 +41,7 @@ __all__ = [
     "ExportError",
     "FileError",
     "InputError",
+    "LanguageModel",
     "LimitError",
     "MismatchError",
     "ModelError",
@@ -49,6 +52,7 @@ __all__ = [
     "TensorRTError",
     "UnsupportedError",
     "__version__",
+    "causal_lm",
     "convert",
     "decomposition",
     "load",
@@ -61,7 +65,9 @@ _libraries.set_up()
 #: The names that need torch, which takes seconds to import and which the command can often do without.
 _MODULES = {
     "Engine": "_engine",
+    "LanguageModel": "_generation.language_model",
     "Part": "_parts",
+    "causal_lm": "_generation.conversion",
     "convert": "_convert",
     "decomposition": "_decompositions",
     "load": "_engine",

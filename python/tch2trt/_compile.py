@@ -89,9 +89,12 @@ def prepare(
     else:
         call = _shapes.stand_ins(model, settings.shapes)
     progress("exporting the model")
-    snapshot = _snapshot.take(model)
-    program = _export.export(snapshot, call, settings)
-    samples = call.values() if is_called or settings.samples else {}
+    return exported(_snapshot.take(model), call, call.values() if is_called or settings.samples else {}, settings)
+
+
+def exported(snapshot: torch.nn.Module, call: Call, samples: Samples, settings: Settings) -> Job:
+    """Nothing but the conversion may write to the tensors of `snapshot`."""
+    program, snapshot = _export.export(snapshot, call, settings)
     return Job(
         Exported(program, call.names, snapshot), samples, Calling(call.positional, program.call_spec.out_spec)
     )

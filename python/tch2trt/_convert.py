@@ -60,13 +60,13 @@ def convert(
 
     with Progress(settings.progress) as progress, _host.plain_pytorch():
         job = _compile.prepare(model, args or (), dict(kwargs or {}), settings, progress)
-        engine = Engine(_body(job, settings, progress))
+        engine = Engine(body_of(job, settings, progress))
     if settings.output is not None:
         engine.save(settings.output)
     return engine
 
 
-def _body(job: _compile.Job, settings: Settings, progress: Progress) -> Body:
+def body_of(job: _compile.Job, settings: Settings, progress: Progress) -> Body:
     """Only a model that needs them pays for decompositions and the fallback."""
     if isinstance(job.model, _compile.Exported):
         has_decompositions = _decompositions.apply_to(job.model.program)

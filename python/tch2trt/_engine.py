@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import _archive, _native
-from ._errors import Error
+from ._errors import Error, InputError
 from ._options import Loading, LoadKeywords, Path
 from ._parts import Body, Part, TensorRTPart
 
@@ -24,6 +24,8 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
     It is called as the model was, and returns what the model did. CUDA tensors go in and come out with no
     copy, in order with PyTorch's current stream. If all the inputs are on the CPU, so are the outputs. The
     first call on each GPU loads the plan there. Nothing in it records gradients.
+
+    Whatever the model changed from call to call is the engine's state, which stays on the GPU between calls.
     """
 
     def __init__(self, body: Body | None = None, **options: Unpack[LoadKeywords]) -> None:
@@ -44,10 +46,27 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         """
         return self._filled().evaluate(args, kwargs)
 
+    def reset(self) -> None:
+        """Gives the state its first value again, which is the one that the model had when it was converted."""
+        if memory := self._filled().memory:
+            memory.reset()
+
+    def get_state(self) -> dict[str, torch.Tensor]:
+        """A copy of the state on the CPU, by the paths of the model's buffers and attributes."""
+        memory = self._filled().memory
+        return dict(memory.get_state()) if memory else {}
+
+    def set_state(self, state: Mapping[str, torch.Tensor]) -> None:
+        """Replaces the parts of the state that are named, and leaves the others."""
+        if memory := self._filled().memory:
+            memory.set_state({name: torch.as_tensor(value) for name, value in state.items()})
+        elif state:
+            raise InputError(f"the engine has no state `{next(iter(state))}`")
+
     def save(self, path: Path) -> None:
         """Writes the plan to `path` and its manifest to `path.json`, as the command does.
 
-        An engine that has parts in PyTorch is one file, which only `load` reads.
+        They hold the first value of any state. An engine that has parts in PyTorch is one file, which only `load` reads.
         """
         self._filled().save(path)
 
@@ -98,11 +117,15 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         self.set_extra_state(state["_body"])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Engine:
-        """Nothing in an engine changes, so a copy shares the plan and the network."""
+        """A copy shares the plan and the network, and carries its state on from here by itself."""
         engine: Engine = type(self).__new__(type(self))
         engine.__dict__.update(vars(self))
         torch.nn.Module.__init__(engine)
+        engine._modules.update(self._modules)
         engine.eval()
+        if self._body is not None:
+            engine._body = self._body.with_own_state()
+            engine.set_state(self.get_state())
         return engine
 
     def extra_repr(self) -> str:
@@ -131,9 +154,15 @@ def load(path: Path, **options: Unpack[LoadKeywords]) -> Engine:
     engine = Engine(**options)
     if _archive.has_parts(path):
         engine._body = _of_files(_archive.unpack(path), engine._loading)
-    else:
-        engine._body = TensorRTPart.of_plan(_native.Plan.load(path), engine._loading)
-    return engine
+        return engine
+    part = TensorRTPart.of_plan(_native.Plan.load(path), engine._loading)
+    engine._body = part
+    if part.calling.generation is None:
+        return engine
+    from ._generation.language_model import LanguageModel, encoder_path
+
+    has_encoder = part.calling.generation["has_encoder"]
+    return LanguageModel(part, load(encoder_path(path), **options) if has_encoder else None)
 
 
 def _of_files(files: Mapping[str, bytes], loading: Loading) -> Body:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import _decompositions, _shapes, _snapshot
+from . import _attributes, _decompositions, _shapes, _snapshot
 from ._calls import Call
 from ._errors import ExportError, ModelError
 from ._logs import logger
@@ -32,7 +32,8 @@ _ADVICE = [
     ),
     (
         ("Cache",),
-        "A cache of keys and values cannot be an input or an output. Pass `use_cache=False` in `kwargs`.",
+        "A cache of keys and values cannot be an input or an output. To generate text, use "
+        "`tch2trt.causal_lm`. Otherwise pass `use_cache=False` in `kwargs`.",
     ),
     (
         ("not a known type", "Unsupported input type", "Expected only supported"),
@@ -55,20 +56,52 @@ _GENERAL_ADVICE = (
 _LONGEST_REASON = 600
 
 
-def export(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch.export.ExportedProgram:
-    """The program of `snapshot`, with a dynamic dimension wherever the settings let a size vary."""
+def export(
+    snapshot: torch.nn.Module, call: Call, settings: Settings
+) -> tuple[torch.export.ExportedProgram, torch.nn.Module]:
+    """The program of `snapshot`, with a dynamic dimension wherever the settings let a size vary.
+
+    It also gives the module that was exported, which is a copy if some state had to move into buffers.
+    """
+    changed: list[_attributes.Place] = []
+    failure = None
     try:
-        return _capture(snapshot, call, settings)
+        program = _program_of(snapshot, call, settings, changed)
+    except ExportError as error:
+        failure = error
+    carried = _attributes.find_carried(snapshot, call, changed, _run) if changed else []
+    while carried:
+        model = _attributes.with_buffers(snapshot, carried)
+        try:
+            stateful = _program_of(model, call, settings, [])
+        except ExportError as error:
+            names = ", ".join(f"`{each.path}`" for each in carried)
+            raise ExportError(f"{error}\nnote: the model's state, {names}, is exported as tensors") from error
+        needed = [each for each in carried if not _attributes.is_idle(stateful, each)]
+        if len(needed) == len(carried):
+            return stateful, model
+        carried = needed
+    if failure is not None:
+        raise failure
+    return program, snapshot
+
+
+def _program_of(
+    snapshot: torch.nn.Module, call: Call, settings: Settings, changed: list[_attributes.Place]
+) -> torch.export.ExportedProgram:
+    """`changed` gets the attributes that the model replaces while it is traced."""
+    try:
+        return _capture(snapshot, call, settings, changed)
     except _CaptureError as failure:
         error = failure.error
     if _decompositions.Inlining.may_help():
         try:
             with _decompositions.Inlining():
-                return _capture(snapshot, call, settings)
+                return _capture(snapshot, call, settings, changed)
         except _CaptureError as failure:
             error = failure.error
-    if register_dataclasses(_run(snapshot, call)):
-        return export(snapshot, call, settings)
+    if register_dataclasses(_run(_snapshot.scratch(snapshot), call)):
+        return _program_of(snapshot, call, settings, changed)
     raise ExportError(_explanation(error)) from error
 
 
@@ -94,7 +127,7 @@ class _Opaque(list[Any]):
     """
 
 
-def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch.export.ExportedProgram:
+def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings, changed: list[_attributes.Place]) -> torch.export.ExportedProgram:
     sample, dynamic = _shapes.for_export(call, settings)
     model = _snapshot.share(snapshot)
     for module in model.modules():
@@ -102,6 +135,7 @@ def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch
             module._flat_weights = _Opaque(module._flat_weights)
     if dynamic is not None:
         _spell_out_keywords(model, call)
+    changes = _attributes.Changes(model)
     # When it fails, PyTorch prints the whole graph so far.
     printed = io.StringIO()
     try:
@@ -113,6 +147,7 @@ def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings) -> torch
     except Exception as error:
         raise _CaptureError(error) from None
     finally:
+        changed[:] = changes.places
         if printed.tell():
             logger.debug("torch.export printed:\n%s", printed.getvalue())
 
@@ -136,11 +171,11 @@ def _spell_out_keywords(model: torch.nn.Module, call: Call) -> None:
     vars(model)["forward"] = forward
 
 
-def _run(snapshot: torch.nn.Module, call: Call) -> Any:
+def _run(model: torch.nn.Module, call: Call) -> Any:
     """If the model itself objects to the samples, it is the better judge of why."""
     on_cpu = call.with_tensors([tensor.detach().to("cpu", copy=True) for _, tensor in call.tensors()])
     try:
-        return _snapshot.share(snapshot)(*on_cpu.args, **on_cpu.kwargs)
+        return model(*on_cpu.args, **on_cpu.kwargs)
     except Exception as error:
         raise ModelError(f"PyTorch cannot run the model on these inputs, on the CPU: {error}") from error
 

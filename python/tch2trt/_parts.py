@@ -1,5 +1,6 @@
 """What an engine is made of."""
 
+import copy
 import json
 import threading
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,10 @@ class Part(Protocol):
         """What it holds, such as `aten::conv2d`, in order. It is empty for an engine in one part."""
 
 
+#: Where a state is: on the CPU, or in a context on a GPU.
+Memory = _native.State | _native.Runner
+
+
 class Body(Protocol):
     """A whole model, in one part or in several."""
 
@@ -41,6 +46,13 @@ class Body(Protocol):
 
     def save(self, path: Path) -> None: ...
 
+    def with_own_state(self) -> "Body":
+        """The same engine, with a state that is its own and starts at the first value."""
+
+    @property
+    def memory(self) -> "Memory | None":
+        """What holds the state now."""
+
     def files(self) -> dict[str, bytes]:
         """All that `save` writes, by name."""
 
@@ -53,13 +65,17 @@ class Calling:
     positional: int | None = None
     #: The classes of the result's containers.
     result: pytree.TreeSpec | None = None
+    #: What `generate` needs, if `causal_lm` made the engine.
+    generation: dict[str, Any] | None = None
 
     def describe(self) -> dict[str, Any]:
-        return {"positional": self.positional, "result": self.result and _trees.describe(self.result)}
+        described = {"positional": self.positional, "result": self.result and _trees.describe(self.result)}
+        return described | ({"generation": self.generation} if self.generation else {})
 
     @staticmethod
     def restore(description: Mapping[str, Any]) -> "Calling":
-        return Calling(description.get("positional"), _trees.restore(description.get("result")))
+        result = _trees.restore(description.get("result"))
+        return Calling(description.get("positional"), result, description.get("generation"))
 
 
 class TensorRTPart:
@@ -73,11 +89,15 @@ class TensorRTPart:
         self.plan = plan
         self.network = network
         self.operators: list[str] = []
-        self._calling = calling
+        self.calling = calling
         self._loading = loading
         self._arguments = (network or self._built()).arguments
         self._runners: dict[int, _native.Runner] = {}
+        #: A runner on each GPU that the plan is loaded on, which the copies of this part share.
+        self._loaded: dict[int, _native.Runner] = {}
         self._loading_lock = threading.Lock()
+        self._on_cpu = (network or self._built()).first_state()
+        self.memory: Memory = self._on_cpu
 
     @staticmethod
     def of_plan(plan: _native.Plan, loading: Loading) -> "TensorRTPart":
@@ -97,16 +117,19 @@ class TensorRTPart:
         return self.network.assumptions if self.network else []
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        values = _calls.in_order(self._arguments, self._calling.positional, args, kwargs)
+        values = _calls.in_order(self._arguments, self.calling.positional, args, kwargs)
         gpus = (leaf.device.index for leaf in pytree.tree_leaves(values) if getattr(leaf, "is_cuda", False))
         gpu = next(gpus, None)
         if gpu is None:
             gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
         with self._loading_lock:
-            if gpu not in self._runners:
+            if gpu in self._loaded and gpu not in self._runners:
+                self._runners[gpu] = self._loaded[gpu].another()
+            elif gpu not in self._runners:
                 # Arguments that are wrong anywhere are reported as such even on a machine with no GPU.
                 self._built().check(values)
-                self._runners[gpu] = self._built().runner(gpu, self._loading)
+                self._runners[gpu] = self._loaded[gpu] = self._built().runner(gpu, self._loading)
+            self._move_state(self._runners[gpu])
         return self._result(self._runners[gpu].run(values))
 
     def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -114,9 +137,16 @@ class TensorRTPart:
             raise Error(
                 "a saved engine holds TensorRT's plan alone; to evaluate it on the CPU, convert it again"
             )
-        values = _calls.in_order(self._arguments, self._calling.positional, args, kwargs)
+        values = _calls.in_order(self._arguments, self.calling.positional, args, kwargs)
         with _host.plain_pytorch():
-            return self._result(self.network.evaluate(values))
+            self._move_state(self._on_cpu)
+            return self._result(self.network.evaluate(values, self._on_cpu))
+
+    def with_own_state(self) -> "TensorRTPart":
+        other = copy.copy(self)
+        other._runners = {}
+        other.memory = other._on_cpu = (self.network or self._built()).first_state()
+        return other
 
     def save(self, path: Path) -> None:
         self._built().save(path)
@@ -125,11 +155,17 @@ class TensorRTPart:
         return {"engine": self._built().plan, "engine.json": self._built().manifest.encode()}
 
     def save_runtime_cache(self) -> None:
-        for runner in self._runners.values():
+        for runner in self._loaded.values():
             runner.save_cache()
 
     def __repr__(self) -> str:
         return f"tensorrt({', '.join(name for name, _ in self._arguments)})"
+
+    def _move_state(self, memory: Memory) -> None:
+        """The state follows the calls, from the CPU to a GPU and back."""
+        if memory is not self.memory:
+            memory.set_state(dict(self.memory.get_state()))
+            self.memory = memory
 
     def _built(self) -> _native.Plan:
         if self.plan is None:
@@ -137,4 +173,4 @@ class TensorRTPart:
         return self.plan
 
     def _result(self, value: Any) -> Any:
-        return value if self._calling.result is None else _trees.rebuild(self._calling.result, value)
+        return value if self.calling.result is None else _trees.rebuild(self.calling.result, value)

@@ -27,6 +27,31 @@ class Program:
     samples: list[torch.Tensor]
     #: Calls the model with plain values, for verification.
     original: Callable[[list[Any]], Any] | None
+    #: The module that `original` calls, if it may have state.
+    module: torch.nn.Module | None = None
+
+    def step(self, arguments: list[Any], state: list[tuple[str, torch.Tensor]]) -> tuple[Any, list[torch.Tensor]]:
+        """The result of `original` from `state`, and its next state. The module keeps its first values."""
+        assert self.original is not None
+        tables = [_table_of(self.module, path) for path, _ in state]
+        first = [table[name] for table, name in tables]
+        try:
+            for (table, name), (_, value) in zip(tables, state):
+                table[name] = value
+            return self.original(arguments), [table[name] for table, name in tables]
+        finally:
+            for (table, name), value in zip(tables, first):
+                table[name] = value
+
+
+def _table_of(model: torch.nn.Module | None, path: str) -> tuple[dict[str, Any], str]:
+    """The dict in which a model keeps the tensor at `path`, and its key there."""
+    owner, _, name = path.rpartition(".")
+    module = None if model is None else model.get_submodule(owner)
+    for table in (module._buffers, module._parameters, vars(module)) if module is not None else ():
+        if name in table:
+            return table, name
+    raise ModelError(f"the model changes the tensor `{path}` in place; register that as a buffer")
 
 
 def arguments(program: torch.export.ExportedProgram) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -62,7 +87,8 @@ def describe(
         weights[name] = copies[id(tensor)]
 
     if snapshot is not None:
-        return Program(_graph(program, names), weights, [], _caller(snapshot, program.call_spec.in_spec))
+        original = _caller(snapshot, program.call_spec.in_spec)
+        return Program(_graph(program, names), weights, [], original, snapshot)
     leaves = pytree.tree_leaves(program.example_inputs)
     samples = [_snapshot.on_cpu("a sample", leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
     return Program(_graph(program, names), weights, samples, None)

@@ -27,13 +27,14 @@ def take(model: torch.nn.Module) -> torch.nn.Module:
     return for_inference(model)
 
 
-def for_inference(model: torch.nn.Module) -> torch.nn.Module:
-    """`take`, with no warning."""
+def for_inference(model: torch.nn.Module, shares_weights: bool = False) -> torch.nn.Module:
+    """`take`, with no warning. With `shares_weights`, matrices that are on the CPU are not copied."""
     copies: dict[int, Any] = {}
     for name, tensor in _tensors(model):
         if id(tensor) not in copies:
-            own = on_cpu(name, tensor)
             is_parameter = isinstance(tensor, torch.nn.Parameter)
+            is_shared = shares_weights and is_parameter and tensor.is_cpu and tensor.dim() > 1
+            own = tensor.detach() if is_shared else on_cpu(name, tensor)
             copies[id(tensor)] = torch.nn.Parameter(own, requires_grad=False) if is_parameter else own
     snapshot = _copy(model, copies)
     snapshot.eval()
@@ -43,6 +44,11 @@ def for_inference(model: torch.nn.Module) -> torch.nn.Module:
 def share(snapshot: torch.nn.Module) -> torch.nn.Module:
     """Other modules around the same tensors. Export can leave its fake tensors in a module's attributes."""
     return _copy(snapshot, {id(tensor): tensor for _, tensor in _tensors(snapshot)})
+
+
+def scratch(snapshot: torch.nn.Module) -> torch.nn.Module:
+    """A copy that can be run with no effect on the snapshot's state. Only the parameters are shared."""
+    return _copy(snapshot, {id(parameter): parameter for parameter in snapshot.parameters()})
 
 
 def _tensors(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

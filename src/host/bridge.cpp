@@ -375,6 +375,15 @@ bool t2t_module_call(jit::Module const* module, char const* name, Item const* ar
     });
 }
 
+// `items` is a list of a part of the model and the new value of its attribute.
+bool t2t_module_set(jit::Module const* module, char const* name, Item const* items, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto owner = read(++items, c10::AnyType::get(), module).toObject();
+        owner->setAttr(name, read(items, owner->type()->getAttribute(name)));
+        out.value(IValue());
+    });
+}
+
 // Lets models that use an operator load. It can run only if `source` is TorchScript with a function of its name.
 bool t2t_operator_declare(char const* schema, char const* source, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) {

@@ -17,6 +17,7 @@ unsafe extern "C" {
     fn t2t_module_root(module: *const c_void, sink: Sink) -> bool;
     fn t2t_module_function(module: *const c_void, name: *const c_char, sink: Sink) -> bool;
     fn t2t_module_signature(module: *const c_void, name: *const c_char, sink: Sink) -> bool;
+    fn t2t_module_set(module: *const c_void, name: *const c_char, items: *const Item, sink: Sink) -> bool;
     fn t2t_module_call(
         module: *const c_void,
         name: *const c_char,
@@ -73,6 +74,15 @@ impl Script for Module {
         exchange(|sink| unsafe {
             t2t_module_call(self.pointer, name.as_ptr(), items.as_ptr(), self.is_on_gpu, sink)
         })
+    }
+
+    fn set_attribute(&self, owner: &str, name: &str, value: &Data) -> Result<()> {
+        let name = c_string(name)?;
+        let pair = [Data::Part(owner.to_owned()), value.clone()];
+        let items = encode_all(&pair);
+        // SAFETY: the module is alive, and `items` is one whole list that borrows from `pair`.
+        exchange(|sink| unsafe { t2t_module_set(self.pointer, name.as_ptr(), items.as_ptr(), sink) })
+            .map(drop)
     }
 }
 

@@ -3,10 +3,11 @@
 It needs `numpy`, `cuda-bindings`, and the TensorRT that built the plan: `tensorrt-rtx` or `tensorrt`.
 """
 
+import base64
 import importlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+NEWEST_FORMAT = 2
 PACKAGES = {"rtx": "tensorrt_rtx", "standard": "tensorrt"}
 DTYPES = {"f32": "f4", "f16": "f2", "i64": "i8", "i32": "i4", "i8": "i1", "u8": "u1", "bool": "?"}
 
@@ -22,9 +24,22 @@ class InputError(ValueError):
     """The inputs do not suit the engine. This is the caller's mistake, and not the server's."""
 
 
+def passed(manifest: dict[str, Any], side: str) -> list[dict[str, Any]]:
+    """The engine's inputs or its outputs, without those that carry its state."""
+    kept = {state[side] for state in manifest.get("state", [])}
+    return [spec for spec in manifest[f"{side}s"] if spec["name"] not in kept]
+
+
+def first_value(state: dict[str, Any]) -> Array:
+    """The manifest holds either every element, or one that stands for all."""
+    # NumPy has no bfloat16, and these are only passed on as bytes.
+    elements = np.frombuffer(base64.b64decode(state["first"]), DTYPES.get(state["dtype"], "u2"))
+    return np.resize(elements, state["shape"])
+
+
 def choose_profile(manifest: dict[str, Any], inputs: Mapping[str, Array]) -> int:
     """Check arrays against a manifest, and return the index of the first profile that takes them."""
-    specs = manifest["inputs"]
+    specs = passed(manifest, "input")
     names = [spec["name"] for spec in specs]
     if sorted(inputs) != sorted(names):
         raise InputError(f"the inputs are {sorted(inputs)}, and must be {sorted(names)}")
@@ -96,7 +111,9 @@ class Runner:
 
     def __init__(self, plan: str | Path, device: int = 0, allow_host_code: bool = False) -> None:
         self.manifest: dict[str, Any] = json.loads(Path(f"{plan}.json").read_text(encoding="utf-8-sig"))
-        for spec in self.manifest["inputs"] + self.manifest["outputs"]:
+        if self.manifest["format_version"] > NEWEST_FORMAT:
+            raise RuntimeError(f"{plan} needs the runner of the tch2trt that converted it")
+        for spec in passed(self.manifest, "input") + passed(self.manifest, "output"):
             if spec["dtype"] not in DTYPES:
                 raise RuntimeError(f"`{spec['name']}` is {spec['dtype']}, which NumPy does not have")
         built_by = self.manifest["tensorrt"]
@@ -119,6 +136,8 @@ class Runner:
         self._call("cuCtxSetCurrent", self._cuda_context)
         self._stream = self._call("cuStreamCreate", 0)
         self._buffers: dict[str, tuple[Any, int]] = {}
+        #: For each sequence, the addresses of the input and the output of each state.
+        self._sequences: dict[Hashable, list[list[int]]] = {}
 
         self._logger = trt.Logger(trt.Logger.WARNING)
         self._runtime = trt.Runtime(self._logger)
@@ -138,8 +157,11 @@ class Runner:
         if self._context.nvtx_verbosity == trt.ProfilingVerbosity.DETAILED:
             self._context.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """All the engine's outputs, by name. `trim` removes any padding."""
+    def run(self, inputs: Mapping[str, Array], sequence: Hashable = None) -> dict[str, Array]:
+        """The engine's outputs by name, without its state. `trim` removes any padding.
+
+        Each `sequence` has a state of its own, which stays on the GPU until `forget`.
+        """
         inputs = with_noise(self.manifest, inputs)
         profile = choose_profile(self.manifest, inputs)
         context: Any = self._context
@@ -154,10 +176,14 @@ class Runner:
             address = self._bind(name, dense.nbytes)
             if dense.nbytes:
                 self._call("cuMemcpyHtoDAsync", address, dense.ctypes.data, dense.nbytes, self._stream)
+        memories = self._state_of(sequence)
+        for state, addresses in zip(self.manifest.get("state", []), memories):
+            self._set_address(state["input"], addresses[0])
+            self._set_address(state["output"], addresses[-1])
         require_shapes(context.infer_shapes)
 
         outputs = {}
-        for spec in self.manifest["outputs"]:
+        for spec in passed(self.manifest, "output"):
             shape, dtype = tuple(context.get_tensor_shape(spec["name"])), np.dtype(DTYPES[spec["dtype"]])
             outputs[spec["name"]] = np.empty(shape if spec["shape"] else (), dtype)
             self._bind(spec["name"], math.prod(shape) * dtype.itemsize)
@@ -169,16 +195,45 @@ class Runner:
                     "cuMemcpyDtoHAsync", array.ctypes.data, self._buffers[name][0], array.nbytes, self._stream
                 )
         self._call("cuStreamSynchronize", self._stream)
+        if not outputs.get(self.manifest["padding"]["status"], 0):
+            for addresses in memories:
+                addresses.reverse()
         return outputs
+
+    def forget(self, sequence: Hashable = None) -> None:
+        """Drop the state of a sequence, so that its next run starts from the first value."""
+        self._call("cuCtxSetCurrent", self._cuda_context)
+        for addresses in self._sequences.pop(sequence, []):
+            for address in addresses:
+                self._call("cuMemFree", address)
 
     def close(self) -> None:
         """Free the GPU's memory."""
         self._call("cuCtxSetCurrent", self._cuda_context)
         self._call("cuStreamSynchronize", self._stream)
         self._context = self._engine = None
+        for sequence in list(self._sequences):
+            self.forget(sequence)
         while self._buffers:
             self._call("cuMemFree", self._buffers.popitem()[1][0])
         self._call("cuStreamDestroy", self._stream)
+
+    def _state_of(self, sequence: Hashable) -> list[list[int]]:
+        """A state that is updated in place has one address for both."""
+        if sequence not in self._sequences:
+            memories = []
+            for state in self.manifest.get("state", []):
+                first = first_value(state)
+                count = 1 if state["in_place"] else 2
+                memories.append([int(self._call("cuMemAlloc", max(first.nbytes, 1))) for _ in range(count)])
+                self._call("cuMemcpyHtoDAsync", memories[-1][0], first.ctypes.data, first.nbytes, self._stream)
+            self._sequences[sequence] = memories
+        return self._sequences[sequence]
+
+    def _set_address(self, name: str, address: Any) -> None:
+        context: Any = self._context
+        if not context.set_tensor_address(name, int(address)):
+            raise RuntimeError(f"TensorRT refuses the memory of `{name}`")
 
     def _bind(self, name: str, size: int) -> Any:
         """Give a tensor at least `size` bytes. Its buffer is kept between runs, and only grows."""
@@ -186,9 +241,7 @@ class Runner:
             self._call("cuMemFree", self._buffers.pop(name)[0])
         if name not in self._buffers:
             self._buffers[name] = self._call("cuMemAlloc", max(size, 1)), size
-        context: Any = self._context
-        if not context.set_tensor_address(name, int(self._buffers[name][0])):
-            raise RuntimeError(f"TensorRT refuses the memory of `{name}`")
+        self._set_address(name, self._buffers[name][0])
         return self._buffers[name][0]
 
     def _call(self, function: str, *arguments: Any) -> Any:

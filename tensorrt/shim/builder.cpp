@@ -195,6 +195,14 @@ ITensor* t2t_attention(Net n, ITensor* query, ITensor* key, ITensor* value, ITen
 }
 #endif
 
+#if T2T_STANDARD_BEFORE(10, 15)
+ILayer* t2t_cache_update(Net, ITensor*, ITensor*, ITensor*) { return nullptr; }
+#else
+ILayer* t2t_cache_update(Net n, ITensor* cache, ITensor* update, ITensor* start) {
+    return n->addKVCacheUpdate(*cache, *update, *start, KVCacheMode::kLINEAR);
+}
+#endif
+
 ILayer* t2t_cast(Net n, ITensor* x, DataType type) { return n->addCast(*x, type); }
 
 ILayer* t2t_concatenation(Net n, ITensor* const* inputs, int32_t count, int32_t axis) {

@@ -69,6 +69,7 @@ using Net = INetworkDefinition*;
 ILayer* t2t_activation(Net n, ITensor* x, ActivationType type, float alpha, float beta);
 ILayer* t2t_assertion(Net n, ITensor* condition, char const* message);
 ITensor* t2t_attention(Net n, ITensor* query, ITensor* key, ITensor* value, ITensor* mask, bool causal, char const* name);
+ILayer* t2t_cache_update(Net n, ITensor* cache, ITensor* update, ITensor* start);
 ILayer* t2t_cast(Net n, ITensor* x, DataType type);
 ILayer* t2t_concatenation(Net n, ITensor* const* inputs, int32_t count, int32_t axis);
 ILayer* t2t_constant(Net n, Dims shape, Weights weights);

@@ -17,7 +17,7 @@ use crate::logger::Transcript;
 use crate::lower::lower;
 use crate::manifest::{
     Argument, Batching, FORMAT_VERSION, Flavor, Manifest, Padding, PlanDigest, PluginId, Precision,
-    Structure, TensorRt, TensorSpec,
+    STATE_FORMAT_VERSION, State, Structure, TensorRt, TensorSpec,
 };
 use crate::options::{BuildOptions, Gpu};
 use crate::stats::{BuildStats, Gathering, LazyStats};
@@ -147,11 +147,17 @@ pub fn with_definition<T>(
     Ok(inspect(definition.as_ptr(), definition.logger()))
 }
 
-/// The manifest of a model that takes and returns its tensors flat.
+/// The manifest of a model that takes and returns its tensors flat, and whose state starts at zero.
 fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &BuildOptions) -> Manifest {
     let leaf = |port: &Port| Structure::Tensor(port.name.clone());
+    let state: Vec<_> = network.states().iter().filter_map(|state| State::of(network, state)).collect();
+    let passed = network.inputs().iter().filter(|port| state.iter().all(|state| state.input != port.name));
+    let returned =
+        network.outputs().iter().filter(|port| state.iter().all(|state| state.output != port.name));
+    let arguments = passed.map(|port| Argument::new(&port.name, leaf(port))).collect();
+    let result = Structure::Tuple(returned.map(leaf).collect());
     Manifest {
-        format_version: FORMAT_VERSION,
+        format_version: if state.is_empty() { FORMAT_VERSION } else { STATE_FORMAT_VERSION },
         producer: concat!("tch2trt ", env!("CARGO_PKG_VERSION")).into(),
         tensorrt,
         plan: PlanDigest::of(plan),
@@ -167,10 +173,11 @@ fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &B
         outputs: network.outputs().iter().map(TensorSpec::from).collect(),
         model_types: Default::default(),
         noise: Vec::new(),
+        state,
         padding: Padding::default(),
         profiles: options.profiles.clone(),
-        arguments: network.inputs().iter().map(|port| Argument::new(&port.name, leaf(port))).collect(),
-        result: Structure::Tuple(network.outputs().iter().map(leaf).collect()),
+        arguments,
+        result,
         requirements: network.requirements().iter().map(ToString::to_string).collect(),
         verification: None,
         python: None,

@@ -13,7 +13,7 @@ pub struct BuildStats {
     /// The number of kernels, after fusion. Signals and waits between streams do not count.
     pub kernels: usize,
     /// The bytes that those kernels read and write, with weights counted at each use. It only stands in for latency.
-    /// With dynamic shapes it is `None`, because the builder does not list the sizes.
+    /// It is of the first profile, and `None` if that has a range of sizes, because the builder does not list those.
     pub traffic_bytes: Option<u64>,
     /// The GPU memory that one execution context needs, if TensorRT said.
     pub activation_bytes: Option<u64>,
@@ -70,6 +70,7 @@ pub(crate) struct Kernels {
     pub(crate) count: usize,
     traffic_bytes: u64,
     has_unknown_size: bool,
+    is_past_first_profile: bool,
 }
 
 impl Kernels {
@@ -83,7 +84,8 @@ impl Kernels {
             return;
         }
         self.count += 1;
-        for tensor in rest.split("Dimensions: [").skip(1) {
+        self.is_past_first_profile |= line.contains(" [profile ");
+        for tensor in rest.split("Dimensions: [").skip(1).filter(|_| !self.is_past_first_profile) {
             match tensor_bytes(tensor) {
                 Some(bytes) => self.traffic_bytes = self.traffic_bytes.saturating_add(bytes),
                 None => self.has_unknown_size = true,
@@ -125,6 +127,8 @@ mod tests {
             ["Layers:", "Name: s, LayerType: signal, Inputs: []", "Name: w, LayerType: wait, Inputs: []"];
         assert_eq!(totals(&others), (0, Some(0)));
         assert_eq!(totals(&[kernel, kernel]), (2, Some(2 * (24 + 1 + 12))));
-        assert_eq!(totals(&[&kernel.replace("[6]", "[-1]")]), (1, None));
+        let dynamic = kernel.replace("[6]", "[-1]");
+        assert_eq!(totals(&[&dynamic]), (1, None));
+        assert_eq!(totals(&[kernel, &dynamic.replace("x,", "x [profile 1],"), &dynamic]), (3, Some(37)));
     }
 }

@@ -17,12 +17,15 @@ class Runner:
     def __init__(self, plan, device=0):
         self.manifest = json.loads(Path(f"{plan}.json").read_bytes())
         self.command = json.loads(Path(plan).with_name("eval.json").read_bytes())
+        self.states = tempfile.TemporaryDirectory()
 
-    def run(self, inputs):
+    def run(self, inputs, sequence=None):
+        inputs = with_noise(self.manifest, inputs)  # noqa: F821
         choose_profile(self.manifest, inputs)  # noqa: F821
         with tempfile.TemporaryDirectory() as folder:
             save_file({name: array.copy() for name, array in inputs.items()}, f"{folder}/in")
-            subprocess.run([*self.command, "--feed", f"{folder}/in", "--save", f"{folder}/out"], check=True)
+            files = ["--feed", f"{folder}/in", "--save", f"{folder}/out"]
+            subprocess.run([*self.command, *files, "--state", f"{self.states.name}/{sequence}"], check=True)
             outputs = load_file(f"{folder}/out")
         # `eval` trims, and an engine does not.
         shapes = {spec["name"]: spec["shape"] for spec in self.manifest["outputs"]}
@@ -34,5 +37,8 @@ class Runner:
             )
         return outputs
 
+    def forget(self, sequence=None):
+        Path(self.states.name, str(sequence)).unlink(missing_ok=True)
+
     def close(self):
-        pass
+        self.states.cleanup()

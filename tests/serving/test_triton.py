@@ -48,6 +48,23 @@ class Chosen(nn.Module):
         return x[x > 1]
 
 
+class Noisy(nn.Module):
+    def forward(self, x: Tensor):
+        return x + torch.rand_like(x).floor()
+
+
+class Summing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = torch.tensor([[10.0, 20, 30]])
+        self.calls = 0
+
+    def forward(self, x: Tensor):
+        self.total = self.total + x
+        self.calls += 1
+        return self.total * self.calls
+
+
 ROW, ROWS = [[1, 2, 3]], [[1, 2, 3], [4, 5, 6]]
 #: The model, its shapes, one request and the answer.
 MODELS = {
@@ -63,6 +80,8 @@ MODELS = {
     "keyed": (Keyed(), ["1..8x3"], {"x": ROW}, {"output.out": [[2, 4, 6]], 'output.a"b\\é': [1, 2, 3]}),
     "chosen": (Chosen(), ["1x3"], {"x": ROW}, {"output": [2, 3, 0], "output.count": [2]}),
     "scalar": (Scalar(), ["2x3", "k="], {"x": ROWS, "k": [2]}, {"output": [42]}),
+    "noisy": (Noisy(), ["1..8x3"], {"x": ROWS}, {"output": ROWS}),
+    "summing": (Summing(), ["1x3"], {"x": ROW}, {"output": [[11, 22, 33]]}),
 }
 
 
@@ -107,12 +126,14 @@ class Triton(unittest.TestCase):
     def load(self, name):
         return request(self.port, f"/v2/repository/models/{name}/load", b"")
 
-    def infer(self, name, feed):
+    def infer(self, name, feed, sequence=1, starts=True, ends=True):
         inputs = [
             {"name": k, "shape": torch.tensor(v).shape, "datatype": "FP32", "data": v}
             for k, v in feed.items()
         ]
-        status, text = request(self.port, f"/v2/models/{name}/infer", json.dumps({"inputs": inputs}).encode())
+        parameters = {"sequence_id": sequence, "sequence_start": starts, "sequence_end": ends}
+        body = json.dumps({"inputs": inputs, "parameters": parameters})
+        status, text = request(self.port, f"/v2/models/{name}/infer", body.encode())
         if status != 200:
             return status, text
         return {
@@ -151,3 +172,9 @@ class Triton(unittest.TestCase):
                 lambda n: self.infer("batched_cpu", {"x": [[n, 0, 0]] * (1 + n % 2)}), range(6)
             )
         self.assertEqual([*answers], [{"output": [[n]] * (1 + n % 2)} for n in range(6)])
+
+    def test_each_sequence_has_its_own_state(self):
+        self.assertEqual(self.load("summing_cpu"), (200, ""))
+        steps = [(1, True, False), (2, True, False), (1, False, False), (2, False, True), (1, True, True)]
+        answers = [self.infer("summing_cpu", {"x": [[step[0], 0, 0]]}, *step) for step in steps]
+        self.assertEqual([answer["output"][0][0] for answer in answers], [11, 12, 24, 28, 11])

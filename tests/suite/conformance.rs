@@ -48,7 +48,7 @@ enum Outcome {
     /// It has a layer or a mode that no network has.
     Foreign(String),
     Mismatch(String),
-    Match(Network),
+    Match(Box<Network>),
 }
 
 fn judge(model: &Path) -> Outcome {
@@ -92,7 +92,7 @@ fn judge(model: &Path) -> Outcome {
             return Outcome::Mismatch(format!("`{}` differs; see {}", port.name, dump.display()));
         }
     }
-    Outcome::Match(network)
+    Outcome::Match(network.into())
 }
 
 /// The layer's kind, and each of its modes that needs checking on its own.

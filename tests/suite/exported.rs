@@ -178,9 +178,10 @@ fn as_strided_reads_the_storage_or_is_refused() {
 }
 
 #[test]
-fn a_program_with_state_is_refused() {
+fn a_buffer_that_a_program_changes_is_state() {
     for name in ["counting", "counting_decomposed"] {
-        assert!(failure(name, &[]).contains("it changes the module's state"), "{name}");
+        let conversion = prepare(name, &[]).unwrap();
+        assert_eq!(conversion.build().unwrap().manifest().state[0].name, "calls");
     }
 }
 

@@ -30,6 +30,7 @@ mod round_trip;
 mod saved_models;
 mod sizes;
 mod spellings;
+mod state;
 mod strictness;
 mod support;
 mod targets;

@@ -35,13 +35,6 @@ fn an_operator_that_libtorch_lacks_is_reported_with_the_rest() {
 }
 
 #[test]
-fn a_model_with_state_is_refused() {
-    for name in ["counting_buffer.pt", "counting_attribute.pt"] {
-        assert!(refusal(name).contains("it changes the module's state"), "{name}");
-    }
-}
-
-#[test]
 fn nothing_fails_because_an_earlier_node_was_skipped() {
     for (shapes, body, expected) in [
         (

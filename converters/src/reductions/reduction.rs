@@ -88,7 +88,7 @@ pub(super) fn max_or_min(args: &Args) -> Reduce {
     if args.op().ends_with("max") { Reduce::Max } else { Reduce::Min }
 }
 
-#[tensorrt_converter("aten::any", "aten::all")]
+#[tensorrt_converter("aten::any", "aten::all", "aten::_is_any_true", "aten::_is_all_true")]
 fn any_or_all(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let mut result = ctx.cast(x, DType::Bool)?;
@@ -96,7 +96,7 @@ fn any_or_all(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     if args.optional("dim", Args::ints)?.is_some_and(|dims| dims.is_empty()) {
         args.ignore(&["keepdim"]);
     } else {
-        let op = if args.op() == "aten::any" { Reduce::Max } else { Reduce::Min };
+        let op = if args.op().contains("any") { Reduce::Max } else { Reduce::Min };
         let truth = result;
         result = reduce_over_dims(ctx, args, x, |ctx, axes| ctx.reduce(op, &truth, axes))?;
     }

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::host::{Host, Tensor};
 use crate::inputs::Samples;
 use crate::interface::Interface;
+use crate::state::CarriedState;
 use crate::{eval, gpu, verify};
 
 /// What a [`Conversion`](super::Conversion) has made. It can be shared between threads.
@@ -43,9 +44,14 @@ impl Compiled {
         self.verification
     }
 
-    /// Computes on the CPU what the engine would return.
-    pub fn evaluate(&self, feed: Samples) -> Result<Structure<Tensor>> {
-        let outputs = evaluate(self.host, &self.network, &self.padding, &self.interface, feed)?;
+    /// The state before the first call.
+    pub fn first_state(&self) -> CarriedState {
+        CarriedState::new(&self.interface.state)
+    }
+
+    /// Computes on the CPU what the engine would return, and advances `state`.
+    pub fn evaluate(&self, feed: Samples, state: &mut CarriedState) -> Result<Structure<Tensor>> {
+        let outputs = evaluate(self.host, &self.network, &self.padding, &self.interface, feed, state)?;
         self.interface.nest(&outputs)
     }
 
@@ -83,17 +89,21 @@ impl Compiled {
     }
 }
 
-/// The outputs by name, and trimmed.
+/// The model's outputs by name, and trimmed. The state advances unless the call fails.
 pub(super) fn evaluate(
     host: &dyn Host,
     network: &Network,
     padding: &Padding,
     interface: &Interface,
     feed: Samples,
+    state: &mut CarriedState,
 ) -> Result<Vec<(String, Tensor)>> {
-    let feed: Vec<_> = interface.inputs_for(host, feed)?.into_iter().map(|(_, tensor)| tensor).collect();
+    let mut feed = interface.inputs_for(host, feed)?;
+    let before_noise = feed.len() - interface.noise.len();
+    feed.splice(before_noise..before_noise, state.inputs(host)?);
+    let feed: Vec<_> = feed.into_iter().map(|(_, tensor)| tensor).collect();
     let outputs = network.outputs().iter().zip(eval::run(host, network, padding, &feed)?);
     // They are copied, because an output can share memory with the weights or the feed.
     let copies = outputs.map(|(port, value)| Ok((port.name.clone(), value.copy()?)));
-    interface.in_model_types(copies.collect::<Result<_>>()?)
+    interface.in_model_types(state.take_from(copies.collect::<Result<_>>()?)?)
 }

@@ -5,9 +5,10 @@ mod compiled;
 mod in_parts;
 mod reduced;
 mod shapes;
+mod steps;
 mod ties;
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
@@ -17,7 +18,7 @@ use tch2trt_network::{Layer, Network, Origin, Symbol};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::Error as TensorRtError;
 use tch2trt_tensorrt::files::write_atomically;
-use tch2trt_tensorrt::manifest::{ModelType, Padding, Structure, TensorSpec, Verification};
+use tch2trt_tensorrt::manifest::{ModelType, Padding, State, Structure, TensorSpec, Verification};
 
 pub use self::compiled::Compiled;
 pub use self::in_parts::compare;
@@ -31,6 +32,7 @@ use crate::inputs::{Inputs, Samples};
 use crate::interface::Interface;
 use crate::model::Model;
 use crate::options::{Options, Stage};
+use crate::state::CarriedState;
 use crate::verify::{self, Difference};
 use crate::{eval, passes};
 
@@ -49,6 +51,11 @@ pub struct Conversion {
     warning_of_ties: Once,
     assumptions: Vec<Assumption>,
     tried: RefCell<Option<TriedSizes>>,
+    state: Vec<State>,
+    /// What [`Conversion::evaluate`] carries from call to call.
+    carried: RefCell<CarriedState>,
+    /// Whether PyTorch's next call may read something that is not in the state.
+    may_keep_more: bool,
 }
 
 impl Conversion {
@@ -103,11 +110,9 @@ impl Conversion {
         let exact = passes::finish(model.0.host, exact, &target)?;
         // Unless a target is named, a network with plugins can be verified and evaluated whatever would build.
         let any_plugins = options.build.target.is_none();
-        passes::refuse_obstacles(
-            reduced.as_ref().map_or(&exact, |reduced| &reduced.network),
-            &target,
-            any_plugins,
-        )?;
+        let network = reduced.as_ref().map_or(&exact, |reduced| &reduced.network);
+        passes::refuse_obstacles(network, &target, any_plugins)?;
+        let state = inputs.manifest_state(network)?;
         Ok(Self {
             model,
             options,
@@ -120,6 +125,9 @@ impl Conversion {
             warning_of_ties: Once::new(),
             assumptions,
             tried: RefCell::default(),
+            carried: CarriedState::new(&state).into(),
+            state,
+            may_keep_more: walked.may_keep_more,
         })
     }
 
@@ -148,19 +156,38 @@ impl Conversion {
         self.reduced.as_ref().map_or(&self.exact, |reduced| &reduced.network)
     }
 
+    /// The inputs and outputs that carry the model's state.
+    pub fn state(&self) -> &[State] {
+        &self.state
+    }
+
+    /// The state that [`Conversion::evaluate`] carries from call to call.
+    pub fn carried(&self) -> RefMut<'_, CarriedState> {
+        self.carried.borrow_mut()
+    }
+
     /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
     pub fn evaluate(&self, feed: Samples) -> Result<Vec<(String, Tensor)>> {
-        compiled::evaluate(self.host(), self.network(), &self.padding, &self.interface(), feed)
+        compiled::evaluate(
+            self.host(),
+            self.network(),
+            &self.padding,
+            &self.interface(),
+            feed,
+            &mut self.carried(),
+        )
     }
 
     /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
-    /// ones, and at more where that is quick, such as the largest.
+    /// ones, and at more where that is quick, such as the largest. With state, it also compares several calls in a row.
     pub fn verify(&self) -> Result<Verification> {
         self.options.begin(Stage::Verifying);
         let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
         let samples = self.inputs.samples();
         let expected = self.reference(&samples)?;
         let error = self.judge(&self.inputs, &expected, tolerance, "")?;
+        let calls = self.calls_in_a_row(expected.clone())?;
+        let error = error.max(self.judge_later_calls(&calls, tolerance)?);
         let error = error.max(self.judge_at_other_sizes(tolerance)?);
         for (port, value) in self.exact.outputs().iter().zip(&expected) {
             if value.numel() > 0 && value.isnan()?.all()?.is_nonzero()? {
@@ -170,25 +197,28 @@ impl Conversion {
                 );
             }
         }
-        Ok(Verification::new(error, tolerance, self.judge_precision(&expected)?))
+        Ok(Verification::new(error, tolerance, self.judge_precision(&calls)?))
     }
 
     /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
     pub fn bench(&self, runner: &mut Runner, runs: usize) -> Result<Benchmark> {
-        bench::compare(&self.model.0, &self.inputs, self.samples_for(runner)?, runner, runs)
+        let samples = self.feed_for(runner, &self.inputs.samples())?;
+        bench::compare(&self.model.0, &self.inputs, samples, runner, runs)
     }
 
-    /// The samples in the engine's types. A manifest knows the inputs by their paths, whatever they were named.
-    fn samples_for(&self, runner: &Runner) -> Result<Samples> {
+    /// `values`, which stand in place of the samples, in the engine's types and without the state. A manifest knows the
+    /// inputs by their paths, whatever they were named.
+    fn feed_for(&self, runner: &Runner, values: &[Tensor]) -> Result<Samples> {
         let runtime = runner.runtime();
         let mut named = Vec::new();
-        for (position, input) in self.inputs.tensors.iter().enumerate() {
+        let passed = self.inputs.tensors.iter().zip(values).filter(|(input, _)| !input.is_state());
+        for (position, (input, value)) in passed.enumerate() {
             let (name, spec) = match runtime.manifest() {
-                Some(manifest) => (&input.path, manifest.inputs.get(position)),
+                Some(_) => (&input.path, runtime.inputs().get(position)),
                 None => (&input.name, runtime.inputs().iter().find(|spec| spec.name == input.name)),
             };
             let dtype = spec.map_or(input.ty.dtype, |spec| spec.dtype);
-            named.push((name.clone(), eval::across_port(&input.sample, dtype)?));
+            named.push((name.clone(), eval::across_port(value, dtype)?));
         }
         Ok(Samples::Named(named))
     }
@@ -244,10 +274,10 @@ impl Conversion {
                     self.judge(&resized, &expected, tolerance, &format!(" at the shapes {shapes:?}"));
                 // A model can get by with sizes that do not belong together, such as two batches, where its program cannot.
                 if matches!(judged, Err(Error::Operator { .. })) && self.model.0.has_original() {
-                    let arguments = resized.arguments_with(&resized.samples())?;
+                    let values = resized.samples().iter().map(Tensor::copy).collect::<Result<Vec<_>, _>>()?;
                     self.model
                         .0
-                        .run_program(&arguments)
+                        .run_program(&resized.arguments_with(&values)?, &resized.state_with(&values)?)
                         .map_err(|error| Error::Model(format!("the exported program fails: {error}")))?;
                 }
                 judged
@@ -295,6 +325,7 @@ impl Conversion {
             inputs: self.inputs(),
             arguments: self.inputs.manifest_arguments(),
             noise: self.inputs.noise(),
+            state: self.state.clone(),
             result: self.result.clone(),
             model_types,
         }

@@ -1,11 +1,11 @@
 //! The network in fp16 or bf16, and how far a network or an engine is from PyTorch.
 
 use tch2trt_network::{DType, Network};
-use tch2trt_tensorrt::manifest::{Padding, Precision, Verification};
+use tch2trt_tensorrt::manifest::{Padding, Precision, State, Verification};
 
+use super::steps::Call;
 use super::{Conversion, mismatch};
 use crate::error::{Error, Result};
-use crate::eval;
 use crate::gpu::Runner;
 use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;
@@ -13,6 +13,7 @@ use crate::options::{Options, Stage};
 use crate::passes::{self, Calibration, Overflow, Pin, PinReason, Reduction};
 use crate::pinning::{Limit, Miss, Search};
 use crate::verify::{self, Deviation, Diagnosis, Difference};
+use crate::{eval, interface};
 
 /// The limit on a reduced precision's error when the options set none.
 const DEFAULT_MAX_ERROR: f64 = 0.02;
@@ -53,7 +54,7 @@ impl Reduced {
             Err(error) => {
                 log::warn!("the error of {} is not limited, as the samples fail: {error}", options.precision);
                 let passes::Reduced { network, overflows, pins, .. } = reduction.apply(&|_| false)?;
-                let mut network = passes::finish(host, network, &target)?;
+                let mut network = passes::finish(host, reduction.with_half_caches(network)?, &target)?;
                 if options.half_io {
                     network = reduction.with_half_ports(&network)?;
                 }
@@ -153,21 +154,41 @@ impl Conversion {
                 .max(verify::default_tolerance(&self.exact))
                 .max(3.0 * recorded)
         });
-        let got = runner.eagerly(|runner| runner.run_named(self.samples_for(runner)?))?;
-        let got = eval::across_ports(&runner.in_order_of(&self.result, got)?, self.exact.outputs())?;
-        let samples = self.inputs.samples();
-        let expected = self.reference(&samples)?;
-        let aligned = verify::Aligned::new(&self.exact, &self.padding, &got, &expected)?;
-        let mut differences = verify::differences(&self.exact, &aligned.got, &expected)?;
-        self.discount_cancellation(&mut differences, &samples, tolerance)?;
-        aligned.count_unmatched(&mut differences);
-        let difference = verify::worst(differences);
+        let calls = self.calls_in_a_row(self.reference(&self.inputs.samples())?)?;
+        let differences = runner.eagerly(|runner| {
+            runner.reset()?;
+            let each = calls.iter().map(|call| self.engine_differences(runner, call, tolerance));
+            let differences = each.collect::<Result<Vec<_>>>();
+            runner.reset().and(differences)
+        })?;
+        let difference = verify::worst(differences.concat());
         let error = difference.error;
         match self.options.max_error {
             Some(limit) if error > limit => Err(too_inexact(difference, limit)),
             _ if error > tolerance => Err(mismatch(difference, tolerance, "", None)),
             _ => Ok(Verification::new(error, tolerance, None)),
         }
+    }
+
+    /// How an engine's outputs and its next state differ from PyTorch's in one call.
+    fn engine_differences(
+        &self,
+        runner: &mut Runner,
+        call: &Call,
+        tolerance: f64,
+    ) -> Result<Vec<Difference>> {
+        let named = runner.run_named(self.feed_for(runner, &call.inputs)?)?;
+        let mut got = runner.in_order_of(&self.result, named)?;
+        let state = runner.state()?;
+        for State { name, .. } in &self.state {
+            got.push(interface::output(&state, name)?);
+        }
+        let got = eval::across_ports(&got, self.exact.outputs())?;
+        let aligned = verify::Aligned::new(&self.exact, &self.padding, &got, &call.expected)?;
+        let mut differences = verify::differences(&self.exact, &aligned.got, &call.expected)?;
+        self.discount_cancellation(&mut differences, &call.inputs, tolerance)?;
+        aligned.count_unmatched(&mut differences);
+        Ok(differences)
     }
 
     /// How the network in the model's own types differs from `expected` on the samples of `inputs`.
@@ -183,10 +204,11 @@ impl Conversion {
     }
 
     /// The error at the reduced precision, if there is one.
-    pub(super) fn judge_precision(&self, expected: &[Tensor]) -> Result<Option<f64>> {
-        let Some(difference) = self.reduced_differences(expected)?.map(verify::worst) else {
-            return Ok(None);
-        };
+    pub(super) fn judge_precision(&self, calls: &[Call]) -> Result<Option<f64>> {
+        let Some(mut differences) = self.reduced_differences(&calls[0].expected)? else { return Ok(None) };
+        differences
+            .extend(self.later_differences(self.network(), calls)?.into_iter().flat_map(|(_, later)| later));
+        let difference = verify::worst(differences);
         let precision = self.options.precision;
         let error = difference.error;
         match self.options.max_error {
@@ -236,7 +258,7 @@ impl Conversion {
         Ok(differences)
     }
 
-    fn discount_cancellation(
+    pub(super) fn discount_cancellation(
         &self,
         differences: &mut [Difference],
         samples: &[Tensor],
@@ -259,8 +281,9 @@ impl Conversion {
         match outputs {
             Some(got) => compare(got).map(Some),
             None => {
-                let samples = eval::across_ports(&self.inputs.samples(), network.inputs())?;
-                compare(&eval::across_ports(&self.run(network, &samples)?, self.exact.outputs())?).map(Some)
+                let samples = self.inputs.samples();
+                compare(&eval::run_like(self.host(), network, &self.padding, &samples, &self.exact)?)
+                    .map(Some)
             }
         }
     }

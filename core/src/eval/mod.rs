@@ -111,6 +111,17 @@ pub(crate) fn run(
     trimmed(network, padding, evaluate(host, network, inputs, &mut |_, _| Ok(()))?)
 }
 
+/// As [`run`], where the inputs and the results have the types of the ports of `like`, which may be wider.
+pub(crate) fn run_like(
+    host: &dyn Host,
+    network: &Network,
+    padding: &Padding,
+    inputs: &[host::Tensor],
+    like: &Network,
+) -> Result<Vec<host::Tensor>> {
+    across_ports(&run(host, network, padding, &across_ports(inputs, network.inputs())?)?, like.outputs())
+}
+
 /// `value` as `dtype` if one of the two is fp32 and the other half precision, as an engine's ports may be.
 pub(crate) fn across_port(value: &host::Tensor, dtype: DType) -> Result<host::Tensor> {
     match (value.dtype(), dtype) {
@@ -268,6 +279,7 @@ fn layer(
         (Layer::ScatterElements { axis }, [data, at, updates]) => {
             data.scatter(*axis as i64, &long(at)?, updates)?
         }
+        (Layer::CacheUpdate, [cache, update, start]) => movement::update_cache(cache, update, start)?,
         (Layer::TopK { largest, k, axis }, [x]) => {
             let (values, indices) = x.sort(true, *axis as i64, *largest)?;
             return [values, indices]

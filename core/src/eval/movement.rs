@@ -1,4 +1,4 @@
-//! Slices and gathers.
+//! Slices, gathers and cache updates.
 
 use tch2trt_network::layer::Outside;
 
@@ -60,4 +60,19 @@ pub(super) fn gather(data: &Tensor, axis: usize, indices: &Tensor) -> Outcome {
     }
     let shape = [&data.size()[..axis], &indices.size(), &data.size()[axis + 1..]].concat();
     data.index_select(axis as i64, &long(indices)?.reshape(&[-1])?)?.reshape(&shape)
+}
+
+/// What lies outside the cache is dropped, as in TensorRT.
+pub(super) fn update_cache(cache: &Tensor, update: &Tensor, start: &Tensor) -> Outcome {
+    let capacity = cache.size()[2];
+    let length = update.size()[2];
+    let mut rows = Vec::new();
+    for (row, start) in (0..).zip(start.to_i64s()?) {
+        let first = start.clamp(0, capacity);
+        let count = (start + length).clamp(0, capacity) - first;
+        let positions = Tensor::arange(cache.host(), count)?.add(first)?;
+        let written = update.select(0, row)?.narrow(1, (first - start).clamp(0, length), count)?;
+        rows.push(cache.select(0, row)?.index_copy(1, &positions, &written)?);
+    }
+    Tensor::stack(&rows, 0)
 }

@@ -3,6 +3,7 @@
 //! TorchScript files and `torch.export` archives both become the same [`Block`]s of libtorch's operators, so
 //! one walk and one set of converters serve both.
 
+pub(crate) mod attributes;
 mod export;
 pub(crate) mod extensions;
 mod graph;
@@ -20,6 +21,7 @@ use std::rc::Rc;
 
 use tch2trt_network::DType;
 
+use attributes::StateValues;
 pub use export::Program;
 pub(crate) use export::StoredInput;
 pub(crate) use graph::{Block, Node, ValueId};
@@ -41,6 +43,8 @@ pub(crate) struct Module {
     original: Option<export::Forward>,
     /// The module and its submodules, as they were when loaded.
     pub(crate) root: Data,
+    /// The paths of an exported program's tensors that are not parameters.
+    buffers: Vec<String>,
     /// The arguments of `forward`, without `self`.
     pub(crate) arguments: Vec<Parameter>,
     /// What an exported program records of its inputs, and the sizes that it is right for.
@@ -93,14 +97,21 @@ impl Module {
         Ok(block)
     }
 
-    /// What libtorch computes, with no part taken by the walk or the converters.
-    pub(crate) fn forward(&self, arguments: &[Data]) -> host::Result<Data> {
+    /// What libtorch computes, with no part taken by the walk or the converters. The model starts from `state`, to
+    /// which it may write, and leaves its next state there.
+    pub(crate) fn forward(&self, arguments: &[Data], state: &mut StateValues) -> host::Result<Data> {
         match (&self.script, &self.root) {
-            (Some(_), Data::Object(class, _)) => {
-                self.call(&format!("{class}.forward"), &[&[Data::Part(String::new())], arguments].concat())
+            (Some(script), Data::Object(class, _)) => {
+                attributes::write(&**script, &self.root, "", state)?;
+                let arguments = [&[Data::Part(String::new())], arguments].concat();
+                let result = self.call(&format!("{class}.forward"), &arguments)?;
+                if !state.is_empty() {
+                    attributes::read(&script.root()?, state);
+                }
+                Ok(result)
             }
-            _ if let Some(original) = &self.original => original(arguments),
-            _ => self.run_program(arguments),
+            _ if let Some(original) = &self.original => original(arguments, state),
+            _ => self.run_program(arguments, state),
         }
     }
 
@@ -109,9 +120,23 @@ impl Module {
         self.original.is_some()
     }
 
-    /// What an exported program computes.
-    pub(crate) fn run_program(&self, arguments: &[Data]) -> host::Result<Data> {
-        export::forward(&*self.function(export::FORWARD)?, &self.root, arguments)
+    /// What an exported program computes. It changes the tensors of `state` in place.
+    pub(crate) fn run_program(&self, arguments: &[Data], state: &StateValues) -> host::Result<Data> {
+        // Until a walk has found the state, any buffer may be a part of it, and its first value must be kept.
+        let mut values = state.clone();
+        for (path, leaf) in attributes::leaves(&self.root, "") {
+            if let Data::Tensor(buffer) = leaf
+                && self.buffers.contains(&path)
+                && state.iter().all(|(own, _)| *own != path)
+            {
+                values.push((path, Data::Tensor(buffer.copy()?)));
+            }
+        }
+        export::forward(
+            &*self.function(export::FORWARD)?,
+            &attributes::replaced(&self.root, "", &values),
+            arguments,
+        )
     }
 
     /// Runs one of a TorchScript model's functions or methods in libtorch.

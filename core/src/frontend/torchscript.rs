@@ -64,6 +64,7 @@ pub(super) fn read(host: &'static dyn Host, script: Box<dyn Script>) -> Result<M
         file: None,
         original: None,
         root,
+        buffers: Vec::new(),
         arguments,
         stored: Vec::new(),
         guards: Default::default(),

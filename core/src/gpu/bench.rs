@@ -68,6 +68,7 @@ pub(crate) fn compare(
     let engine = runner.eagerly(|runner| {
         Latency::measure(runs, || {
             runner.run_named(Samples::Named(feed.clone()))?;
+            runner.undo_run();
             finish()
         })
     })?;

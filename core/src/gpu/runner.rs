@@ -7,10 +7,10 @@ use tch2trt_tensorrt::manifest::Structure;
 use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_inputs, choose_profile};
 
 use crate::error::{Error, Result};
-use crate::eval;
 use crate::host::{Host, Tensor};
 use crate::inputs::Samples;
 use crate::interface::{Interface, describe, output};
+use crate::{eval, state};
 
 /// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own.
 ///
@@ -34,8 +34,25 @@ impl Runner {
     /// Checks `inputs` against an engine's manifest as [`Runner::run`] would, with no GPU.
     pub fn check(host: &dyn Host, engine: &Engine, inputs: Samples) -> Result<()> {
         let inputs = Interface::from(engine.manifest()).inputs_for(host, inputs)?;
-        Ok(choose_profile(&engine.manifest().profiles, &engine.manifest().inputs, &describe(&inputs)?)
-            .map(drop)?)
+        let manifest = engine.manifest();
+        Ok(choose_profile(&manifest.profiles, &manifest.call_inputs(), &describe(&inputs)?).map(drop)?)
+    }
+
+    /// Gives the state its first value again.
+    pub fn reset(&mut self) -> Result<()> {
+        Ok(self.context.reset()?)
+    }
+
+    /// A copy of the state on the CPU, by name.
+    pub fn state(&mut self) -> Result<Vec<(String, Tensor)>> {
+        let copy = |(name, value)| Ok((name, self.host.tensor(&value)?.copy()?));
+        self.context.state()?.into_iter().map(copy).collect()
+    }
+
+    /// Replaces the states that are named, and leaves the others.
+    pub fn set_state(&mut self, values: &[(String, Tensor)]) -> Result<()> {
+        let values = state::as_weights(self.runtime().state(), values)?;
+        Ok(self.context.set_state(&values)?)
     }
 
     /// The loaded engine. Its [`Runtime::context`] makes a runner for another thread.
@@ -55,8 +72,10 @@ impl Runner {
         let is_on_gpu = inputs.iter().any(|(_, x)| x.layout().gpu.is_some());
         let values = if is_on_gpu { self.on_gpu(&inputs)? } else { self.on_cpu(&inputs)? };
         let outputs = self.runtime().outputs().iter().map(|spec| spec.name.clone()).zip(values).collect();
-        let outputs = match self.runtime().manifest() {
-            Some(manifest) if is_on_gpu => eval::trim(&manifest.padding, outputs)?,
+        let outputs = match self.runtime().clone().manifest() {
+            Some(manifest) if is_on_gpu => {
+                eval::trim(&manifest.padding, outputs).inspect_err(|_| self.context.undo_run())?
+            }
             _ => outputs,
         };
         self.interface.in_model_types(outputs)
@@ -68,6 +87,11 @@ impl Runner {
             Some(context) => work(&mut Self::new(self.host, context)),
             None => work(self),
         }
+    }
+
+    /// Drops the state that the last run gave, so that the same run can be repeated.
+    pub(super) fn undo_run(&mut self) {
+        self.context.undo_run();
     }
 
     pub(super) fn interface(&self) -> &Interface {

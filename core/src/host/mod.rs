@@ -88,6 +88,9 @@ pub trait Script {
 
     /// Runs a function in PyTorch's own interpreter, which on the CPU fuses nothing.
     fn call(&self, function: &str, arguments: &[Data]) -> Result<Data>;
+
+    /// Sets the attribute `name` of the part of the model at the path `owner`.
+    fn set_attribute(&self, owner: &str, name: &str, value: &Data) -> Result<()>;
 }
 
 /// A change to a host's operators.

@@ -129,6 +129,7 @@ operators! {
 operators! {
     as_strided(sizes: &[i64], strides: &[i64], offset: i64) = "as_strided";
     expand(sizes: &[i64]) = "expand";
+    flip(axes: &[i64]) = "flip";
     gather(axis: i64, indices: &Tensor) = "gather";
     index_copy(axis: i64, indices: &Tensor, source: &Tensor) = "index_copy";
     index_select(axis: i64, indices: &Tensor) = "index_select";

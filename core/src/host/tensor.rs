@@ -149,6 +149,18 @@ impl Tensor {
         storage != 0 && storage == other.layout().storage
     }
 
+    /// Whether a write to this tensor may change `other`.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let extent = |x: &Self| {
+            let Layout { sizes, strides, address, .. } = x.layout();
+            let last: i64 = sizes.iter().zip(strides).map(|(size, stride)| (size - 1) * stride).sum();
+            address..address + (last + 1).max(0) as usize * x.dtype().map_or(size_of::<u128>(), DType::size)
+        };
+        self.shares_storage_with(other)
+            && extent(self).start < extent(other).end
+            && extent(other).start < extent(self).end
+    }
+
     /// `None` if no network can hold the tensor.
     pub(crate) fn ty(&self) -> Option<TensorType> {
         let layout = self.layout();

@@ -8,6 +8,7 @@ mod noise;
 mod ranges;
 mod resize;
 mod samples;
+mod state;
 mod stored;
 mod supply;
 
@@ -18,7 +19,7 @@ use tch2trt_tensorrt::manifest::{Argument, Distribution, Structure};
 
 use crate::assumption::Assumption;
 use crate::error::{Error, Result};
-use crate::frontend::Module;
+use crate::frontend::{Module, attributes};
 use crate::host::{self, Data, Tensor};
 use crate::limits;
 use crate::options::Options;
@@ -45,10 +46,21 @@ pub(crate) struct Input {
     is_integer: bool,
     /// The model takes it as a complex tensor. Its type and its sample have a last axis for the two parts.
     pub(crate) is_complex: bool,
-    /// What it is drawn from, if it stands for random numbers and so is in no argument.
-    noise: Option<Distribution>,
+    source: Source,
     /// The range of each axis in each profile, if there are several.
     profiles: Vec<Vec<[i64; 3]>>,
+}
+
+/// Where the value of an input comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Argument,
+    /// The model keeps it at the input's path, as a Python number or as a tensor.
+    State {
+        is_number: bool,
+    },
+    /// It stands for random numbers.
+    Noise(Distribution),
 }
 
 impl Input {
@@ -132,14 +144,23 @@ impl Inputs {
         self.tensors.iter().map(|input| input.sample.clone()).collect()
     }
 
-    /// What PyTorch computes, with `values` in place of the samples.
-    pub(crate) fn run(&self, module: &Module, values: &[Tensor]) -> Result<Data> {
+    /// Drops the inputs that a walk has added.
+    pub(crate) fn keep_only_arguments(&mut self) {
+        self.tensors.retain(|input| input.source == Source::Argument);
+    }
+
+    /// What PyTorch computes, with `values` in place of the samples: the model's result, and its next state.
+    pub(crate) fn run(&self, module: &Module, values: &[Tensor]) -> Result<(Data, Vec<Tensor>)> {
         // The model may write to its inputs.
         let copies = values.iter().map(Tensor::copy).collect::<Result<Vec<_>, _>>()?;
         let arguments = self.arguments_with(&copies)?;
-        self.with_noise(module.host, values, || module.forward(&arguments))?.map_err(|message| {
+        let mut state = self.state_with(&copies)?;
+        let result = self.with_noise(module.host, values, || module.forward(&arguments, &mut state))?;
+        let result = result.map_err(|message| {
             Error::Model(format!("PyTorch cannot run the model on these inputs: {message}"))
-        })
+        })?;
+        let next = state.iter().map(|(_, value)| attributes::as_tensor(module.host, value));
+        Ok((result, next.collect::<Result<_, _>>()?))
     }
 
     /// The arguments of `forward`, with `values` in place of the samples.
@@ -202,7 +223,7 @@ impl Inputs {
             sample,
             is_integer: false,
             is_complex,
-            noise: None,
+            source: Source::Argument,
             profiles: Vec::new(),
         });
         Ok(self.tensors.len() - 1)

@@ -1,20 +1,22 @@
 //! The inputs that stand for random numbers. PyTorch gets the same numbers, so that the two can be compared.
 
 use tch2trt_network::{Point, TensorType};
-use tch2trt_tensorrt::manifest::Noise;
+use tch2trt_tensorrt::manifest::{Distribution, Noise};
 
-use super::{Input, Inputs};
+use super::{Input, Inputs, Source};
 use crate::error::Result;
 use crate::host::{self, Host, Mode, Tensor};
 use crate::limits;
 
+impl Input {
+    fn distribution(&self) -> Option<Distribution> {
+        if let Source::Noise(distribution) = self.source { Some(distribution) } else { None }
+    }
+}
+
 impl Inputs {
     pub(crate) fn noise(&self) -> Vec<Noise> {
-        self.tensors.iter().filter_map(|input| Some(Noise::new(&input.name, input.noise?))).collect()
-    }
-
-    pub(crate) fn clear_noise(&mut self) {
-        self.tensors.retain(|input| input.noise.is_none());
+        self.tensors.iter().filter_map(|input| Some(Noise::new(&input.name, input.distribution()?))).collect()
     }
 
     /// Adds an input, with a sample that is the same in each conversion.
@@ -30,7 +32,7 @@ impl Inputs {
             sample: host.tensor(&values.map_err(host::Error::from)?)?,
             is_integer: false,
             is_complex: false,
-            noise: Some(noise.distribution),
+            source: Source::Noise(noise.distribution),
             profiles: Vec::new(),
         });
         Ok(())
@@ -47,7 +49,7 @@ impl Inputs {
             .tensors
             .iter()
             .zip(values)
-            .filter_map(|(input, x)| Some((input.noise?, x.clone())))
+            .filter_map(|(input, x)| Some((input.distribution()?, x.clone())))
             .collect();
         if draws.is_empty() {
             return Ok(body());

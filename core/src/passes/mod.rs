@@ -1,6 +1,7 @@
 //! Passes: each reads a network and, if it finds something to change, writes a new one that computes the same.
 
 mod broadcast;
+mod caches;
 mod fuse;
 mod graph;
 mod legalize;
@@ -73,6 +74,8 @@ const LAYOUT_FOR_FUSED_PRODUCTS: &[&[Pass]] = &[
 
 /// Turns what the converters made into a lean network of fixed capacities, in the model's own types.
 pub(crate) fn prepare(host: &dyn Host, network: &Network, options: &Options) -> Result<(Network, Padding)> {
+    let guarded = caches::guard_writes(network)?;
+    let network = guarded.as_ref().unwrap_or(network);
     let (mut network, padding) = match padding::pad(network)? {
         Some((padded, padding)) => (Cow::Owned(padded), padding),
         None => (Cow::Borrowed(network), Padding::default()),

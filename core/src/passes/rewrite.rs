@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tch2trt_network::{DType, Layer, Network, Node, Origin, Tensor, TensorId, TensorType, Weights};
+use tch2trt_network::{DType, Layer, Network, Node, Origin, Port, Tensor, TensorId, TensorType, Weights};
 
 use super::graph::{Graph, Readers, readers};
 use crate::error::{Error, Result};
@@ -68,19 +68,19 @@ pub(super) fn rewrite_nodes(
     old: &Network,
     replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
 ) -> Result<(Network, Vec<Tensor>)> {
-    rewrite_with_inputs(old, Tensor::dtype, replace)
+    rewrite_with_inputs(old, |port| port.tensor.dtype(), replace)
 }
 
 /// As [`rewrite_nodes`], where `input_type` gives each input's new element type.
 pub(super) fn rewrite_with_inputs(
     old: &Network,
-    input_type: impl Fn(&Tensor) -> DType,
+    input_type: impl Fn(&Port) -> DType,
     mut replace: impl FnMut(&mut Network, &Node, &[Tensor]) -> Built<Vec<Tensor>>,
 ) -> Result<(Network, Vec<Tensor>)> {
     let mut new = Network::default();
     let mut counterparts = HashMap::<TensorId, Tensor>::new();
     for port in old.inputs() {
-        let ty = TensorType { dtype: input_type(&port.tensor), shape: port.tensor.shape().to_vec() };
+        let ty = TensorType { dtype: input_type(port), shape: port.tensor.shape().to_vec() };
         let input = new.add_input(&port.name, ty).map_err(model_error)?;
         counterparts.insert(port.tensor.id(), input);
     }

@@ -10,7 +10,7 @@ mod sensitivity;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tch2trt_network::{Origin, Target};
+use tch2trt_network::{Network, Origin, Target};
 use tch2trt_tensorrt::manifest::Padding;
 
 use self::decisions::{Decisions, Flips};
@@ -130,13 +130,14 @@ impl Search<'_> {
     /// The same trial with half-precision inputs and outputs. No pin can spare their rounding, so no search sees it.
     pub(crate) fn with_half_ports(&self, mut trial: Trial) -> Result<Trial> {
         let network = self.reduction.with_half_ports(&trial.reduced.network)?;
-        let samples = eval::across_ports(self.samples, network.inputs())?;
-        let outputs = eval::run(self.reduction.host, &network, self.padding, &samples)
-            .and_then(|outputs| eval::across_ports(&outputs, self.reduction.network.outputs()));
+        trial.outputs = self.outputs_of(&network);
         trial.reduced.network = network;
-        trial.outputs = outputs.ok();
         trial.error = self.error(trial.outputs.as_deref())?;
         Ok(trial)
+    }
+
+    fn outputs_of(&self, network: &Network) -> Option<Vec<Tensor>> {
+        eval::run_like(self.reduction.host, network, self.padding, self.samples, self.reduction.network).ok()
     }
 
     fn reduce(&self, pins: &[Arc<Origin>]) -> Result<Reduced> {
@@ -147,8 +148,9 @@ impl Search<'_> {
 
     fn trial(&self, pins: &[Arc<Origin>]) -> Result<Trial> {
         let mut reduced = self.reduce(pins)?;
-        reduced.network = passes::finish(self.reduction.host, reduced.network, self.target)?;
-        let outputs = eval::run(self.reduction.host, &reduced.network, self.padding, self.samples).ok();
+        let network = self.reduction.with_half_caches(reduced.network)?;
+        reduced.network = passes::finish(self.reduction.host, network, self.target)?;
+        let outputs = self.outputs_of(&reduced.network);
         let error = self.error(outputs.as_deref())?;
         log::debug!("with {} operators pinned, the error is {error:.2e}", pins.len());
         Ok(Trial { reduced, outputs, error, miss: None })

@@ -54,14 +54,15 @@ pub(crate) fn tolerance_of(dtype: DType) -> f64 {
     }
 }
 
-/// What PyTorch computes from `values`, in the order of the outputs that `result` names.
+/// What PyTorch computes from `values`: the outputs that `result` names, in order, and then the next state.
 pub(crate) fn reference(
     module: &Module,
     inputs: &Inputs,
     values: &[Tensor],
     result: &Structure,
 ) -> Result<Vec<Tensor>> {
-    outputs_of(module.host, result, &inputs.run(module, values)?)
+    let (theirs, state) = inputs.run(module, values)?;
+    Ok([outputs_of(module.host, result, &theirs)?, state].concat())
 }
 
 /// The tensors of what PyTorch returned, in the order of the outputs that `result` names.

@@ -10,8 +10,9 @@
 //!
 //! `values` holds what the walk computes with, and `state` the owners of what it keeps track of. Neither knows of
 //! [`Walk`]. Its methods are in `control`, for blocks, calls, branches and loops, in `operators`, for single
-//! operators, and in `signature` and `guards`, for the two ends of `forward`.
+//! operators, and in `signature`, `guards` and `changes`, for the two ends of `forward`.
 
+mod changes;
 mod control;
 mod guards;
 mod operators;
@@ -36,6 +37,7 @@ use self::state::floats::{FloatBuilder, Floats};
 use self::state::regions::Regions;
 use self::state::sampler::Sampler;
 pub(crate) use self::state::sampler::{Mode, Probe};
+use self::state::states::States;
 use self::stop::Stop;
 use self::values::value::Value;
 use crate::assumption::Assumption;
@@ -55,10 +57,12 @@ pub(crate) struct Walked {
     pub(crate) probes: Vec<Probe>,
     pub(crate) warnings: BTreeSet<String>,
     pub(crate) assumptions: Vec<Assumption>,
+    /// Whether PyTorch's next call may read something that the network does not carry.
+    pub(crate) may_keep_more: bool,
 }
 
 /// Walks `forward`. Sizes of `inputs` that turn out to have to be equal become one symbol, and `inputs`
-/// gains one for each draw of random numbers.
+/// gains one for each part of the state and for each draw of random numbers.
 pub(crate) fn walk(
     module: &Module,
     inputs: &mut Inputs,
@@ -67,11 +71,14 @@ pub(crate) fn walk(
 ) -> Result<Walked> {
     let registry = Registry::global()?;
     let mut draws = Draws::default();
-    inputs.clear_noise();
+    let mut states = States::default();
+    inputs.keep_only_arguments();
     loop {
-        let mut walk = Walk::new(module, Builder::new(registry, options), mode, std::mem::take(&mut draws));
+        let builder = Builder::new(registry, options);
+        let mut walk = Walk::new(module, builder, mode, std::mem::take(&mut draws), states);
         let outcome = walk.forward(inputs);
-        if inputs.merge_equated_sizes(walk.builder.network().requirements()) {
+        states = walk.states.for_next_walk();
+        if inputs.merge_equated_sizes(walk.builder.network().requirements()) || walk.states.has_discovered() {
             continue;
         }
         match outcome {
@@ -80,6 +87,7 @@ pub(crate) fn walk(
             Err(stop) => return Err(stop.into_error(walk.builder.origin())),
             Ok(_) if let Some(fewer) = walk.draws.without_unread(walk.builder.network()) => draws = fewer,
             Ok(result) => {
+                inputs.add_state(module, walk.builder.network().states())?;
                 for (noise, input) in walk.draws.inputs() {
                     inputs.add_noise(module.host, noise, input.ty())?;
                 }
@@ -95,6 +103,8 @@ struct Walk<'a> {
     builder: Builder<'a>,
     floats: Floats,
     draws: Draws,
+    states: States,
+    may_keep_more: bool,
     sampler: Sampler,
     calls: CallStack,
     regions: Regions,
@@ -103,12 +113,14 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(module: &'a Module, builder: Builder<'a>, mode: Mode, draws: Draws) -> Self {
+    fn new(module: &'a Module, builder: Builder<'a>, mode: Mode, draws: Draws, states: States) -> Self {
         Self {
             module,
             builder,
             floats: Floats::default(),
             draws,
+            states,
+            may_keep_more: false,
             sampler: Sampler::new(mode),
             calls: CallStack::default(),
             regions: Regions::default(),
@@ -127,6 +139,7 @@ impl<'a> Walk<'a> {
             probes: self.sampler.into_probes(),
             warnings: self.findings.into_warnings(),
             assumptions,
+            may_keep_more: self.may_keep_more,
         }
     }
 

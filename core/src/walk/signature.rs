@@ -17,12 +17,18 @@ pub(super) type NamedResult = Structure<(String, Option<ModelType>)>;
 
 impl Walk<'_> {
     pub(super) fn forward(&mut self, inputs: &Inputs) -> Result<NamedResult> {
-        let mut arguments = vec![Value::of_module(&self.module.root, "")];
-        arguments.extend(self.inputs(inputs)?);
+        let mut arguments = self.inputs(inputs)?;
+        let model = self.model_with_state()?;
+        arguments.insert(0, model.clone());
         let result = self.call_method("forward", arguments)?.pop().unwrap_or(Value::None);
+        let named = self.outputs(&result);
+        self.may_keep_more = self.add_state_outputs(model)?;
+        named
+    }
 
+    fn outputs(&mut self, result: &Value) -> Result<NamedResult> {
         self.builder.enter(Origin::new("the model's result", "", None));
-        let result = self.structure(&result, 0)?;
+        let result = self.structure(result, 0)?;
         let count = result.leaves("").len();
         if count == 0 {
             return Err(Stop::unsupported("it holds no tensor"));

@@ -12,7 +12,7 @@ pub(super) enum Stop {
     Unsupported(Option<String>),
     /// It cannot be computed with these inputs.
     Invalid(String),
-    /// The walk must start again in [`Mode::Sampling`].
+    /// The walk must start again: in [`Mode::Sampling`], or if it is in that mode, with more state.
     NeedsSamples,
     /// The walk is over.
     Failed(Box<Error>),
@@ -23,11 +23,6 @@ pub(super) type Result<T, E = Stop> = std::result::Result<T, E>;
 impl Stop {
     pub(super) fn unsupported(reason: impl Into<String>) -> Self {
         Self::Unsupported(Some(reason.into()))
-    }
-
-    /// The refusal of a node that changes what outlives the call.
-    pub(super) fn stateful() -> Self {
-        Self::unsupported(crate::report::STATEFUL)
     }
 
     pub(super) fn into_error(self, origin: &Origin) -> Error {

@@ -68,6 +68,9 @@ fn output_dtype(layer: &Layer, inputs: &[&Tensor]) -> Result<DType> {
         (Layer::ScatterElements { .. }, [data, indices, updates]) => {
             common(&[indices], index).and(common(&[data, updates], number))
         }
+        (Layer::CacheUpdate, [cache, update, start]) => {
+            common(&[start], |dtype| dtype == DType::I32).and(common(&[cache, update], DType::is_float))
+        }
         (Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { .. } | Layer::Concat { .. }, _) => {
             common(inputs, any)
         }
@@ -202,6 +205,12 @@ fn output_shape(network: &mut Network, layer: &Layer, inputs: &[&Tensor]) -> Res
             ensure!(indices.rank() == data.rank(), "a scatter's indices need the rank of its data");
             network.unify_shapes(indices.shape(), updates.shape())?;
             data.shape().to_vec()
+        }
+        (Layer::CacheUpdate, [cache, update, start]) if cache.rank() == 4 => {
+            network.unify_shapes(&with(update.shape(), 2, cache.size(2))?, cache.shape())?;
+            network.unify_shapes(start.shape(), &cache.shape()[..1])?;
+            network.require(&cache.size(2), Relation::AtLeast, &update.size(2))?;
+            cache.shape().to_vec()
         }
         (Layer::TopK { k, axis, .. }, [x]) if x.rank() >= 2 => {
             if k.bounds().1 > MAX_TOP_K {

@@ -2,12 +2,14 @@
 
 mod control;
 mod infer;
+mod state;
 mod top_k;
 
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::state::State;
 use crate::layer::Binary;
 use crate::{DType, Dim, Layer, MAX_RANK, Point, Result, Tensor, TensorId, TensorType, ensure, unsupported};
 
@@ -109,6 +111,7 @@ pub struct Network {
     nodes: Vec<Node>,
     outputs: Vec<Port>,
     requirements: Vec<Requirement>,
+    states: Vec<State>,
     tensors: Vec<Tensor>,
     origin: Arc<Origin>,
     /// The positions of the nodes that opened the loops that are not closed yet.
@@ -280,10 +283,11 @@ impl Network {
         Ok(())
     }
 
-    /// Takes over the requirements of a network that has the same inputs.
+    /// Takes over the requirements and the states of a network that has the same inputs and outputs.
     #[doc(hidden)]
     pub fn adopt_requirements(&mut self, other: &Network) {
         self.requirements.clone_from(&other.requirements);
+        self.states.clone_from(&other.states);
     }
 
     pub(crate) fn check(&mut self, holds: &Tensor, failure: &str) -> Result<()> {

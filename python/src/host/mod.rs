@@ -130,4 +130,8 @@ impl Script for TorchScript {
     fn call(&self, function: &str, arguments: &[Data]) -> Result<Data> {
         self.ask("call", (function, Value::all(arguments)))
     }
+
+    fn set_attribute(&self, owner: &str, name: &str, value: &Data) -> Result<()> {
+        self.ask("set_attribute", (owner, name, Value(value.clone()))).map(drop)
+    }
 }

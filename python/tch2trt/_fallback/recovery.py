@@ -11,7 +11,7 @@ from .._errors import MismatchError, UnsupportedError
 from .._logs import Progress, logger
 from .._options import Settings
 from .._parts import Body
-from . import decomposing, splitting
+from . import aliases, decomposing, splitting
 from .graphs import Model
 
 _TORCHSCRIPT = (
@@ -83,7 +83,10 @@ def _exported(job: Job, refusal: UnsupportedError | None, settings: Settings) ->
         model = _load(model, settings)
     signature = model.program.graph_signature
     is_plain = {spec.kind for spec in signature.input_specs} <= _PLAIN_INPUTS
-    if not is_plain or not {spec.kind for spec in signature.output_specs} <= _PLAIN_OUTPUTS:
+    is_plain &= {spec.kind for spec in signature.output_specs} <= _PLAIN_OUTPUTS
+    memories = aliases.written_memories(model.program.graph_module)
+    written = {node.name for memory in memories for node in memory.members if node.op == "placeholder"}
+    if not is_plain or not written <= {*signature.user_inputs}:
         raise _NoWayOnError(
             "a program with state, side effects or C++ objects can be neither decomposed nor divided"
         )

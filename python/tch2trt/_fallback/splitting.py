@@ -26,7 +26,6 @@ _FOR_ONE_PART = ["input_names", "output_names", "dump_network", "stats", "runtim
 #: The parts' errors add up, so each is held to these shares of `max_error` in turn, until the whole meets it.
 _SHARES_OF_THE_LIMIT = [1, 1 / 4, 1 / 32]
 _NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
-_STATEFUL = "it changes the module's state, and an engine keeps nothing between calls"
 
 
 @dataclass
@@ -269,8 +268,6 @@ def _prepare(module: GraphModule) -> None:
     first_call = next(node for node in graph.nodes if node.op != "placeholder")
     for memory in aliases.written_memories(module):
         for node in [member for member in memory.members if member.op == "placeholder"]:
-            if graphs.WEIGHT in node.meta:
-                raise _stateful(memory.writers[0])
             with graph.inserting_before(first_call):
                 own = add(torch.ops.aten.clone.default, node, _another(node.meta["val"]))
             node.replace_all_uses_with(own, lambda user, own=own: user is not own)
@@ -299,13 +296,6 @@ def _substitute(node: Node, value: Any) -> None:
 def _another(value: torch.Tensor) -> torch.Tensor:
     """A value of the same type and sizes in other memory."""
     return value.new_empty(value.shape)
-
-
-def _stateful(writer: Node) -> UnsupportedError:
-    name = graphs.name_of(writer)
-    path = graphs.module_path(writer)
-    message = f"{name} in {path or 'forward'} cannot be left to PyTorch: {_STATEFUL}"
-    return UnsupportedError(message, [Operator(name, _STATEFUL, 1, path, None, ())])
 
 
 def _take_guards(model: Model) -> Program:

@@ -177,6 +177,14 @@ class Whole:
     def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self._call(args, kwargs, lambda at, inputs: self._parts[at].evaluate(inputs, {}), True)
 
+    def with_own_state(self) -> "Whole":
+        """An engine in several parts has no state."""
+        return self
+
+    @property
+    def memory(self) -> None:
+        return None
+
     def save(self, path: Path) -> None:
         _native.write_atomically(path, _archive.pack(self.files()))
 

@@ -61,6 +61,10 @@ class Script:
         with self._classes, own_gradient_mode(), torch.jit.optimized_execution(self._is_on_gpu):
             return describe_value(found(*typed))
 
+    def set_attribute(self, owner: str, name: str, value: Any) -> None:
+        with self._classes:
+            self._as_type(Part(owner), None).setattr(name, self._as_type(value, None))
+
     def _function(self, name: str) -> Any:
         function = self._unit.find_function(name)
         if function is None:

@@ -140,6 +140,8 @@ pub(crate) struct Execution {
     context: ManuallyDrop<Owned<sys::IExecutionContext>>,
     jit: Option<Owned<sys::t2t_jit>>,
     engine: Arc<LoadedEngine>,
+    /// The tensors that have one address in every run.
+    fixed: Vec<(CString, u64)>,
 }
 
 // SAFETY: a context may move between threads, so long as one uses it at a time.
@@ -172,8 +174,13 @@ impl Execution {
                 let jit = jit.as_ref().map_or(std::ptr::null_mut(), Owned::get);
                 Owned::new(shim.t2t_context_create(raw, jit), shim.t2t_context_destroy)
             })?;
-            Ok(Self { context: ManuallyDrop::new(context), jit, engine: engine.clone() })
+            Ok(Self { context: ManuallyDrop::new(context), jit, engine: engine.clone(), fixed: Vec::new() })
         }
+    }
+
+    /// Gives these tensors these addresses in every run.
+    pub(crate) fn bind_always(&mut self, bindings: Vec<(CString, u64)>) {
+        self.fixed = bindings;
     }
 
     pub(crate) fn set_profile(&mut self, profile: usize, stream: &CudaStream) -> Result<()> {
@@ -207,8 +214,8 @@ impl Execution {
     }
 
     /// # Safety
-    /// Each address must be that of GPU memory which is large enough for its tensor at the shapes that were
-    /// set, and which stays valid until `stream` has finished this work.
+    /// Each address, here and from [`Execution::bind_always`], must be that of GPU memory which is large enough for its
+    /// tensor at the shapes that were set, and which stays valid until `stream` has finished this work.
     pub(crate) unsafe fn enqueue(
         &mut self,
         names: &[CString],
@@ -219,7 +226,8 @@ impl Execution {
         let context = self.context.get();
         // SAFETY: the context is alive, and the addresses are the caller's promise.
         let run = || unsafe {
-            names.iter().zip(addresses).all(|(name, address)| {
+            let fixed = self.fixed.iter().map(|(name, address)| (name, address));
+            names.iter().zip(addresses).chain(fixed).all(|(name, address)| {
                 self.engine.shim.t2t_context_set_address(context, name.as_ptr(), *address)
             }) && self.engine.shim.t2t_context_enqueue(context, stream.cu_stream().cast())
         };

@@ -34,6 +34,21 @@ impl Buffer {
         Ok(address)
     }
 
+    /// Makes it `bytes` zeros.
+    pub(crate) fn clear(&mut self, stream: &Arc<CudaStream>, bytes: usize) -> Result<u64> {
+        let address = self.reserve(stream, bytes)?;
+        self.0.iter_mut().try_for_each(|memory| stream.memset_zeros(memory))?;
+        Ok(address)
+    }
+
+    /// Takes the content of `source`, which is as large.
+    pub(crate) fn copy_from(&mut self, stream: &Arc<CudaStream>, source: &Self) -> Result<()> {
+        if let (Some(target), Some(source)) = (&mut self.0, &source.0) {
+            stream.memcpy_dtod(source, target)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn view(&self, tensor: &Description) -> Result<CudaView<'_, u8>> {
         let view = self.0.as_ref().and_then(|memory| memory.try_slice(..tensor.bytes()));
         view.ok_or_else(|| Error::Runtime("an output has no memory".into()))

@@ -91,6 +91,7 @@ impl<'a> Lowering<'a> {
             (Layer::ScatterElements { axis }, &[data, at, updates]) => {
                 trt.scatter_elements(data, at, updates, *axis as i32)?
             }
+            (Layer::CacheUpdate, &[cache, update, start]) => trt.cache_update(cache, update, start)?,
             (Layer::TopK { largest, k, axis }, &[x]) => return self.top_k(x, *largest, k, *axis),
             (Layer::Attention { causal }, &[query, key, value, ref mask @ ..]) => {
                 return Ok(vec![trt.attention(

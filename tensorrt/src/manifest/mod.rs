@@ -4,6 +4,7 @@ mod noise;
 mod padding;
 mod platform;
 mod profile;
+mod state;
 mod structure;
 
 use std::collections::BTreeMap;
@@ -15,20 +16,24 @@ pub use padding::{Count, Padding};
 pub use platform::{HardwareCompatibility, PluginId, TensorRt};
 pub use profile::Profile;
 use serde::{Deserialize, Serialize};
+pub use state::State;
 pub use structure::{Key, Structure};
 pub use tch2trt_network::Flavor;
 use tch2trt_network::{DType, Dim, Network, Point, Port};
 
 use crate::error::Error;
 
-/// The format that this release writes. It reads this one and all before it.
+/// The format of an engine that has no state.
 pub const FORMAT_VERSION: u32 = 1;
+/// The format of an engine that has [`State`], which a release that knows only the earlier one therefore refuses.
+/// This release reads it and all before it.
+pub const STATE_FORMAT_VERSION: u32 = 2;
 
 /// What is known about an engine.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Manifest {
-    /// See [`FORMAT_VERSION`].
+    /// [`FORMAT_VERSION`] or [`STATE_FORMAT_VERSION`].
     pub format_version: u32,
     /// The release of tch2trt that built the engine.
     pub producer: String,
@@ -63,6 +68,9 @@ pub struct Manifest {
     /// The inputs that stand for the model's random numbers. They are the last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub noise: Vec<Noise>,
+    /// The inputs and outputs that carry the model's state. They follow the model's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub state: Vec<State>,
     /// Which outputs are padded, and which hold the counts.
     pub padding: Padding,
     /// The optimization profiles, if there are several. The inputs' ranges then span them all.
@@ -83,6 +91,18 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// The inputs that a caller passes, which are all but those of the state.
+    pub fn call_inputs(&self) -> Vec<TensorSpec> {
+        let is_passed = |spec: &&TensorSpec| self.state.iter().all(|state| state.input != spec.name);
+        self.inputs.iter().filter(is_passed).cloned().collect()
+    }
+
+    /// The outputs that a caller gets, which are all but those of the state.
+    pub fn call_outputs(&self) -> Vec<TensorSpec> {
+        let is_returned = |spec: &&TensorSpec| self.state.iter().all(|state| state.output != spec.name);
+        self.outputs.iter().filter(is_returned).cloned().collect()
+    }
+
     pub(crate) fn to_json(&self) -> io::Result<Vec<u8>> {
         Ok((serde_json::to_string_pretty(self)? + "\n").into_bytes())
     }
@@ -94,13 +114,19 @@ impl Manifest {
         }
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let Header { format_version } = serde_json::from_slice(json)?;
-        if format_version > FORMAT_VERSION {
-            let reason = format!(
-                "it has format {format_version}, and this release reads up to {FORMAT_VERSION}; upgrade tch2trt"
-            );
-            return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
+        let invalid = |reason: String| Err(io::Error::new(io::ErrorKind::InvalidData, reason));
+        if format_version > STATE_FORMAT_VERSION {
+            return invalid(format!(
+                "it has format {format_version}, and this release reads up to {STATE_FORMAT_VERSION}; upgrade tch2trt"
+            ));
         }
-        Ok(serde_json::from_slice(json)?)
+        let manifest: Self = serde_json::from_slice(json)?;
+        match manifest.state.iter().find(|state| !state.agrees_with(&manifest.inputs, &manifest.outputs)) {
+            Some(state) => {
+                invalid(format!("its state `{}` does not fit the tensors that it lists", state.name))
+            }
+            None => Ok(manifest),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use cudarc::driver::sys::{
 use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
 
 use super::replay::{Action, Replay};
+use super::state::DeviceState;
 use super::{Description, Runtime, Weights, check_inputs, choose_profile, missing_noise};
 use crate::api::Execution;
 use crate::cuda::Buffer;
@@ -21,13 +22,15 @@ use crate::shim::c_string;
 /// What TensorRT requires of every tensor's address.
 pub const ALIGNMENT: u64 = 256;
 
-/// Runs an engine on one stream, and keeps its buffers between runs. Each thread needs its own.
+/// Runs an engine on one stream, and keeps its buffers and its [state](crate::manifest::State) between runs. Each thread
+/// needs its own.
 pub struct Context {
     // The fields are dropped in this order.
     replay: Replay<Graph>,
     execution: Execution,
     input_buffers: Vec<Buffer>,
     output_buffers: Vec<Buffer>,
+    state: DeviceState,
     /// The inputs' names, then the outputs'.
     names: Vec<CString>,
     /// The inputs and the outputs, if TensorRT has accepted their shapes.
@@ -48,10 +51,14 @@ impl Context {
     pub(super) fn new(runtime: Runtime, stream: Arc<CudaStream>, eager: bool) -> Result<Self> {
         runtime.cuda().bind_to_thread()?;
         let is_rtx = runtime.0.engine.is_rtx();
+        let (state, bindings) = DeviceState::new(runtime.state(), &stream)?;
+        let mut execution = Execution::new(&runtime.0.engine, eager)?;
+        execution.bind_always(bindings);
         Ok(Self {
             // TensorRT-RTX captures graphs itself, because it swaps kernels as it compiles better ones.
             replay: Replay::new(runtime.0.options.cuda_graphs && !is_rtx),
-            execution: Execution::new(&runtime.0.engine, eager)?,
+            execution,
+            state,
             may_fall_back: is_rtx && !eager,
             input_buffers: Buffer::several(runtime.inputs().len()),
             output_buffers: Buffer::several(runtime.outputs().len()),
@@ -89,6 +96,30 @@ impl Context {
         &self.stream
     }
 
+    /// Gives the state its first value again.
+    pub fn reset(&mut self) -> Result<()> {
+        self.runtime.cuda().bind_to_thread()?;
+        self.state.reset()
+    }
+
+    /// Waits for the last run, and copies the state that it left to the CPU.
+    pub fn state(&mut self) -> Result<Vec<(String, Weights)>> {
+        self.runtime.cuda().bind_to_thread()?;
+        self.state.read()
+    }
+
+    /// Replaces the states that are named, and leaves the others.
+    pub fn set_state(&mut self, values: &[(&str, Weights)]) -> Result<()> {
+        self.runtime.cuda().bind_to_thread()?;
+        self.state.write(values)
+    }
+
+    /// Drops the state that the last run gave, as [`Context::run`] does when a run's status is not 0. A cache that is
+    /// updated in place keeps what was written to it.
+    pub fn undo_run(&mut self) {
+        self.state.keep_outputs(false);
+    }
+
     /// Runs on tensors in the CPU's memory, and waits. The results are in the order of [`Runtime::outputs`].
     /// Padded ones are trimmed, and their counts and the status, which come last, are left off. Any
     /// [noise](crate::manifest::Noise) that is not among `inputs` is drawn afresh.
@@ -102,13 +133,14 @@ impl Context {
             inputs.push((&noise.input, values.map_err(|error| Error::Runtime(error.to_string()))?));
         }
         let outputs = self.run_padded(&inputs)?;
-        let Some(manifest) = self.runtime.manifest() else { return Ok(outputs) };
+        let Some(manifest) = runtime.manifest() else { return Ok(outputs) };
         let named = self.runtime.outputs().iter().map(|spec| spec.name.clone()).zip(outputs).collect();
         let read = |x: &Weights| Ok(x.values().next().map_or(-1, |value| value.to_i64()));
         let crop = |x: &Weights, axis, length| {
             x.cropped(axis, length).map_err(|error| Error::Runtime(error.to_string()))
         };
-        Ok(manifest.padding.trim(named, read, crop)?.into_iter().map(|(_, x)| x).collect())
+        let trimmed = manifest.padding.trim(named, read, crop).inspect_err(|_| self.undo_run())?;
+        Ok(trimmed.into_iter().map(|(_, x)| x).collect())
     }
 
     fn run_padded(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
@@ -222,7 +254,8 @@ impl Context {
                 )));
             }
         }
-        // SAFETY: the caller's promise.
+        self.state.advance()?;
+        // SAFETY: the caller's promise, and the state's memory is this context's own.
         let mut enqueue = || unsafe { self.execution.enqueue(&self.names, &addresses, &self.stream) };
         let outcome = match self.replay.next(&addresses) {
             Action::Enqueue => enqueue(),
@@ -238,6 +271,7 @@ impl Context {
                 outcome
             }
         };
+        self.state.keep_outputs(outcome.is_ok());
         outcome.inspect_err(|_| self.replay.forget())
     }
 

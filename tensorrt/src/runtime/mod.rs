@@ -13,6 +13,7 @@
 mod context;
 mod replay;
 mod signature;
+mod state;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,7 +33,7 @@ use crate::engine::read_plan;
 use crate::error::{Error, Result};
 use crate::files::{failed, write_atomically};
 use crate::library::{Library, default_target};
-use crate::manifest::{Flavor, Manifest, TensorSpec};
+use crate::manifest::{Flavor, Manifest, State, TensorSpec};
 
 /// How to load an engine.
 #[derive(Debug, Clone, Default)]
@@ -139,7 +140,7 @@ impl Runtime {
             log::warn!("starting with an empty runtime cache: {error}");
         }
         let [inputs, outputs] =
-            manifest.map_or_else(|| engine.tensors(), |m| Ok([m.inputs.clone(), m.outputs.clone()]))?;
+            manifest.map_or_else(|| engine.tensors(), |m| Ok([m.call_inputs(), m.call_outputs()]))?;
         let engine = engine.into();
         let manifest = manifest.cloned();
         let options = options.clone();
@@ -151,14 +152,19 @@ impl Runtime {
         self.0.manifest.as_ref()
     }
 
-    /// The input tensors.
+    /// The input tensors, without those of the state.
     pub fn inputs(&self) -> &[TensorSpec] {
         &self.0.inputs
     }
 
-    /// The output tensors.
+    /// The output tensors, without those of the state.
     pub fn outputs(&self) -> &[TensorSpec] {
         &self.0.outputs
+    }
+
+    /// What each context carries from run to run. A bare plan has none.
+    pub fn state(&self) -> &[State] {
+        self.manifest().map_or(&[], |manifest| &manifest.state)
     }
 
     /// The GPU's primary CUDA context, in which the engine lives.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::files::{failed, write_atomically};
-use crate::manifest::Flavor;
+use crate::manifest::{Flavor, State};
 
 /// A Python module that runs a plan on NumPy arrays. The TorchServe example uses it too.
 const RUNNER: &str = include_str!("../../python/tch2trt_runner.py");
@@ -93,12 +93,23 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
         files.extend([("model.py", PYTHON_MODEL.as_bytes()), ("tch2trt_runner.py", RUNNER.as_bytes())]);
     }
     let staged = stage(&model, &files).map_err(failed("write", &folder))?;
+    if manifest.tensorrt.flavor != Flavor::Rtx {
+        write_first_values(&manifest.state, &model.join("initial_state"))?;
+    }
     if existing.is_none() {
         write_atomically(&[(&config_path, config.as_bytes())])?;
     }
     // A server that polls sees the whole version or none. Renaming onto one that has files fails.
     fs::rename(staged.path(), &folder).map_err(failed("write", &folder))?;
     Ok(Entry { folder, max_batch_size, command })
+}
+
+fn write_first_values(states: &[State], folder: &Path) -> Result<()> {
+    for state in states.iter().filter(|state| !state.starts_at_zero()) {
+        fs::create_dir_all(folder).map_err(failed("write", folder))?;
+        write_atomically(&[(&folder.join(config::first_value_file(state)?), state.first_value()?.bytes())])?;
+    }
+    Ok(())
 }
 
 fn read_libraries(engine: &Engine, options: &EntryOptions) -> Result<Vec<(String, Vec<u8>)>> {

@@ -155,6 +155,10 @@ impl Reader<'_> {
             }
             "Reduce" | "SoftMax" | "Cumulative" | "Normalization" | "MatrixMultiply" => self.across(layer)?,
             "Convolution" | "Deconvolution" => self.convolution(layer)?,
+            "KVCacheUpdate" => {
+                let inputs = self.inputs(layer)?;
+                self.direct(Layer::CacheUpdate, &inputs)?
+            }
             "Pooling" => self.pooling(layer)?,
             "Resize" => self.resize(layer)?,
             "GridSample" => self.grid_sample(layer)?,

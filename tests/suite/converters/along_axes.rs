@@ -6,7 +6,7 @@ super::tables! {
     ]
     sums: [
         ("1..4x3x5", "x = a.log()\nreturn x.nansum(), x.nansum([1], True), x.nanmean([0, 2]), a.aminmax(), a.aminmax(dim=-1, keepdim=True), a.sum_to_size([3, 1]), a.round().count_nonzero([0, 2]), a.count_nonzero()"),
-        ("1..4x3", "x = a[:, :0]\nreturn x.sum([1]), x.prod(), x.mean([1]), x.any(1), x.all(), x.logsumexp([1]), x.cumsum(1), x.sort(), x.matmul(x.t()), a.topk(0)"),
+        ("1..4x3", "x = a[:, :0]\nreturn x.sum([1]), x.prod(), x.mean([1]), x.any(1), x.all(), torch._is_all_true(a > -9), torch._is_any_true(a > 9), x.logsumexp([1]), x.cumsum(1), x.sort(), x.matmul(x.t()), a.topk(0)"),
         ("3x2..9 2..9:i64", "a.cov(), a.cov(correction=0, fweights=b + 1, aweights=a[0].abs()), a[0].cov(), a.corrcoef()"),
     ]
     cumulative: [

@@ -32,8 +32,9 @@ use crate::host::{self, Data, Host, Tensor};
 const CLASS: &str = "Program";
 pub(super) const FORWARD: &str = "Program.forward";
 
-/// Calls a model with the arguments of its `forward`.
-pub(super) type Forward = Box<dyn Fn(&[Data]) -> host::Result<Data>>;
+/// Calls a model with the arguments of its `forward`, and with some of its buffers set to values by their paths.
+/// It replaces those values by what the model leaves there.
+pub(super) type Forward = Box<dyn Fn(&[Data], &mut Vec<(String, Data)>) -> host::Result<Data>>;
 
 /// An exported program that is in memory.
 #[derive(Default)]
@@ -75,7 +76,8 @@ fn translate(
     let mut scope = nodes::Scope::new(graph);
     let this = builder.input();
 
-    let mut state = Vec::new();
+    let mut tensors = Vec::new();
+    let mut buffers = Vec::new();
     let mut leaves = Vec::new();
     for (spec, argument) in signature.input_specs.iter().zip(&graph.inputs) {
         match spec {
@@ -85,7 +87,10 @@ fn translate(
                 let tensor =
                     weights.remove(name).ok_or_else(|| malformed(format!("it lacks the tensor `{name}`")))?;
                 scope.bind(argument, builder.attribute(this, name));
-                state.push((name.clone(), Data::Tensor(tensor)));
+                tensors.push((name.clone(), Data::Tensor(tensor)));
+                if !matches!(spec, InputSpec::Parameter { .. }) {
+                    buffers.push(name.clone());
+                }
             }
             InputSpec::UserInput {} | InputSpec::ConstantInput {} => leaves.push(argument),
             InputSpec::CustomObj {} | InputSpec::Token {} => {
@@ -103,17 +108,18 @@ fn translate(
     }
 
     scope.translate(&mut builder)?;
-    let result = result(&mut builder, &scope, program, &call.out_spec)?;
+    let result = result(&mut builder, &scope, this, program, &call.out_spec)?;
     let functions = HashMap::from([(FORWARD.to_owned(), builder.finish(vec![result]).into())]).into();
     let paths: Vec<_> = arguments.iter().flat_map(paths_in).collect();
     let (stored, guards) = stored::read(host, program, &leaves, &paths, samples)?;
-    let root = Data::Object(CLASS.into(), state);
+    let root = Data::Object(CLASS.into(), tensors);
     Ok(Module {
         host,
         script: None,
         file: None,
         original: None,
         root,
+        buffers,
         arguments,
         stored,
         guards,
@@ -145,13 +151,16 @@ fn paths_in(parameter: &Parameter) -> Vec<String> {
         .collect()
 }
 
+/// A functional program returns what it has changed beside its result, and that is written back here.
 fn result(
     builder: &mut Builder,
     scope: &nodes::Scope,
+    this: ValueId,
     program: &ExportedProgram,
     spec: &str,
 ) -> Result<ValueId> {
     let mut leaves = Vec::new();
+    let mut changes = Vec::new();
     for (spec, argument) in
         program.graph_module.signature.output_specs.iter().zip(&program.graph_module.graph.outputs)
     {
@@ -161,8 +170,17 @@ fn result(
             }
             // An engine never writes to its inputs.
             OutputSpec::UserInputMutation {} => {}
-            _ => return Err(refusal("the model's result", crate::report::STATEFUL)),
+            OutputSpec::BufferMutation { name } | OutputSpec::ParameterMutation { name } => {
+                // The new value may be a view of another buffer, which is about to change too.
+                let value = scope.value(builder, argument)?;
+                changes.push((name, builder.call("aten::clone", "", &[value])));
+            }
+            _ => return Err(refusal("the model's result", "it holds gradients, or a token of side effects")),
         }
+    }
+    for (name, value) in changes {
+        let target = builder.attribute(this, name);
+        builder.call("aten::copy_", "", &[target, value]);
     }
     Ok(builder.structure(&tree::unflatten(spec, &mut leaves.into_iter())?))
 }

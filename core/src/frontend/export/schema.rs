@@ -78,8 +78,14 @@ pub(super) enum OutputSpec {
     UserOutput {},
     LossOutput {},
     UserInputMutation {},
-    BufferMutation {},
-    ParameterMutation {},
+    BufferMutation {
+        #[serde(rename = "buffer_name")]
+        name: String,
+    },
+    ParameterMutation {
+        #[serde(rename = "parameter_name")]
+        name: String,
+    },
     GradientToParameter {},
     GradientToUserInput {},
     Token {},

@@ -34,7 +34,7 @@ pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Resu
 
 /// Whether [`finish`] would change no value that the network computes.
 pub(crate) fn is_finished(network: &Network, target: &Target) -> bool {
-    !network.nodes().iter().any(|node| compose::is_needed(node, target))
+    !network.nodes().iter().any(|node| compose::is_needed(network, node, target))
 }
 
 /// Reports every node of a finished network that `target` cannot build. Plugins pass if `any_plugins` is set.

@@ -68,8 +68,10 @@ impl Caster<'_> {
         // The statistic that divides an RMS normalisation is always fp32, and says nothing of how its input arrives.
         let rms_norm = RmsNorm::of(self.reduction.network.into(), &node.outputs[0]);
         let is_operand = |old: &Tensor| rms_norm.as_ref().is_none_or(|norm| norm.x == *old);
-        let is_half_input =
-            |old| self.reduction.half_inputs && self.reduction.network.producer(old).is_none();
+        let network = self.reduction.network;
+        let is_half_input = |old| {
+            self.reduction.half_inputs && network.producer(old).is_none() && network.state_of(old).is_none()
+        };
         let arriving: Vec<_> = (node.inputs.iter().zip(inputs))
             .filter(|(old, _)| old.dtype() == DType::F32 && is_operand(old))
             .filter(|(old, _)| !self.weakly_typed.contains(&old.id()))

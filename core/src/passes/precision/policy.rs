@@ -26,7 +26,8 @@ pub(super) fn policy(node: &Node, reduced: DType) -> Policy {
         Layer::Convolution { .. }
         | Layer::Deconvolution { .. }
         | Layer::MatMul { .. }
-        | Layer::Attention { .. } => Policy::Reduced,
+        | Layer::Attention { .. }
+        | Layer::CacheUpdate => Policy::Reduced,
         _ if is_table_lookup(node) => Policy::Reduced,
         Layer::Normalization { .. } => Policy::Upcast,
         // A square is the start of a variance or a norm.

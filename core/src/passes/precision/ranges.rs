@@ -149,7 +149,8 @@ impl<'a> RangeAnalysis<'a> {
                 Some(table) if table.count() <= MASK_TABLE => self.chosen([data]),
                 _ => self.of(data),
             },
-            (Layer::ScatterElements { .. }, [data, _, updates]) => self.chosen([data, updates]),
+            (Layer::ScatterElements { .. }, [data, _, updates])
+            | (Layer::CacheUpdate, [data, updates, _]) => self.chosen([data, updates]),
             (Layer::Reduce { op: Reduce::Sum, axes }, [x]) => self.sum(x, axes, result),
             (Layer::CumulativeSum { axis }, [x]) => self.sum(x, &[*axis], result),
             // Its results add up to 1 at any length.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::frontend::attributes::join;
 use crate::frontend::{Node, Type, TypeKind};
 use crate::host::{self, Data};
 use crate::walk::Walk;
@@ -20,7 +21,11 @@ impl Walk<'_> {
             ("prim::GetAttr", [Value::Object(object)]) => one(get_attribute(object, node.name())?),
             ("prim::SetAttr", [Value::Object(object), value]) => {
                 self.regions.check_is_local(object.born, "sets an attribute")?;
-                set_attribute(object, node.name(), value)?;
+                object.attributes.borrow_mut().insert(node.name().to_owned(), value.clone());
+                object.written.borrow_mut().insert(node.name().to_owned());
+                if let Some(path) = &object.path {
+                    self.states.note_change(&join(path, node.name()), self.builder.origin());
+                }
                 Vec::new()
             }
             ("prim::Flatten", _) => inputs.iter().flat_map(Value::leaves).collect(),
@@ -106,41 +111,6 @@ fn get_attribute(object: &Object, name: &str) -> Result<Value> {
         .get(name)
         .cloned()
         .ok_or_else(|| Stop::Invalid(format!("there is no attribute `{name}`")))
-}
-
-/// A module may cache constants and set flags. It may not carry anything from one call to the next.
-fn set_attribute(object: &Object, name: &str, value: &Value) -> Result<()> {
-    let old = object.attributes.borrow_mut().insert(name.to_owned(), value.clone());
-    object.written.borrow_mut().insert(name.to_owned());
-    if object.path.is_none() || !object.read.borrow().contains(name) {
-        return Ok(());
-    }
-    let harmless = match (old.and_then(|old| old.known()), value.known()) {
-        (Some(Data::None | Data::Bool(false)), _) => is_constant(value),
-        (_, None) => false,
-        (old, Some(new)) => old.is_some_and(|old| is_equal(&old, &new)),
-    };
-    if harmless { Ok(()) } else { Err(Stop::stateful()) }
-}
-
-fn is_constant(value: &Value) -> bool {
-    match value {
-        Value::Object(object) => {
-            object.attributes.borrow().values().all(|attribute| attribute.known().is_some())
-        }
-        other => other.known().is_some(),
-    }
-}
-
-/// Whether two constants are equal.
-fn is_equal(a: &Data, b: &Data) -> bool {
-    match (a, b) {
-        (Data::Tensor(a), Data::Tensor(b)) => a.equal(b).unwrap_or(false),
-        (Data::List(a), Data::List(b)) | (Data::Tuple(a), Data::Tuple(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_equal(a, b))
-        }
-        _ => a.tensors().is_empty() && format!("{a:?}") == format!("{b:?}"),
-    }
 }
 
 fn is_instance(value: &Value, ty: &Type) -> bool {

@@ -37,11 +37,13 @@ impl Walk<'_> {
             return Ok(Some(result));
         }
         if schema.arguments.first().is_some_and(|first| first.is_written) {
-            match inputs.first() {
-                Some(Value::List(list)) => self.regions.check_is_local(list.born, "changes a list")?,
-                Some(Value::Dict(dict)) => self.regions.check_is_local(dict.born, "changes a dict")?,
-                _ => {}
-            }
+            let (born, path, action) = match inputs.first() {
+                Some(Value::List(list)) => (list.born, &list.path, "changes a list"),
+                Some(Value::Dict(dict)) => (dict.born, &dict.path, "changes a dict"),
+                _ => return containers::apply(&schema.name, inputs),
+            };
+            self.regions.check_is_local(born, action)?;
+            path.iter().for_each(|path| self.states.note_change(path, self.builder.origin()));
         }
         containers::apply(&schema.name, inputs)
     }

@@ -28,8 +28,12 @@ impl Walk<'_> {
         target: &TensorRef,
         inputs: &[Value],
     ) -> Result<Value> {
-        if target.slot().base().is_state {
-            return Err(Stop::stateful());
+        if let Some(path) = &target.slot().base().path {
+            self.states.note_change(path, self.builder.origin());
+            // The sample of a tensor that is not state yet is the model's own, and must not be written to.
+            if self.states.discover(path) && self.sampler.is_running() {
+                return Err(Stop::NeedsSamples);
+            }
         }
         let result = Value::Tensor(target.clone());
         if RESHAPE_IN_PLACE.contains(&&*operator.schema.name) {

@@ -8,4 +8,5 @@ pub(super) mod findings;
 pub(super) mod floats;
 pub(super) mod regions;
 pub(super) mod sampler;
+pub(super) mod states;
 mod traces;

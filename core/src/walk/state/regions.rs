@@ -106,7 +106,8 @@ impl Regions {
     pub(crate) fn append_rows(&mut self, list: &List, rows: Value) -> Result<()> {
         self.check_is_local(list.born, "changes a list")?;
         self.has_growing_lists = true;
-        list.change(|items| items.push(Placeholder::Rows(rows).into()))
+        list.change(|items| items.push(Placeholder::Rows(rows).into()));
+        Ok(())
     }
 
     /// Whether any list holds such a placeholder. That spares most models a search of their lists.

@@ -95,7 +95,7 @@ impl TracedConstants {
 }
 
 fn numbers(leaf: &Value) -> Vec<f64> {
-    let is_weight = leaf.tensors().iter().any(|tensor| tensor.slot().base().is_state);
+    let is_weight = leaf.tensors().iter().any(|tensor| tensor.slot().base().path.is_some());
     match leaf.known() {
         Some(Data::Int(value)) => vec![value as f64],
         Some(Data::Float(value)) => vec![value],

@@ -60,26 +60,38 @@ fn on_list(name: &str, list: &List, rest: &[Value]) -> Result<Option<Value>> {
             let pair = |item: Value| if let Value::Tuple(pair) = item { pair } else { Rc::from([]) };
             dict_of(list.items().into_iter().map(pair))?
         }
-        ("aten::append", [item]) => list.change(|items| items.push(item.clone())).map(|()| itself)?,
+        ("aten::append", [item]) => {
+            list.change(|items| items.push(item.clone()));
+            itself
+        }
         ("aten::extend" | "aten::add_", [Value::List(other)]) => {
             let more = other.items();
-            list.change(|items| items.extend(more)).map(|()| itself)?
+            list.change(|items| items.extend(more));
+            itself
         }
         ("aten::insert", [at, item]) => {
             let at = constant(at)?;
             let at = (if at < 0 { at + length as i64 } else { at }).clamp(0, length as i64);
-            list.change(|items| items.insert(at as usize, item.clone())).map(|()| itself)?
+            list.change(|items| items.insert(at as usize, item.clone()));
+            itself
         }
         ("aten::_set_item", [at, item]) => {
             let at = index(at, length)?;
-            list.change(|items| items[at] = item.clone()).map(|()| itself)?
+            list.change(|items| items[at] = item.clone());
+            itself
         }
         ("aten::pop" | "aten::Delete", [at]) => {
             let at = index(at, length)?;
-            list.change(|items| items.remove(at))?
+            list.change(|items| items.remove(at))
         }
-        ("aten::reverse", []) => list.change(|items| items.reverse()).map(|()| itself)?,
-        ("aten::clear", []) => list.change(Vec::clear).map(|()| itself)?,
+        ("aten::reverse", []) => {
+            list.change(|items| items.reverse());
+            itself
+        }
+        ("aten::clear", []) => {
+            list.change(Vec::clear);
+            itself
+        }
         _ => return Ok(None),
     }))
 }
@@ -109,13 +121,16 @@ fn on_dict(name: &str, dict: &Rc<Container<(Value, Value)>>, rest: &[Value]) -> 
         ("aten::_set_item", [key, item]) => set(dict, key, item)?,
         ("aten::setdefault", [key, item]) => found.map_or_else(|| set(dict, key, item), Ok)?,
         ("aten::pop" | "aten::Delete", [_, default @ ..]) => match at {
-            Some(at) => dict.change(|entries| entries.remove(at).1)?,
+            Some(at) => dict.change(|entries| entries.remove(at).1),
             None => default.first().cloned().ok_or_else(missing)?,
         },
         ("aten::update", [Value::Dict(other)]) => {
             other.items().iter().try_fold(Value::None, |_, (key, item)| set(dict, key, item))?
         }
-        ("aten::clear", []) => dict.change(Vec::clear).map(|()| Value::None)?,
+        ("aten::clear", []) => {
+            dict.change(Vec::clear);
+            Value::None
+        }
         _ => return Ok(None),
     }))
 }
@@ -149,7 +164,7 @@ fn set(dict: &Container<(Value, Value)>, key: &Value, item: &Value) -> Result<Va
     dict.change(|entries| match at {
         Some(at) => entries[at].1 = item.clone(),
         None => entries.push((key.clone(), item.clone())),
-    })?;
+    });
     Ok(item.clone())
 }
 

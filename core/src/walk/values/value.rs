@@ -10,6 +10,7 @@ use tch2trt_tensorrt::manifest::{Key, Structure};
 use super::moment::Moment;
 use super::storage::Storage;
 use crate::frontend::Operator;
+use crate::frontend::attributes::{join, key_name};
 use crate::host::{self, Data};
 use crate::walk::stop::{Result, Stop};
 
@@ -61,8 +62,8 @@ pub(crate) struct NestedTensor {
 
 pub(crate) struct Container<T> {
     items: RefCell<Vec<T>>,
-    /// It belongs to a module, and so outlives the call.
-    is_state: bool,
+    /// Its path, if it belongs to the model and so outlives the call.
+    pub(crate) path: Option<Rc<str>>,
     pub(crate) born: Moment,
 }
 
@@ -86,7 +87,8 @@ pub(crate) struct Slot {
     pub(crate) content: RefCell<Content>,
     pub(crate) storage: Rc<Storage>,
     pub(crate) view: Option<View>,
-    pub(crate) is_state: bool,
+    /// Its path, if it belongs to the model and so outlives the call.
+    pub(crate) path: Option<Rc<str>>,
     /// libtorch's own tensor on the samples, which aliases and changes as PyTorch's would.
     pub(crate) sample: Option<host::Tensor>,
     pub(crate) born: Moment,
@@ -120,11 +122,11 @@ pub(crate) enum Content {
 
 impl Value {
     pub(crate) fn list(items: Vec<Value>) -> Self {
-        Self::List(Container::new(items, false))
+        Self::List(Container::new(items, None))
     }
 
     pub(crate) fn dict(entries: Vec<(Value, Value)>) -> Self {
-        Self::Dict(Container::new(entries, false))
+        Self::Dict(Container::new(entries, None))
     }
 
     pub(crate) fn bool(truth: bool) -> Self {
@@ -168,26 +170,35 @@ impl Value {
         }
     }
 
-    /// The part of a module that is at `path`.
-    pub(crate) fn of_module(data: &Data, path: &str) -> Self {
-        let part = |data| Self::of_module(data, path);
+    /// The part of a module that is at `path`, with `state` in place of its own values.
+    pub(crate) fn of_module(data: &Data, path: &str, state: &HashMap<String, Value>) -> Self {
+        let part = |name: &str, data| Self::of_module(data, &join(path, name), state);
+        let numbered = |items: &[Data]| -> Vec<_> {
+            let part =
+                |(at, item): (usize, &Data)| Self::of_module(item, &join(path, &at.to_string()), state);
+            items.iter().enumerate().map(part).collect()
+        };
         match data {
+            _ if let Some(value) = state.get(path) => value.clone(),
             Data::Object(class, attributes) => {
-                let inner =
-                    |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
-                let attributes =
-                    attributes.iter().map(|(name, data)| (name.clone(), Self::of_module(data, &inner(name))));
+                let attributes = attributes.iter().map(|(name, data)| (name.clone(), part(name, data)));
                 Object::value(class, Some(path.into()), attributes.collect())
             }
-            Data::List(items) => Self::List(Container::new(items.iter().map(part).collect(), true)),
+            Data::List(items) => Self::List(Container::new(numbered(items), Some(path.into()))),
+            Data::Tuple(items) => Self::Tuple(numbered(items).into()),
             Data::Dict(entries) => {
-                Self::Dict(Container::new(entries.iter().map(|(k, v)| (part(k), part(v))).collect(), true))
+                let entries = entries.iter().map(|(key, item)| (part("", key), part(&key_name(key), item)));
+                Self::Dict(Container::new(entries.collect(), Some(path.into())))
             }
             other => Self::of(other, &mut |tensor| {
-                let slot = Slot::new(Content::known(tensor), Some(tensor.clone()));
-                Self::Tensor(Rc::new(Slot { is_state: true, ..slot }).into())
+                Self::of_attribute(path, Content::known(tensor), Some(tensor.clone()))
             }),
         }
+    }
+
+    /// The tensor that the model has at `path`.
+    pub(crate) fn of_attribute(path: &str, content: Content, sample: Option<host::Tensor>) -> Self {
+        Self::Tensor(Rc::new(Slot { path: Some(path.into()), ..Slot::new(content, sample) }).into())
     }
 
     /// An argument, whose leaves are indices into `tensors`.
@@ -352,8 +363,8 @@ impl Value {
 }
 
 impl<T: Clone> Container<T> {
-    fn new(items: Vec<T>, is_state: bool) -> Rc<Self> {
-        Rc::new(Self { items: items.into(), is_state, born: Moment::now() })
+    fn new(items: Vec<T>, path: Option<Rc<str>>) -> Rc<Self> {
+        Rc::new(Self { items: items.into(), path, born: Moment::now() })
     }
 
     pub(crate) fn items(&self) -> Vec<T> {
@@ -368,8 +379,8 @@ impl<T: Clone> Container<T> {
         self.items.borrow().get(index).cloned()
     }
 
-    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Vec<T>) -> R) -> Result<R> {
-        if self.is_state { Err(Stop::stateful()) } else { Ok(change(&mut self.items.borrow_mut())) }
+    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Vec<T>) -> R) -> R {
+        change(&mut self.items.borrow_mut())
     }
 }
 
@@ -434,7 +445,7 @@ impl Slot {
             content: content.into(),
             storage: Rc::default(),
             view: None,
-            is_state: false,
+            path: None,
             sample,
             born: Moment::now(),
         }

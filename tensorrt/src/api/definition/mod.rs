@@ -93,6 +93,7 @@ impl Definition {
 
     layers! {
         activation = t2t_activation(x; kind: sys::ActivationType, alpha: f32, beta: f32;);
+        cache_update = t2t_cache_update(cache, update, start;;);
         cast = t2t_cast(x; to: sys::DataType;);
         constant = t2t_constant(; shape: sys::Dims; weights);
         convolution = t2t_convolution(x; maps: i64, groups: i64, window: sys::t2t_window; kernel, bias);

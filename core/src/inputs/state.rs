@@ -1,0 +1,80 @@
+//! The inputs that carry the model's state. Their samples are its first values.
+
+use std::collections::HashMap;
+
+use tch2trt_network::{Network, Scalar, State};
+use tch2trt_tensorrt::manifest;
+
+use super::{Input, Inputs, Source};
+use crate::error::{Error, Result};
+use crate::frontend::Module;
+use crate::frontend::attributes::{StateValues, as_tensor, leaves};
+use crate::host::{self, Data, Tensor};
+
+impl Input {
+    pub(crate) fn is_state(&self) -> bool {
+        matches!(self.source, Source::State { .. })
+    }
+}
+
+impl Inputs {
+    pub(crate) fn add_state(&mut self, module: &Module, states: &[State]) -> Result<()> {
+        let attributes: HashMap<_, _> = leaves(&module.root, "").into_iter().collect();
+        for state in states {
+            let first = attributes[&state.name];
+            let sample = as_tensor(module.host, first)?.contiguous()?;
+            self.tensors.push(Input {
+                name: state.input.clone(),
+                path: state.name.clone(),
+                ty: sample.ty().ok_or_else(|| Error::Model(format!("TensorRT cannot hold {sample}")))?,
+                sample,
+                is_integer: false,
+                is_complex: false,
+                source: Source::State { is_number: first.as_tensor().is_none() },
+                profiles: Vec::new(),
+            });
+        }
+        Ok(())
+    }
+
+    /// The state among `values`, which stand in place of the samples, as the model keeps it.
+    pub(crate) fn state_with(&self, values: &[Tensor]) -> Result<StateValues> {
+        let kept = |(input, value): (&Input, &Tensor)| {
+            let value = match (input.source == Source::State { is_number: true })
+                .then(|| value.item())
+                .transpose()?
+            {
+                Some(Scalar::Bool(truth)) => Data::Bool(truth),
+                Some(Scalar::Int(number)) => Data::Int(number),
+                Some(Scalar::Float(number)) => Data::Float(number),
+                None => value.into(),
+            };
+            Ok((input.path.clone(), value))
+        };
+        self.tensors.iter().zip(values).filter(|(input, _)| input.is_state()).map(kept).collect()
+    }
+
+    /// The samples of a later call, which starts from `state`. With `reversed`, the other floats are in reverse order,
+    /// so that calls differ.
+    pub(crate) fn samples_after(&self, state: &[Tensor], reversed: bool) -> Result<Vec<Tensor>> {
+        let mut state = state.iter();
+        let sample = |input: &Input| match input.is_state().then(|| state.next()).flatten() {
+            Some(value) => Ok(value.clone()),
+            None if reversed && input.ty.dtype.is_float() => {
+                Ok(input.sample.flip(&(0..input.sample.dim() as i64).collect::<Vec<_>>())?)
+            }
+            None => Ok(input.sample.clone()),
+        };
+        self.tensors.iter().map(sample).collect()
+    }
+
+    /// What the manifest says of the state of `network`, whose types may be narrower than the model's.
+    pub(crate) fn manifest_state(&self, network: &Network) -> Result<Vec<manifest::State>> {
+        let states = network.states().iter().filter_map(|state| manifest::State::of(network, state));
+        let started = |(state, input): (manifest::State, &Input)| {
+            let first = input.sample.to_dtype(state.dtype)?.to_weights().map_err(host::Error::from)?;
+            Ok(state.starting_at(&first))
+        };
+        states.zip(self.tensors.iter().filter(|input| input.is_state())).map(started).collect()
+    }
+}
