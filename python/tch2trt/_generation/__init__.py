@@ -1,0 +1,1 @@
+"""Text generation: a model of transformers as an engine whose state is its cache."""
