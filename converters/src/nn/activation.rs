@@ -2,9 +2,8 @@
 
 use tch2trt_network::converter::*;
 
-use crate::helpers::arguments::refuse_training;
-
 use crate::formula::{float_formula, formula};
+use crate::helpers::arguments::refuse_training;
 use crate::helpers::arithmetic::scaled;
 use crate::helpers::formulas::{log_softmax, softplus};
 use crate::helpers::plugins;

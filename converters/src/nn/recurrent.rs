@@ -2,9 +2,8 @@
 
 use tch2trt_network::converter::*;
 
-use crate::helpers::arguments::refuse_training;
-
 use super::packing;
+use crate::helpers::arguments::refuse_training;
 use crate::helpers::arithmetic::lerp;
 
 /// The weights of one layer in one direction.

@@ -7,11 +7,13 @@
 mod application;
 mod arithmetic;
 mod display;
+mod dyadic;
 mod evaluate;
 mod grid;
 pub(crate) mod real;
 mod relaxation;
 mod rounding;
+mod substitution;
 #[cfg(test)]
 mod tests;
 

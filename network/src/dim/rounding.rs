@@ -2,15 +2,20 @@
 //!
 //! An engine computes sizes in integers, so a rounding becomes the division of a nearby fraction. Where no
 //! floating-point operation can have rounded, that is right as it stands. Otherwise every size in the ranges is tried,
-//! and an offset in the numerator corrects the segments where the two differ.
+//! and an offset in the numerator corrects the segments where the two differ. Where that takes too many, the
+//! floating-point operations themselves are done in integers.
 
-use super::grid::Grid;
+use super::dyadic::{Dyadic, power_of_two};
+use super::grid::{Grid, extremes};
 use super::real::{Form, Program, Real};
+use super::substitution::common_part;
 use super::{Dim, Symbol};
 use crate::elementwise::{Binary, Unary};
 
 /// Up to this many combinations of sizes, a rounding is proved by trying them all.
 const PROOF_LIMIT: i64 = 1 << 22;
+/// Up to this many, the least and the greatest result of emulated arithmetic are found by trying them all.
+const BOUNDS_LIMIT: i64 = 1 << 24;
 /// Each correction costs the engine a few operations on its shapes.
 const MAX_CORRECTIONS: usize = 256;
 /// The denominator for a constant that is near no simple fraction, and the largest in an exact value.
@@ -96,13 +101,17 @@ impl Real {
         let program = self.program();
         let first = program.sizes().next()?;
         let symbols = Grid::spanning(program.sizes().flat_map(Dim::atoms));
-        let (low, high) = first.bounds();
-        // A function of one size, such as an area, need only be tried at that size's values.
-        if program.sizes().all(|size| size == first) && high.saturating_sub(low) < symbols.points() {
-            let stand_in = Dim::from(Symbol::new("", [low, low, high], low));
-            return prove(&program, rounding, &(first - low), &|_| stand_in.clone());
-        }
-        prove(&program, rounding, &symbols.index(), &Dim::clone)
+        let is_alone = program.sizes().all(|size| size == first);
+        let part = if is_alone { Some(first.clone()) } else { common_part(program.sizes()) };
+        let proved = match part.map(|part| (part.bounds(), part)) {
+            // A function of one size, such as an area, need only be tried at that size's values.
+            Some(((low, high), part)) if high.saturating_sub(low) < symbols.points() => {
+                let stand_in = Dim::from(Symbol::new("", [low, low, high], low));
+                prove(&program, rounding, &(&part - low), &|size| size.replacing(&part, &stand_in))
+            }
+            _ => prove(&program, rounding, &symbols.index(), &Dim::clone),
+        };
+        proved.or_else(|| emulate(&program, rounding, &symbols))
     }
 
     fn exact(&self) -> Option<Fraction> {
@@ -200,6 +209,18 @@ fn prove(program: &Program, rounding: Rounding, index: &Dim, probe: &dyn Fn(&Dim
         (fraction.numerator + segments.first()?.least + corrections.sum::<Dim>())
             .floor_div(fraction.denominator),
     )
+}
+
+/// Repeats the program's own roundings in integers. Intervals through those are too wide to size buffers by.
+fn emulate(program: &Program, rounding: Rounding, grid: &Grid) -> Option<Dim> {
+    let value = Dyadic::of(program).filter(|_| grid.points() <= BOUNDS_LIMIT)?;
+    let fraction = Fraction { numerator: value.numerator, denominator: power_of_two(value.shift)?.into() };
+    let mut values = Vec::new();
+    let (low, high) = extremes((0..grid.points()).map(|point| {
+        let size_of = |size: &Dim| size.evaluate(&|symbol| grid.value(symbol, point));
+        rounding.of_float(program.run(&size_of, &mut values)) as i64
+    }));
+    Some(rounding.of_fraction(&fraction).at_least(low).at_most(high))
 }
 
 /// From the point `start` to the next stretch, any offset from `least` to `most` makes the floor of a fraction right.

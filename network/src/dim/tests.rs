@@ -148,6 +148,39 @@ fn two_rounded_floats_compare_as_python_would_even_at_ties() {
     }
 }
 
+/// The height to which torchvision's detectors resize a picture.
+fn resized_height(h: &Dim, w: &Dim) -> Real {
+    let ratio = |limit: f64, side: Dim| {
+        let reciprocal = Real::from(1.0).apply(Binary::Div, Real::from(side).single()).unwrap().single();
+        reciprocal.apply(Binary::Mul, limit).unwrap().single()
+    };
+    let scale = ratio(800.0, h.at_most(w)).apply(Binary::Min, ratio(1333.0, h.at_least(w))).unwrap().single();
+    Real::from(h.clone()).apply(Binary::Mul, scale).unwrap()
+}
+
+#[test]
+fn single_precision_scaling_of_a_picture_is_exact_and_tightly_bounded() {
+    let dim = resized_height(&symbol("h", 60, 1100), &symbol("w", 200, 520)).floor().unwrap();
+    let expected = |h: i64, w: i64| {
+        let scale = f32::min(1.0 / h.min(w) as f32 * 800.0, 1.0 / h.max(w) as f32 * 1333.0);
+        (h as f64 * f64::from(scale)).floor() as i64
+    };
+    for (h, w) in (60..=1100).flat_map(|h| (200..=520).step_by(16).map(move |w| (h, w))) {
+        let ours = dim.evaluate(&|symbol| if symbol.name == "h" { h } else { w });
+        assert_eq!(ours, expected(h, w), "at {h} and {w}");
+    }
+    assert_eq!(dim.bounds(), (expected(60, 520), 1333));
+}
+
+#[test]
+fn a_float_of_sizes_with_one_common_part_is_tried_at_that_part_alone() {
+    let [h, w] = ["h", "w"].map(|name| symbol(name, 300, 4000));
+    let side = h.at_least(w);
+    let features = Real::from(side.ceil_div(32) * 8);
+    let level = features.apply(Binary::Div, side).unwrap().single().log2().single().round();
+    assert_eq!(level, Some((-2).into()));
+}
+
 /// An expression, with the value that plain integer arithmetic gives it at `a`, `b`.
 fn expressions(a: i64, b: i64) -> impl Strategy<Value = (Dim, i64)> {
     let leaf = prop_oneof![

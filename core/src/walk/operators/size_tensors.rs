@@ -1,6 +1,6 @@
 //! Arithmetic on sizes as traces record it: in tensors of rank 0, which stay symbolic.
 
-use tch2trt_network::{DType, Scalar};
+use tch2trt_network::{DType, Dim, Scalar, Tensor};
 
 use crate::frontend::Schema;
 use crate::host;
@@ -18,6 +18,12 @@ impl Walk<'_> {
     pub(crate) fn size_arithmetic(&mut self, schema: &Schema, inputs: &[Value]) -> Result<Option<Content>> {
         let argument = |name: &str| argument(schema, inputs, name);
         let name = schema.functional_name();
+        if let ("aten::min" | "aten::max", [Value::Tensor(sizes)]) = (&*name, inputs)
+            && let Content::Network(sizes) = sizes.content()
+        {
+            let extreme = self.extreme_size(&name, &sizes);
+            return Ok(extreme.map(|size| Content::Size(Value::Int(size).into(), DType::I64)));
+        }
         let Some((a, a_type)) = inputs.first().and_then(operand) else { return Ok(None) };
         let own = a_type.unwrap_or(if matches!(a, Value::Float(_)) { DType::F64 } else { DType::I64 });
         let result = match (&*name, argument("other").and_then(operand)) {
@@ -27,8 +33,17 @@ impl Walk<'_> {
                 let to = argument("dtype").and_then(Value::int).map_or(Some(own), DType::from_torch);
                 to.map(|to| (a, to))
             }
-            ("aten::neg" | "aten::floor" | "aten::ceil", _) => {
+            ("aten::tensor", _) => {
+                let default = if own == DType::F64 { DType::F32 } else { own };
+                let to = argument("dtype").and_then(Value::int).map_or(Some(default), DType::from_torch);
+                to.map(|to| (a, to))
+            }
+            ("aten::neg" | "aten::floor" | "aten::ceil" | "aten::round", _) if inputs.len() == 1 => {
                 self.unless_inexact(&name[6..], &[a])?.map(|a| (a, own))
+            }
+            ("aten::log2", _) if own.is_float() => self.unless_inexact("log2", &[a])?.map(|a| (a, own)),
+            ("aten::reciprocal", _) => {
+                self.size_binary("aten::div", "", (Value::Float(1.0.into()), None), (a, a_type))?
             }
             (_, Some(b)) if argument("alpha").is_none_or(|alpha| alpha.int() == Some(1)) => {
                 let rounding = if let Some(Value::Str(mode)) = argument("rounding_mode") { mode } else { "" };
@@ -38,6 +53,14 @@ impl Walk<'_> {
         };
         let Some((value, dtype)) = result else { return Ok(None) };
         Ok(self.converted(value, dtype)?.map(|value| Content::Size(value.into(), dtype)))
+    }
+
+    /// The least or the greatest element of a tensor that was made from sizes, such as `torch.tensor(x.shape)`.
+    fn extreme_size(&mut self, name: &str, sizes: &Tensor) -> Option<Dim> {
+        let ctx = self.builder.context();
+        let each: Option<Vec<_>> =
+            (0..sizes.count().constant()?).map(|index| ctx.size_in(sizes, index)).collect();
+        each?.into_iter().reduce(|a, b| if name == "aten::min" { a.at_most(b) } else { a.at_least(b) })
     }
 
     fn size_binary(
