@@ -1,12 +1,13 @@
 //! A model that has become a network, and what can be done with it.
 
 use std::fmt;
+use std::path::Path;
 
 use tch::Tensor;
 use tch2trt_core::{Assumption, Benchmark, Deviation, Diagnosis, Overflow, Pin, TriedSizes};
 use tch2trt_network::Network;
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::manifest::{Precision, TensorSpec, Verification};
+use tch2trt_tensorrt::manifest::{Precision, Quantization, TensorSpec, Verification};
 
 use crate::error::Result;
 use crate::host::{LIBTORCH, named_from_tch, named_to_tch};
@@ -86,6 +87,16 @@ impl Conversion {
     /// The precision that was asked for.
     pub fn precision(&self) -> Precision {
         self.0.precision()
+    }
+
+    /// The quantisation that was asked for, and what it cost.
+    pub fn quantization(&self) -> Option<&Quantization> {
+        self.0.quantization()
+    }
+
+    /// Writes the scales of that quantisation, for [`Options::scales`](crate::Options::scales).
+    pub fn save_scales(&self, path: impl AsRef<Path>) -> Result<()> {
+        Ok(self.0.save_scales(path.as_ref())?)
     }
 
     /// The operators that an fp16 network keeps in fp32 because they would overflow on the samples.

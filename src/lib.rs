@@ -51,7 +51,7 @@ pub use tch2trt_core::{
 pub use tch2trt_network as network;
 pub use tch2trt_network::{DType, Target, converter};
 pub use tch2trt_tensorrt as tensorrt;
-pub use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Verification};
+pub use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Quantization, Scheme, Verification};
 pub use tch2trt_tensorrt::runtime::LoadOptions;
 pub use tch2trt_tensorrt::{Engine, Gpu, plugin, register_plugin};
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use tch2trt_core::CalibrationData;
+use tch2trt_tensorrt::manifest::Scheme;
 
 use tch2trt_core::Stage;
 use tch2trt_network::Target;
@@ -85,6 +87,42 @@ impl Options {
     /// Unless this is called, the aim is 0.02, flipped near-ties are not chased, and a miss is only a warning.
     pub fn max_error(mut self, share: f64) -> Self {
         self.0.max_error = Some(share);
+        self
+    }
+
+    /// Quantises convolutions and products with constant weights. The rest of the network takes
+    /// [`Options::precision`].
+    ///
+    /// With [`Options::max_error`], the layers that cost most stay unquantised until that holds on inputs that
+    /// calibration did not use. Without it, only a few that cost far more than their size do.
+    /// [`Conversion::quantization`] says what came of it.
+    pub fn quantize(mut self, scheme: Scheme) -> Self {
+        self.0.quantize = Some(scheme);
+        self
+    }
+
+    /// Adds real inputs for [`Options::quantize`] to calibrate on: a file of tensors by name, or a folder of such files.
+    /// Without any, it calibrates on the samples, unless those are generated.
+    pub fn calibration(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.calibration.push(CalibrationData::Files(path.into()));
+        self
+    }
+
+    /// As [`Options::calibration`], from an iterator that `open` makes once in each conversion. Its items are taken one
+    /// at a time, and each may hold any number of rows.
+    pub fn calibration_from<I>(mut self, open: impl Fn() -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item = Samples, IntoIter: 'static>,
+    {
+        let open =
+            move || -> Box<dyn Iterator<Item = _>> { Box::new(open().into_iter().map(|item| Ok(item.0))) };
+        self.0.calibration.push(CalibrationData::Stream(Arc::new(open)));
+        self
+    }
+
+    /// Uses the scales that [`Conversion::save_scales`] wrote, in place of calibrating.
+    pub fn scales(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.scales = Some(path.into());
         self
     }
 

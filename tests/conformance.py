@@ -148,6 +148,30 @@ def control_flow():
         yield f"gap_{op}_{limit}", model, [*inputs.values()], ReferenceEvaluator(model).run(None, inputs)
 
 
+def quantization():
+    """The arguments of `write` for values, halves and overflows that are rounded to each type and back."""
+    x = np.concatenate([np.arange(-96, 96) / 4, normal(64) * 300]).astype(np.float32).reshape(2, 128)
+    scales = {
+        "whole": (np.array(0.5), {}),
+        "channels": (np.array([0.5, 2]), {"axis": 0}),
+        "blocks": (np.array([[0.5, 2], [4, 64]]), {"axis": 1, "block_size": 64}),
+    }
+    kinds = [*itertools.product(["INT8", "FLOAT8E4M3FN"], ["whole", "channels"]), ("INT4", "blocks")]
+    for dtype, sharing in kinds:
+        scale, attributes = scales[sharing]
+        inputs = {"x": x, "scale": scale.astype(np.float32)}
+        to = getattr(onnx.TensorProto, dtype)
+        nodes = [
+            helper.make_node("QuantizeLinear", ["x", "scale"], ["levels"], output_dtype=to, **attributes),
+            helper.make_node("DequantizeLinear", ["levels", "scale"], ["y"], **attributes),
+        ]
+        graph = helper.make_graph(
+            nodes, dtype, [port_for(*item) for item in inputs.items()], [port_for("y", x)]
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)])
+        yield f"gap_{dtype}_{sharing}", model, [*inputs.values()], ReferenceEvaluator(model).run(None, inputs)
+
+
 def model_of(op, inputs, attributes):
     named = {f"x{index}": x for index, x in enumerate(inputs) if x is not None}
     node = helper.make_node(
@@ -180,7 +204,7 @@ def main(folder):
         write(folder, case.name, case.model, *case.data_sets[0])
     for index, (op, inputs, attributes, *ending) in enumerate(gaps()):
         write(folder, "".join([f"gap_{index}_{op}", *ending]), *model_of(op, inputs, attributes))
-    for case in control_flow():
+    for case in [*control_flow(), *quantization()]:
         write(folder, *case)
 
 

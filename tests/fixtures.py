@@ -125,6 +125,26 @@ class FlaggedState(nn.Module):
         return self.kept * 2
 
 
+class Quantizable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv2d(3, 16, 3, padding=1)
+        self.block = nn.Conv2d(16, 16, 3, padding=1, groups=2, bias=False)
+        self.up = nn.ConvTranspose2d(16, 2, 2, stride=2)
+        self.head = nn.Sequential(nn.Linear(512, 64), nn.GELU(), nn.Linear(64, 32))
+
+    def forward(self, x):
+        x = self.stem(x).relu()
+        return self.head(self.up((self.block(x) + x).relu()).flatten(1))
+
+
+def outlying():
+    """Its first input is to be hundreds of times the others, and its weights make up for that."""
+    linear = nn.Linear(64, 64, bias=False)
+    linear.weight.data[:, 0] /= 300
+    return linear
+
+
 class Placed(nn.Module):
     """Names its device in each way that models do."""
 
@@ -299,6 +319,8 @@ def main(folder):
         "counting_buffer": CountingBuffer(),
         "counting_attribute": CountingAttribute(),
         "cached": Cached(),
+        "quantizable": Quantizable(),
+        "outlying": outlying(),
         "growing_state": GrowingState(),
         "lazy_state": LazyState(),
         "tied_state": TiedState(),

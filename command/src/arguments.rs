@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use tch2trt_core::host::Host;
-use tch2trt_core::{Conversion, Model, Options, Samples, Shape, tensor_files};
+use tch2trt_core::{CalibrationData, Conversion, Model, Options, Samples, Shape, tensor_files};
 use tch2trt_network::Target;
 use tch2trt_tensorrt::Gpu;
-use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision};
+use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Scheme};
 use tch2trt_tensorrt::runtime::LoadOptions;
 
 use crate::files::check_destination;
@@ -20,6 +20,7 @@ Examples:
 
 Exit status: 0 done, 1 failed, 2 usage, 3 the model uses something unsupported.";
 
+const QUANTIZATION: &str = "Quantisation";
 const STANDARD: &str = "Standard TensorRT only";
 
 /// Turns a PyTorch model into a TensorRT engine, and checks it against PyTorch. No GPU is needed.
@@ -124,6 +125,9 @@ pub struct Convert {
     pub numerics: Numerics,
     #[command(flatten)]
     pub tolerance: Tolerance,
+    /// Write the scales of --quantize, for --scales
+    #[arg(long, value_name = "FILE", requires = "quantize", help_heading = QUANTIZATION)]
+    pub save_scales: Option<PathBuf>,
     /// Do not compare the network with PyTorch
     #[arg(long, conflicts_with = "tolerance")]
     pub no_verify: bool,
@@ -317,6 +321,18 @@ pub struct Numerics {
     /// Without this flag the aim is 2%, and a miss is a warning.
     #[arg(long, value_name = "SHARE", value_parser = max_error, allow_negative_numbers = true)]
     pub max_error: Option<f64>,
+    /// Quantise convolutions and products: int8, fp8, int8-weights or int4-weights; the rest takes --precision
+    ///
+    /// With --max-error, the layers that cost most stay unquantised until that holds on inputs that calibration did
+    /// not use. Without it, only a few that cost far more than their size do.
+    #[arg(long, value_name = "SCHEME", help_heading = QUANTIZATION)]
+    pub quantize: Option<Scheme>,
+    /// Real inputs to calibrate on: a file like those of --samples, or a folder of them; repeat it for several
+    #[arg(long, value_name = "PATH", requires = "quantize", help_heading = QUANTIZATION)]
+    pub calibration: Vec<PathBuf>,
+    /// Use the scales that --save-scales wrote, in place of calibrating
+    #[arg(long, value_name = "FILE", requires = "quantize", help_heading = QUANTIZATION)]
+    pub scales: Option<PathBuf>,
 }
 
 impl Numerics {
@@ -326,8 +342,21 @@ impl Numerics {
             half_io: self.half_io,
             pinned: self.pinned.clone(),
             max_error: self.max_error,
+            quantize: self.quantize,
+            calibration: self.calibration.iter().cloned().map(CalibrationData::Files).collect(),
+            scales: self.scales.clone(),
             ..options
         }
+    }
+
+    /// The files that the command reads for these, and so must not write.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.calibration.iter().chain(&self.scales)
+    }
+
+    /// What the network computes in, such as `fp16` or `int8`.
+    pub fn name(&self) -> String {
+        self.quantize.map_or(self.precision.to_string(), |scheme| scheme.to_string())
     }
 }
 

@@ -44,7 +44,7 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
                     source.prepare(host, tolerance.apply(numerics.apply(options)))?.verify_engine(runner)?;
                 let runtime = runner.runtime();
                 let tensors = summary::tensors(runtime.inputs(), runtime.outputs(), runtime.state());
-                Ok(tensors + &summary::verification(Some(verification), numerics.precision))
+                Ok(tensors + &summary::verification(Some(verification), &numerics.name()))
             })?;
         }
         Command::Run { engine, files, loading } => engines::run(host, engine, files, loading)?,
@@ -62,22 +62,24 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
             let verdict = conversion.verify();
             let precision = numerics.precision;
             out.results = summary::tensors(&conversion.inputs(), &conversion.outputs(), conversion.state());
-            out.results += &summary::deviations("output", &conversion.output_errors()?, precision);
+            out.results += &summary::deviations("output", &conversion.output_errors()?, &numerics.name());
             if *per_module || precision != Precision::Fp32 {
                 let diagnosis = conversion.diagnose()?;
                 out.results += &summary::deviations(
                     "module",
                     if *per_module { &diagnosis.modules } else { &[] },
-                    precision,
+                    &precision.to_string(),
                 );
                 out.results += &precision::kept(&conversion);
                 out.results += &precision::losses(&diagnosis.losses, precision);
             }
             out.results += &summary::conditions(&conversion);
-            out.results += &summary::verification(Some(verdict?), precision);
+            out.results += &precision::quantization(&conversion);
+            out.results += &summary::verification(Some(verdict?), &numerics.name());
         }
         Command::Eval { source, numerics, files } => {
-            let calls = Calls::read(host, files, &source.files().collect::<Vec<_>>())?;
+            let calls =
+                Calls::read(host, files, &source.files().chain(numerics.files()).collect::<Vec<_>>())?;
             calls.make(&mut source.prepare(host, numerics.apply(options))?)?;
         }
         Command::Doctor => {
@@ -100,14 +102,16 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
 fn convert(host: &'static dyn Host, arguments: &Convert, options: Options, out: &mut Output) -> Result<()> {
     let Convert { source, output, .. } = arguments;
     let manifest = Engine::manifest_path(output);
-    let read = || source.files().chain(&arguments.plugin_libraries);
+    let read = || source.files().chain(arguments.numerics.files()).chain(&arguments.plugin_libraries);
     source
         .dump_network
         .iter()
+        .chain(&arguments.save_scales)
         .try_for_each(|path| check_destination(path, [output, &manifest].into_iter()))?;
     [output, &manifest]
         .into_iter()
         .chain(&arguments.timing_cache)
+        .chain(&arguments.save_scales)
         .try_for_each(|path| check_destination(path, read()))?;
     let mut options = source.aim(arguments.tolerance.apply(arguments.numerics.apply(options)));
     options.skip_verification = arguments.no_verify;
@@ -128,7 +132,9 @@ fn convert(host: &'static dyn Host, arguments: &Convert, options: Options, out: 
     let engine = conversion.build()?;
     interrupt::finish_first();
     engine.save(output)?;
-    out.results = summary::engine(&engine, &conversion, output) + &precision::kept(&conversion);
+    arguments.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
+    out.results = summary::engine(&engine, &conversion, output) + &precision::quantization(&conversion);
+    out.results += &precision::kept(&conversion);
     if let Some(stats) = summary::stats(&engine) {
         out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
     }

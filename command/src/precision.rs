@@ -1,7 +1,7 @@
-//! What the summaries say about a reduced precision.
+//! What the summaries say about a reduced precision, and about quantisation.
 
 use tch2trt_core::{Conversion, Loss, PinReason};
-use tch2trt_tensorrt::manifest::Precision;
+use tch2trt_tensorrt::manifest::{Precision, Quantization};
 
 const SHOWN: usize = 5;
 
@@ -39,4 +39,29 @@ fn at_most(shown: usize, mut lines: Vec<String>) -> String {
 pub fn losses(losses: &[Loss], precision: Precision) -> String {
     let line = |loss: &Loss| format!("{precision} loses {:.1e} at {}\n", loss.added_error, loss.origin);
     losses.iter().take(SHOWN).map(line).collect()
+}
+
+/// How much was quantised, what that cost, and the layers that were spared.
+pub fn quantization(conversion: &Conversion) -> String {
+    let Some(Quantization { scheme, share, kept, error, decibels, is_held_out, .. }) =
+        conversion.quantization()
+    else {
+        return String::new();
+    };
+    let inputs = if *is_held_out {
+        "inputs that calibration did not use"
+    } else {
+        "the samples that it was calibrated on"
+    };
+    let mut text = format!(
+        "{scheme:7} {:.1}% of the weights that can be; error {error:.1e}, at {decibels:.1} dB, on {inputs}\n",
+        share * 100.0
+    );
+    for origin in kept.iter().take(SHOWN) {
+        text += &format!("not quantised, to limit the error: {origin}\n");
+    }
+    if kept.len() > SHOWN {
+        text += &format!("not quantised: the manifest lists all {}\n", kept.len());
+    }
+    text
 }

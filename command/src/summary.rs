@@ -5,7 +5,7 @@ use std::path::Path;
 use indicatif::HumanBytes;
 use tch2trt_core::{Assumption, Benchmark, Conversion, Deviation, Latency};
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::manifest::{Precision, State, TensorSpec, Verification};
+use tch2trt_tensorrt::manifest::{State, TensorSpec, Verification};
 use tch2trt_tensorrt::triton::Entry;
 use tch2trt_tensorrt::{Flavor, Manifest};
 
@@ -59,7 +59,7 @@ pub fn conditions(conversion: &Conversion) -> String {
     lines.into_iter().map(line).collect()
 }
 
-pub fn verification(verification: Option<Verification>, precision: Precision) -> String {
+pub fn verification(verification: Option<Verification>, precision: &str) -> String {
     let Some(Verification { error, tolerance, reduced_error, .. }) = verification else {
         return "error   not verified\n".into();
     };
@@ -67,7 +67,7 @@ pub fn verification(verification: Option<Verification>, precision: Precision) ->
     format!("error   {error:.1e} against PyTorch (tolerance {tolerance:.1e}){reduced}\n")
 }
 
-pub fn deviations(heading: &str, deviations: &[Deviation], precision: Precision) -> String {
+pub fn deviations(heading: &str, deviations: &[Deviation], precision: &str) -> String {
     let Some(first) = deviations.first() else { return String::new() };
     let names: Vec<_> =
         deviations.iter().map(|deviation| deviation.name.escape_debug().to_string()).collect();
@@ -86,9 +86,13 @@ pub fn deviations(heading: &str, deviations: &[Deviation], precision: Precision)
 pub fn engine(engine: &Engine, conversion: &Conversion, path: &Path) -> String {
     let manifest = engine.manifest();
     let size = HumanBytes(engine.plan().len() as u64);
-    format!("engine  {}  ({size}, {}, {})\n", path.display(), manifest.precision, manifest.tensorrt)
+    let precision = match &manifest.quantization {
+        Some(quantization) => format!("{} and {}", quantization.scheme, manifest.precision),
+        None => manifest.precision.to_string(),
+    };
+    format!("engine  {}  ({size}, {precision}, {})\n", path.display(), manifest.tensorrt)
         + &tensors(&manifest.inputs, &manifest.outputs, &manifest.state)
-        + &verification(manifest.verification, manifest.precision)
+        + &verification(manifest.verification, &precision)
         + if manifest.tf32 {
             "tf32    allowed; only `verify --engine` on a GPU shows what it costs\n"
         } else {

@@ -8,6 +8,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use tch2trt_core::{Options, Stage};
 
+const ACTIVITY: &str = "{spinner} {msg} ({elapsed})";
+const COUNT: &str = "{spinner} {msg} {pos} ({elapsed})";
+const BAR: &str = "{spinner} {msg} {bar:30} {pos}/{len} ({elapsed})";
+
 #[derive(Clone)]
 pub struct Terminal(ProgressBar);
 
@@ -17,9 +21,7 @@ struct Logger(env_logger::Logger, ProgressBar);
 impl Terminal {
     /// Also installs the process's logger.
     pub fn open(verbose: u8) -> Self {
-        let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})")
-            .unwrap_or(ProgressStyle::default_spinner());
-        let bar = ProgressBar::new_spinner().with_style(style);
+        let bar = ProgressBar::new_spinner().with_style(style(ACTIVITY));
         let level = [LevelFilter::Warn, LevelFilter::Debug, LevelFilter::Trace][usize::from(verbose.min(2))];
         let mut builder = env_logger::Builder::new();
         builder.filter_level(level).parse_default_env().format(|out, record| {
@@ -45,13 +47,26 @@ impl Terminal {
                 Stage::Loading => "loading the model",
                 Stage::Verifying => "comparing with PyTorch",
                 Stage::Building => "building the engine",
+                Stage::Calibrating => "calibrating",
+                Stage::Quantizing => "measuring what quantisation costs",
                 _ => "converting",
             });
         };
-        Options { progress: Some(Arc::new(report)), ..Options::default() }
+        let bar = self.0.clone();
+        let count = move |done: usize, total: Option<usize>| {
+            bar.set_style(style(if total.is_some() { BAR } else { COUNT }));
+            bar.set_length(total.unwrap_or(done) as u64);
+            bar.set_position(done as u64);
+        };
+        Options {
+            progress: Some(Arc::new(report)),
+            calibration_progress: Some(Arc::new(count)),
+            ..Options::default()
+        }
     }
 
     pub fn show(&self, activity: &'static str) {
+        self.0.set_style(style(ACTIVITY));
         self.0.set_message(activity);
         self.0.enable_steady_tick(Duration::from_millis(100));
     }
@@ -59,6 +74,10 @@ impl Terminal {
     pub fn close(&self) {
         self.0.finish_and_clear();
     }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_spinner())
 }
 
 impl Log for Logger {

@@ -10,6 +10,7 @@ mod helpers;
 mod linalg;
 mod movement;
 mod nn;
+mod quantization;
 mod reductions;
 mod spatial;
 mod torchvision;

@@ -10,7 +10,9 @@ use tch2trt_tensorrt::runtime::{Description, missing_noise};
 
 use crate::error::{Error, Result};
 use crate::host::{Data, Host, Tensor};
-use crate::inputs::{self, Samples};
+use crate::inputs;
+use crate::samples::Samples;
+use crate::state::CarriedState;
 
 pub(crate) type Named = Vec<(String, Tensor)>;
 
@@ -82,6 +84,19 @@ impl Interface {
         noise.sort_by_key(|(name, _)| self.noise.iter().position(|known| known.input == *name));
         named.extend(noise);
         Ok(named)
+    }
+
+    /// All the inputs of the network, in order.
+    pub(crate) fn network_inputs(
+        &self,
+        host: &dyn Host,
+        feed: Samples,
+        state: &CarriedState,
+    ) -> Result<Vec<Tensor>> {
+        let mut inputs = self.inputs_for(host, feed)?;
+        let before_noise = inputs.len() - self.noise.len();
+        inputs.splice(before_noise..before_noise, state.inputs(host)?);
+        Ok(inputs.into_iter().map(|(_, tensor)| tensor).collect())
     }
 
     fn take_noise(&self, feed: Samples) -> Result<(Samples, Named)> {

@@ -1,12 +1,14 @@
 //! A conversion's options.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tch2trt_tensorrt::BuildOptions;
-use tch2trt_tensorrt::manifest::Precision;
+use tch2trt_tensorrt::manifest::{Precision, Scheme};
 
 use crate::error::{Error, Result};
+use crate::samples::Samples;
 use crate::shape::Shape;
 
 /// A part of a conversion that can take a while.
@@ -21,7 +23,23 @@ pub enum Stage {
     Verifying,
     /// Waiting for TensorRT's builder.
     Building,
+    /// Running the calibration data.
+    Calibrating,
+    /// Measuring what quantisation costs, and choosing the layers to spare.
+    Quantizing,
 }
+
+/// Real inputs of a model. Each item holds any number of rows.
+#[derive(Clone)]
+pub enum CalibrationData {
+    /// A file of samples, or a folder of them.
+    Files(PathBuf),
+    /// This is called once in each conversion, and its items are taken one at a time.
+    Stream(Arc<dyn Fn() -> Box<dyn Iterator<Item = Result<Samples>>> + Send + Sync>),
+}
+
+/// It is told how many items of the calibration data are done, and of how many if that is known.
+type CalibrationProgress = Arc<dyn Fn(usize, Option<usize>) + Send + Sync>;
 
 /// How to convert a model. The `tch2trt` crate's builder of the same name describes each option in full.
 #[derive(Clone, Default)]
@@ -52,6 +70,14 @@ pub struct Options {
     pub plugins: bool,
     /// The most that a size which depends on the data may be.
     pub capacity: Option<i64>,
+    /// What convolutions and products are quantised to.
+    pub quantize: Option<Scheme>,
+    /// The inputs that its scales are chosen by, and that its loss is measured on.
+    pub calibration: Vec<CalibrationData>,
+    /// A file of scales to use in place of calibrating.
+    pub scales: Option<PathBuf>,
+    /// This is called before each item of the calibration data.
+    pub calibration_progress: Option<CalibrationProgress>,
     /// This is called as each stage begins.
     pub progress: Option<Arc<dyn Fn(Stage) + Send + Sync>>,
 }
@@ -70,6 +96,12 @@ impl Options {
                 "half-precision inputs and outputs need the precision fp16 or bf16".into(),
             ));
         }
+        if self.quantize.is_none() && (!self.calibration.is_empty() || self.scales.is_some()) {
+            return Err(Error::Inputs("calibration data and scales need --quantize".into()));
+        }
+        if self.quantize == Some(Scheme::Fp8) {
+            self.build.gpus_for_fp8()?;
+        }
         if self.tolerance.is_some_and(|tolerance| !(tolerance >= 0.0 && tolerance.is_finite())) {
             return Err(Error::Inputs("the tolerance must be a finite number, and not negative".into()));
         }
@@ -79,7 +111,7 @@ impl Options {
                     "the largest error must be a share from 0 to 1, and not {share}"
                 )));
             }
-            if self.skip_verification && self.precision == Precision::Fp32 {
+            if self.skip_verification && self.precision == Precision::Fp32 && self.quantize.is_none() {
                 log::warn!("in fp32 and without verification, a limit on the error has no effect");
             }
         }

@@ -5,9 +5,10 @@ use tch2trt_tensorrt::manifest::Padding;
 
 use crate::error::Result;
 use crate::host::{Host, Tensor};
-use crate::inputs::{Inputs, Samples};
+use crate::inputs::Inputs;
 use crate::model::Model;
 use crate::options::Options;
+use crate::samples::Samples;
 use crate::{eval, gpu, passes, verify, walk};
 
 pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Network> {

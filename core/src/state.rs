@@ -6,7 +6,8 @@ use tch2trt_tensorrt::manifest::State;
 use crate::error::{Error, Result};
 use crate::eval::across_port;
 use crate::host::{self, Host, Tensor};
-use crate::interface::Named;
+
+type Named = Vec<(String, Tensor)>;
 
 /// On the CPU, what a runtime's context keeps on the GPU. It can be sent to another thread.
 #[derive(Debug, Clone, Default)]

@@ -85,6 +85,8 @@ fn follow(node: &Node, inputs: &[Option<&Position>], batch: &Symbol) -> Option<O
         | Layer::Unary(_)
         | Layer::Binary(_)
         | Layer::Select
+        | Layer::Quantize { axis: None, .. }
+        | Layer::Dequantize { axis: None }
         | Layer::ParametricRelu => kept(true),
         Layer::Reduce { axes, .. } => kept(!axes.contains(&axis)),
         Layer::CumulativeSum { axis: along }

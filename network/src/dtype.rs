@@ -21,9 +21,13 @@ pub enum DType {
     F32,
     /// TensorRT has no such type. Only a constant can have it, and only to be cast.
     F64,
+    /// The 8-bit float E4M3. Only quantisation makes it, and only dequantisation reads it.
+    F8,
+    /// As [`DType::F8`], an integer from -8 to 7. [`Weights`](crate::Weights) hold each in a byte of its own.
+    I4,
 }
 
-const NAMES: [(DType, &str); 9] = [
+const NAMES: [(DType, &str); 11] = [
     (DType::F32, "f32"),
     (DType::F16, "f16"),
     (DType::BF16, "bf16"),
@@ -33,13 +37,15 @@ const NAMES: [(DType, &str); 9] = [
     (DType::U8, "u8"),
     (DType::Bool, "bool"),
     (DType::F64, "f64"),
+    (DType::F8, "f8"),
+    (DType::I4, "i4"),
 ];
 
 impl DType {
     /// Bytes per element.
     pub fn size(self) -> usize {
         match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::Bool | Self::U8 | Self::I8 | Self::F8 | Self::I4 => 1,
             Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::F32 => 4,
             Self::I64 | Self::F64 => 8,
@@ -53,7 +59,12 @@ impl DType {
 
     /// Whether this is an integer type. `Bool` is not.
     pub fn is_integer(self) -> bool {
-        !self.is_float() && self != Self::Bool
+        matches!(self, Self::U8 | Self::I8 | Self::I32 | Self::I64)
+    }
+
+    /// Whether nothing but a dequantisation can read it.
+    pub(crate) fn is_opaque(self) -> bool {
+        matches!(self, Self::F8 | Self::I4)
     }
 
     /// The type in which PyTorch combines tensors of these two types.
@@ -75,11 +86,11 @@ impl DType {
         NAMES.iter().map(|(dtype, _)| *dtype).find(|dtype| dtype.to_torch() == code)
     }
 
-    /// This type's number in `torch.ScalarType`.
+    /// This type's number in `torch.ScalarType`. `F8` is held as its bytes, and `I4` as `I8`.
     pub fn to_torch(self) -> i64 {
         match self {
-            Self::U8 => 0,
-            Self::I8 => 1,
+            Self::U8 | Self::F8 => 0,
+            Self::I8 | Self::I4 => 1,
             Self::I32 => 3,
             Self::I64 => 4,
             Self::F16 => 5,
@@ -117,10 +128,14 @@ impl FromStr for DType {
             "byte" => "u8".into(),
             other => other.replace("float", "f").replace("fp", "f").replace("uint", "u").replace("int", "i"),
         };
-        NAMES.iter().find(|(_, name)| *name == short).map(|(dtype, _)| *dtype).ok_or_else(|| {
-            let known = "f32, f16, bf16, i64, i32, i8, u8 or bool";
-            crate::Error::Invalid(format!("`{text}` is not a type; use {known}"))
-        })
+        NAMES
+            .iter()
+            .find(|(dtype, name)| *name == short && !dtype.is_opaque())
+            .map(|(dtype, _)| *dtype)
+            .ok_or_else(|| {
+                let known = "f32, f16, bf16, i64, i32, i8, u8 or bool";
+                crate::Error::Invalid(format!("`{text}` is not a type; use {known}"))
+            })
     }
 }
 

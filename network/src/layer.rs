@@ -19,6 +19,13 @@ pub enum Layer {
     Iota { length: Dim },
     /// `[x]`: a float is rounded towards zero to make an integer, and any nonzero value is true.
     Cast(DType),
+    /// `[x, scale]`, floating-point: `x / scale`, rounded to the nearest value of `to`, with halves to even, and
+    /// clamped to its range. `to` is `I8`, `F8` or `I4`. `scale` is a positive constant. Without `axis` it has rank 0.
+    /// Otherwise it has one element for each position along `axis`, or else the shape of `x` with that axis divided
+    /// into equal blocks.
+    Quantize { to: DType, axis: Option<usize> },
+    /// `[levels, scale]`: their product in the type of `scale`, which is laid out as for [`Layer::Quantize`].
+    Dequantize { axis: Option<usize> },
     /// `[x]`, floating-point.
     Activation(Activation),
     /// `[x, slope]`, floating-point, with `slope` broadcast: `x` where positive and `slope * x` elsewhere.

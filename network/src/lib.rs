@@ -43,7 +43,7 @@ pub use error::{Error, Result};
 pub use layer::Layer;
 pub use network::{Network, Node, Origin, Port, Relation, Requirement, State};
 pub use steps::Step;
-pub use target::{Fault, Flavor, Target, UnknownTarget};
+pub use target::{FIRST_GPU_WITH_FP8, Fault, Flavor, Target, UnknownTarget};
 pub use tensor::{MAX_RANK, Tensor, TensorId, TensorType};
 pub use weights::Weights;
 

@@ -17,6 +17,9 @@ struct Capabilities {
     cache_update: bool,
     fuses_attention_products: bool,
     cumulative_sum: bool,
+    fp8_convolution: bool,
+    /// The sizes of the blocks that int4 weights may have, from the largest.
+    int4_blocks: &'static [i64],
     plugins: bool,
     grid_sample_rank: usize,
     /// How many of a tensor's last axes a TopK may work along.
@@ -30,6 +33,8 @@ const STANDARD_10_3: Capabilities = Capabilities {
     cache_update: false,
     fuses_attention_products: false,
     cumulative_sum: false,
+    fp8_convolution: true,
+    int4_blocks: &[128, 64],
     plugins: true,
     grid_sample_rank: 4,
     top_k_axes: 4,
@@ -43,6 +48,8 @@ const STANDARD_10_15: Capabilities = Capabilities { cache_update: true, ..STANDA
 const STANDARD_11_4: Capabilities = Capabilities { grid_sample_rank: 5, ..STANDARD_10_15 };
 const RTX_1_7: Capabilities = Capabilities {
     fuses_attention_products: true,
+    fp8_convolution: false,
+    int4_blocks: &[128, 64, 32],
     plugins: false,
     same_capability_plans: false,
     faults: &[
@@ -52,6 +59,8 @@ const RTX_1_7: Capabilities = Capabilities {
         Fault::TransposedGather,
         Fault::CrowdedScatter,
         Fault::AlternatingSums,
+        Fault::UnpackedWeights,
+        Fault::CopiedWeights,
     ],
     ..STANDARD_11_4
 };
@@ -70,6 +79,9 @@ static RELEASES: &[Release] = &[
 
 /// The first compute capability that has bfloat16: Ampere's.
 const FIRST_GPU_WITH_BF16: u32 = 80;
+/// The first compute capability that has fp8: Ada's.
+#[doc(hidden)]
+pub const FIRST_GPU_WITH_FP8: u32 = 89;
 
 struct Release {
     flavor: Flavor,
@@ -95,7 +107,7 @@ impl fmt::Display for Flavor {
     }
 }
 
-/// A valid network that a target's builder is known to fail on.
+/// A valid network that a target's builder is known to fail on, or to do badly with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
@@ -111,6 +123,11 @@ pub enum Fault {
     CrowdedScatter,
     /// A long chain of sums along alternating axes. It becomes one kernel, whose size grows exponentially.
     AlternatingSums,
+    /// A product with weights that are dequantised by a scale for each channel. It builds, but writes them all to memory
+    /// in every run, which it does not with one scale for the whole.
+    UnpackedWeights,
+    /// Weights that the builder rearranges, in a network with several profiles. The plan holds them again for each.
+    CopiedWeights,
 }
 
 /// The TensorRT that a network is meant for. It reads and prints as `rtx`, or as a version of standard TensorRT.
@@ -187,6 +204,7 @@ impl Target {
     pub fn has_type(&self, dtype: DType) -> bool {
         match dtype {
             DType::F64 => false,
+            DType::F8 => self.gpus.iter().all(|gpu| *gpu >= FIRST_GPU_WITH_FP8),
             DType::BF16 => self.gpus.iter().all(|gpu| *gpu >= FIRST_GPU_WITH_BF16),
             _ => true,
         }
@@ -205,6 +223,16 @@ impl Target {
     pub fn prefers_attention_layer(&self, dtype: DType, causal: bool) -> bool {
         let is_fused = self.can().attention && matches!(dtype, DType::F16 | DType::BF16);
         is_fused && (causal || !self.fuses_attention_products())
+    }
+
+    /// Whether it has kernels for convolutions in fp8, as all have for products.
+    pub fn has_fp8_convolution(&self) -> bool {
+        self.can().fp8_convolution
+    }
+
+    /// The largest block of int4 weights that it takes and that divides `length`.
+    pub fn int4_block(&self, length: i64) -> Option<i64> {
+        self.can().int4_blocks.iter().copied().find(|block| length % block == 0)
     }
 
     /// Whether it can build a plan for all the GPUs of one compute capability.

@@ -36,7 +36,7 @@ impl Weights {
             let float = value.to_f64();
             match dtype {
                 DType::Bool => bytes.push((float != 0.0).into()),
-                DType::U8 | DType::I8 => bytes.push(int as u8),
+                DType::U8 | DType::I8 | DType::F8 | DType::I4 => bytes.push(int as u8),
                 DType::I32 => bytes.extend((int as i32).to_ne_bytes()),
                 DType::I64 => bytes.extend(int.to_ne_bytes()),
                 DType::F16 => bytes.extend(f16::from_f64(float).to_ne_bytes()),
@@ -68,12 +68,12 @@ impl Weights {
         (*self.bytes).as_ref()
     }
 
-    /// The elements, in row-major order.
+    /// The elements, in row-major order. An `F8` is given as its byte.
     pub fn values(&self) -> impl Iterator<Item = Scalar> + '_ {
         self.bytes().chunks_exact(self.dtype.size()).map(|bytes| match self.dtype {
             DType::Bool => Scalar::Bool(bytes[0] != 0),
-            DType::U8 => Scalar::Int(bytes[0].into()),
-            DType::I8 => Scalar::Int((bytes[0] as i8).into()),
+            DType::U8 | DType::F8 => Scalar::Int(bytes[0].into()),
+            DType::I8 | DType::I4 => Scalar::Int((bytes[0] as i8).into()),
             DType::I32 => Scalar::Int(i32::from_ne_bytes(array(bytes)).into()),
             DType::I64 => Scalar::Int(i64::from_ne_bytes(array(bytes))),
             DType::F16 => Scalar::Float(f16::from_ne_bytes(array(bytes)).into()),
@@ -96,6 +96,13 @@ impl Weights {
             &shape,
             rows.flat_map(|row| &row[..slice * length as usize]).copied().collect::<Vec<_>>(),
         )
+    }
+
+    /// The same bytes as elements of another type of the same size.
+    #[doc(hidden)]
+    pub fn retyped(&self, dtype: DType) -> Result<Self> {
+        ensure!(dtype.size() == self.dtype.size(), "cannot take {self:?} as {dtype}");
+        Ok(Self { dtype, ..self.clone() })
     }
 
     /// The same bytes under another shape.

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
-use tch2trt_core::host::{Data, Tensor};
-use tch2trt_core::{Conversion, Error, Model, Program, Result, Samples, Stage, tensor_files};
+use tch2trt_core::host::Data;
+use tch2trt_core::{Conversion, Model, Program, Result, Stage};
 
 use crate::contexts::State;
 use crate::entry::{call_back, enter, enter_with_logs};
 use crate::host::{PYTHON, TorchScript, Value};
 use crate::options::Settings;
-use crate::plan::{Plan, arguments, in_order};
+use crate::plan::{Plan, arguments};
+use crate::samples::{Given, in_order};
 
 #[derive(FromPyObject)]
 pub(crate) enum Source {
@@ -36,11 +37,11 @@ impl Source {
             Self::File(path) => Model::load(PYTHON, &path),
             Self::Script(script) => Model::from_script(PYTHON, Box::new(TorchScript(script))),
             Self::Program { graph, weights, samples, original, step } => {
-                let weights = weights.into_iter().map(|(name, value)| Ok((name, tensor(value)?)));
+                let weights = weights.into_iter().map(|(name, value)| Ok((name, value.into_tensor()?)));
                 let mut program = Program {
                     graph: graph.into_bytes(),
                     weights: weights.collect::<Result<_>>()?,
-                    samples: samples.into_iter().map(tensor).collect::<Result<_>>()?,
+                    samples: samples.into_iter().map(Value::into_tensor).collect::<Result<_>>()?,
                     original: None,
                 };
                 if original.is_some() {
@@ -57,39 +58,6 @@ impl Source {
             }
         }
     }
-}
-
-pub(crate) fn tensor(value: Value) -> Result<Tensor> {
-    match value.0 {
-        Data::Tensor(tensor) => Ok(tensor),
-        other => Err(Error::Model(format!("{other:?} is not a tensor"))),
-    }
-}
-
-#[derive(FromPyObject)]
-pub(crate) enum Given {
-    Named(HashMap<String, Value>),
-    InOrder(Vec<Value>),
-}
-
-impl Given {
-    pub(crate) fn samples(self) -> Result<Samples> {
-        match self {
-            Self::InOrder(values) => Ok(in_order(values)),
-            Self::Named(named) => {
-                let mut named =
-                    named.into_iter().map(|(name, x)| Ok((name, tensor(x)?))).collect::<Result<Vec<_>>>()?;
-                named.sort_by(|a, b| a.0.cmp(&b.0));
-                Ok(Samples::Named(named))
-            }
-        }
-    }
-}
-
-#[pyfunction]
-pub(crate) fn read_samples(py: Python<'_>, files: Vec<PathBuf>) -> PyResult<HashMap<String, Value>> {
-    let named = enter(py, || tensor_files::load_all(PYTHON, &files))?;
-    Ok(named.into_iter().map(|(name, x)| (name, Value(Data::Tensor(x)))).collect())
 }
 
 #[pyfunction]
@@ -115,13 +83,20 @@ pub(crate) fn compile(
     settings: Settings,
     progress: Py<PyAny>,
 ) -> PyResult<Compiled> {
+    let progress = Arc::new(progress);
+    let counter = progress.clone();
     let report = move |stage| {
         let activity = match stage {
             Stage::Loading => "loading the model",
             Stage::Verifying => "comparing with PyTorch",
+            Stage::Calibrating => "calibrating",
+            Stage::Quantizing => "measuring what quantisation costs",
             _ => "converting",
         };
         let _ = call_back(|py| progress.call1(py, (activity,)));
+    };
+    let count = move |done: usize, total: Option<usize>| {
+        let _ = call_back(|py| counter.call_method1(py, "count", (done, total)));
     };
     let compiled = enter_with_logs(py, || {
         settings
@@ -131,10 +106,12 @@ pub(crate) fn compile(
         settings.declare_ops.iter().try_for_each(|schema| tch2trt_core::declare_operator(PYTHON, schema))?;
         let mut options = settings.options()?;
         options.progress = Some(Arc::new(report));
+        options.calibration_progress = Some(Arc::new(count));
         let conversion = Conversion::new(|| source.load(), samples.samples()?, options)?;
         if let Some(path) = &settings.dump_network {
             conversion.dump_network(path)?;
         }
+        settings.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
         Ok(Compiled {
             network: conversion.compile()?,
             is_cancelled: false.into(),
@@ -173,6 +150,11 @@ impl Compiled {
     }
 
     #[getter]
+    fn quantization(&self) -> String {
+        serde_json::json!(self.network.quantization()).to_string()
+    }
+
+    #[getter]
     fn default_tolerance(&self) -> f64 {
         self.network.default_tolerance()
     }
@@ -199,7 +181,7 @@ impl Compiled {
     }
 
     fn run_plugin(&self, py: Python<'_>, x: Value, on_gpu: bool) -> PyResult<Value> {
-        enter_with_logs(py, || Ok(Value(Data::Tensor(self.network.run_plugin(&tensor(x)?, on_gpu)?))))
+        enter_with_logs(py, || Ok(Value(Data::Tensor(self.network.run_plugin(&x.into_tensor()?, on_gpu)?))))
     }
 
     fn build(&self, py: Python<'_>, python: &str) -> PyResult<Plan> {

@@ -10,17 +10,16 @@ use tch2trt_core::host::{Data, Tensor};
 use tch2trt_core::{CarriedState, Result};
 use tch2trt_tensorrt::runtime::{Context, LoadOptions, Runtime};
 
-use crate::compile::tensor;
 use crate::entry::{enter, enter_with_logs};
 use crate::host::{PYTHON, Value};
-use crate::plan::in_order;
+use crate::samples::in_order;
 
 fn to_python(state: Vec<(String, Tensor)>) -> Vec<(String, Value)> {
     state.into_iter().map(|(name, value)| (name, Value(Data::Tensor(value)))).collect()
 }
 
 fn from_python(state: HashMap<String, Value>) -> Result<Vec<(String, Tensor)>> {
-    state.into_iter().map(|(name, value)| Ok((name, tensor(value)?))).collect()
+    state.into_iter().map(|(name, value)| Ok((name, value.into_tensor()?))).collect()
 }
 
 /// A state on the CPU. Threads take turns with it.

@@ -41,6 +41,11 @@ pub(crate) fn call_back<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> host
     Python::attach(|py| work(py).map_err(|error| failure(py, error)))
 }
 
+/// As [`call_back`], for the user's own code. Any exception of that ends the work, and reaches the caller as it is.
+pub(crate) fn call_user<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> host::Result<T> {
+    call_back(|py| work(py).inspect_err(|error| INTERRUPTION.set(Some(error.clone_ref(py)))))
+}
+
 /// As [`call_back`], for a question that the compiler expects an answer to even after an interruption.
 pub(crate) fn insist<T>(work: impl Fn(Python<'_>) -> PyResult<T>) -> host::Result<T> {
     Python::attach(|py| {

@@ -1,12 +1,13 @@
 //! For a model that runs in several parts: its inputs, and verification's measure.
 
+use crate::samples::Given;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tch2trt_core::{Conversion, Result};
 use tch2trt_tensorrt::files;
 
-use crate::compile::{Compiled, Given, Source};
+use crate::compile::{Compiled, Source};
 use crate::entry::{call_back, enter, enter_with_logs};
 use crate::host::Value;
 use crate::options::Settings;

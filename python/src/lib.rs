@@ -7,6 +7,7 @@ mod host;
 mod in_parts;
 mod options;
 mod plan;
+mod samples;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -34,7 +35,7 @@ fn set_up_libraries(folders: Vec<PathBuf>, advice: &str) {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::compile::{Compiled, check, compile, read_samples};
+    use super::compile::{Compiled, check, compile};
     #[pymodule_export]
     use super::contexts::{Runner, State};
     #[pymodule_export]
@@ -43,6 +44,8 @@ mod _native {
     use super::options::parse_shape;
     #[pymodule_export]
     use super::plan::Plan;
+    #[pymodule_export]
+    use super::samples::read_samples;
     #[pymodule_export]
     use super::set_up_libraries;
     #[pymodule_export]

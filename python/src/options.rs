@@ -11,6 +11,7 @@ use tch2trt_core::{Error, Options, Result, Shape};
 use tch2trt_tensorrt::Gathering;
 
 use crate::entry::enter;
+use crate::samples::Calibration;
 
 /// A `tch2trt._options.Settings`.
 #[derive(FromPyObject)]
@@ -21,6 +22,10 @@ pub(crate) struct Settings {
     half_io: bool,
     tf32: bool,
     keep_fp32: Vec<String>,
+    quantize: Option<String>,
+    calibration: Vec<Calibration>,
+    scales: Option<PathBuf>,
+    pub(crate) save_scales: Option<PathBuf>,
     max_error: Option<String>,
     tolerance: Option<String>,
     verify: bool,
@@ -52,6 +57,9 @@ impl Settings {
             shapes: parse_all(&self.shapes)?,
             profiles: self.profiles.iter().map(|shapes| parse_all(shapes)).collect::<Result<_>>()?,
             pinned: self.keep_fp32.clone(),
+            quantize: self.quantize.as_deref().map(parse).transpose()?,
+            calibration: self.calibration.iter().map(Calibration::data).collect(),
+            scales: self.scales.clone(),
             input_names: self.input_names.clone(),
             output_names: self.output_names.clone(),
             tolerance: optional("tolerance", &self.tolerance, quantities::share)?,

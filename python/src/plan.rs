@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use tch2trt_core::CarriedState;
 use tch2trt_core::host::{Data, Tensor};
-use tch2trt_core::{CarriedState, Samples};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::manifest::{Argument, Noise};
 use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
@@ -13,10 +13,7 @@ use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 use crate::contexts::{Runner, State};
 use crate::entry::{enter, enter_with_logs};
 use crate::host::{PYTHON, Value};
-
-pub(crate) fn in_order(values: Vec<Value>) -> Samples {
-    Samples::InOrder(values.into_iter().map(|value| value.0).collect())
-}
+use crate::samples::in_order;
 
 /// Each argument's name, with its value if it holds no tensor and so is fixed. Any noise follows, with
 /// `None` as its value.

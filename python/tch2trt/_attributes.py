@@ -68,7 +68,9 @@ def find_carried(snapshot: torch.nn.Module, call: Call, suspects: list[Place], r
         _note_reads(model.get_submodule(path), path, read)
     run(model, call)
     after = dict(_attributes(model))
-    changed = [place for place in suspects if not _is_same(before.get(place, _ABSENT), after.get(place, _ABSENT))]
+    changed = [
+        place for place in suspects if not _is_same(before.get(place, _ABSENT), after.get(place, _ABSENT))
+    ]
 
     first = dict(_attributes(snapshot))
     carried = []
@@ -182,7 +184,7 @@ def _fits_one_buffer(before: Any, after: Any) -> bool:
 def _note_reads(module: torch.nn.Module, path: str, read: set[Place]) -> None:
     """Adds to `read` each attribute that is read before it is set."""
     written = set()
-    base = type(module)
+    base: Any = type(module)
 
     def get(self: torch.nn.Module, name: str) -> Any:
         if name not in written:

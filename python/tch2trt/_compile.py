@@ -89,7 +89,9 @@ def prepare(
     else:
         call = _shapes.stand_ins(model, settings.shapes)
     progress("exporting the model")
-    return exported(_snapshot.take(model), call, call.values() if is_called or settings.samples else {}, settings)
+    return exported(
+        _snapshot.take(model), call, call.values() if is_called or settings.samples else {}, settings
+    )
 
 
 def exported(snapshot: torch.nn.Module, call: Call, samples: Samples, settings: Settings) -> Job:

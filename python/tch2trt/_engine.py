@@ -47,7 +47,7 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         return self._filled().evaluate(args, kwargs)
 
     def reset(self) -> None:
-        """Gives the state its first value again, which is the one that the model had when it was converted."""
+        """Gives the state its first value again: the one that the model had when it was converted."""
         if memory := self._filled().memory:
             memory.reset()
 
@@ -66,7 +66,8 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
     def save(self, path: Path) -> None:
         """Writes the plan to `path` and its manifest to `path.json`, as the command does.
 
-        They hold the first value of any state. An engine that has parts in PyTorch is one file, which only `load` reads.
+        They hold the first value of any state. An engine that has parts in PyTorch is one file, which only
+        `load` reads.
         """
         self._filled().save(path)
 
@@ -91,6 +92,17 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         """The builder's figures, if it was converted with `stats=True`."""
         stats: dict[str, Any] | None = json.loads(self._plan().stats or "null")
         return stats
+
+    @property
+    def quantization(self) -> dict[str, Any] | None:
+        """`quantize`'s `share` of the weights, the layers that it `kept`, its `error` and `decibels`."""
+        body = self._filled()
+        if not isinstance(body, TensorRTPart):
+            return None
+        report: dict[str, Any] | None = (
+            json.loads(body.network.quantization) if body.network else self.manifest.get("quantization")
+        )
+        return report
 
     @property
     def assumptions(self) -> list[str]:

@@ -11,6 +11,7 @@ help: in Python, write an operator in other PyTorch operators with @tch2trt.deco
 
 #: The command's flags that the compiler's messages mention, and `convert`'s keywords for them.
 _KEYWORDS = {
+    "calibration": "calibration",
     "capacity": "capacity",
     "declare-op": "declare_ops",
     "keep-fp32": "keep_fp32",
@@ -19,6 +20,7 @@ _KEYWORDS = {
     "plugins": "plugins",
     "precision": "precision",
     "profile": "profiles",
+    "quantize": "quantize",
     "shape": "shapes",
     "tensorrt": "tensorrt",
     "tolerance": "tolerance",

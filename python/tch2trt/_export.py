@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import _attributes, _decompositions, _shapes, _snapshot
+from . import _attributes, _decompositions, _fake_quantization, _shapes, _snapshot
 from ._calls import Call
 from ._errors import ExportError, ModelError
 from ._logs import logger
@@ -63,6 +63,7 @@ def export(
 
     It also gives the module that was exported, which is a copy if some state had to move into buffers.
     """
+    _fake_quantization.register_fake_kernels()
     changed: list[_attributes.Place] = []
     failure = None
     try:
@@ -127,7 +128,9 @@ class _Opaque(list[Any]):
     """
 
 
-def _capture(snapshot: torch.nn.Module, call: Call, settings: Settings, changed: list[_attributes.Place]) -> torch.export.ExportedProgram:
+def _capture(
+    snapshot: torch.nn.Module, call: Call, settings: Settings, changed: list[_attributes.Place]
+) -> torch.export.ExportedProgram:
     sample, dynamic = _shapes.for_export(call, settings)
     model = _snapshot.share(snapshot)
     for module in model.modules():
@@ -189,7 +192,7 @@ def _explanation(error: Exception) -> str:
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if not any(Path(frame.filename).is_relative_to(library) for library in libraries)
-        and Path(frame.filename).name != "contextlib.py"
+        and Path(frame.filename).name not in ("contextlib.py", "<string>")
     ]
     place = f", at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
     return f"torch.export cannot capture the model{place}: {text}\nhelp: {advice}"

@@ -12,6 +12,7 @@ logger = logging.getLogger("tch2trt")
 _tensorrt = logger.getChild("tensorrt")
 
 _ERASE_LINE = "\r\x1b[K"
+_BAR_WIDTH = 30
 _SECONDS_PER_UPDATE = 0.5
 
 
@@ -40,6 +41,12 @@ class Progress:
     def __call__(self, activity: str) -> None:
         self._activity = activity
         logger.info("%s", activity)
+
+    def count(self, done: int, total: int | None) -> None:
+        """Shows how many items of the calibration data are done."""
+        filled = _BAR_WIDTH * done // (total or 1)
+        bar = f"[{'#' * filled:{_BAR_WIDTH}}] {done}/{total}" if total else done
+        self._activity = f"calibrating {bar}"
 
     def __enter__(self) -> "Progress":
         if self._is_shown:

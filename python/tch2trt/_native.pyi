@@ -33,7 +33,10 @@ def compile(
     settings: Settings,
     progress: Callable[[str], None],
 ) -> Compiled:
-    """Converts a model, and verifies it unless the settings say otherwise."""
+    """Converts a model, and verifies it unless the settings say otherwise.
+
+    With calibration data, `progress` must be a `Progress`.
+    """
 
 def samples(
     source: Program,
@@ -70,6 +73,10 @@ class Compiled:
     @property
     def inputs(self) -> str:
         """JSON with the manifest's `inputs` and `profiles`."""
+
+    @property
+    def quantization(self) -> str:
+        """JSON with the manifest's field of that name."""
 
     @property
     def default_tolerance(self) -> float: ...

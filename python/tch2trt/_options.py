@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+from . import _calibration
 from ._errors import InputError
 
 Path = str | os.PathLike[str]
@@ -43,6 +44,15 @@ class Keywords(LoadKeywords, total=False):
     keep_fp32: str | Sequence[str]
     #: The most that the error on the samples may be, such as 0.02.
     max_error: float | None
+    #: Quantise convolutions and products: `int8`, `fp8`, `int8-weights` or `int4-weights`.
+    quantize: str | None
+    #: Real inputs for that: a file of samples, a folder of them, or any iterable, such as a `DataLoader`. An
+    #: item is a tensor, or the model's arguments in a sequence or a dict, with any number of rows.
+    calibration: Path | Iterable[Any] | None
+    #: Use the scales that `save_scales` wrote, in place of calibrating.
+    scales: Path | None
+    #: Write the scales here.
+    save_scales: Path | None
     #: The largest error that verification accepts in the model's own types.
     tolerance: float | None
     #: Compare the network with PyTorch. The default is to.
@@ -176,6 +186,10 @@ class Settings(Loading):
     fallback: bool = _option(_flag, False)
     keep_fp32: list[str] = _option(_each(str), [])
     max_error: str | None = _option(str)
+    quantize: str | None = _option(str)
+    calibration: list[str | _calibration.Stream] = _option(_calibration.sources, [])
+    scales: str | None = _option(os.fspath)
+    save_scales: str | None = _option(os.fspath)
     tolerance: str | None = _option(str)
     verify: bool = _option(_flag, True)
     build: bool = _option(_flag, True)
@@ -203,6 +217,12 @@ class Settings(Loading):
         if keywords.pop("no_verify", False):
             keywords["verify"] = False
         super().update(keywords)
+        if self.quantize and self.fallback:
+            raise InputError(
+                "`quantize` cannot go with `fallback`, since calibration needs one whole network"
+            )
+        if self.save_scales and not self.quantize:
+            raise InputError("`save_scales` needs `quantize`")
         if self.half_io and self.fallback:
             raise InputError(
                 "`half_io` cannot go with `fallback`, whose parts in PyTorch keep the model's types"

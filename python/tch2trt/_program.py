@@ -30,7 +30,9 @@ class Program:
     #: The module that `original` calls, if it may have state.
     module: torch.nn.Module | None = None
 
-    def step(self, arguments: list[Any], state: list[tuple[str, torch.Tensor]]) -> tuple[Any, list[torch.Tensor]]:
+    def step(
+        self, arguments: list[Any], state: list[tuple[str, torch.Tensor]]
+    ) -> tuple[Any, list[torch.Tensor]]:
         """The result of `original` from `state`, and its next state. The module keeps its first values."""
         assert self.original is not None
         tables = [_table_of(self.module, path) for path, _ in state]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from . import _fake_quantization, _torchao
 from ._errors import ModelError
 from ._logs import logger
 
@@ -17,7 +18,7 @@ def on_cpu(name: str, tensor: torch.Tensor) -> torch.Tensor:
         raise ModelError(f"`{name}` is not initialised yet; call the model once before converting it")
     if tensor.is_meta:
         raise ModelError(f"`{name}` is on the meta device, which holds no values; load the model's weights")
-    return tensor.detach().to("cpu", copy=True)
+    return tensor.detach().clone() if tensor.is_cpu else tensor.detach().to("cpu")
 
 
 def take(model: torch.nn.Module) -> torch.nn.Module:
@@ -37,6 +38,8 @@ def for_inference(model: torch.nn.Module, shares_weights: bool = False) -> torch
             own = tensor.detach() if is_shared else on_cpu(name, tensor)
             copies[id(tensor)] = torch.nn.Parameter(own, requires_grad=False) if is_parameter else own
     snapshot = _copy(model, copies)
+    _torchao.unwrap(snapshot)
+    _fake_quantization.settle_switches(snapshot)
     snapshot.eval()
     return snapshot
 

@@ -31,17 +31,13 @@ _SEVERITIES = {
     "VERBOSE": logging.DEBUG,
 }
 
-_NO_INT8 = "there is no int8 calibration; try `fp16_mode=True`"
 _NO_DLA = "engines run on the GPU alone, and not on a DLA"
 _NO_ONNX = "nothing goes through ONNX; for a missing operator, see `tch2trt.decomposition` and `fallback`"
 
 #: The arguments that we cannot honour, with the values that ask for nothing, and the reason.
 _REFUSED: dict[str, tuple[list[Any], str]] = {
-    "int8_mode": ([False], _NO_INT8),
-    "int8_calib_dataset": ([], _NO_INT8),
-    "int8_calib_algorithm": (["ENTROPY_CALIBRATION_2", 2], _NO_INT8),
-    "int8_calib_batch_size": ([1], _NO_INT8),
-    "qat_mode": ([False], _NO_INT8),
+    "int8_calib_algorithm": (["ENTROPY_CALIBRATION_2", 2], "calibration always chooses by the least error"),
+    "qat_mode": ([False], "a model that has PyTorch's fake quantisation keeps its scales with no such mode"),
     "use_onnx": ([False], _NO_ONNX),
     "onnx_opset": ([], _NO_ONNX),
     "default_device_type": (["GPU", 0], _NO_DLA),
@@ -155,7 +151,7 @@ def torch2trt(
 ) -> TRTModule:
     """`convert`, with the arguments of torch2trt's function of this name.
 
-    Those for int8, DLA and ONNX, and `avg_timing_iterations`, must keep their defaults.
+    Those for DLA and ONNX, `int8_calib_algorithm` and `avg_timing_iterations` must keep their defaults.
 
     Args:
         module: The model.
@@ -167,6 +163,8 @@ def torch2trt(
         max_workspace_size: The most scratch memory that a layer may use. The default sets no limit.
         strict_type_constraints: It always holds, because every network is strongly typed.
         keep_network: Whether to keep the network, which `evaluate` needs.
+        int8_mode: Whether to quantise to int8.
+        int8_calib_dataset: Lists of arguments to calibrate on. The default is `inputs`.
         min_shapes: The least shape of each input, nested as the inputs are.
         max_shapes: The greatest.
         opt_shapes: The one to tune for.
@@ -183,6 +181,14 @@ def torch2trt(
         raise InputError(f"`module` is a {type(module).__name__}, and must be an nn.Module")
     if fp16_mode:
         _set(options, "precision", "fp16", "fp16_mode")
+    # Calibration makes batches of its own, and their size does not change the scales.
+    options.pop("int8_calib_batch_size", None)
+    if int8_mode:
+        _set(options, "quantize", "int8", "int8_mode")
+        is_dataset = not isinstance(inputs, torch.Tensor | list | tuple)
+        data = inputs if int8_calib_dataset is None and is_dataset else int8_calib_dataset
+        if data is not None and options.setdefault("calibration", data) is not data:
+            raise InputError("give either `int8_calib_dataset` or `calibration`, and not both")
     if max_workspace_size != _DEFAULT_WORKSPACE:
         _set(options, "workspace", max_workspace_size, "max_workspace_size")
 

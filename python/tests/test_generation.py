@@ -120,7 +120,9 @@ class Generating(unittest.TestCase):
             loaded = tch2trt.load(Path(folder, "t5.engine"))
         self.assertEqual(loaded.encoder.manifest, engine.encoder.manifest)
         if torch.cuda.is_available():
-            assert_close(loaded.generate(PROMPTS[1], max_new_tokens=8), model.generate(PROMPTS[1], max_new_tokens=8))
+            assert_close(
+                loaded.generate(PROMPTS[1], max_new_tokens=8), model.generate(PROMPTS[1], max_new_tokens=8)
+            )
         else:
             with self.assertRaises(tch2trt.NoGpuError):
                 loaded.generate(PROMPTS[1], max_new_tokens=8)

@@ -96,7 +96,7 @@ class Streams(unittest.TestCase):
         for form, given in forms(model).items():
             with self.subTest(form):
                 engine = tch2trt.convert(given, chunks[0], **options)
-                run = (lambda x: engine(x.cuda()).cpu()) if on_gpu else engine.evaluate
+                run = (lambda x, engine=engine: engine(x.cuda()).cpu()) if on_gpu else engine.evaluate
                 self.assertEqual([name.replace("_", ".") for name in sorted(engine.get_state())], names)
                 for _ in range(2):
                     assert_close([run(x) for x in chunks], expected, rtol=1e-4, atol=1e-5)
@@ -176,7 +176,7 @@ class Caches(unittest.TestCase):
     def test_it_is_on_the_gpu_too(self):
         for device in ("cpu", "cuda"):
             engine = tch2trt.convert(Cached().eval(), torch.randn(1, 3, 5), shapes=["1x1..4x5"])
-            self.check_full(lambda x: engine(x.to(device)), engine)
+            self.check_full(lambda x, engine=engine, device=device: engine(x.to(device)), engine)
 
 
 class NotState(unittest.TestCase):

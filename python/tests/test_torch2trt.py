@@ -144,10 +144,7 @@ class Torch2trtTest(unittest.TestCase):
 
     def test_what_cannot_be_honoured_is_named(self):
         arguments = {
-            "int8_mode": True,
-            "int8_calib_dataset": Dataset([self.x]),
             "int8_calib_algorithm": 3,
-            "int8_calib_batch_size": 32,
             "use_onnx": True,
             "onnx_opset": 11,
             "default_device_type": DeviceType.DLA,

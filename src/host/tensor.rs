@@ -72,8 +72,8 @@ fn kind(dtype: DType) -> Kind {
         DType::F64 => Kind::Double,
         DType::I64 => Kind::Int64,
         DType::I32 => Kind::Int,
-        DType::I8 => Kind::Int8,
-        DType::U8 => Kind::Uint8,
+        DType::I8 | DType::I4 => Kind::Int8,
+        DType::U8 | DType::F8 => Kind::Uint8,
         DType::Bool => Kind::Bool,
         _ => Kind::Float,
     }

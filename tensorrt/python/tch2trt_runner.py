@@ -226,7 +226,9 @@ class Runner:
                 first = first_value(state)
                 count = 1 if state["in_place"] else 2
                 memories.append([int(self._call("cuMemAlloc", max(first.nbytes, 1))) for _ in range(count)])
-                self._call("cuMemcpyHtoDAsync", memories[-1][0], first.ctypes.data, first.nbytes, self._stream)
+                self._call(
+                    "cuMemcpyHtoDAsync", memories[-1][0], first.ctypes.data, first.nbytes, self._stream
+                )
             self._sequences[sequence] = memories
         return self._sequences[sequence]
 

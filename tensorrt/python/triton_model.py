@@ -13,7 +13,9 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
         self.batched = config["max_batch_size"] > 0
-        self.most_sequences = config.get("sequence_batching", {}).get("oldest", {}).get("max_candidate_sequences")
+        self.most_sequences = (
+            config.get("sequence_batching", {}).get("oldest", {}).get("max_candidate_sequences")
+        )
         #: The open sequences, from the one that has been idle longest.
         self.sequences: list[int] = []
         self.runner = Runner(Path(__file__).with_name("model.plan"), int(args["model_instance_device_id"]))

@@ -227,6 +227,13 @@ ILayer* t2t_deconvolution(Net n, ITensor* x, int64_t maps, int64_t groups, t2t_w
     return convolving(n->addDeconvolutionNd(*x, maps, w.size, kernel, bias), w, groups);
 }
 
+// An axis of -1 stands for one scale for the whole tensor.
+ILayer* t2t_dequantize(Net n, ITensor* levels, ITensor* scale, DataType type, int32_t axis) {
+    return with(n->addDequantize(*levels, *scale, type), [&](auto& l) {
+        if (axis >= 0) l.setAxis(axis);
+    });
+}
+
 ILayer* t2t_element_wise(Net n, ITensor* a, ITensor* b, ElementWiseOperation op) {
     return n->addElementWise(*a, *b, op);
 }
@@ -272,6 +279,12 @@ ILayer* t2t_pooling(Net n, ITensor* x, PoolingType type, t2t_window w, bool coun
     return with(n->addPoolingNd(*x, type, w.size), [&](auto& l) {
         slide(l, w);
         l.setAverageCountExcludesPadding(!count_padding);
+    });
+}
+
+ILayer* t2t_quantize(Net n, ITensor* x, ITensor* scale, DataType type, int32_t axis) {
+    return with(n->addQuantize(*x, *scale, type), [&](auto& l) {
+        if (axis >= 0) l.setAxis(axis);
     });
 }
 

@@ -76,6 +76,7 @@ ILayer* t2t_constant(Net n, Dims shape, Weights weights);
 ILayer* t2t_convolution(Net n, ITensor* x, int64_t maps, int64_t groups, t2t_window w, Weights kernel, Weights bias);
 ILayer* t2t_cumulative_sum(Net n, ITensor* x, ITensor* axis);
 ILayer* t2t_deconvolution(Net n, ITensor* x, int64_t maps, int64_t groups, t2t_window w, Weights kernel, Weights bias);
+ILayer* t2t_dequantize(Net n, ITensor* levels, ITensor* scale, DataType type, int32_t axis);
 ILayer* t2t_element_wise(Net n, ITensor* a, ITensor* b, ElementWiseOperation op);
 ILayer* t2t_gather(Net n, ITensor* data, ITensor* indices, GatherMode mode, int32_t axis);
 ILayer* t2t_grid_sample(Net n, ITensor* x, ITensor* grid, InterpolationMode mode, bool align, SampleMode outside);
@@ -86,6 +87,7 @@ ILayer* t2t_normalization(Net n, ITensor* x, ITensor* scale, ITensor* bias, uint
 ILayer* t2t_parametric_relu(Net n, ITensor* x, ITensor* slope);
 ILayer* t2t_plugin(Net n, ITensor* const* inputs, int32_t count, ITensor* shape_input, IPluginV3* plugin);
 ILayer* t2t_pooling(Net n, ITensor* x, PoolingType type, t2t_window w, bool count_padding);
+ILayer* t2t_quantize(Net n, ITensor* x, ITensor* scale, DataType type, int32_t axis);
 ILayer* t2t_reduce(Net n, ITensor* x, ReduceOperation op, uint32_t axes);
 ILayer* t2t_reshape(Net n, ITensor* x, Dims shape);
 ILayer* t2t_resize(Net n, ITensor* x, Dims shape, InterpolationMode mode, ResizeCoordinateTransformation coordinates,

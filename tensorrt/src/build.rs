@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tch2trt_network::{Layer, Network, Node, Port, Tensor, if_conversion};
+use tch2trt_network::{DType, Layer, Network, Node, Port, Tensor, if_conversion};
 
 use crate::api::{Definition, registry};
 use crate::cuda;
@@ -58,6 +58,9 @@ pub fn build_or_rewrite(
     check_can_build(options, !plugins.is_empty())?;
     let mut options = options.clone();
     options.gpus = options.effective_gpus()?;
+    if network.nodes().iter().any(|node| node.outputs[0].dtype() == DType::F8) {
+        options.gpus = options.gpus_for_fp8()?;
+    }
     let target = options.effective_target();
     let library = Library::for_target(&target)?;
     options.embed_plugins &= !plugins.is_empty();
@@ -162,6 +165,7 @@ fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &B
         tensorrt,
         plan: PlanDigest::of(plan),
         precision: Precision::Fp32,
+        quantization: None,
         tf32: options.tf32,
         gpus: options.gpus.iter().map(ToString::to_string).collect(),
         hardware_compatibility: options.hardware_compatibility,

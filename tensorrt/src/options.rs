@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use tch2trt_network::Target;
+use tch2trt_network::{FIRST_GPU_WITH_FP8, Target};
 
 use crate::error::{Error, Result};
 use crate::library::default_target;
@@ -115,6 +115,25 @@ impl BuildOptions {
         gpus.sort();
         gpus.dedup();
         Ok(gpus)
+    }
+
+    /// The GPUs that an engine with fp8 is built for. TensorRT-RTX would otherwise list some that cannot run it.
+    #[doc(hidden)]
+    pub fn gpus_for_fp8(&self) -> Result<Vec<Gpu>> {
+        let named = self.effective_gpus()?;
+        let target = self.effective_target();
+        let numbers = named.iter().filter(|gpu| **gpu != Gpu::Current).map(|gpu| gpu.code() as u32);
+        if let Some(old) = numbers.chain(target.gpus().iter().copied()).find(|gpu| *gpu < FIRST_GPU_WITH_FP8)
+        {
+            return Err(Error::Option(format!(
+                "sm{old} has no fp8, which starts with sm{FIRST_GPU_WITH_FP8}; use int8"
+            )));
+        }
+        if self.hardware_compatibility == Some(HardwareCompatibility::AmperePlus) {
+            return Err(Error::Option("Ampere has no fp8, so `ampere-plus` cannot go with it".into()));
+        }
+        let is_open = named.is_empty() && target.flavor() == Flavor::Rtx;
+        Ok(if is_open { vec![Gpu::Sm89, Gpu::Sm120, Gpu::Sm121] } else { named })
     }
 
     /// Checks the options against the target, which need not be installed.

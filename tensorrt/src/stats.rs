@@ -13,7 +13,8 @@ pub struct BuildStats {
     /// The number of kernels, after fusion. Signals and waits between streams do not count.
     pub kernels: usize,
     /// The bytes that those kernels read and write, with weights counted at each use. It only stands in for latency.
-    /// It is of the first profile, and `None` if that has a range of sizes, because the builder does not list those.
+    /// It is of the first profile whose sizes are all fixed. Without one it is `None`, because the builder lists no
+    /// size that varies.
     pub traffic_bytes: Option<u64>,
     /// The GPU memory that one execution context needs, if TensorRT said.
     pub activation_bytes: Option<u64>,
@@ -51,32 +52,41 @@ impl LazyStats {
     }
 }
 
-/// The builder's names for the types that take more than a byte. `BFloat16` must come before `Float`.
-const ELEMENT_BYTES: [(&str, u64); 9] = [
-    ("Int64", 8),
-    ("INT64", 8),
-    ("Half", 2),
-    ("FP16", 2),
-    ("BFloat16", 2),
-    ("BF16", 2),
-    ("Float", 4),
-    ("FP32", 4),
-    ("Int32", 4),
+/// The builder's names for the types that do not take one byte. `BFloat16` must come before `Float`.
+const ELEMENT_BITS: [(&str, u64); 10] = [
+    ("Int64", 64),
+    ("INT64", 64),
+    ("Half", 16),
+    ("FP16", 16),
+    ("BFloat16", 16),
+    ("BF16", 16),
+    ("Float", 32),
+    ("FP32", 32),
+    ("Int32", 32),
+    ("Int4", 4),
 ];
 
 /// The totals of the builder's list of kernels.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Kernels {
     pub(crate) count: usize,
-    traffic_bytes: u64,
-    has_unknown_size: bool,
-    is_past_first_profile: bool,
+    regions: Vec<Region>,
+}
+
+/// Kernels that were compiled together, and so are of one profile.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Region {
+    number: Option<usize>,
+    /// The builder marks some of the names in each profile but the first.
+    profile: usize,
+    /// `None` if a size varies.
+    traffic_bytes: Option<u64>,
 }
 
 impl Kernels {
     /// Adds the kernel that a line of the builder's log describes, if it describes one.
     pub(crate) fn read(&mut self, line: &str) {
-        let Some((_, rest)) = line.strip_prefix("Name: ").and_then(|rest| rest.split_once("LayerType: "))
+        let Some((name, rest)) = line.strip_prefix("Name: ").and_then(|rest| rest.split_once("LayerType: "))
         else {
             return;
         };
@@ -84,18 +94,32 @@ impl Kernels {
             return;
         }
         self.count += 1;
-        self.is_past_first_profile |= line.contains(" [profile ");
-        for tensor in rest.split("Dimensions: [").skip(1).filter(|_| !self.is_past_first_profile) {
-            match tensor_bytes(tensor) {
-                Some(bytes) => self.traffic_bytes = self.traffic_bytes.saturating_add(bytes),
-                None => self.has_unknown_size = true,
-            }
+        let number = number_after(name, "_myl");
+        let last = self.regions.last();
+        if number.is_none() || last.is_none_or(|region| region.number != number) {
+            let profile = last.map_or(0, |region| region.profile);
+            self.regions.push(Region { number, profile, traffic_bytes: Some(0) });
+        }
+        let Some(region) = self.regions.last_mut() else { return };
+        region.profile = number_after(line, " [profile ").unwrap_or(region.profile);
+        for tensor in rest.split("Dimensions: [").skip(1) {
+            region.traffic_bytes =
+                region.traffic_bytes.zip(tensor_bytes(tensor)).map(|(a, b)| a.saturating_add(b));
         }
     }
 
     pub(crate) fn traffic_bytes(&self) -> Option<u64> {
-        if self.has_unknown_size { None } else { Some(self.traffic_bytes) }
+        if self.regions.is_empty() {
+            return Some(0);
+        }
+        let mut profiles = self.regions.chunk_by(|a, b| a.profile == b.profile);
+        profiles.find_map(|regions| regions.iter().map(|region| region.traffic_bytes).sum())
     }
+}
+
+/// The number that follows the last `mark` in `text`.
+fn number_after(text: &str, mark: &str) -> Option<usize> {
+    text.rsplit_once(mark)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// Reads the likes of `8,256], Format/Datatype: Half }`. A size that varies is listed as -1.
@@ -103,9 +127,10 @@ fn tensor_bytes(text: &str) -> Option<u64> {
     let (sizes, rest) = text.split_once(']')?;
     let (_, rest) = rest.split_once("Datatype: ")?;
     let format = rest.split('}').next()?;
-    let element = ELEMENT_BYTES.iter().find(|(name, _)| format.contains(name)).map_or(1, |(_, bytes)| *bytes);
+    let element = ELEMENT_BITS.iter().find(|(name, _)| format.contains(name)).map_or(8, |(_, bits)| *bits);
     let mut sizes = sizes.split(',').filter(|size| !size.is_empty());
-    sizes.try_fold(element, |bytes: u64, size| bytes.checked_mul(size.trim().parse().ok()?))
+    let bits = sizes.try_fold(element, |bits: u64, size| bits.checked_mul(size.trim().parse().ok()?))?;
+    Some(bits.div_ceil(8))
 }
 
 #[cfg(test)]
@@ -129,6 +154,9 @@ mod tests {
         assert_eq!(totals(&[kernel, kernel]), (2, Some(2 * (24 + 1 + 12))));
         let dynamic = kernel.replace("[6]", "[-1]");
         assert_eq!(totals(&[&dynamic]), (1, None));
-        assert_eq!(totals(&[kernel, &dynamic.replace("x,", "x [profile 1],"), &dynamic]), (3, Some(37)));
+        let unmarked = kernel.replace("k,", "k_myl1_0,");
+        let marked = unmarked.replace("x,", "x [profile 1],");
+        assert_eq!(totals(&[&dynamic.replace("k,", "k_myl0_0,"), &unmarked, &marked]), (3, Some(2 * 37)));
+        assert_eq!(totals(&[&kernel.replace("BFloat16", "Int4")]), (1, Some(24 + 1 + 3)));
     }
 }

@@ -20,7 +20,8 @@ namespace {
 #define NAMES(Enum, names) \
     char const* name(Enum e) { switch (e) { names default: return "OTHER"; } }
 
-NAMES(DataType, NAME(FLOAT) NAME(HALF) NAME(BF16) NAME(INT8) NAME(UINT8) NAME(INT32) NAME(INT64) NAME(BOOL))
+NAMES(DataType, NAME(FLOAT) NAME(HALF) NAME(BF16) NAME(INT8) NAME(UINT8) NAME(INT32) NAME(INT64) NAME(BOOL)
+      NAME(FP8) NAME(INT4))
 NAMES(ActivationType, NAME(RELU) NAME(SIGMOID) NAME(TANH) NAME(LEAKY_RELU) NAME(ELU) NAME(SELU) NAME(SOFTSIGN) NAME(SOFTPLUS)
       NAME(CLIP) NAME(HARD_SIGMOID) NAME(THRESHOLDED_RELU) NAME(GELU_ERF) NAME(GELU_TANH))
 NAMES(UnaryOperation, NAME(EXP) NAME(LOG) NAME(SQRT) NAME(RECIP) NAME(ABS) NAME(NEG) NAME(SIN) NAME(COS) NAME(TAN) NAME(SINH)
@@ -153,8 +154,10 @@ struct Json {
         LAYER(TRIP_LIMIT, TripLimit, "group", l.getLoop(), "mode", l.getTripLimit())
         LAYER(UNARY, Unary, "op", l.getOperation())
         LAYER(UNSQUEEZE, Unsqueeze)
-        LAYER(DEQUANTIZE, Dequantize) LAYER(DYNAMIC_QUANTIZE, DynamicQuantize) LAYER(EINSUM, Einsum) LAYER(LRN, LRN)
-        LAYER(KVCACHE_UPDATE, KVCacheUpdate) LAYER(NMS, NMS) LAYER(NON_ZERO, NonZero) LAYER(ONE_HOT, OneHot) LAYER(QUANTIZE, Quantize)
+        LAYER(QUANTIZE, Quantize, "axis", l.getAxis(), "to", l.getToType())
+        LAYER(DEQUANTIZE, Dequantize, "axis", l.getAxis(), "to", l.getToType())
+        LAYER(DYNAMIC_QUANTIZE, DynamicQuantize) LAYER(EINSUM, Einsum) LAYER(LRN, LRN)
+        LAYER(KVCACHE_UPDATE, KVCacheUpdate) LAYER(NMS, NMS) LAYER(NON_ZERO, NonZero) LAYER(ONE_HOT, OneHot)
         LAYER(REVERSE_SEQUENCE, ReverseSequence) LAYER(ROTARY_EMBEDDING, RotaryEmbedding)
         default: return object("kind", "Other", "inputs", inputs, "outputs", outputs);
         }

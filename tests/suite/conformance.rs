@@ -162,6 +162,13 @@ fn modes(node: &Node) -> Vec<String> {
             ]);
             (format!("Slice {:?}", outside), steps)
         }
+        Layer::Quantize { axis, .. } | Layer::Dequantize { axis } => {
+            let levels =
+                if let Layer::Quantize { to, .. } = node.layer { to } else { node.inputs[0].dtype() };
+            let is_blocked = node.inputs[1].rank() > 1;
+            let sharing = flags(&[(is_blocked, "blocks"), (axis.is_some() && !is_blocked, "channels")]);
+            (format!("{} {levels}", words[0]), sharing)
+        }
         Layer::TopK { largest, .. } => (format!("TopK {largest}"), Vec::new()),
         Layer::Loop { scans: all, .. } | Layer::LoopEnd { stacks: all } => {
             (words[0].into(), flags(&[(all.iter().any(|along| along.reverse), "reverse")]))
@@ -219,6 +226,13 @@ fn the_evaluator_gives_onnxs_results_for_every_layer_that_converters_make() {
                 .flat_map(modes),
         );
     }
+    made.extend(
+        crate::quantization::networks()
+            .iter()
+            .flat_map(Network::nodes)
+            .filter(|node| modes(node)[0].contains("uantize"))
+            .flat_map(modes),
+    );
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
     let stale: Vec<_> = MISMATCHES.iter().filter(|known| !known_mismatches.contains(known)).collect();
     assert!(stale.is_empty(), "these match now: {stale:?}");

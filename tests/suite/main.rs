@@ -25,6 +25,7 @@ mod plugins;
 mod precision;
 mod profiles;
 mod properties;
+mod quantization;
 mod refusals;
 mod round_trip;
 mod saved_models;

@@ -62,3 +62,21 @@ fn a_profile_that_does_not_fit_is_named() {
         assert!(message.contains(expected), "{profile}: {message}");
     }
 }
+
+#[test]
+fn a_second_profile_does_not_store_the_weights_again() {
+    for body in [
+        "torch.linear(a, self.w([1024, 512])).relu() * torch.linear(a, self.w([1024, 512]).cos(), self.w([1024]))",
+        "b, c = torch.linear(a, self.w([2048, 512]), self.w([2048])).chunk(2, -1)\nreturn b.relu() * c",
+        "torch.addmm(self.w([2048]), a[0], self.w([512, 2048]))",
+        "b = self.w([2049, 512])\nreturn torch.linear(a + torch.embedding(b, (a[:, :, 0] > 0).long()), b)",
+    ] {
+        let case = Case::new("1x1..8x512", body);
+        let options = options("1x2..8x512", &["1x1x512"]);
+        let sample = [randn(&[1, 4, 512])];
+        case.compare(&options.prepare(case.file.path(), &sample).unwrap()).unwrap();
+        let options = options.precision(Precision::Fp16).max_error(1.0);
+        let bytes = options.convert(case.file.path(), &sample).unwrap().plan().len();
+        assert!(bytes < 2 * (2 * 2048 * 512), "{body}: {bytes}");
+    }
+}

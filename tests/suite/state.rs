@@ -20,7 +20,9 @@ fn values(named: Vec<(String, Tensor)>) -> Vec<Tensor> {
 
 #[test]
 fn buffers_and_attributes_are_carried_until_a_reset() {
-    for (name, shape) in [("counting_buffer.pt", &[2][..]), ("counting_attribute.pt", &[2]), ("cached.pt", &[1, 2, 2, 4])] {
+    for (name, shape) in
+        [("counting_buffer.pt", &[2][..]), ("counting_attribute.pt", &[2]), ("cached.pt", &[1, 2, 2, 4])]
+    {
         let conversion = prepare(name, shape, Options::new()).unwrap();
         assert_eq!(conversion.build().unwrap().manifest().format_version, 2);
         for _ in 0..2 {

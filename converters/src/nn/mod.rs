@@ -7,5 +7,4 @@ mod embedding;
 mod losses;
 mod normalization;
 mod packing;
-mod quantization;
 mod recurrent;

@@ -2,16 +2,18 @@
 
 use std::sync::atomic::AtomicBool;
 
-use tch2trt_network::{Network, Weights};
+use tch2trt_network::{Dim, Network, Weights};
 use tch2trt_tensorrt::__private::build_or_rewrite;
-use tch2trt_tensorrt::manifest::{Argument, Noise, Padding, Precision, Structure, Verification};
-use tch2trt_tensorrt::{BuildOptions, Engine};
+use tch2trt_tensorrt::manifest::{
+    Argument, Noise, Padding, Precision, Profile, Quantization, Structure, Verification,
+};
+use tch2trt_tensorrt::{BuildOptions, Engine, Gathering};
 
 use super::mismatch;
 use crate::error::Result;
 use crate::host::{Host, Tensor};
-use crate::inputs::Samples;
 use crate::interface::Interface;
+use crate::samples::Samples;
 use crate::state::CarriedState;
 use crate::{eval, gpu, verify};
 
@@ -23,6 +25,9 @@ pub struct Compiled {
     pub(super) padding: Padding,
     pub(super) interface: Interface,
     pub(super) precision: Precision,
+    pub(super) quantization: Option<Quantization>,
+    /// The network that a quantised one is to move fewer bytes than, if the builder can tell.
+    pub(super) unquantized: Option<Network>,
     pub(super) verification: Option<Verification>,
     pub(super) samples: Vec<Weights>,
     pub(super) options: BuildOptions,
@@ -42,6 +47,11 @@ impl Compiled {
     /// How the network compared with PyTorch, unless that was skipped.
     pub fn verification(&self) -> Option<Verification> {
         self.verification
+    }
+
+    /// The quantisation that was asked for, and what it cost.
+    pub fn quantization(&self) -> Option<&Quantization> {
+        self.quantization.as_ref()
     }
 
     /// The state before the first call.
@@ -67,12 +77,41 @@ impl Compiled {
         if let Some((rewritten, verification)) = rewritten.zip(self.verification) {
             self.judge_rewrite(&rewritten, verification.tolerance)?;
         }
+        self.compare_traffic(cancelled);
         let manifest = engine.manifest_mut();
+        manifest.quantization.clone_from(&self.quantization);
         manifest.precision = self.precision;
         self.interface.write_to(manifest);
         manifest.padding = self.padding.clone();
         manifest.verification = self.verification;
         Ok(engine)
+    }
+
+    /// Warns if quantisation makes the engine move more bytes, at the sizes that its last profile is tuned for.
+    fn compare_traffic(&self, cancelled: Option<&AtomicBool>) {
+        let (Some(unquantized), Some(quantization)) = (&self.unquantized, &self.quantization) else { return };
+        let mut tuned = Profile::default();
+        for symbol in
+            self.network.inputs().iter().flat_map(|port| port.tensor.shape()).filter_map(Dim::symbol)
+        {
+            let range = self.options.profiles.last().and_then(|profile| profile.get(&symbol.name));
+            tuned.limit(&symbol.name, [range.map_or(symbol.opt, |[_, opt, _]| opt); 3]);
+        }
+        let mut options = self.options.clone();
+        options.profiles = vec![tuned];
+        options.stats = Gathering::WhileBuilding;
+        let traffic = |network| build_or_rewrite(network, &options, cancelled).ok()?.0.stats()?.traffic_bytes;
+        let Some((quantized, plain)) = traffic(&self.network).zip(traffic(unquantized)) else { return };
+        log::debug!("the engine moves {quantized} bytes in a run, and would move {plain} unquantised");
+        if quantized > plain {
+            log::warn!(
+                "in {} the engine moves {:.2} times the bytes that it would in {}, so it is smaller but may be slower; \
+                 TensorRT-RTX leaves some quantisation unfused, so time both on a GPU",
+                quantization.scheme,
+                quantized as f64 / plain as f64,
+                self.precision
+            );
+        }
     }
 
     /// Holds a network that the builder took in place of the verified one to that one's outputs.
@@ -98,10 +137,7 @@ pub(super) fn evaluate(
     feed: Samples,
     state: &mut CarriedState,
 ) -> Result<Vec<(String, Tensor)>> {
-    let mut feed = interface.inputs_for(host, feed)?;
-    let before_noise = feed.len() - interface.noise.len();
-    feed.splice(before_noise..before_noise, state.inputs(host)?);
-    let feed: Vec<_> = feed.into_iter().map(|(_, tensor)| tensor).collect();
+    let feed = interface.network_inputs(host, feed, state)?;
     let outputs = network.outputs().iter().zip(eval::run(host, network, padding, &feed)?);
     // They are copied, because an output can share memory with the weights or the feed.
     let copies = outputs.map(|(port, value)| Ok((port.name.clone(), value.copy()?)));

@@ -7,9 +7,9 @@ use tch2trt_tensorrt::runtime::choose_profile;
 use super::{Compiled, Conversion, shapes};
 use crate::error::{Error, Result};
 use crate::host::{Data, Tensor};
-use crate::inputs::Samples;
 use crate::interface::describe;
 use crate::passes;
+use crate::samples::Samples;
 use crate::verify::{self, Difference};
 
 impl Conversion {

@@ -3,6 +3,7 @@
 mod attempts;
 mod compiled;
 mod in_parts;
+mod quantized;
 mod reduced;
 mod shapes;
 mod steps;
@@ -22,16 +23,18 @@ use tch2trt_tensorrt::manifest::{ModelType, Padding, State, Structure, TensorSpe
 
 pub use self::compiled::Compiled;
 pub use self::in_parts::compare;
+use self::quantized::Quantized;
 use self::reduced::Reduced;
 pub use self::shapes::TriedSizes;
 use crate::assumption::Assumption;
 use crate::error::{Error, Result};
 use crate::gpu::{Benchmark, Runner, bench};
 use crate::host::{Host, Tensor};
-use crate::inputs::{Inputs, Samples};
+use crate::inputs::Inputs;
 use crate::interface::Interface;
 use crate::model::Model;
 use crate::options::{Options, Stage};
+use crate::samples::Samples;
 use crate::state::CarriedState;
 use crate::verify::{self, Difference};
 use crate::{eval, passes};
@@ -46,8 +49,9 @@ pub struct Conversion {
     padding: Padding,
     /// In the model's own types.
     exact: Network,
-    /// At the precision asked for, if that is fp16 or bf16.
+    /// At the precision asked for, if that is fp16 or bf16 or the network is quantised.
     reduced: Option<Reduced>,
+    quantized: Option<Quantized>,
     warning_of_ties: Once,
     assumptions: Vec<Assumption>,
     tried: RefCell<Option<TriedSizes>>,
@@ -95,6 +99,7 @@ impl Conversion {
         for warning in walked.warnings.iter().cloned().chain(unchecked.filter_map(Assumption::warning)) {
             log::warn!("{warning}");
         }
+        quantized::warn_of_unheld(&walked.network);
         let (exact, padding) = passes::prepare(model.0.host, &walked.network, &options)?;
         let is_idle = |pattern: &&String| {
             !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
@@ -107,28 +112,40 @@ impl Conversion {
         options.build.profiles = inputs.profiles()?;
         let reduced = Reduced::new(model.0.host, &exact, &padding, &inputs, &options)?;
         let target = options.build.effective_target();
-        let exact = passes::finish(model.0.host, exact, &target)?;
-        // Unless a target is named, a network with plugins can be verified and evaluated whatever would build.
-        let any_plugins = options.build.target.is_none();
-        let network = reduced.as_ref().map_or(&exact, |reduced| &reduced.network);
-        passes::refuse_obstacles(network, &target, any_plugins)?;
-        let state = inputs.manifest_state(network)?;
-        Ok(Self {
+        let mut conversion = Self {
+            exact: passes::finish(model.0.host, exact.clone(), &target)?,
             model,
             options,
             inputs,
             result: walked.result,
             model_types: walked.model_types,
             padding,
-            exact,
             reduced,
+            quantized: None,
             warning_of_ties: Once::new(),
             assumptions,
             tried: RefCell::default(),
-            carried: CarriedState::new(&state).into(),
-            state,
+            state: Vec::new(),
+            carried: RefCell::default(),
             may_keep_more: walked.may_keep_more,
-        })
+        };
+        if let Some(scheme) = conversion.options.quantize {
+            conversion.quantize(&exact, scheme)?;
+        }
+        if !conversion.options.profiles.is_empty()
+            && let Some(lean) = passes::store_weights_once(conversion.host(), conversion.network(), &target)?
+        {
+            match &mut conversion.reduced {
+                Some(reduced) => reduced.rearrange(lean),
+                None => conversion.exact = lean,
+            }
+        }
+        // Unless a target is named, a network with plugins can be verified and evaluated whatever would build.
+        let any_plugins = conversion.options.build.target.is_none();
+        passes::refuse_obstacles(conversion.network(), &target, any_plugins)?;
+        conversion.state = conversion.inputs.manifest_state(conversion.network())?;
+        conversion.carried = CarriedState::new(&conversion.state).into();
+        Ok(conversion)
     }
 
     /// What the conversion took for granted or chose by itself, such as a size that it froze.
@@ -182,7 +199,7 @@ impl Conversion {
     /// ones, and at more where that is quick, such as the largest. With state, it also compares several calls in a row.
     pub fn verify(&self) -> Result<Verification> {
         self.options.begin(Stage::Verifying);
-        let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
+        let tolerance = self.tolerance()?;
         let samples = self.inputs.samples();
         let expected = self.reference(&samples)?;
         let error = self.judge(&self.inputs, &expected, tolerance, "")?;
@@ -243,6 +260,8 @@ impl Conversion {
             padding: self.padding.clone(),
             interface: self.interface(),
             precision: self.options.precision,
+            quantization: self.quantization().cloned(),
+            unquantized: self.quantized.as_ref().and_then(|quantized| quantized.plain.clone()),
             verification,
             samples: samples.collect::<Result<_, _>>().map_err(|error| Error::Inputs(error.to_string()))?,
             options: self.options.build.clone(),
@@ -315,6 +334,20 @@ impl Conversion {
             place,
             verify::first_difference(&self.model.0, inputs, &self.options, tolerance),
         ))
+    }
+
+    /// The largest error that is accepted in the model's own types.
+    fn tolerance(&self) -> Result<f64> {
+        match self.options.tolerance {
+            Some(tolerance) => Ok(tolerance),
+            None => Ok(verify::default_tolerance(&self.exact).max(self.error_of_flips()?)),
+        }
+    }
+
+    /// How `network` is called, whose ports may have other types than the engine's.
+    fn interface_of(&self, network: &Network) -> Result<Interface> {
+        let inputs = network.inputs().iter().map(TensorSpec::from).collect();
+        Ok(Interface { inputs, state: self.inputs.manifest_state(network)?, ..self.interface() })
     }
 
     fn interface(&self) -> Interface {

@@ -1,6 +1,8 @@
 //! The network in fp16 or bf16, and how far a network or an engine is from PyTorch.
 
-use tch2trt_network::{DType, Network};
+use std::sync::Arc;
+
+use tch2trt_network::{DType, Network, Origin};
 use tch2trt_tensorrt::manifest::{Padding, Precision, State, Verification};
 
 use super::steps::Call;
@@ -11,15 +13,18 @@ use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;
 use crate::options::{Options, Stage};
 use crate::passes::{self, Calibration, Overflow, Pin, PinReason, Reduction};
-use crate::pinning::{Limit, Miss, Search};
+use crate::pinning::{Limit, Miss, Search, Trial};
 use crate::verify::{self, Deviation, Diagnosis, Difference};
 use crate::{eval, interface};
 
 /// The limit on a reduced precision's error when the options set none.
 const DEFAULT_MAX_ERROR: f64 = 0.02;
 
+#[derive(Default)]
 pub(super) struct Reduced {
     pub(super) network: Network,
+    /// The operators that the search has pinned.
+    pub(super) chosen: Vec<Arc<Origin>>,
     overflows: Vec<Overflow>,
     pins: Vec<Pin>,
     /// Its outputs on the samples, if the search got them.
@@ -39,6 +44,11 @@ impl Reduced {
         options: &Options,
     ) -> Result<Option<Self>> {
         let Some(dtype) = reduced_type(options.precision) else { return Ok(None) };
+        // No pin can stop an activation that the model quantises from moving to the next level.
+        if let Some(unrounded) = passes::quantize::without_rounding(exact)? {
+            let chosen = Self::new(host, &unrounded, padding, inputs, options)?.unwrap_or_default().chosen;
+            return Self::with_pins(host, exact.clone(), &chosen, inputs, options).map(Some);
+        }
         let target = options.build.effective_target();
         let samples = inputs.samples();
         // bf16 has the range of fp32, so it can do without the samples unless there is a limit to meet.
@@ -53,19 +63,7 @@ impl Reduced {
             Err(error) if options.max_error.is_some() => return Err(error),
             Err(error) => {
                 log::warn!("the error of {} is not limited, as the samples fail: {error}", options.precision);
-                let passes::Reduced { network, overflows, pins, .. } = reduction.apply(&|_| false)?;
-                let mut network = passes::finish(host, reduction.with_half_caches(network)?, &target)?;
-                if options.half_io {
-                    network = reduction.with_half_ports(&network)?;
-                }
-                return Ok(Some(Self {
-                    network,
-                    overflows,
-                    pins,
-                    outputs: None,
-                    exact_outputs: None,
-                    miss: None,
-                }));
+                return Self::applying(&reduction, &[], options).map(Some);
             }
         };
         let limit = Limit {
@@ -97,7 +95,48 @@ impl Reduced {
         }
         let passes::Reduced { network, overflows, pins, .. } = trial.reduced;
         let exact_outputs = if passes::is_finished(exact, &target) { Some(exact_outputs) } else { None };
-        Ok(Some(Self { network, overflows, pins, outputs: trial.outputs, exact_outputs, miss: trial.miss }))
+        let Trial { chosen, outputs, miss, .. } = trial;
+        Ok(Some(Self { network, chosen, overflows, pins, outputs, exact_outputs, miss }))
+    }
+
+    /// `network` at the precision of `options`, and finished, with `chosen` pinned and with no search.
+    pub(super) fn with_pins(
+        host: &'static dyn Host,
+        network: Network,
+        chosen: &[Arc<Origin>],
+        inputs: &Inputs,
+        options: &Options,
+    ) -> Result<Self> {
+        let Some(dtype) = reduced_type(options.precision) else {
+            return Ok(Self::default().with_network(passes::finish(
+                host,
+                network,
+                &options.build.effective_target(),
+            )?));
+        };
+        let (calibration, _) = Calibration::new(host, &network, &inputs.samples())?;
+        Self::applying(&Reduction::new(host, &network, dtype, &calibration, options), chosen, options)
+    }
+
+    fn applying(reduction: &Reduction, chosen: &[Arc<Origin>], options: &Options) -> Result<Self> {
+        let passes::Reduced { network, overflows, pins, .. } = reduction.apply(chosen)?;
+        let network = reduction.with_half_caches(network)?;
+        let mut network = passes::finish(reduction.host, network, &options.build.effective_target())?;
+        if options.half_io {
+            network = reduction.with_half_ports(&network)?;
+        }
+        Ok(Self { network, chosen: chosen.to_vec(), overflows, pins, ..Self::default() })
+    }
+
+    /// Takes a network that only moves values differently. Verification runs it anew.
+    pub(super) fn rearrange(&mut self, network: Network) {
+        self.network = network;
+        self.outputs = None;
+    }
+
+    /// The same reasons, for another network.
+    pub(super) fn with_network(self, network: Network) -> Self {
+        Self { network, outputs: None, miss: None, ..self }
     }
 }
 
@@ -121,7 +160,7 @@ impl Conversion {
     /// The error of each output on the samples. Unlike [`Conversion::verify`], this judges nothing.
     pub fn output_errors(&self) -> Result<Vec<Deviation>> {
         let expected = self.reference(&self.inputs.samples())?;
-        let tolerance = self.options.tolerance.unwrap_or_else(|| verify::default_tolerance(&self.exact));
+        let tolerance = self.tolerance()?;
         let reduced = self.reduced_differences(&expected)?;
         let deviation = |(index, Difference { output, error, .. }): (usize, _)| Deviation {
             name: output,
@@ -143,6 +182,7 @@ impl Conversion {
     /// data, such as detections, are matched as sets.
     pub fn verify_engine(&self, runner: &mut Runner) -> Result<Verification> {
         self.options.begin(Stage::Verifying);
+        let usual = self.tolerance()?;
         let tolerance = self.options.tolerance.or(self.options.max_error).unwrap_or_else(|| {
             let manifest = runner.runtime().manifest();
             let recorded = manifest.and_then(|manifest| manifest.verification?.reduced_error).unwrap_or(0.0);
@@ -150,9 +190,7 @@ impl Conversion {
             // TF32 has the digits of fp16.
             let unreduced =
                 if manifest.is_some_and(|manifest| manifest.tf32) { DType::F16 } else { DType::F32 };
-            verify::tolerance_of(reduced_type(precision).unwrap_or(unreduced))
-                .max(verify::default_tolerance(&self.exact))
-                .max(3.0 * recorded)
+            verify::tolerance_of(reduced_type(precision).unwrap_or(unreduced)).max(usual).max(3.0 * recorded)
         });
         let calls = self.calls_in_a_row(self.reference(&self.inputs.samples())?)?;
         let differences = runner.eagerly(|runner| {
@@ -215,6 +253,8 @@ impl Conversion {
             _ if error.is_infinite() => {
                 return Err(Error::NonFinite { output: difference.output, precision });
             }
+            // Quantisation has been held to the limit on other inputs than the samples, which may be generated.
+            _ if self.quantized.is_some() => {}
             Some(limit) if error > limit => return Err(too_inexact(difference, limit)),
             None if error > DEFAULT_MAX_ERROR => {
                 let cause = match self.reduced.as_ref().and_then(|reduced| reduced.miss) {
@@ -294,7 +334,7 @@ fn too_inexact(difference: Difference, limit: f64) -> Error {
     Error::TooInexact { output, error, limit, detail }
 }
 
-fn reduced_type(precision: Precision) -> Option<DType> {
+pub(super) fn reduced_type(precision: Precision) -> Option<DType> {
     match precision {
         Precision::Fp16 => Some(DType::F16),
         Precision::Bf16 => Some(DType::BF16),

@@ -8,6 +8,7 @@ mod control;
 mod movement;
 mod plugin;
 mod pointwise;
+pub(crate) mod quantization;
 mod spatial;
 
 use std::collections::HashMap;
@@ -239,6 +240,8 @@ fn layer(
         (Layer::Size(dim), []) => host::Tensor::integer(host, sizes.of(dim))?,
         (Layer::Iota { length }, []) => host::Tensor::arange(host, sizes.of(length))?,
         (Layer::Cast(dtype), [x]) => x.to_dtype(*dtype)?,
+        (Layer::Quantize { to, axis }, [x, scale]) => quantization::quantize(x, scale, *to, *axis)?,
+        (Layer::Dequantize { axis }, [levels, scale]) => quantization::dequantize(levels, scale, *axis)?,
         (Layer::Activation(activation), [x]) => pointwise::activation(*activation, x)?,
         (Layer::ParametricRelu, [x, slope]) => x.gt(0)?.choose(x, &x.mul(slope)?)?,
         (Layer::Unary(op), [x]) => pointwise::unary(*op, x)?,

@@ -21,6 +21,28 @@ const TORCHVISION: [&str; 3] = [
      bool use_mask) -> Tensor",
 ];
 
+/// The operators of quantised models that Python defines: PyTorch's own, and Model Optimizer's.
+const QUANTIZATION: [&str; 6] = [
+    "quantized_decomposed::quantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, \
+     int quant_max, ScalarType dtype) -> Tensor",
+    "quantized_decomposed::dequantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, \
+     int quant_max, ScalarType dtype, *, ScalarType? out_dtype=None) -> Tensor",
+    "quantized_decomposed::quantize_per_channel(Tensor input, Tensor scales, Tensor zero_points, int axis, \
+     int quant_min, int quant_max, ScalarType dtype) -> Tensor",
+    "quantized_decomposed::dequantize_per_channel(Tensor input, Tensor scales, Tensor? zero_points, int axis, \
+     int quant_min, int quant_max, ScalarType dtype, *, ScalarType? out_dtype=None) -> Tensor",
+    "quantized_decomposed::dequantize_per_channel_group(Tensor input, Tensor scales, Tensor? zero_points, \
+     int quant_min, int quant_max, ScalarType dtype, int group_size, ScalarType output_dtype) -> Tensor",
+    "tensorrt::quantize_op(Tensor input, Tensor amax, int num_bits, int exponent_bits, bool unsigned, \
+     bool narrow_range, str? trt_high_precision_dtype=None, int? block_size=None, int? axis=None) -> Tensor",
+];
+
+/// The operators that we can run ourselves, with the TorchScript that defines them.
+const SUPPLIED: [(&[&str], &str); 2] = [
+    (&TORCHVISION, include_str!("torchvision.torchscript")),
+    (&QUANTIZATION, include_str!("quantization.torchscript")),
+];
+
 /// Loads a library of custom operators, in place of any declarations of them.
 pub fn load_operator_library(host: &dyn Host, path: &Path) -> Result<()> {
     let failed = |reason: host::Error| {
@@ -85,11 +107,15 @@ pub(super) fn stand_in_for(host: &dyn Host, name: &str) -> host::Result<()> {
 
 /// The schema of an operator that we can run ourselves.
 pub(super) fn supplied(name: &str) -> Option<&'static str> {
-    TORCHVISION.into_iter().find(|schema| schema.split('(').next() == Some(name))
+    SUPPLIED
+        .iter()
+        .flat_map(|(schemas, _)| *schemas)
+        .copied()
+        .find(|schema| schema.split('(').next() == Some(name))
 }
 
 fn declare(host: &dyn Host, schema: &str) -> host::Result<()> {
-    let source = TORCHVISION.contains(&schema).then_some(include_str!("torchvision.torchscript"));
+    let source = SUPPLIED.iter().find(|(schemas, _)| schemas.contains(&schema)).map(|(_, source)| *source);
     host.extend(Extension::Declare { schema, source })
 }
 

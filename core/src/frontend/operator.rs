@@ -25,7 +25,10 @@ impl Operator {
         if let Some(operator) = SEEN.with_borrow(|seen| seen.get(&key).cloned()) {
             return Ok(operator);
         }
-        if extensions::supplied(name).is_some() && host.schema(name, overload)?.is_none() {
+        if overload.is_empty()
+            && extensions::supplied(name).is_some()
+            && host.schema(name, overload)?.is_none()
+        {
             extensions::stand_in_for(host, name)?;
         }
         let description =
@@ -57,8 +60,15 @@ impl Operator {
     }
 
     /// Whether running it now gives what it would give later. Of another library's operator, we cannot know.
+    /// Quantised weights are not folded either, since they would lose their scales.
     pub(crate) fn can_be_folded(&self) -> bool {
-        self.is_built_in() && !self.schema.is_random && !self.has_side_effects() && !self.is_only_declared()
+        let name = &self.schema.name;
+        let is_quantizer = name.contains("fake_quant") && !name.ends_with("mask");
+        self.is_built_in()
+            && !is_quantizer
+            && !self.schema.is_random
+            && !self.has_side_effects()
+            && !self.is_only_declared()
     }
 
     /// Runs PyTorch's own kernel.

@@ -6,7 +6,8 @@ use super::Runner;
 use crate::error::{Error, Result};
 use crate::frontend::Module;
 use crate::host::Data;
-use crate::inputs::{Inputs, Samples};
+use crate::inputs::Inputs;
+use crate::samples::Samples;
 
 /// TorchScript optimises during the first runs, and TensorRT compiles kernels and captures its graph.
 const WARM_UP: usize = 20;

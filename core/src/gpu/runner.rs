@@ -8,8 +8,8 @@ use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_
 
 use crate::error::{Error, Result};
 use crate::host::{Host, Tensor};
-use crate::inputs::Samples;
 use crate::interface::{Interface, describe, output};
+use crate::samples::Samples;
 use crate::{eval, state};
 
 /// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own.

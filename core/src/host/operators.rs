@@ -161,6 +161,7 @@ operators! {
     to_cpu() = "cpu";
     to_device(device: &str) = "to"."prim_Device";
     to_dtype(dtype: DType) = "to"."dtype";
+    to_scalar_type(scalar_type: i64) = "to"."dtype";
     view_as_complex() = "view_as_complex";
     view_as_real() = "view_as_real";
     view_as_type(scalar_type: i64) = "view"."dtype";

@@ -7,13 +7,11 @@ mod nesting;
 mod noise;
 mod ranges;
 mod resize;
-mod samples;
 mod state;
 mod stored;
 mod supply;
 
 pub(crate) use feed::order;
-pub use samples::Samples;
 use tch2trt_network::{DType, Origin, Scalar, TensorType};
 use tch2trt_tensorrt::manifest::{Argument, Distribution, Structure};
 
@@ -24,6 +22,7 @@ use crate::host::{self, Data, Tensor};
 use crate::limits;
 use crate::options::Options;
 use crate::report::{Obstacle, Report};
+use crate::samples::Samples;
 use crate::shape::Shape;
 
 #[derive(Clone)]

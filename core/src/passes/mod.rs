@@ -11,6 +11,7 @@ mod pass;
 mod pattern;
 mod perturb;
 mod precision;
+pub(crate) mod quantize;
 mod rewrite;
 mod simplify;
 #[cfg(test)]
@@ -19,10 +20,11 @@ mod tests;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-pub(crate) use legalize::{finish, is_finished, refuse_obstacles};
+pub(crate) use legalize::{finish, is_finished, refuse_obstacles, store_weights_once};
 pub(crate) use perturb::perturb;
 pub(crate) use precision::{Calibration, Reduced, Reduction, is_pinned_by};
 pub use precision::{Overflow, Pin, PinReason};
+pub(crate) use simplify::pruned;
 use tch2trt_network::{DType, Layer, Network, Node};
 use tch2trt_tensorrt::manifest::{Padding, Precision};
 

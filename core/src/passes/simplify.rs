@@ -9,7 +9,7 @@ use tch2trt_network::{Dim, Error, Layer, Network, Node, Tensor, TensorId};
 use super::broadcast::uniform_value;
 use super::graph::Graph;
 use super::pattern::{self, layer};
-use super::rewrite::{Built, Outcome, constant, copy, replace_matches, rewrite};
+use super::rewrite::{Built, Outcome, copy, replace_matches, rewrite};
 use crate::eval::{Sizes, evaluate_node};
 use crate::host::Host;
 
@@ -45,7 +45,7 @@ fn without_dead_nodes(network: &Network) -> Outcome {
 }
 
 /// `network` without the nodes that no output depends on.
-pub(super) fn pruned(network: Network) -> crate::error::Result<Network> {
+pub(crate) fn pruned(network: Network) -> crate::error::Result<Network> {
     Ok(without_dead_nodes(&network)?.unwrap_or(network))
 }
 
@@ -62,6 +62,8 @@ pub(super) fn is_foldable(node: &Node) -> bool {
     let depends_only_on_inputs = match &node.layer {
         Layer::Slice { start, .. } => start.iter().all(|dim| dim.constant().is_some()),
         Layer::Plugin(_) | Layer::Loop { .. } | Layer::While | Layer::Conditional => false,
+        // Quantised weights must reach the builder as they are.
+        Layer::Dequantize { .. } => false,
         _ => !node.inputs.is_empty(),
     };
     if !depends_only_on_inputs || node.inputs.iter().any(|input| input.weights().is_none()) {
@@ -81,7 +83,10 @@ pub(super) fn fold(host: &dyn Host, new: &mut Network, node: &Node) -> Built<Vec
         crate::error::Error::Operator { message, .. } => Error::Invalid(message),
         other => Error::Invalid(other.to_string()),
     })?;
-    results.into_iter().map(|value| constant(new, Ok(value))).collect()
+    let folded = |(output, value): (&Tensor, crate::host::Tensor)| {
+        new.add_one(Layer::Constant(value.to_weights()?.retyped(output.dtype())?), &[])
+    };
+    node.outputs.iter().zip(results).map(folded).collect()
 }
 
 /// Computes only once what several nodes compute from the same inputs.

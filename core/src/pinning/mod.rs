@@ -39,6 +39,8 @@ pub(crate) struct Limit {
 /// A finished reduced network, and how it does on the samples.
 pub(crate) struct Trial {
     pub(crate) reduced: Reduced,
+    /// The operators that the search has pinned.
+    pub(crate) chosen: Vec<Arc<Origin>>,
     /// Trimmed. `None` if the run failed.
     pub(crate) outputs: Option<Vec<Tensor>>,
     /// Against the fp32 network.
@@ -141,9 +143,7 @@ impl Search<'_> {
     }
 
     fn reduce(&self, pins: &[Arc<Origin>]) -> Result<Reduced> {
-        // Two calls on one line have equal origins, and are still two operators.
-        let pins: HashSet<_> = pins.iter().map(Arc::as_ptr).collect();
-        self.reduction.apply(&|origin| pins.contains(&Arc::as_ptr(origin)))
+        self.reduction.apply(pins)
     }
 
     fn trial(&self, pins: &[Arc<Origin>]) -> Result<Trial> {
@@ -153,7 +153,7 @@ impl Search<'_> {
         let outputs = self.outputs_of(&reduced.network);
         let error = self.error(outputs.as_deref())?;
         log::debug!("with {} operators pinned, the error is {error:.2e}", pins.len());
-        Ok(Trial { reduced, outputs, error, miss: None })
+        Ok(Trial { reduced, chosen: pins.to_vec(), outputs, error, miss: None })
     }
 
     fn with_decisions(&self, decisions: &Decisions, pins: &[Arc<Origin>]) -> Result<Imposed> {
@@ -216,7 +216,7 @@ impl Search<'_> {
 
 /// A small subset of `0..count` that `suffices`, found in at most `trials` calls of it. The whole set is known to
 /// suffice, and the empty one not to. The last subset that `suffices` accepted is the result.
-fn fewest(
+pub(crate) fn fewest(
     count: usize,
     mut trials: usize,
     mut suffices: impl FnMut(&[usize]) -> Result<bool>,

@@ -76,8 +76,9 @@ pub(crate) fn diagnose(
         let (calibration, _) = Calibration::new(module.host, &exact, &samples)?;
         let is_pinned =
             |origin: &Origin| pins.iter().any(|pin| pin.reason == PinReason::Error && pin.origin == *origin);
-        let reduced = Reduction::new(module.host, &exact, dtype, &calibration, options)
-            .apply(&|origin| is_pinned(origin))?;
+        let origins = exact.nodes().iter().map(|node| node.origin.clone());
+        let pinned: Vec<_> = origins.filter(|origin| is_pinned(origin)).collect();
+        let reduced = Reduction::new(module.host, &exact, dtype, &calibration, options).apply(&pinned)?;
         errors(&passes::finish(module.host, reduced.network, &options.build.effective_target())?)
     };
     let reduced = reduced.map(reduced_errors).transpose()?;

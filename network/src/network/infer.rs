@@ -42,11 +42,21 @@ fn output_dtype(layer: &Layer, inputs: &[&Tensor]) -> Result<DType> {
     let number = |dtype| dtype != DType::Bool;
     let boolean = |dtype| dtype == DType::Bool;
     let index = |dtype| matches!(dtype, DType::I32 | DType::I64);
+    let quantized = |dtype| matches!(dtype, DType::I8 | DType::F8 | DType::I4);
     let bool_from = |_| DType::Bool;
     match (layer, inputs) {
         (Layer::Constant(weights), []) => Ok(weights.dtype()),
         (Layer::Size(_) | Layer::Iota { .. }, []) => Ok(DType::I64),
-        (Layer::Cast(dtype), [_]) => Ok(*dtype),
+        (Layer::Quantize { to, .. }, [_, _]) if quantized(*to) => {
+            common(inputs, DType::is_float).map(|_| *to)
+        }
+        (Layer::Dequantize { .. }, [levels, scale]) if quantized(levels.dtype()) => {
+            common(&[scale], DType::is_float)
+        }
+        (Layer::Cast(dtype), [x]) if !dtype.is_opaque() && !x.dtype().is_opaque() => Ok(*dtype),
+        (Layer::Cast(_) | Layer::Quantize { .. } | Layer::Dequantize { .. }, _) => {
+            Err(Error::Invalid(format!("{layer:?} cannot take {inputs:?}")))
+        }
         (Layer::Unary(Unary::Not), [_]) => common(inputs, boolean),
         (Layer::Unary(Unary::Abs | Unary::Sign), [_]) => common(inputs, number),
         (Layer::Unary(Unary::IsInf | Unary::IsNan), [_]) => common(inputs, DType::is_float).map(bool_from),
@@ -85,7 +95,7 @@ fn common(tensors: &[&Tensor], allowed: impl Fn(DType) -> bool) -> Result<DType>
     if let Some(other) = tensors.iter().find(|tensor| tensor.dtype() != dtype) {
         return Err(Error::Invalid(format!("types do not fit: {} and {}", tensors[0].ty(), other.ty())));
     }
-    if dtype == DType::F64 || !allowed(dtype) {
+    if dtype == DType::F64 || dtype.is_opaque() || !allowed(dtype) {
         unsupported!("TensorRT cannot do this with {dtype} tensors");
     }
     Ok(dtype)
@@ -104,6 +114,15 @@ fn output_shape(network: &mut Network, layer: &Layer, inputs: &[&Tensor]) -> Res
         (Layer::Binary(_), [_, _]) | (Layer::Select, [_, _, _]) => inputs[1..]
             .iter()
             .try_fold(inputs[0].shape().to_vec(), |a, b| broadcast(network, &a, b.shape()))?,
+        (Layer::Quantize { axis, .. } | Layer::Dequantize { axis }, [x, scale]) => {
+            ensure!(
+                x.rank() > 0 && fits_as_scale(scale, x, *axis),
+                "{} is no scale for {}",
+                scale.ty(),
+                x.ty()
+            );
+            x.shape().to_vec()
+        }
         (Layer::ParametricRelu, [x, slope]) => broadcast(network, x.shape(), slope.shape())?,
         (Layer::Reduce { axes, .. }, [x]) => {
             ensure!(!axes.is_empty(), "a reduction needs an axis");
@@ -274,6 +293,16 @@ fn slide(
         }
     };
     (0..axes).map(one).collect()
+}
+
+fn fits_as_scale(scale: &Tensor, x: &Tensor, axis: Option<usize>) -> bool {
+    let Some(axis) = axis else { return scale.rank() == 0 };
+    let is_blocked = |other: usize| match other == axis {
+        true => axis + 2 >= x.rank() && scale.size(axis) != 0 && x.size(axis).modulo(scale.size(axis)) == 0,
+        false => scale.size(other) == x.size(other),
+    };
+    let is_per_channel = scale.shape() == [x.size(axis)];
+    axis < x.rank() && (is_per_channel || (scale.rank() == x.rank() && (0..x.rank()).all(is_blocked)))
 }
 
 /// TensorRT reads an index that is out of range as zero, with no error.

@@ -340,6 +340,7 @@ impl Network {
         ensure!(!name.is_empty() && !name.contains('\0'), "{name:?} cannot name an input or output");
         let taken = self.inputs.iter().chain(&self.outputs).any(|port| port.name == name);
         ensure!(!taken, "two inputs or outputs are named `{name}`; rename one");
+        ensure!(!ty.dtype.is_opaque(), "`{name}` is {ty}, which cannot be an input or an output");
         if ty.dtype == DType::F64 || ty.shape.len() > MAX_RANK {
             unsupported!("`{name}` is {ty}, and TensorRT has no f64 and no rank above {MAX_RANK}");
         }

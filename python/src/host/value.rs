@@ -17,6 +17,13 @@ const DEEPEST: usize = 1000;
 pub(crate) struct Value(pub(crate) Data);
 
 impl Value {
+    pub(crate) fn into_tensor(self) -> tch2trt_core::Result<tch2trt_core::host::Tensor> {
+        match self.0 {
+            Data::Tensor(tensor) => Ok(tensor),
+            other => Err(tch2trt_core::Error::Inputs(format!("{other:?} is not a tensor"))),
+        }
+    }
+
     pub(crate) fn all(values: &[Data]) -> Vec<Self> {
         values.iter().cloned().map(Self).collect()
     }

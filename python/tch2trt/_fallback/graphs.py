@@ -149,6 +149,7 @@ def refusal_of(
 def compile_exactly(source: _program.Program, samples: Samples, settings: Settings) -> _native.Compiled:
     """In the model's own types, and with no verification."""
     exact = dataclasses.replace(settings, precision="fp32", max_error=None, verify=False, dump_network=None)
+    exact = dataclasses.replace(exact, quantize=None, calibration=[], scales=None, save_scales=None)
     return _native.compile(source, samples, exact, lambda activity: None)
 
 

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from .. import _compile, _native, _trees
 from .._compile import Job
-from .._errors import InputError, MismatchError, Operator, UnsupportedError
+from .._errors import InputError, MismatchError, UnsupportedError
 from .._logs import Progress, logger
 from .._options import Settings
 from .._parts import Calling

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from .. import _compile, _convert, _host, _native, _snapshot
+from .._calibration import Stream
 from .._calls import Call
 from .._engine import Engine
 from .._errors import InputError, MismatchError
@@ -58,6 +60,7 @@ def causal_lm(
     settings = Settings()
     settings.update({"precision": precision, **options})
     _check(model, max_length, batch_size, max_source_length, _OWN_OPTIONS & options.keys())
+    _adapt_calibration(settings, model.config.is_encoder_decoder, sample is not None)
     _native.check(settings)
     from . import steps
 
@@ -83,7 +86,9 @@ def causal_lm(
             shapes = [f"{batch_size}x1..{max_source_length}"] * 2 if ranges else []
             own = dataclasses.replace(settings, shapes=shapes, dump_network=None)
             encoder = Engine(_converted(encoding, source, own, progress, None))
-            cache = steps.cache_after(snapshot, source[0], decoder_input_ids=tokens[:, :1]).self_attention_cache
+            cache = steps.cache_after(
+                snapshot, source[0], decoder_input_ids=tokens[:, :1]
+            ).self_attention_cache
         else:
             plain = {"input_ids": tokens}
             cache = steps.cache_after(snapshot, tokens[:, :1])
@@ -105,7 +110,9 @@ def causal_lm(
     return language_model
 
 
-def _check(model: Any, max_length: int, batch_size: int, max_source_length: int, own_options: set[str]) -> None:
+def _check(
+    model: Any, max_length: int, batch_size: int, max_source_length: int, own_options: set[str]
+) -> None:
     if not hasattr(model, "generate") or not hasattr(model, "config"):
         raise InputError(f"a {type(model).__name__} is not a model of transformers that can generate")
     for name, value, least in [
@@ -121,6 +128,29 @@ def _check(model: Any, max_length: int, batch_size: int, max_source_length: int,
         raise InputError(f"`max_length` cannot be {max_length}: the model has only {most} positions")
     if own_options:
         raise InputError(f"`causal_lm` chooses `{min(own_options)}` itself")
+
+
+def _adapt_calibration(settings: Settings, has_encoder: bool, has_sample: bool) -> None:
+    """An item of calibration data is token ids, or what a tokenizer returns."""
+
+    def with_mask(item: Any) -> list[Tensor]:
+        tokens = torch.as_tensor(item["input_ids"] if isinstance(item, Mapping) else item)
+        mask = item.get("attention_mask") if isinstance(item, Mapping) else None
+        return [tokens, torch.ones_like(tokens) if mask is None else torch.as_tensor(mask)]
+
+    has_activations = settings.quantize is not None and not settings.quantize.lower().endswith("weights")
+    if has_encoder and (has_activations or settings.calibration or settings.scales or settings.save_scales):
+        raise InputError(
+            "only the weights of an encoder-decoder can be quantised, with no calibration or file"
+        )
+    if has_activations and not (settings.calibration or settings.scales or has_sample):
+        raise InputError(
+            f"{settings.quantize} needs real text to calibrate on; give token ids as `calibration`"
+        )
+    settings.calibration = [
+        Stream(source.items, with_mask) if isinstance(source, Stream) else source
+        for source in settings.calibration
+    ]
 
 
 def _random_tokens(model: Any, batch_size: int, max_length: int) -> Tensor:

@@ -36,7 +36,9 @@ class LanguageModel(Engine):
     the logits that follow them. `reset` empties its cache. `generate` has caches of its own.
     """
 
-    def __init__(self, body: Body | None = None, encoder: Engine | None = None, kind: type | None = None) -> None:
+    def __init__(
+        self, body: Body | None = None, encoder: Engine | None = None, kind: type | None = None
+    ) -> None:
         super().__init__(body)
         #: The engine of an encoder-decoder's encoder, which gives the keys and values of cross-attention.
         self.encoder = encoder

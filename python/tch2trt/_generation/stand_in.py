@@ -69,7 +69,9 @@ class StandIn:
         self._feature_type = getattr(torch, description["feature_type"])
         self._evaluates = False
         self._device = torch.device("cpu")
-        self._model = self._without_weights(description, kind or getattr(transformers, description["class"], None))
+        self._model = self._without_weights(
+            description, kind or getattr(transformers, description["class"], None)
+        )
 
     def generate(self, inputs: Tensor | None, evaluate: bool, options: dict[str, Any]) -> Any:
         model = self._model
@@ -80,7 +82,9 @@ class StandIn:
         self._evaluates = evaluate
         self._device = torch.device("cpu")
         if not evaluate and torch.cuda.is_available():
-            self._device = inputs.device if inputs.is_cuda else torch.device("cuda", torch.cuda.current_device())
+            self._device = (
+                inputs.device if inputs.is_cuda else torch.device("cuda", torch.cuda.current_device())
+            )
         for rows in self._rows:
             rows.forget()
         moved = {name: x.to(self._device) if isinstance(x, Tensor) else x for name, x in options.items()}

@@ -33,6 +33,35 @@ class Recurrent(nn.Module):  # type: ignore[misc]
         return self.lstm(x.flatten(1, 2))[0]
 
 
+class Cached(nn.Module):  # type: ignore[misc]
+    """Each call adds its first row to a cache, and reads all of that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(1, SHAPE[1], 8 * SHAPE[2], SHAPE[3]))
+        self.register_buffer("length", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.keys.index_copy_(2, self.length + torch.arange(SHAPE[2]), x[:1])
+        self.length.add_(SHAPE[2])
+        return x @ self.keys.transpose(2, 3)
+
+
+class Quantized(nn.Module):  # type: ignore[misc]
+    """The input's scale is a power of two, so every right program rounds it alike."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.randn(16, SHAPE[1], 3, 3))
+        self.register_buffer("scales", torch.linspace(0.02, 0.04, 16))
+        self.register_buffer("zeros", torch.zeros(16, dtype=torch.int32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = torch.fake_quantize_per_tensor_affine(x, 1 / 32, 0, -128, 127)
+        weight = torch.fake_quantize_per_channel_affine(self.weight, self.scales, self.zeros, 0, -128, 127)
+        return functional.conv2d(x, weight)
+
+
 def _pointwise(x: Tensor) -> tuple[Tensor, ...]:
     chosen = torch.where(x > 0, x.sin(), x.exp())
     return chosen, functional.gelu(x) * x.sigmoid(), (x * 4).long() // 3
@@ -103,6 +132,8 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], str]] = {
     "counted loop": (Recurrent, "fp32"),
     "while loop": (partial(Applying, _halving), "fp32"),
     "conditional": (partial(Applying, _branch), "fp32"),
+    "cache": (Cached, "fp32"),
+    "int8": (Quantized, "fp32"),
 }
 
 #: The operators that have plugins.

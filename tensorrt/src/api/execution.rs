@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::CudaStream;
+use tch2trt_network::DType;
 
 use super::{bytes_of, dims, dtype, sizes, validity};
 use crate::error::{Error, Result};
@@ -85,7 +86,8 @@ impl LoadedEngine {
                 .unzip()
         };
         for (name, t) in names.into_iter().zip(tensors) {
-            let (Some(dtype), Some(shape), true) = (dtype(t.type_), sizes(&t.shape), t.is_plain) else {
+            let passable = dtype(t.type_).filter(|dtype| !matches!(dtype, DType::F8 | DType::I4));
+            let (Some(dtype), Some(shape), true) = (passable, sizes(&t.shape), t.is_plain) else {
                 return Err(Error::Runtime(format!(
                     "`{name}` is a shape tensor, or has a type or layout that tch2trt cannot run"
                 )));

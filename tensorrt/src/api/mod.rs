@@ -26,7 +26,7 @@ fn sizes(dims: &sys::Dims) -> Option<Vec<i64>> {
     dims.d.get(..usize::try_from(dims.nbDims).ok()?).map(<[i64]>::to_vec)
 }
 
-const TYPES: [(DType, sys::DataType); 8] = [
+const TYPES: [(DType, sys::DataType); 10] = [
     (DType::F32, sys::DataType::kFLOAT),
     (DType::F16, sys::DataType::kHALF),
     (DType::BF16, sys::DataType::kBF16),
@@ -35,6 +35,8 @@ const TYPES: [(DType, sys::DataType); 8] = [
     (DType::I8, sys::DataType::kINT8),
     (DType::U8, sys::DataType::kUINT8),
     (DType::Bool, sys::DataType::kBOOL),
+    (DType::F8, sys::DataType::kFP8),
+    (DType::I4, sys::DataType::kINT4),
 ];
 
 pub(crate) fn data_type(dtype: DType) -> Result<sys::DataType> {

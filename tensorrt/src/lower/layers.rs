@@ -23,6 +23,13 @@ impl<'a> Lowering<'a> {
                 self.shaped(0, std::slice::from_ref(length), |shape| trt.iota(shape))?
             }
             (Layer::Cast(dtype), &[x]) => trt.cast(x, data_type(*dtype)?)?,
+            (Layer::Quantize { to, axis }, &[x, scale]) => {
+                trt.quantize(x, scale, data_type(*to)?, axis.map_or(-1, |axis| axis as i32))?
+            }
+            (Layer::Dequantize { axis }, &[levels, scale]) => {
+                let to = data_type(node.outputs[0].dtype())?;
+                trt.dequantize(levels, scale, to, axis.map_or(-1, |axis| axis as i32))?
+            }
             (Layer::Activation(activation), &[x]) => {
                 let (kind, alpha, beta) = enums::activation(*activation)?;
                 trt.activation(x, kind, alpha as f32, beta as f32)?

@@ -4,6 +4,7 @@ mod noise;
 mod padding;
 mod platform;
 mod profile;
+mod quantization;
 mod state;
 mod structure;
 
@@ -15,6 +16,7 @@ pub use noise::{Distribution, Noise};
 pub use padding::{Count, Padding};
 pub use platform::{HardwareCompatibility, PluginId, TensorRt};
 pub use profile::Profile;
+pub use quantization::{Quantization, Scheme};
 use serde::{Deserialize, Serialize};
 pub use state::State;
 pub use structure::{Key, Structure};
@@ -43,6 +45,9 @@ pub struct Manifest {
     pub plan: PlanDigest,
     /// The precision that was asked for.
     pub precision: Precision,
+    /// The quantisation that was asked for, and what it cost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<Quantization>,
     /// Whether fp32 products and convolutions may round to TF32.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tf32: bool,
@@ -302,7 +307,7 @@ pub struct Verification {
     pub error: f64,
     /// The most that `error` was allowed to be.
     pub tolerance: f64,
-    /// The error at the engine's precision, if that is fp16 or bf16.
+    /// The error at the engine's precision, if that is fp16 or bf16 or the engine is quantised.
     pub reduced_error: Option<f64>,
 }
 

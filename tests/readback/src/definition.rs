@@ -79,10 +79,14 @@ unsafe extern "C" fn receive(copy: *mut c_void, json: *const c_char) {
                 let width = dtype(weights["type"].as_str().unwrap_or_default()).map_or(0, DType::size);
                 let [address, count] =
                     ["address", "count"].map(|field| weights[field].as_u64().unwrap_or(0) as usize);
-                bytes.insert(
-                    key.clone(),
-                    std::slice::from_raw_parts(address as *const u8, count * width).to_vec(),
-                );
+                let stored = |length| std::slice::from_raw_parts(address as *const u8, length);
+                let halves =
+                    |byte: &u8| [byte << 4, *byte].map(|high| (high.cast_signed() >> 4).cast_unsigned());
+                let elements = match weights["type"].as_str() {
+                    Some("INT4") => stored(count.div_ceil(2)).iter().flat_map(halves).take(count).collect(),
+                    _ => stored(count * width).to_vec(),
+                };
+                bytes.insert(key.clone(), elements);
             }
         }
         *copy.cast() = Some(definition);
@@ -157,6 +161,8 @@ impl RawLayer {
 pub(crate) fn dtype(name: &str) -> Result<DType> {
     match name {
         "FLOAT" | "HALF" | "BF16" | "INT8" | "UINT8" | "INT32" | "INT64" | "BOOL" => name.parse(),
+        "FP8" => Ok(DType::F8),
+        "INT4" => Ok(DType::I4),
         _ => unsupported!("a type of 8 bits or fewer"),
     }
 }

@@ -114,6 +114,27 @@ impl Reader<'_> {
         }
     }
 
+    pub(crate) fn quantization(&mut self, layer: &RawLayer) -> Result<Tensor> {
+        let mut inputs = self.inputs(layer)?;
+        let is_zero =
+            |zero: &Tensor| zero.weights().is_some_and(|all| all.bytes().iter().all(|byte| *byte == 0));
+        let to = dtype(layer.text("to"))?;
+        let quantized = if layer.kind == "Quantize" { to } else { inputs[0].dtype() };
+        if !inputs.split_off(2).iter().all(is_zero) || ![DType::I8, DType::F8, DType::I4].contains(&quantized)
+        {
+            unsupported!("{} with a zero point, or with no sign", layer.kind);
+        }
+        let axis = usize::try_from(layer.int("axis")).ok().filter(|_| inputs[1].rank() > 0);
+        if axis.is_none() {
+            inputs[1] = self.ctx().reshape(&inputs[1], &[])?;
+        }
+        if layer.kind == "Quantize" {
+            return self.direct(Layer::Quantize { to, axis }, &inputs);
+        }
+        let values = self.direct(Layer::Dequantize { axis }, &inputs)?;
+        self.ctx().cast(values, to)
+    }
+
     pub(crate) fn top_k(&mut self, layer: &RawLayer) -> Result<Vec<Tensor>> {
         let x = self.input(layer, 0)?;
         let axis = layer.axes()[0];

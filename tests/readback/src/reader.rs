@@ -159,6 +159,7 @@ impl Reader<'_> {
                 let inputs = self.inputs(layer)?;
                 self.direct(Layer::CacheUpdate, &inputs)?
             }
+            "Quantize" | "Dequantize" => self.quantization(layer)?,
             "Pooling" => self.pooling(layer)?,
             "Resize" => self.resize(layer)?,
             "GridSample" => self.grid_sample(layer)?,

@@ -1,4 +1,5 @@
-//! 8-bit integers, which TensorRT has only as inputs and outputs, and only to cast to and from floats.
+//! 8-bit integers, which TensorRT has only as inputs and outputs, to cast to and from floats, and as
+//! quantised values.
 
 use std::collections::HashSet;
 
@@ -30,8 +31,13 @@ pub(crate) fn widen(_: &dyn Host, network: &Network) -> Outcome {
             && is_byte(x.dtype())
             && to.is_float()
         {
-            let float = cast(new, x, DType::F32)?;
+            let float = as_float(new, x)?;
             return Ok(vec![cast(new, &float, *to)?]);
+        }
+        if let (Layer::Dequantize { .. }, [levels, scale]) = (&node.layer, inputs) {
+            let levels =
+                if levels.dtype() == DType::I32 { requantized(new, levels)? } else { levels.clone() };
+            return copy(new, node, &[levels, scale.clone()]);
         }
         if let Layer::Plugin(_) = node.layer {
             let own = |(old, x): (&Tensor, &Tensor)| {
@@ -56,7 +62,10 @@ pub(crate) fn widen(_: &dyn Host, network: &Network) -> Outcome {
         }
         // `rewrite` casts outputs back to their own types, which has to be from a float.
         for (old, x) in node.outputs.iter().zip(&mut outputs) {
-            if is_byte(old.dtype()) && network.outputs().iter().any(|port| port.tensor == *old) {
+            if is_byte(old.dtype())
+                && !is_quantized(new, x)
+                && network.outputs().iter().any(|port| port.tensor == *old)
+            {
                 *x = narrowed(new, x, old.dtype())?;
             }
         }
@@ -69,12 +78,30 @@ fn widened(new: &mut Network, x: &Tensor) -> Built<Tensor> {
     if !is_byte(x.dtype()) {
         return Ok(x.clone());
     }
-    let float = cast(new, x, DType::F32)?;
+    let float = as_float(new, x)?;
     cast(new, &float, DType::I32)
 }
 
+fn as_float(new: &mut Network, x: &Tensor) -> Built<Tensor> {
+    if !is_quantized(new, x) {
+        return cast(new, x, DType::F32);
+    }
+    let one = Context::new(new).cast(1, DType::F32)?;
+    new.add_one(Layer::Dequantize { axis: None }, &[x, &one])
+}
+
+fn requantized(new: &mut Network, levels: &Tensor) -> Built<Tensor> {
+    let float = new.add_one(Layer::Cast(DType::F32), &[levels])?;
+    let one = Context::new(new).cast(1, DType::F32)?;
+    new.add_one(Layer::Quantize { to: DType::I8, axis: None }, &[&float, &one])
+}
+
+fn is_quantized(network: &Network, x: &Tensor) -> bool {
+    network.producer(x).is_some_and(|node| matches!(node.layer, Layer::Quantize { .. }))
+}
+
 fn narrowed(new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor> {
-    let float = cast(new, x, DType::F32)?;
+    let float = as_float(new, x)?;
     cast(new, &float, dtype)
 }
 

@@ -2,12 +2,15 @@
 
 mod bytes;
 mod compose;
+mod copies;
+mod dequantization;
 mod products;
 mod scatters;
 mod sums;
 mod workarounds;
 
 pub(super) use bytes::widen as widen_bytes;
+pub(crate) use copies::store_weights_once;
 pub(super) use products::fusable as fusable_attention;
 use tch2trt_network::{Layer, Network, Node, Origin, Target, if_conversion};
 
@@ -24,6 +27,7 @@ pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Resu
     let network = workarounds::apply(network, target)?;
     let network = scatters::make_room(network, target)?;
     let network = sums::cut_chains(network, target)?;
+    let network = dequantization::scale_after_products(network, target)?;
     if is_finished(&network, target) {
         return Ok(network);
     }

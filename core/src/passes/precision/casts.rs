@@ -27,10 +27,10 @@ pub(crate) struct Reduced {
 
 impl Reduction<'_> {
     /// The network at the reduced precision, not finished yet.
-    pub(crate) fn apply(&self, is_pinned: &dyn Fn(&Arc<Origin>) -> bool) -> Result<Reduced> {
+    pub(crate) fn apply(&self, pinned: &[Arc<Origin>]) -> Result<Reduced> {
         let mut caster = Caster {
             reduction: self,
-            is_pinned,
+            pinned: pinned.iter().map(Arc::as_ptr).collect(),
             overflows: Vec::new(),
             pins: Vec::new(),
             rounding: Vec::new(),
@@ -51,7 +51,8 @@ impl Reduction<'_> {
 
 struct Caster<'a> {
     reduction: &'a Reduction<'a>,
-    is_pinned: &'a dyn Fn(&Arc<Origin>) -> bool,
+    /// Two calls on one line have equal origins, and are still two operators.
+    pinned: HashSet<*const Origin>,
     overflows: Vec<Overflow>,
     pins: Vec<(Arc<Origin>, PinReason)>,
     rounding: Vec<Arc<Origin>>,
@@ -128,7 +129,7 @@ impl Caster<'_> {
             }
             return NEITHER;
         }
-        if (self.is_pinned)(&node.origin) {
+        if self.pinned.contains(&Arc::as_ptr(&node.origin)) {
             self.pins.push((node.origin.clone(), PinReason::Error));
             return NEITHER;
         }

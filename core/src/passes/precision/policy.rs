@@ -27,7 +27,8 @@ pub(super) fn policy(node: &Node, reduced: DType) -> Policy {
         | Layer::Deconvolution { .. }
         | Layer::MatMul { .. }
         | Layer::Attention { .. }
-        | Layer::CacheUpdate => Policy::Reduced,
+        | Layer::CacheUpdate
+        | Layer::Dequantize { .. } => Policy::Reduced,
         _ if is_table_lookup(node) => Policy::Reduced,
         Layer::Normalization { .. } => Policy::Upcast,
         // A square is the start of a variance or a norm.
@@ -37,7 +38,7 @@ pub(super) fn policy(node: &Node, reduced: DType) -> Policy {
         Layer::Activation(_) | Layer::ParametricRelu | Layer::Binary(_) | Layer::Softmax { .. } => {
             Policy::Follow
         }
-        Layer::Pooling { .. } | Layer::Resize { .. } => Policy::Follow,
+        Layer::Pooling { .. } | Layer::Resize { .. } | Layer::Quantize { .. } => Policy::Follow,
         other if rearranges(other) => Policy::Follow,
         _ => Policy::Full,
     }

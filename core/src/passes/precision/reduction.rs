@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use tch2trt_network::layer::Binary;
-use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
+use tch2trt_network::{DType, Layer, Network, Node, Scalar, Tensor, TensorId, Weights};
 
 use super::calibration::Calibration;
 use super::masks::Fills;
@@ -22,6 +22,8 @@ const SMALL_INTEGER: f64 = 256.0;
 const HEADROOM: f64 = 4.0;
 /// Below this, fp16 loses digits.
 const F16_SMALLEST_NORMAL: f64 = 6.1e-5;
+/// Its smaller values are the multiples of this.
+const F16_SMALLEST: f64 = 1.0 / (1 << 24) as f64;
 
 /// What the pass knows about a network, whichever operators are then pinned.
 pub(crate) struct Reduction<'a> {
@@ -96,6 +98,14 @@ impl<'a> Reduction<'a> {
     }
 
     pub(super) fn underflows(&self, node: &Node) -> bool {
+        if let (Layer::Quantize { .. } | Layer::Dequantize { .. }, [_, scale]) =
+            (&node.layer, &node.inputs[..])
+        {
+            let mut scales = scale.weights().into_iter().flat_map(Weights::values).map(Scalar::to_f64);
+            let loses_digits =
+                |scale: f64| scale < F16_SMALLEST_NORMAL && (scale / F16_SMALLEST).fract() != 0.0;
+            return self.dtype == DType::F16 && scales.any(loses_digits);
+        }
         // What a tiny bias loses is below the last digit of the sum, unless that is tiny too.
         let is_bias = |x: &Tensor| match node.layer {
             Layer::Convolution { .. } | Layer::Deconvolution { .. } => node.inputs.get(2) == Some(x),

@@ -99,6 +99,7 @@ impl Definition {
         convolution = t2t_convolution(x; maps: i64, groups: i64, window: sys::t2t_window; kernel, bias);
         cumulative_sum = t2t_cumulative_sum(x, axis;;);
         deconvolution = t2t_deconvolution(x; maps: i64, groups: i64, window: sys::t2t_window; kernel, bias);
+        dequantize = t2t_dequantize(levels, scale; to: sys::DataType, axis: i32;);
         element_wise = t2t_element_wise(a, b; op: sys::ElementWiseOperation;);
         gather = t2t_gather(data, indices; mode: sys::GatherMode, axis: i32;);
         grid_sample = t2t_grid_sample(x, grid; mode: sys::InterpolationMode, align: bool, outside: sys::SampleMode;);
@@ -108,6 +109,7 @@ impl Definition {
         normalization = t2t_normalization(x, scale, bias; axes: u32, epsilon: f32;);
         parametric_relu = t2t_parametric_relu(x, slope;;);
         pooling = t2t_pooling(x; kind: sys::PoolingType, window: sys::t2t_window, count_padding: bool;);
+        quantize = t2t_quantize(x, scale; to: sys::DataType, axis: i32;);
         reduce = t2t_reduce(x; op: sys::ReduceOperation, axes: u32;);
         reshape = t2t_reshape(x; shape: sys::Dims;);
         resize = t2t_resize(x; shape: sys::Dims, mode: sys::InterpolationMode,
@@ -344,8 +346,10 @@ impl Definition {
         let Some(weights) = weights.filter(|weights| weights.count() > 0) else {
             return Ok(sys::Weights { type_, values: std::ptr::null(), count: 0 });
         };
-        self.weights.borrow_mut().push(weights.clone());
-        Ok(sys::Weights { type_, values: weights.bytes().as_ptr().cast(), count: weights.count() as i64 })
+        let kept = if weights.dtype() == DType::I4 { two_to_a_byte(weights)? } else { weights.clone() };
+        let values = kept.bytes().as_ptr().cast();
+        self.weights.borrow_mut().push(kept);
+        Ok(sys::Weights { type_, values, count: weights.count() as i64 })
     }
 
     fn layer(&self, layer: *mut sys::ILayer) -> Result<Layer<'_>> {
@@ -355,4 +359,11 @@ impl Definition {
     fn tensor(&self, tensor: *mut sys::ITensor) -> Result<Tensor<'_>> {
         Ok(Tensor(self.listener.non_null(tensor)?, PhantomData))
     }
+}
+
+/// TensorRT takes the first of each two int4 values from the low half of a byte.
+fn two_to_a_byte(weights: &Weights) -> Result<Weights> {
+    let pack = |pair: &[u8]| pair[0] & 0xF | pair.get(1).map_or(0, |second| second << 4);
+    let packed: Vec<_> = weights.bytes().chunks(2).map(pack).collect();
+    Weights::new(DType::U8, &[packed.len() as i64], packed).map_err(|error| Error::build(error.to_string()))
 }

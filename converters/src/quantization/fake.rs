@@ -1,8 +1,8 @@
-//! Fake quantisation, by its values. The engine stays in floating point.
+//! Fake quantisation, which rounds a floating-point tensor to a grid.
 
 use tch2trt_network::converter::*;
 
-use crate::formula::formula;
+use super::grid::{Grid, Sharing};
 use crate::helpers::arguments::flag;
 
 #[tensorrt_converter(
@@ -42,9 +42,10 @@ fn observed_fake_quantize(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
     let x = args.tensor("self")?;
     let axis = flag(args, "per_row_fake_quant")?.then(|| args.axis("ch_axis", x)).transpose()?;
-    let rounded = rounded_to_grid(ctx, args, axis, [scales.into(), zeros.into()])?;
-    let is_on = ctx.reshape(args.tensor("fake_quant_on")?, &[])?;
-    ctx.select(&is_on, rounded, x)
+    if constant("fake_quant_on")? == [0.0] {
+        return Ok(x.clone());
+    }
+    rounded_to_grid(ctx, args, axis, [scales.into(), zeros.into()])
 }
 
 /// The scale and the zero point that PyTorch chooses for an observed range.
@@ -73,29 +74,12 @@ fn grid([mut low, mut high]: [f32; 2], [least, most]: [i64; 2], is_symmetric: bo
     (scale.max(SMALLEST_SCALE.into()), (zero.round_ties_even() as i64).clamp(least, most))
 }
 
-/// PyTorch multiplies by the scale's reciprocal, which can round otherwise than dividing does.
 fn rounded_to_grid(
     ctx: &mut Context,
     args: &Args,
     axis: Option<usize>,
     [scale, zero]: [Operand; 2],
 ) -> Result<Tensor> {
-    let x = args.tensor("self")?;
-    let is_zero_whole = !zero.dtype().is_float();
-    let mut parameter = |operand| {
-        let value = ctx.cast(operand, DType::F32)?;
-        match axis {
-            Some(axis) => ctx.along(&value, axis, x.rank()),
-            None => ctx.reshape(&value, &[]),
-        }
-    };
-    let scale = parameter(scale)?;
-    let zero = parameter(zero)?;
-    let least = args.int("quant_min")?;
-    let most = args.int("quant_max")?;
-    formula(ctx, [x, &scale, &zero], |[value, scale, zero]| {
-        let steps = value.cast(DType::F32) * (1.0 / scale);
-        let level = if is_zero_whole { steps.round() + zero } else { (steps + zero).round() };
-        ((level.clamp(least, most) - zero) * scale).cast(x.dtype())
-    })
+    Grid::new(ctx, args, scale, zero, axis.map_or(Sharing::Whole, Sharing::Channels))?
+        .round(ctx, args.tensor("self")?)
 }

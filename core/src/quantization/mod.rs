@@ -1,0 +1,123 @@
+//! Quantising a network on the CPU: calibrating, choosing scales, measuring the loss, and sparing the layers that
+//! cause most of it.
+
+mod activations;
+mod calibration;
+mod correction;
+mod data;
+mod ranking;
+mod scales;
+mod search;
+mod statistics;
+mod weights;
+
+use std::time::Instant;
+
+use tch2trt_network::{DType, Network};
+use tch2trt_tensorrt::manifest::{Padding, Quantization, Scheme};
+
+use self::calibration::{Batch, Calibration};
+use self::data::Batches;
+use self::scales::Choice;
+use self::search::Search;
+use self::weights::Scales;
+use crate::assumption::Assumption;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::inputs::Inputs;
+use crate::interface::{Interface, Named};
+use crate::options::{Options, Stage};
+use crate::passes::quantize::{Quantizable, quantizable};
+
+/// What is to be quantised.
+pub(crate) struct Job<'a> {
+    pub(crate) host: &'static dyn Host,
+    /// In the model's own types, and not finished.
+    pub(crate) network: &'a Network,
+    pub(crate) padding: &'a Padding,
+    pub(crate) interface: &'a Interface,
+    pub(crate) inputs: &'a Inputs,
+    pub(crate) options: &'a Options,
+    pub(crate) scheme: Scheme,
+    /// The type that the engine computes in.
+    pub(crate) dtype: DType,
+    /// Gives a quantised network the engine's precision, and finishes it.
+    pub(crate) finish: &'a dyn Fn(Network) -> Result<Network>,
+}
+
+pub(crate) struct Quantized {
+    /// It is finished.
+    pub(crate) network: Network,
+    pub(crate) report: Quantization,
+    /// The content of a file of scales.
+    pub(crate) scales: Named,
+}
+
+pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
+    let Job { host, network, options, scheme, .. } = *job;
+    let started = Instant::now();
+    let target = options.build.effective_target();
+    let layers = quantizable(network, scheme, &target, &options.pinned);
+    if layers.is_empty() {
+        let kinds = match scheme {
+            Scheme::Int4Weights => "product with constant weights whose rows divide into blocks",
+            Scheme::Fp8 if !target.has_fp8_convolution() => {
+                "product with constant weights, and the target has no fp8 convolution"
+            }
+            _ => "convolution or product with constant weights",
+        };
+        return Err(Error::Inputs(format!("{scheme} finds nothing to quantise: the model has no {kinds}")));
+    }
+    let scales = Scales::new(scheme, job.dtype);
+    let mut calibration = calibrate(job, &layers)?;
+    let is_held_out =
+        !calibration.held_out.is_empty() || !options.calibration.is_empty() || calibration.first.is_none();
+    let mut held_out: Vec<Batch> = std::mem::take(&mut calibration.held_out);
+    if held_out.is_empty() {
+        held_out.push(job.inputs.samples());
+    }
+    let search = Search::new(job, &layers, calibration.first.take(), held_out)?;
+    let trial = match &options.scales {
+        Some(path) => search.given(Choice::read(host, path, &layers, scheme, scales.levels)?)?,
+        None => {
+            let choice = Choice::new(host, &layers, &calibration.statistics, scheme, scales)?;
+            log::debug!("calibrating took {:.2} s", started.elapsed().as_secs_f64());
+            options.begin(Stage::Quantizing);
+            search.run(&choice)?
+        }
+    };
+    let scales = trial.choice.to_tensors(host, &layers, scheme)?;
+    let mut report = trial.report;
+    report.is_held_out = is_held_out;
+    Ok(Quantized { network: trial.network, report, scales })
+}
+
+/// Without calibration data, activations are calibrated on the samples, unless those were generated.
+fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a>> {
+    let Job { host, network, options, scheme, .. } = *job;
+    options.begin(Stage::Calibrating);
+    let mut calibration = Calibration::new(host, network, layers);
+    if !options.calibration.is_empty() {
+        let progress =
+            |done, total| options.calibration_progress.iter().for_each(|report| report(done, total));
+        let batches = Batches::new(host, network, job.interface);
+        batches.for_each(&options.calibration, &progress, |batch| calibration.add(batch))?;
+    } else if scheme.has_activations() && options.scales.is_none() {
+        if job
+            .inputs
+            .assumptions
+            .iter()
+            .any(|assumption| matches!(assumption, Assumption::GeneratedSamples { .. }))
+        {
+            return Err(Error::Inputs(format!(
+                "{scheme} needs real inputs to calibrate on, and the samples are generated; give --calibration"
+            )));
+        }
+        log::warn!(
+            "{scheme} is calibrated on the samples alone; --calibration gives it more, and a fair measure of the loss"
+        );
+        calibration.add(job.inputs.samples())?;
+    }
+    calibration.finish()?;
+    Ok(calibration)
+}
