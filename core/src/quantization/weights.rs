@@ -41,9 +41,10 @@ impl Scales {
     }
 
     /// The shares of the largest weight that are tried as the end of the range. Fewer levels gain more by clipping.
+    /// Floats gain nothing by it, but some scales put the weights that count most nearer to their levels.
     fn clippings(self) -> &'static [f64] {
         match self.levels {
-            DType::F8 => &[1.0],
+            DType::F8 => &[1.0, 1.09, 1.19, 1.3, 1.41, 1.54, 1.68, 1.83],
             DType::I4 => &[1.0, 0.93, 0.86, 0.79, 0.72, 0.65],
             _ => &[1.0, 0.9, 0.75],
         }
@@ -95,13 +96,14 @@ pub(super) fn choose(
 
 /// One for each block, which is the last of four axes.
 fn best_scales(blocks: &Tensor, power: Option<&Tensor>, scales: Scales) -> host::Result<Tensor> {
-    let [least, most] = levels_of(scales.levels);
+    let [_, most] = levels_of(scales.levels);
     let widest = blocks.abs()?.amax(&[3], true)?.div(most)?;
     let mut best: Option<(Tensor, Tensor)> = None;
     for share in scales.clippings() {
         let scale = widest.mul(*share)?.clamp_min(scales.smallest())?;
         let scale = scale.to_dtype(scales.held_as)?.to_dtype(DType::F32)?;
-        let errors = blocks.div(&scale)?.clamp(least, most)?.round()?.mul(&scale)?.sub(blocks)?.powi(2)?;
+        let levels = quantize(blocks, &scale, scales.levels, None)?;
+        let errors = dequantize(&levels, &scale, None)?.sub(blocks)?.powi(2)?;
         let error = power.map_or(Ok(errors.clone()), |power| errors.mul(power))?.sum(&[3], true)?;
         best = Some(match best {
             Some((lowest, earlier)) => {
