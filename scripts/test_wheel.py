@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Installs one wheel beside each version of torch, in a new environment outside the checkout, and tests it.
 
-An environment takes 6 GB, so there is one at a time. uv installs if it is on the path, and otherwise pip.
+An environment takes 6 GB, so there are two at a time. uv installs if it is on the path, and otherwise pip.
 """
 
 import argparse
@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from setup import ROOT, TORCH_VERSION, Environment
@@ -41,7 +43,8 @@ def reuse_checkout_packages(environment: Path) -> None:
             link_or_copy(str(entry), str(target))
 
 
-def install(environment: Path, wheel: Path, torch: str) -> None:
+def installing(environment: Path, wheel: Path, torch: str) -> list[str | Path]:
+    """Makes the environment, and gives the command that fills it."""
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
     if f"{TORCH_VERSION}.".startswith(f"{torch}."):
         reuse_checkout_packages(environment)
@@ -52,22 +55,31 @@ def install(environment: Path, wheel: Path, torch: str) -> None:
         installer = [str(python), "-m", "pip", "install", "--no-cache-dir", "--no-compile"]
     pins = (ROOT / "scripts" / "requirements.txt").read_text().splitlines()
     packages = [pin for pin in pins if pin.partition("==")[0] in TEST_PACKAGES]
-    subprocess.run(
-        [*installer, "--quiet", f"{wheel}[rtx]", f"torch=={torch}.*", "torchvision", *packages], check=True
-    )
+    return [*installer, "--quiet", f"{wheel}[rtx]", f"torch=={torch}.*", "torchvision", *packages]
 
 
-def failed_checks(environment: Path, cases: Path) -> list[str]:
-    checks: dict[str, list[str | Path]] = {
-        "the installation": ["-m", "unittest", "discover", ROOT / "tests" / "wheel"],
-        "the package": ["-m", "unittest", "discover", ROOT / "python" / "tests"],
-        "the command": [ROOT / "tests" / "corpus" / "score.py", "--fork", "tch2trt", cases],
-    }
+def failed_checks(wheel: Path, cases: Path, torch: str) -> list[str]:
+    started = time.monotonic()
     failed = []
-    for name, arguments in checks.items():
-        print(f"-- {name}", flush=True)
-        if subprocess.run([environment / "bin" / "python", *arguments], cwd=environment.parent).returncode:
-            failed.append(name)
+    with tempfile.TemporaryDirectory(prefix="tch2trt-wheel-") as folder:
+        environment = Path(folder, "environment")
+        python = environment / "bin" / "python"
+        checks: dict[str, list[str | Path]] = {
+            "installing": installing(environment, wheel, torch),
+            "the installation": [python, "-m", "unittest", "discover", ROOT / "tests" / "wheel"],
+            "the package": [python, "-m", "unittest", "discover", ROOT / "python" / "tests"],
+            "the command": [python, ROOT / "tests" / "corpus" / "score.py", "--fork", "tch2trt", cases],
+        }
+        for name, command in checks.items():
+            done = subprocess.run(
+                command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            )
+            seconds = time.monotonic() - started
+            print(f"-- {name} with torch {torch}, after {seconds:.0f} s\n{done.stdout}", flush=True)
+            if done.returncode:
+                failed.append(f"{name} with torch {torch}")
+                if name == "installing":
+                    break
     return failed
 
 
@@ -79,20 +91,10 @@ def main() -> None:
     args = parser.parse_args()
     for variable in HIDDEN_VARIABLES:
         os.environ.pop(variable, None)
-    failures = []
-    for torch in args.torches:
-        print(f"== torch {torch}", flush=True)
-        started = time.monotonic()
-        with tempfile.TemporaryDirectory(prefix="tch2trt-wheel-") as folder:
-            environment = Path(folder, "environment")
-            try:
-                install(environment, args.wheel.resolve(), torch)
-            except subprocess.CalledProcessError:
-                failed = ["installing"]
-            else:
-                failed = failed_checks(environment, args.cases.resolve())
-        failures += [f"{name} with torch {torch}" for name in failed]
-        print(f"== torch {torch} took {time.monotonic() - started:.0f} s", flush=True)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    with ThreadPoolExecutor(2) as pool:
+        each = pool.map(partial(failed_checks, args.wheel.resolve(), args.cases.resolve()), args.torches)
+        failures = [name for failed in each for name in failed]
     if failures:
         sys.exit(f"failed: {', '.join(failures)}")
 

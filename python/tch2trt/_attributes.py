@@ -43,7 +43,7 @@ class Carried:
 
 
 class Changes:
-    """Notes which attributes the calls of a model replace."""
+    """Notes which attributes a call of a model replaces, and puts them back, as export may object to that."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         self.places: list[Place] = []
@@ -57,6 +57,12 @@ class Changes:
     def _finish(self, model: torch.nn.Module, *_: Any) -> None:
         after = _attributes(model)
         self.places = [place for place, flat in after if not _is_same(self._before.get(place, _ABSENT), flat)]
+        for path, name in self.places:
+            attributes = vars(model.get_submodule(path))
+            if (path, name) in self._before:
+                attributes[name] = pytree.tree_unflatten(*self._before[path, name])
+            else:
+                del attributes[name]
 
 
 def find_carried(snapshot: torch.nn.Module, call: Call, suspects: list[Place], run: Run) -> list[Carried]:
@@ -148,7 +154,9 @@ class _Mirror:
         leaves = pytree.tree_leaves(vars(module)[self.place[1]])
         vars(module)[self.place[1]] = pytree.tree_unflatten(self.leaves, self.structure)
         for leaf, name in self.buffers.items():
-            module.get_buffer(name).copy_(leaves[leaf])
+            buffer = module.get_buffer(name)
+            # While it exports, PyTorch 2.6 gives the state of an LSTM one axis too many.
+            buffer.copy_(leaves[leaf].reshape(buffer.shape))
 
 
 def _attributes(model: torch.nn.Module) -> Iterator[tuple[Place, Flat]]:
