@@ -80,7 +80,11 @@ pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
     let trial = match &options.scales {
         Some(path) => search.given(Choice::read(host, path, &layers, scheme, scales.levels)?)?,
         None => {
-            let choice = Choice::new(host, &layers, &calibration.statistics, scheme, scales)?;
+            let mut choice = Choice::new(host, &layers, &calibration.statistics, scheme, scales)?;
+            if options.calibration.is_empty() && !scheme.has_activations() {
+                // The samples' means may be unlike those of real inputs.
+                choice.layers.iter_mut().flatten().for_each(|layer| layer.correction = None);
+            }
             log::debug!("calibrating took {:.2} s", started.elapsed().as_secs_f64());
             options.begin(Stage::Quantizing);
             search.run(&choice)?
@@ -116,6 +120,9 @@ fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a
         log::warn!(
             "{scheme} is calibrated on the samples alone; --calibration gives it more, and a fair measure of the loss"
         );
+        calibration.add(job.inputs.samples())?;
+    } else if options.scales.is_none() {
+        // Even generated samples show which channels are large, and so which weights must not be clipped.
         calibration.add(job.inputs.samples())?;
     }
     calibration.finish()?;

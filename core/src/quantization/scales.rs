@@ -27,7 +27,7 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    /// Scales for every layer. `statistics` may be empty if only weights are quantised.
+    /// Scales for every layer.
     pub(super) fn new(
         host: &dyn Host,
         layers: &[Quantizable],
@@ -49,12 +49,12 @@ impl Choice {
         }
         let quantized = |layer: &Quantizable| {
             let id = layer.input().id();
-            let moments = moments.get(&id);
+            let Moments { means, powers } = &moments[&id];
             let rows = weights::smoothed(host, layer, inputs.get(&id))?;
-            let scale = weights::choose(layer, &rows, moments.map(|moments| &moments.powers[..]), scales)?;
+            let scale = weights::choose(layer, &rows, powers, scales)?;
             let mut rounded = weights::rounded(&rows, &scale, scales.levels)?;
-            if let Some(moments) = moments.filter(|_| layer.takes_bias()) {
-                rounded.correction = Some(correction::of_rounding(layer, &rows, &rounded, &moments.means)?);
+            if layer.takes_bias() {
+                rounded.correction = Some(correction::of_rounding(layer, &rows, &rounded, means)?);
             }
             Ok(Some(rounded))
         };

@@ -72,30 +72,26 @@ pub(super) fn smoothed(
 pub(super) fn choose(
     layer: &Quantizable,
     rows: &Tensor,
-    power: Option<&[f64]>,
+    power: &[f64],
     scales: Scales,
 ) -> host::Result<Tensor> {
     let [outputs, length] = [0, 1].map(|axis| rows.size()[axis]);
     let block = layer.block.unwrap_or(length);
     let blocks = rows.reshape(&[layer.groups(), -1, length / block, block])?;
-    let power = power.map(|power| {
-        let by_channel =
-            Tensor::from_values(rows.host(), DType::F32, &[power.len() as i64], power.iter().copied())?;
-        let taps = length * layer.groups() / power.len() as i64;
-        by_channel.repeat_interleave(taps, 0)?.reshape(&[layer.groups(), 1, -1, block])
-    });
-    let power = power.transpose()?;
+    let channels = power.len() as i64;
+    let power = Tensor::from_values(rows.host(), DType::F32, &[channels], power.iter().copied())?;
+    let taps = length * layer.groups() / channels;
+    let power = power.repeat_interleave(taps, 0)?.reshape(&[layer.groups(), 1, -1, block])?;
     let step = (SLAB / (layer.groups() * length)).max(1);
     let slabs = (0..blocks.size()[1]).step_by(step as usize);
-    let each = slabs.map(|start| {
-        best_scales(&blocks.slice(1, Some(start), Some(start + step), 1)?, power.as_ref(), scales)
-    });
+    let each =
+        slabs.map(|start| best_scales(&blocks.slice(1, Some(start), Some(start + step), 1)?, &power, scales));
     let scale = Tensor::cat(&each.collect::<host::Result<Vec<_>>>()?, 1)?;
     if layer.block.is_some() { scale.reshape(&[outputs, -1]) } else { scale.reshape(&[outputs]) }
 }
 
 /// One for each block, which is the last of four axes.
-fn best_scales(blocks: &Tensor, power: Option<&Tensor>, scales: Scales) -> host::Result<Tensor> {
+fn best_scales(blocks: &Tensor, power: &Tensor, scales: Scales) -> host::Result<Tensor> {
     let [_, most] = levels_of(scales.levels);
     let widest = blocks.abs()?.amax(&[3], true)?.div(most)?;
     let mut best: Option<(Tensor, Tensor)> = None;
@@ -104,7 +100,7 @@ fn best_scales(blocks: &Tensor, power: Option<&Tensor>, scales: Scales) -> host:
         let scale = scale.to_dtype(scales.held_as)?.to_dtype(DType::F32)?;
         let levels = quantize(blocks, &scale, scales.levels, None)?;
         let errors = dequantize(&levels, &scale, None)?.sub(blocks)?.powi(2)?;
-        let error = power.map_or(Ok(errors.clone()), |power| errors.mul(power))?.sum(&[3], true)?;
+        let error = errors.mul(power)?.sum(&[3], true)?;
         best = Some(match best {
             Some((lowest, earlier)) => {
                 (error.minimum(&lowest)?, error.lt(&lowest)?.choose(&scale, &earlier)?)
