@@ -22,11 +22,11 @@ BENCH_ZOO := ^(convnext_tiny|minilm_pretrained|swin_t)$$
 # Tests run side by side, and OpenMP's idle threads would otherwise spin on each other's cores.
 test-rust test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
 # These use the Python package in place, as `make build` leaves it.
-test-python corpus bench-python: export PYTHONPATH := $(CURDIR)/python
+test-python corpus bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
 
 .PHONY: build wheel setup python-tools check-tools demo lint corpus sweep
 .PHONY: test test-rust test-python test-examples test-serving test-corpus test-wheel test-gpu quick-patterns
-.PHONY: bench bench-python bench-cases bench-scaling bench-stages
+.PHONY: bench bench-python bench-cases bench-scaling bench-stages bench-generation bench-quantization
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 
@@ -136,6 +136,13 @@ bench: bench-cases
 bench-python: build
 	@python3 scripts/setup.py --bench
 	$(PYTHON) benches/live.py
+
+bench-generation: python-tools build
+	for part in pretrained quantized billion; do $(PYTHON) benches/generation.py $$part || exit; done
+
+bench-quantization: build
+	@python3 scripts/setup.py --bench
+	$(PYTHON) benches/quantization.py
 
 bench-scaling: build
 	@python3 scripts/setup.py --bench

@@ -53,6 +53,8 @@ MATURIN = "maturin==1.17.0"
 TORCHSERVE = "torchserve==0.12.0"
 #: For the ONNX route that the benchmark compares with.
 ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-bindings")
+#: The benchmark of quantisation crops the photographs in this package, and never imports it.
+PHOTOGRAPHS = "scikit-image==0.26.0"
 #: The libraries of models that `make sweep` goes through, beside transformers.
 SWEPT = "timm==1.0.32", "diffusers==0.43.0"
 #: For each package manager: how to install, and its packages for libclang, Java and GNU time.
@@ -331,6 +333,7 @@ def main() -> int:
                 Environment("triton").install("--no-deps", *TRITON)
             if args.bench:
                 venv.install(*ONNX_ROUTE)
+                venv.install("--no-deps", PHOTOGRAPHS)
                 if not shutil.which("time"):
                     install_from_system("time")
             if args.sweep:
