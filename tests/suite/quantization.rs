@@ -60,7 +60,7 @@ fn the_report_is_of_the_batch_that_was_held_out() {
     let folder = tempfile::tempdir().unwrap();
     let last = pictures(8);
     for (name, x) in [("0.safetensors", pictures(8)), ("1.safetensors", last.copy())] {
-        tensor_files::save(&folder.path().join(name), &[("x".into(), x)]).unwrap();
+        tensor_files::save(folder.path().join(name), &[("x".into(), x)]).unwrap();
     }
     let options = Options::new().shape("1..8x3x8x8".parse().unwrap()).calibration(folder.path());
     let conversion = prepare(options.quantize(Scheme::Int8));
