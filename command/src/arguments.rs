@@ -10,7 +10,7 @@ use tch2trt_tensorrt::Gpu;
 use tch2trt_tensorrt::manifest::{HardwareCompatibility, Precision, Scheme};
 use tch2trt_tensorrt::runtime::LoadOptions;
 
-use crate::files::check_destination;
+use crate::files::Outputs;
 use crate::quantities::{bytes, max_error, share};
 
 const AFTER_HELP: &str = "\
@@ -272,7 +272,8 @@ type Profile = Vec<Shape>;
 
 impl Source {
     pub fn prepare(&self, host: &'static dyn Host, options: Options) -> tch2trt_core::Result<Conversion> {
-        self.dump_network.iter().try_for_each(|path| check_destination(path, self.files()))?;
+        let outputs = Outputs { network: self.dump_network.as_deref(), ..Outputs::default() };
+        outputs.check(&self.files().collect::<Vec<_>>())?;
         self.libraries.iter().try_for_each(|path| tch2trt_core::load_operator_library(host, path))?;
         self.schemas.iter().try_for_each(|schema| tch2trt_core::declare_operator(host, schema))?;
         let mut options = self.aim(options);
@@ -314,17 +315,17 @@ pub struct Numerics {
     /// Keep a module (head, layers.*.norm) or an operator (softmax) in fp32; repeat it for several
     #[arg(long = "keep-fp32", value_name = "PATTERN")]
     pub pinned: Vec<String>,
-    /// The most that the error on the samples may be, such as 0.02 or 2%; fail if that cannot be met
+    /// The most that the error on the samples may be, such as 0.02 or 2% [default: 2% in fp16 and bf16]
     ///
     /// In fp16 and bf16, the fewest operators that bring the error within it stay in fp32. They are chosen by comparing
     /// with the fp32 network, so `eval` and --no-verify get the same ones. In fp32, only verification checks it.
-    /// Without this flag the aim is 2%, and a miss is a warning.
+    /// If the limit cannot be met, nothing is written.
     #[arg(long, value_name = "SHARE", value_parser = max_error, allow_negative_numbers = true)]
     pub max_error: Option<f64>,
     /// Quantise convolutions and products: int8, fp8, int8-weights or int4-weights; the rest takes --precision
     ///
-    /// With --max-error, the layers that cost most stay unquantised until that holds on inputs that calibration did
-    /// not use. Without it, only a few that cost far more than their size do.
+    /// The layers that cost most stay unquantised until the outputs have a signal-to-noise ratio of 12 dB, or until
+    /// --max-error holds, on the samples and on inputs that calibration did not use.
     #[arg(long, value_name = "SCHEME", help_heading = QUANTIZATION)]
     pub quantize: Option<Scheme>,
     /// Real inputs to calibrate on: a file like those of --samples, or a folder of them; repeat it for several

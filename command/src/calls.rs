@@ -6,7 +6,7 @@ use tch2trt_core::host::{Host, Tensor};
 use tch2trt_core::{Conversion, Error, Result, Runner, Samples, tensor_files};
 
 use crate::arguments::Feed;
-use crate::files::check_destination;
+use crate::files::check_destinations;
 use crate::interrupt;
 
 type Named = Vec<(String, Tensor)>;
@@ -57,13 +57,10 @@ pub struct Calls<'a> {
 impl<'a> Calls<'a> {
     /// Reads the files, once it is clear that the results can be written. `others` are the command's other inputs.
     pub fn read(host: &'static dyn Host, files: &'a Feed, others: &[&PathBuf]) -> Result<Self> {
-        let written: Vec<_> = files.save.iter().chain(&files.state).collect();
-        for (position, path) in written.iter().enumerate() {
-            check_destination(path, others.iter().copied().chain(&files.feed))?;
-            if written[..position].contains(path) {
-                return Err(Error::Inputs(format!("{} would be written twice", path.display())));
-            }
-        }
+        let written: Vec<_> = files.save.iter().chain(&files.state).map(PathBuf::as_path).collect();
+        let read: Vec<_> = others.iter().copied().chain(&files.feed).collect();
+        check_destinations(&written, &read)?;
+        files.save.iter().try_for_each(|path| tensor_files::check_destination(path))?;
         let files_per_call = match files.save.len() {
             1 => files.feed.len(),
             calls if calls == files.feed.len() => 1,

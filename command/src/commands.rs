@@ -4,12 +4,12 @@ use serde_json::json;
 use tch2trt_core::host::Host;
 use tch2trt_core::{Error, Options, Result};
 use tch2trt_network::converter::Registry;
+use tch2trt_tensorrt::Gathering;
 use tch2trt_tensorrt::manifest::Precision;
-use tch2trt_tensorrt::{Engine, Gathering};
 
 use crate::arguments::{Command, Convert};
 use crate::calls::Calls;
-use crate::files::check_destination;
+use crate::files::Outputs;
 use crate::{engines, interrupt, precision, summary};
 
 /// What a subcommand prints once the progress line is gone.
@@ -101,18 +101,14 @@ pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &m
 
 fn convert(host: &'static dyn Host, arguments: &Convert, options: Options, out: &mut Output) -> Result<()> {
     let Convert { source, output, .. } = arguments;
-    let manifest = Engine::manifest_path(output);
-    let read = || source.files().chain(arguments.numerics.files()).chain(&arguments.plugin_libraries);
-    source
-        .dump_network
-        .iter()
-        .chain(&arguments.save_scales)
-        .try_for_each(|path| check_destination(path, [output, &manifest].into_iter()))?;
-    [output, &manifest]
-        .into_iter()
-        .chain(&arguments.timing_cache)
-        .chain(&arguments.save_scales)
-        .try_for_each(|path| check_destination(path, read()))?;
+    let read = source.files().chain(arguments.numerics.files()).chain(&arguments.plugin_libraries);
+    let outputs = Outputs {
+        engine: Some(output),
+        network: source.dump_network.as_deref(),
+        scales: arguments.save_scales.as_deref(),
+        timing_cache: arguments.timing_cache.as_deref(),
+    };
+    outputs.check(&read.collect::<Vec<_>>())?;
     let mut options = source.aim(arguments.tolerance.apply(arguments.numerics.apply(options)));
     options.skip_verification = arguments.no_verify;
     let build = &mut options.build;

@@ -10,7 +10,7 @@ use tch2trt_tensorrt::triton::{EntryOptions, write_entry};
 
 use crate::arguments::{Feed, Loading, Triton};
 use crate::calls::Calls;
-use crate::files::check_destination;
+use crate::files::check_destinations;
 use crate::{interrupt, summary};
 
 pub fn run(host: &'static dyn Host, engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
@@ -48,7 +48,7 @@ fn with_options<'a, T>(
 ) -> Result<T> {
     if let Some(cache) = &options.runtime_cache {
         let read: Vec<_> = read.cloned().chain([engine.to_owned(), Engine::manifest_path(engine)]).collect();
-        check_destination(cache, read.iter())?;
+        check_destinations(&[cache], &read.iter().collect::<Vec<_>>())?;
     }
     let mut runner = Runner::new(host, Runtime::load(engine, options)?.context()?);
     let result = work(&mut runner)?;

@@ -18,6 +18,7 @@ use std::io::{self, ErrorKind, Write};
 use clap::Parser;
 pub use doctor::examine;
 pub use engines::plugin_libraries;
+pub use files::Outputs;
 pub use interrupt::exit;
 pub use summary::stats;
 use tch2trt_core::Error;

@@ -19,6 +19,7 @@ pub fn kept(conversion: &Conversion) -> String {
         (PinReason::Mask, format!("as a mask's value is too large for {precision}"), SHOWN),
         (PinReason::LongAxis, format!("as a longer axis may take it out of {precision}'s range"), SHOWN),
         (PinReason::Integers, format!("as its integers may be too large for {precision}"), SHOWN),
+        (PinReason::State, "as its rounding would add up in the state".into(), SHOWN),
         (PinReason::Error, "to limit the error".into(), usize::MAX),
     ] {
         let pins = conversion.pins().iter().filter(|pin| pin.reason == reason);

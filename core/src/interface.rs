@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tch2trt_network::DType;
 use tch2trt_tensorrt::manifest::{
-    Argument, Distribution, Manifest, ModelType, Noise, State, Structure, TensorSpec,
+    Argument, CallRules, Distribution, Manifest, ModelType, Noise, State, Structure, TensorSpec,
 };
 use tch2trt_tensorrt::runtime::{Description, missing_noise};
 
@@ -21,6 +21,7 @@ pub(crate) type Named = Vec<(String, Tensor)>;
 pub(crate) struct Interface {
     pub(crate) inputs: Vec<TensorSpec>,
     pub(crate) arguments: Vec<Argument>,
+    pub(crate) rules: CallRules,
     pub(crate) noise: Vec<Noise>,
     pub(crate) state: Vec<State>,
     pub(crate) result: Structure,
@@ -32,6 +33,7 @@ impl From<&Manifest> for Interface {
         Self {
             inputs: manifest.inputs.clone(),
             arguments: manifest.arguments.clone(),
+            rules: manifest.calling.clone(),
             noise: manifest.noise.clone(),
             state: manifest.state.clone(),
             result: manifest.result.clone(),
@@ -47,6 +49,7 @@ impl Interface {
         Self {
             inputs: inputs.to_vec(),
             arguments: inputs.iter().map(|spec| Argument::new(&spec.name, leaf(spec))).collect(),
+            rules: CallRules::default(),
             noise: Vec::new(),
             state: Vec::new(),
             result: Structure::Tuple(outputs.iter().map(leaf).collect()),
@@ -56,6 +59,7 @@ impl Interface {
 
     pub(crate) fn write_to(&self, manifest: &mut Manifest) {
         manifest.arguments.clone_from(&self.arguments);
+        manifest.calling.clone_from(&self.rules);
         manifest.noise.clone_from(&self.noise);
         manifest.state.clone_from(&self.state);
         manifest.result.clone_from(&self.result);
@@ -66,7 +70,11 @@ impl Interface {
     /// any that is not, where the other inputs are.
     pub(crate) fn inputs_for(&self, host: &dyn Host, feed: Samples) -> Result<Named> {
         let (feed, mut noise) = self.take_noise(feed)?;
-        let mut named = inputs::order(host, &self.arguments, feed)?;
+        let given = inputs::order(host, &self.arguments, &self.rules, feed)?;
+        inputs::check_rules(&self.rules, &given)?;
+        let narrowed =
+            given.into_iter().map(|(name, x)| inputs::as_engine_takes(&name, &x).map(|x| (name, x)));
+        let mut named = narrowed.collect::<Result<Named>>()?;
         if self.noise.is_empty() {
             return Ok(named);
         }
@@ -128,6 +136,18 @@ impl Interface {
         }
     }
 
+    /// The caller's own tensors among `feed` that the model writes to, each with the output that holds its new value.
+    pub(crate) fn written_in(&self, host: &dyn Host, feed: &Samples) -> Result<Named> {
+        if self.rules.writes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let given = inputs::order(host, &self.arguments, &self.rules, self.take_noise(feed.clone())?.0)?;
+        Ok(given
+            .into_iter()
+            .filter_map(|(name, x)| Some((self.rules.writes.get(&name)?.clone(), x)))
+            .collect())
+    }
+
     /// An engine's outputs, in the types that the model has for them.
     pub(crate) fn in_model_types(&self, outputs: Named) -> Result<Named> {
         let convert = |(name, x): (String, Tensor)| {
@@ -146,6 +166,15 @@ impl Interface {
     pub(crate) fn nest(&self, outputs: &[(String, Tensor)]) -> Result<Structure<Tensor>> {
         self.result.try_map("", &mut |_, name| output(outputs, name))
     }
+}
+
+/// Copies outputs into the tensors that [`Interface::written_in`] gave, and returns the other outputs.
+pub(crate) fn write_back(written: &Named, mut outputs: Named) -> Result<Named> {
+    for (name, target) in written {
+        target.detach()?.as_pairs()?.copy_(&output(&outputs, name)?)?;
+        outputs.retain(|(own, _)| own != name);
+    }
+    Ok(outputs)
 }
 
 pub(crate) fn describe(inputs: &[(String, Tensor)]) -> Result<Vec<(&str, Description)>> {

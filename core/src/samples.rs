@@ -10,3 +10,15 @@ pub enum Samples {
     /// Tensors by name. A name is an argument's name or position, then list indices and dict keys, joined by dots.
     Named(Vec<(String, Tensor)>),
 }
+
+impl Samples {
+    /// Whether one tensor stands for two inputs.
+    pub(crate) fn has_repeats(&self) -> bool {
+        let tensors: Vec<_> = match self {
+            Self::InOrder(values) => values.iter().flat_map(Data::tensors).collect(),
+            Self::Named(named) => named.iter().map(|(_, x)| x).collect(),
+        };
+        (0..tensors.len())
+            .any(|at| tensors[..at].iter().any(|x| x.overlaps(tensors[at]) && x.is_same_view(tensors[at])))
+    }
+}

@@ -24,13 +24,21 @@ impl fmt::Display for Network {
     }
 }
 
+const DOT_START: &str = "digraph network {\n  node [shape=box];\n";
+
 impl Network {
+    /// Whether a file that begins with `start` holds a network as text or in Graphviz's language.
+    #[doc(hidden)]
+    pub fn is_dump(start: &[u8]) -> bool {
+        start.starts_with(b"%0: ") || start.starts_with(DOT_START.as_bytes())
+    }
+
     /// The network in Graphviz's language.
     pub fn to_dot(&self) -> String {
         let quoted = |text: String| {
             format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
         };
-        let mut dot = String::from("digraph network {\n  node [shape=box];\n");
+        let mut dot = String::from(DOT_START);
         let mut producers = std::collections::HashMap::new();
         let ports = |name: &str| format!("label={}, shape=ellipse", quoted(name.into()));
         let inputs =

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
-use tch2trt_core::host::Data;
-use tch2trt_core::{Conversion, Model, Program, Result, Stage};
+use tch2trt_core::host::{Data, Tensor};
+use tch2trt_core::{Conversion, Doubt, Model, Original, Program, Result, Stage};
+use tch2trt_tensorrt::manifest::CallRules;
 
 use crate::contexts::State;
 use crate::entry::{call_back, enter, enter_with_logs};
@@ -24,11 +25,68 @@ pub(crate) enum Source {
         graph: String,
         weights: HashMap<String, Value>,
         samples: Vec<Value>,
-        original: Option<Py<PyAny>>,
-        step: Py<PyAny>,
+        original: Option<Live>,
+        rules: Option<Rules>,
     },
     /// A `tch2trt._host.Script`.
     Script(Py<PyAny>),
+}
+
+/// A `tch2trt._program.Reference`.
+#[derive(FromPyObject)]
+pub(crate) struct Live {
+    step: Py<PyAny>,
+    numbers: Vec<String>,
+    doubts: Vec<GivenDoubt>,
+    owns_weights: bool,
+}
+
+/// A `tch2trt._capture.original.Doubt`.
+#[derive(FromPyObject)]
+struct GivenDoubt {
+    shapes: Vec<Vec<i64>>,
+    samples: Vec<Value>,
+    reason: String,
+}
+
+/// A `tch2trt._calls.Rules`.
+#[derive(FromPyObject)]
+pub(crate) struct Rules {
+    required: Vec<String>,
+    ordered: Vec<String>,
+}
+
+impl Live {
+    fn into_original(self) -> Result<Original> {
+        let Self { step, numbers, doubts, owns_weights } = self;
+        let doubt =
+            |GivenDoubt { shapes, samples, reason }| Ok(Doubt { shapes, samples: tensors(samples)?, reason });
+        Ok(Original {
+            forward: Box::new(move |arguments, state| {
+                let before: Vec<_> = state.iter().map(|(path, x)| (path.clone(), Value(x.clone()))).collect();
+                let (result, after): (Value, Vec<Value>) =
+                    call_back(|py| step.bind(py).call1((Value::all(arguments), before))?.extract())?;
+                state.iter_mut().zip(after).for_each(|((_, value), next)| *value = next.0);
+                Ok(result.0)
+            }),
+            numbers,
+            doubts: doubts.into_iter().map(doubt).collect::<Result<_>>()?,
+            owns_weights,
+        })
+    }
+}
+
+impl From<Rules> for CallRules {
+    fn from(given: Rules) -> Self {
+        let mut rules = Self::default();
+        rules.required = given.required;
+        rules.ordered = given.ordered;
+        rules
+    }
+}
+
+fn tensors(values: Vec<Value>) -> Result<Vec<Tensor>> {
+    values.into_iter().map(Value::into_tensor).collect()
 }
 
 impl Source {
@@ -36,24 +94,15 @@ impl Source {
         match self {
             Self::File(path) => Model::load(PYTHON, &path),
             Self::Script(script) => Model::from_script(PYTHON, Box::new(TorchScript(script))),
-            Self::Program { graph, weights, samples, original, step } => {
+            Self::Program { graph, weights, samples, original, rules } => {
                 let weights = weights.into_iter().map(|(name, value)| Ok((name, value.into_tensor()?)));
-                let mut program = Program {
+                let program = Program {
                     graph: graph.into_bytes(),
                     weights: weights.collect::<Result<_>>()?,
-                    samples: samples.into_iter().map(Value::into_tensor).collect::<Result<_>>()?,
-                    original: None,
+                    samples: tensors(samples)?,
+                    original: original.map(Live::into_original).transpose()?,
+                    rules: rules.map(CallRules::from),
                 };
-                if original.is_some() {
-                    program.original = Some(Box::new(move |arguments, state| {
-                        let before: Vec<_> =
-                            state.iter().map(|(path, x)| (path.clone(), Value(x.clone()))).collect();
-                        let (result, after): (Value, Vec<Value>) =
-                            call_back(|py| step.bind(py).call1((Value::all(arguments), before))?.extract())?;
-                        state.iter_mut().zip(after).for_each(|((_, value), next)| *value = next.0);
-                        Ok(result.0)
-                    }));
-                }
                 Model::from_program(PYTHON, program)
             }
         }
@@ -61,10 +110,12 @@ impl Source {
 }
 
 #[pyfunction]
-pub(crate) fn check(py: Python<'_>, settings: Settings) -> PyResult<String> {
+#[pyo3(signature = (settings, model = None))]
+pub(crate) fn check(py: Python<'_>, settings: Settings, model: Option<PathBuf>) -> PyResult<String> {
     enter_with_logs(py, || {
         let options = settings.options()?;
         options.validate()?;
+        settings.check_outputs(model.as_ref())?;
         if !settings.build {
             return Ok(options.build.effective_target().to_string());
         }
@@ -135,7 +186,7 @@ pub(crate) struct Compiled {
 impl Compiled {
     #[getter]
     fn arguments(&self) -> Vec<(String, Option<(Value,)>)> {
-        arguments(self.network.arguments(), self.network.noise())
+        arguments(self.network.arguments(), self.network.rules(), self.network.noise())
     }
 
     #[getter]

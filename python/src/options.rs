@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use pyo3::prelude::*;
-use tch2trt_command::{plugin_libraries, quantities};
+use tch2trt_command::{Outputs, plugin_libraries, quantities};
 use tch2trt_core::{Error, Options, Result, Shape};
 use tch2trt_tensorrt::Gathering;
 
@@ -47,9 +47,26 @@ pub(crate) struct Settings {
     pub(crate) load_libraries: Vec<PathBuf>,
     pub(crate) declare_ops: Vec<String>,
     pub(crate) dump_network: Option<PathBuf>,
+    samples: Vec<PathBuf>,
+    output: Option<PathBuf>,
 }
 
 impl Settings {
+    /// Fails if a file that the settings name for writing cannot be written, or must not be.
+    pub(crate) fn check_outputs(&self, model: Option<&PathBuf>) -> Result<()> {
+        let outputs = Outputs {
+            engine: self.output.as_deref(),
+            network: self.dump_network.as_deref(),
+            scales: self.save_scales.as_deref(),
+            timing_cache: self.timing_cache.as_deref(),
+        };
+        let calibration = self.calibration.iter().filter_map(Calibration::path);
+        let libraries = self.load_libraries.iter().chain(&self.plugin_libraries);
+        let read =
+            model.into_iter().chain(&self.samples).chain(&self.scales).chain(calibration).chain(libraries);
+        outputs.check(&read.collect::<Vec<_>>())
+    }
+
     pub(crate) fn options(&self) -> Result<Options> {
         let mut options = Options {
             precision: parse(&self.precision)?,

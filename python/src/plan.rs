@@ -7,7 +7,7 @@ use pyo3::types::PyBytes;
 use tch2trt_core::CarriedState;
 use tch2trt_core::host::{Data, Tensor};
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::manifest::{Argument, Noise};
+use tch2trt_tensorrt::manifest::{Argument, CallRules, Noise};
 use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 
 use crate::contexts::{Runner, State};
@@ -15,11 +15,16 @@ use crate::entry::{enter, enter_with_logs};
 use crate::host::{PYTHON, Value};
 use crate::samples::in_order;
 
-/// Each argument's name, with its value if it holds no tensor and so is fixed. Any noise follows, with
+/// Each argument's name, with its value if it is fixed and may be left out. Any noise follows, with
 /// `None` as its value.
-pub(crate) fn arguments(arguments: &[Argument], noise: &[Noise]) -> Vec<(String, Option<(Value,)>)> {
+pub(crate) fn arguments(
+    arguments: &[Argument],
+    rules: &CallRules,
+    noise: &[Noise],
+) -> Vec<(String, Option<(Value,)>)> {
     let argument = |argument: &Argument| {
         let fixed = argument.value.try_map("", &mut |_, _| Err::<Tensor, _>(())).ok();
+        let fixed = fixed.filter(|_| !rules.required.contains(&argument.name));
         (argument.name.clone(), fixed.map(|value| (Value(Data::from(&value)),)))
     };
     let noise = noise.iter().map(|noise| (noise.input.clone(), Some((Value(Data::None),))));
@@ -57,8 +62,15 @@ impl Plan {
         enter(py, || Ok(Self(Engine::from_bytes(plan.to_vec(), manifest)?)))
     }
 
-    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        enter(py, || Ok(py.detach(|| self.0.save(path))?))
+    #[staticmethod]
+    fn save_all(py: Python<'_>, plans: Vec<(PyRef<'_, Self>, PathBuf)>) -> PyResult<()> {
+        let engines: Vec<_> = plans.iter().map(|(plan, path)| (&plan.0, &**path)).collect();
+        enter(py, || Ok(py.detach(|| Engine::save_all(&engines))?))
+    }
+
+    #[staticmethod]
+    fn check_destination(py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        enter(py, || Ok(Engine::check_destination(path)?))
     }
 
     #[getter]
@@ -78,7 +90,8 @@ impl Plan {
 
     #[getter]
     fn arguments(&self) -> Vec<(String, Option<(Value,)>)> {
-        arguments(&self.0.manifest().arguments, &self.0.manifest().noise)
+        let manifest = self.0.manifest();
+        arguments(&manifest.arguments, &manifest.calling, &manifest.noise)
     }
 
     fn first_state(&self) -> State {

@@ -51,6 +51,10 @@ pub(crate) enum Calibration {
 }
 
 impl Calibration {
+    pub(crate) fn path(&self) -> Option<&PathBuf> {
+        if let Self::Files(path) = self { Some(path) } else { None }
+    }
+
     pub(crate) fn data(&self) -> CalibrationData {
         let stream = match self {
             Self::Files(path) => return CalibrationData::Files(path.clone()),

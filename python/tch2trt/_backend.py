@@ -157,7 +157,7 @@ class _Compiled:
             instance = self._instance(effects, args)
         tensors = graph.positions(Role.TENSOR, Role.PARAMETER, Role.BUFFER)
         positions = sorted(set(tensors) - set(instance.constants))
-        inputs = [args[position].detach().contiguous() for position in positions]
+        inputs = [args[position].detach() for position in positions]
         for position in graph.positions(Role.INTEGER):
             if args[position] in _VARYING_INTEGERS:
                 positions.append(position)

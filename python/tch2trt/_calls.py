@@ -24,8 +24,12 @@ class Call:
     positional: int
 
     @staticmethod
-    def bind(model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
-        signature = inspect.signature(model.forward)
+    def by_position(args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
+        """A call of a model whose signature is not known."""
+        return Call(tuple(args), dict(kwargs), [*map(str, range(len(args))), *kwargs], len(args))
+
+    @staticmethod
+    def bind(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -41,9 +45,21 @@ class Call:
         keywords = {name: kwargs[name] for name in names_in_order[len(args) :]}
         return Call(tuple(args), keywords, names_in_order, len(bound.args))
 
+    def given(self) -> list[Any]:
+        """Each argument as it is."""
+        return [*self.args, *self.kwargs.values()]
+
+    def with_given(self, given: Sequence[Any]) -> "Call":
+        count = len(self.args)
+        return Call(tuple(given[:count]), dict(zip(self.kwargs, given[count:])), self.names, self.positional)
+
     def values(self) -> list[Any]:
         """Each argument as lists, tuples and dicts."""
-        return [_trees.plain(value) for value in (*self.args, *self.kwargs.values())]
+        return [_trees.plain(value) for value in self.given()]
+
+    def with_values(self, values: Sequence[Any]) -> "Call":
+        """The inverse of `values`."""
+        return self.with_given(_trees.rebuild(_trees.flatten(self.given())[1], values))
 
     def tensors(self) -> list[tuple[str, torch.Tensor]]:
         """Each tensor in order, with its path."""
@@ -55,8 +71,19 @@ class Call:
     def with_tensors(self, tensors: Sequence[torch.Tensor]) -> "Call":
         """The same call with other tensors, which are in order."""
         rest = iter(tensors)
-        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(rest), (self.args, self.kwargs))
-        return Call(args, kwargs, self.names, self.positional)
+        return self.with_values(pytree.tree_map_only(torch.Tensor, lambda _: next(rest), self.values()))
+
+
+@dataclass
+class Rules:
+    """What a call of an engine must meet, to mean what a call of the model does."""
+
+    #: The arguments that cannot be left out, since the model's default is not the value that was fixed.
+    required: list[str]
+    #: The arguments with a dict whose order matters.
+    ordered: list[str]
+    #: The model's `**kwargs`, if their order matters.
+    keywords: list[str]
 
 
 def in_order(

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import threading
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass
@@ -12,10 +11,10 @@ from typing import Any
 
 import torch
 
-from . import _calls, _export, _host, _native, _program, _shapes, _snapshot
-from ._calls import Call
+from . import _calls, _capture, _host, _native, _program, _trees
+from ._calls import Call, Rules
 from ._errors import InputError, ModelError
-from ._logs import Progress
+from ._logs import Progress, logger
 from ._options import Settings
 from ._parts import Calling, TensorRTPart
 
@@ -24,7 +23,7 @@ _SECONDS_PER_POLL = 0.1
 #: Plain values in the order of the arguments, or tensors by their paths.
 Samples = list[Any] | dict[str, torch.Tensor]
 
-#: Operators are declared for the whole process, and retracted when a compilation ends.
+#: Export changes PyTorch for the whole process, and so does declaring an operator. Builds need no lock.
 COMPILING = threading.RLock()
 
 
@@ -34,8 +33,12 @@ class Exported:
 
     program: torch.export.ExportedProgram
     names: list[str]
-    #: Our copy of the module that it came from, if it came from one.
-    snapshot: torch.nn.Module | None
+    #: The module that it came from, if it came from one.
+    original: _capture.Original | None = None
+    rules: Rules | None = None
+
+    def source(self) -> _program.Program:
+        return _program.describe(self.program, self.names, self.original, self.rules)
 
 
 @dataclass
@@ -53,13 +56,12 @@ def prepare(
     is_called = bool(args or kwargs)
     if is_called and settings.samples:
         raise InputError("give either arguments or `samples`, and not both")
-    _export.register_dataclasses((args, kwargs))
     from_files = _native.read_samples(settings.samples)
 
     if isinstance(model, str | os.PathLike):
         if kwargs:
-            return Job(os.fspath(model), dict(_by_name(args, kwargs).tensors()), Calling())
-        return Job(os.fspath(model), _by_name(args, {}).values() or from_files, Calling())
+            return Job(os.fspath(model), dict(Call.by_position(args, kwargs).tensors()), Calling())
+        return Job(os.fspath(model), Call.by_position(args, {}).values() or from_files, Calling())
 
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         progress("copying the model")
@@ -73,42 +75,39 @@ def prepare(
             _calls.in_order([(name, None) for name in names], None, args, kwargs) if is_called else from_files
         )
         positional = len(_program.arguments(model)[0])
-        return Job(Exported(model, names, None), samples, Calling(positional, model.call_spec.out_spec))
+        return Job(Exported(model, names), samples, Calling(positional, model.call_spec.out_spec))
 
     if not isinstance(model, torch.nn.Module):
         raise InputError(
             f"the model is a {type(model).__name__}, and must be an nn.Module, a ScriptModule, an "
             "ExportedProgram or the path of a saved one"
         )
-    model = _unwrapped(model)
-    if is_called:
-        call = Call.bind(model, args, kwargs)
-    elif from_files:
-        positions = sorted(filter(str.isdecimal, from_files), key=int)
-        call = Call.bind(model, [from_files.pop(position) for position in positions], from_files)
-    else:
-        call = _shapes.stand_ins(model, settings.shapes)
+    if from_files:
+        args = [from_files.pop(position) for position in sorted(filter(str.isdecimal, from_files), key=int)]
+        kwargs = from_files
+    elif not is_called:
+        args, kwargs = _capture.stand_ins(model, settings.shapes)
+    call = _capture.bind(model, args, kwargs)
+    if _capture.is_training(model):
+        logger.warning("the model is in training mode; converting it as if after `model.eval()`")
     progress("exporting the model")
-    return exported(
-        _snapshot.take(model), call, call.values() if is_called or settings.samples else {}, settings
-    )
+    return exported(model, call, call.values() if is_called or settings.samples else {}, settings)
 
 
-def exported(snapshot: torch.nn.Module, call: Call, samples: Samples, settings: Settings) -> Job:
-    """Nothing but the conversion may write to the tensors of `snapshot`."""
-    program, snapshot = _export.export(snapshot, call, settings)
-    return Job(
-        Exported(program, call.names, snapshot), samples, Calling(call.positional, program.call_spec.out_spec)
+def exported(model: torch.nn.Module, call: Call, samples: Samples, settings: Settings) -> Job:
+    captured = _capture.capture(model, call, settings)
+    fields = {name: _trees.field_names(value) for name, value in zip(call.names, call.given())}
+    calling = Calling(
+        call.positional,
+        captured.result,
+        fields={name: own for name, own in fields.items() if own},
+        keywords=captured.rules.keywords,
     )
+    return Job(Exported(captured.program, call.names, captured.original, captured.rules), samples, calling)
 
 
 def verified_network(job: Job, settings: Settings, progress: Progress) -> _native.Compiled:
-    model = job.model
-    source = (
-        _program.describe(model.program, model.names, model.snapshot)
-        if isinstance(model, Exported)
-        else model
-    )
+    source = job.model.source() if isinstance(job.model, Exported) else job.model
     with COMPILING:
         return _native.compile(source, job.samples, settings, progress)
 
@@ -133,26 +132,11 @@ def build(
     return TensorRTPart(plan.result(), network, calling, settings)
 
 
-def _by_name(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-    """A call of a model whose signature only the compiler will see."""
-    return Call(tuple(args), dict(kwargs), [*map(str, range(len(args))), *kwargs], len(args))
-
-
-def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
-    """The model inside `torch.compile`'s and the parallel wrappers."""
-    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    return _unwrapped(model._orig_mod) if "_orig_mod" in model._modules else model
-
-
 def _copy_script(model: torch.jit.ScriptModule | torch.jit.ScriptFunction) -> _host.Script:
-    saved = io.BytesIO()
+    if isinstance(model, torch.jit.ScriptModule):
+        _capture.require_no_python_hooks(model)
     try:
-        with warnings.catch_warnings():
-            # The user has heard already that TorchScript is deprecated.
-            warnings.simplefilter("ignore")
-            torch.jit.save(model, saved)
-        saved.seek(0)
+        saved = io.BytesIO(model.save_to_buffer())
         return _host.load_script(saved, None)
     except RuntimeError as error:
         raise ModelError(f"PyTorch cannot copy the scripted model: {error}") from error

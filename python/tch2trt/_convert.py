@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -56,10 +57,11 @@ def convert(
         args = (args,)
     if not isinstance(args, tuple | list | None) or not isinstance(kwargs, Mapping | None):
         raise InputError("`args` must be a tuple of positional arguments, and `kwargs` a dict of the others")
-    _native.check(settings)
+    _native.check(settings, model if isinstance(model, str | os.PathLike) else None)
 
     with Progress(settings.progress) as progress, _host.plain_pytorch():
-        job = _compile.prepare(model, args or (), dict(kwargs or {}), settings, progress)
+        with _compile.COMPILING:
+            job = _compile.prepare(model, args or (), dict(kwargs or {}), settings, progress)
         engine = Engine(body_of(job, settings, progress))
     if settings.output is not None:
         engine.save(settings.output)

@@ -91,6 +91,12 @@ class FileError(Error, OSError):
     """A file cannot be read or written."""
 
 
+def refusal(name: str, reason: str, module: str) -> UnsupportedError:
+    """The refusal of something that a model does in Python."""
+    operator = Operator(name, reason, 1, module, None, ())
+    return UnsupportedError(f"the model cannot be converted: {reason}", [operator])
+
+
 def with_keywords(message: str) -> str:
     """A message of the compiler's, with keywords where it names flags."""
     flags = "|".join(_KEYWORDS)

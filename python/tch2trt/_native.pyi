@@ -24,8 +24,8 @@ def parse_shape(text: str) -> tuple[str | None, list[tuple[int, int | None, int]
     """The name, the least, tuned and greatest size of each axis, and the code of the element type."""
 
 def read_samples(files: list[str]) -> dict[str, torch.Tensor]: ...
-def check(settings: Settings) -> str:
-    """Fails now if the settings are wrong or cannot be built, and otherwise describes their target."""
+def check(settings: Settings, model: Path | None = None) -> str:
+    """Fails now if the settings are wrong, or cannot be built or saved. Otherwise it describes their target."""
 
 def compile(
     source: Program | Script | str,
@@ -62,7 +62,7 @@ class Compiled:
 
     @property
     def arguments(self) -> list[tuple[str, tuple[Any] | None]]:
-        """Each argument's name, with its value if that is fixed."""
+        """Each argument's name, with its value if that is fixed and may be left out."""
 
     @property
     def assumptions(self) -> list[str]: ...
@@ -107,7 +107,14 @@ class Plan:
     def load(path: Path) -> Plan: ...
     @staticmethod
     def from_bytes(plan: bytes, manifest: bytes) -> Plan: ...
-    def save(self, path: Path) -> None: ...
+    @staticmethod
+    def save_all(plans: list[tuple[Plan, Path]]) -> None:
+        """Writes all of the files or none."""
+
+    @staticmethod
+    def check_destination(path: Path) -> None:
+        """Fails if `path` cannot be written, or holds anything but an engine."""
+
     @property
     def plan(self) -> bytes: ...
     @property

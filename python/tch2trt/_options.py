@@ -221,6 +221,8 @@ class Settings(Loading):
             raise InputError(
                 "`quantize` cannot go with `fallback`, since calibration needs one whole network"
             )
+        if self.output is not None and not self.build:
+            raise InputError("`output` cannot go with `build=False`, which makes no engine to save")
         if self.save_scales and not self.quantize:
             raise InputError("`save_scales` needs `quantize`")
         if self.half_io and self.fallback:

@@ -4,14 +4,14 @@ import copy
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import torch
 from torch.utils import _pytree as pytree
 
 from . import _calls, _host, _native, _trees
-from ._errors import Error
+from ._errors import Error, InputError
 from ._options import Loading, Path
 
 
@@ -67,15 +67,43 @@ class Calling:
     result: pytree.TreeSpec | None = None
     #: What `generate` needs, if `causal_lm` made the engine.
     generation: dict[str, Any] | None = None
+    #: The fields of the named tuples in each argument that has any.
+    fields: dict[str, list[list[str]]] = field(default_factory=dict)
+    #: The keywords whose order matters to the model.
+    keywords: list[str] = field(default_factory=list)
 
     def describe(self) -> dict[str, Any]:
         described = {"positional": self.positional, "result": self.result and _trees.describe(self.result)}
-        return described | ({"generation": self.generation} if self.generation else {})
+        optional = {"generation": self.generation, "fields": self.fields, "keywords": self.keywords}
+        return described | {key: value for key, value in optional.items() if value}
 
     @staticmethod
     def restore(description: Mapping[str, Any]) -> "Calling":
-        result = _trees.restore(description.get("result"))
-        return Calling(description.get("positional"), result, description.get("generation"))
+        return Calling(
+            description.get("positional"),
+            _trees.restore(description.get("result")),
+            description.get("generation"),
+            description.get("fields", {}),
+            description.get("keywords", []),
+        )
+
+    def values(
+        self,
+        arguments: Sequence[tuple[str, tuple[Any] | None]],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> list[Any]:
+        """The plain value of each of an engine's `arguments` in a call."""
+        values = _calls.in_order(arguments, self.positional, args, kwargs)
+        if [name for name in kwargs if name in self.keywords] != self.keywords:
+            raise InputError(
+                f"the order of its keywords matters to the model: pass {', '.join(self.keywords)}"
+            )
+        given = dict(zip((name for name, _ in arguments), args)) | dict(kwargs)
+        for name, fields in self.fields.items():
+            if _trees.field_names(given.get(name)) not in (fields, []):
+                raise InputError(f"the named tuples in `{name}` must have the fields {fields}, in that order")
+        return values
 
 
 class TensorRTPart:
@@ -117,7 +145,7 @@ class TensorRTPart:
         return self.network.assumptions if self.network else []
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        values = _calls.in_order(self._arguments, self.calling.positional, args, kwargs)
+        values = self.calling.values(self._arguments, args, kwargs)
         gpus = (leaf.device.index for leaf in pytree.tree_leaves(values) if getattr(leaf, "is_cuda", False))
         gpu = next(gpus, None)
         if gpu is None:
@@ -137,8 +165,8 @@ class TensorRTPart:
             raise Error(
                 "a saved engine holds TensorRT's plan alone; to evaluate it on the CPU, convert it again"
             )
-        values = _calls.in_order(self._arguments, self.calling.positional, args, kwargs)
-        with _host.plain_pytorch():
+        values = self.calling.values(self._arguments, args, kwargs)
+        with _host.plain_pytorch(keeps_inference_mode=True):
             self._move_state(self._on_cpu)
             return self._result(self.network.evaluate(values, self._on_cpu))
 
@@ -149,7 +177,7 @@ class TensorRTPart:
         return other
 
     def save(self, path: Path) -> None:
-        self._built().save(path)
+        _native.Plan.save_all([(self._built(), path)])
 
     def files(self) -> dict[str, bytes]:
         return {"engine": self._built().plan, "engine.json": self._built().manifest.encode()}

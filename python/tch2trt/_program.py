@@ -2,9 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import sympy
 import torch
@@ -13,8 +13,25 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from . import _guards, _snapshot, _trees
+from . import _guards, _trees
+from ._calls import Rules
+from ._capture import require_values
 from ._errors import ModelError
+
+
+class Reference(Protocol):
+    """What a program must compute. `_capture.Original` says what each member is."""
+
+    @property
+    def numbers(self) -> Sequence[str]: ...
+
+    @property
+    def doubts(self) -> Sequence[Any]: ...
+
+    @property
+    def owns_weights(self) -> bool: ...
+
+    def step(self, arguments: list[Any], before: Sequence[tuple[str, Any]]) -> tuple[Any, list[Any]]: ...
 
 
 @dataclass
@@ -25,35 +42,9 @@ class Program:
     graph: str
     weights: dict[str, torch.Tensor]
     samples: list[torch.Tensor]
-    #: Calls the model with plain values, for verification.
-    original: Callable[[list[Any]], Any] | None
-    #: The module that `original` calls, if it may have state.
-    module: torch.nn.Module | None = None
-
-    def step(
-        self, arguments: list[Any], state: list[tuple[str, torch.Tensor]]
-    ) -> tuple[Any, list[torch.Tensor]]:
-        """The result of `original` from `state`, and its next state. The module keeps its first values."""
-        assert self.original is not None
-        tables = [_table_of(self.module, path) for path, _ in state]
-        first = [table[name] for table, name in tables]
-        try:
-            for (table, name), (_, value) in zip(tables, state):
-                table[name] = value
-            return self.original(arguments), [table[name] for table, name in tables]
-        finally:
-            for (table, name), value in zip(tables, first):
-                table[name] = value
-
-
-def _table_of(model: torch.nn.Module | None, path: str) -> tuple[dict[str, Any], str]:
-    """The dict in which a model keeps the tensor at `path`, and its key there."""
-    owner, _, name = path.rpartition(".")
-    module = None if model is None else model.get_submodule(owner)
-    for table in (module._buffers, module._parameters, vars(module)) if module is not None else ():
-        if name in table:
-            return table, name
-    raise ModelError(f"the model changes the tensor `{path}` in place; register that as a buffer")
+    #: The model that it was exported from, for verification.
+    original: Reference | None = None
+    rules: Rules | None = None
 
 
 def arguments(program: torch.export.ExportedProgram) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -71,11 +62,12 @@ def argument_names(program: torch.export.ExportedProgram) -> list[str]:
 
 
 def describe(
-    program: torch.export.ExportedProgram, names: Sequence[str], snapshot: torch.nn.Module | None = None
+    program: torch.export.ExportedProgram,
+    names: Sequence[str],
+    original: Reference | None = None,
+    rules: Rules | None = None,
 ) -> Program:
-    """`snapshot` is the module that it was exported from, whose tensors need no further copy."""
-    owned = [] if snapshot is None else [*snapshot.parameters(), *snapshot.buffers()]
-    storages = {tensor.untyped_storage()._cdata for tensor in owned if type(tensor.data) is torch.Tensor}
+    """The parameters of a program that has an `original` are borrowed, and all other tensors are copied."""
     copies: dict[int, torch.Tensor] = {}
     weights = {}
     for name, tensor in {**program.state_dict, **program.constants}.items():
@@ -84,24 +76,17 @@ def describe(
         if type(tensor.data) is not torch.Tensor or tensor.layout is not torch.strided:
             raise ModelError(f"`{name}` is a {type(tensor.data).__name__}, and only dense tensors convert")
         if id(tensor) not in copies:
-            is_owned = tensor.untyped_storage()._cdata in storages
-            copies[id(tensor)] = tensor.detach() if is_owned else _snapshot.on_cpu(name, tensor)
+            is_borrowed = original is not None and isinstance(tensor, torch.nn.Parameter) and tensor.is_cpu
+            copies[id(tensor)] = tensor.detach() if is_borrowed else _copy_on_cpu(name, tensor)
         weights[name] = copies[id(tensor)]
-
-    if snapshot is not None:
-        original = _caller(snapshot, program.call_spec.in_spec)
-        return Program(_graph(program, names), weights, [], original, snapshot)
-    leaves = pytree.tree_leaves(program.example_inputs)
-    samples = [_snapshot.on_cpu("a sample", leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
-    return Program(_graph(program, names), weights, samples, None)
+    leaves = [] if original else pytree.tree_leaves(program.example_inputs)
+    samples = [_copy_on_cpu("a sample", leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    return Program(_graph(program, names), weights, samples, original, rules)
 
 
-def _caller(model: torch.nn.Module, in_spec: pytree.TreeSpec) -> Callable[[list[Any]], Any]:
-    def call(arguments: list[Any]) -> Any:
-        args, kwargs = _trees.rebuild(in_spec, arguments)
-        return _trees.plain(model(*args, **kwargs))
-
-    return call
+def _copy_on_cpu(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    require_values(name, tensor)
+    return tensor.detach().to("cpu", copy=True)
 
 
 def _graph(program: torch.export.ExportedProgram, names: Sequence[str]) -> str:

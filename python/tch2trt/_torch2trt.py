@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import _compile, _export, _host, _logs, _snapshot, _trees
+from . import _capture, _compile, _host, _logs, _trees
 from ._calls import Call
 from ._convert import convert
 from ._engine import Engine, load
@@ -193,7 +192,7 @@ def torch2trt(
         _set(options, "workspace", max_workspace_size, "max_workspace_size")
 
     args, seen = _samples(inputs)
-    call = _compile._by_name(args, options.pop("kwargs", None) or {})
+    call = Call.by_position(args, options.pop("kwargs", None) or {})
     given = {"min_shapes": min_shapes, "opt_shapes": opt_shapes, "max_shapes": max_shapes}
     ranges = _ranges(call, seen, given, max_batch_size)
     if any(least < greatest for axes in ranges.values() for least, _, greatest in axes):
@@ -266,7 +265,6 @@ def _samples(inputs: Any) -> tuple[Sequence[Any], list[dict[_Route, torch.Size]]
     for index in range(len(inputs)):
         item = inputs[index]
         args = item if isinstance(item, list | tuple) else [item]
-        _export.register_dataclasses(args)
         seen.append({route: x.shape for route, x in _tensors(_trees.plain(args)).items()})
         if index == 0:
             first = args
@@ -334,15 +332,21 @@ def _within(sample: torch.Tensor, axes: Sequence[tuple[int, int, int]]) -> torch
 
 
 def _result(module: torch.nn.Module, call: Call) -> Any:
-    """What a copy of the model returns, which shows how many outputs there are to name."""
-    with _host.plain_pytorch():
-        if isinstance(module, torch.jit.ScriptModule):
-            own = copy.deepcopy(module).cpu()
-        else:
-            own = _snapshot.for_inference(_compile._unwrapped(module))
-        result = _export._run(own, call)
-    _export.register_dataclasses(result)
-    return _trees.plain(result)
+    """What the model returns, which shows how many outputs there are to name."""
+    if isinstance(module, torch.jit.ScriptModule):
+        # A loan copies the scripted modules within a model.
+        module = _Caller(module)
+    with _compile.COMPILING, _host.plain_pytorch():
+        return _trees.plain(_capture.result_of(module, call))
+
+
+class _Caller(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, script: torch.jit.ScriptModule) -> None:
+        super().__init__()
+        self.script = script
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.script(*args, **kwargs)
 
 
 def _in_our_order(kind: str, names: Sequence[str] | None, values: Any, roots: list[str]) -> list[str]:

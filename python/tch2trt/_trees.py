@@ -4,6 +4,7 @@ The compiler knows lists, tuples and dicts. Any other container that PyTorch can
 the nearest of those, with its leaves in the same order, and is rebuilt from them afterwards.
 """
 
+import dataclasses
 import importlib
 import json
 from collections import defaultdict, namedtuple
@@ -16,9 +17,89 @@ from torch.utils._pytree import TreeSpec
 from ._logs import logger
 
 
+class _Instance:
+    """Stands for a dataclass, so that PyTorch flattens one without the user's class being registered."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _flatten_instance(instance: _Instance) -> tuple[list[Any], Any]:
+    value = instance.value
+    fields = {
+        each.name: getattr(value, each.name)
+        for each in dataclasses.fields(value)
+        if hasattr(value, each.name)
+    }
+    attributes = fields | getattr(value, "__dict__", {})
+    names = [name for name, item in attributes.items() if item is not None]
+    nones = [name for name, item in attributes.items() if item is None]
+    return [attributes[name] for name in names], [names, nones, type(value)]
+
+
+def _unflatten_instance(items: Any, context: Any) -> Any:
+    """`__init__` would run `__post_init__` a second time, and takes no field that has `init=False`."""
+    names, nones, kind = context
+    value = object.__new__(kind)
+    for name, item in (dict(zip(names, items)) | dict.fromkeys(nones)).items():
+        object.__setattr__(value, name, item)
+    return value
+
+
+pytree.register_pytree_node(_Instance, _flatten_instance, _unflatten_instance)
+
+
+def _is_instance(kind: type) -> bool:
+    """Whether it is a dataclass that PyTorch cannot flatten, or would not put together as it was."""
+    if not dataclasses.is_dataclass(kind) or issubclass(kind, dict | list | tuple):
+        return False
+    is_simple = not hasattr(kind, "__post_init__") and all(each.init for each in dataclasses.fields(kind))
+    return kind not in pytree.SUPPORTED_NODES or not is_simple
+
+
+def flatten(value: Any) -> tuple[list[Any], TreeSpec]:
+    """As PyTorch's function does, and through dataclasses too."""
+    leaves, spec = pytree.tree_flatten(value, is_leaf=lambda leaf: _is_instance(type(leaf)))
+    if not any(_is_instance(type(leaf)) for leaf in leaves):
+        return leaves, spec
+    parts = [flatten(_Instance(leaf) if _is_instance(type(leaf)) else leaf) for leaf in leaves]
+    inner = (own for _, own in parts)
+
+    def graft(spec: TreeSpec) -> TreeSpec:
+        return (
+            next(inner)
+            if spec.is_leaf()
+            else TreeSpec(spec.type, spec.context, [*map(graft, _children(spec))])
+        )
+
+    return [leaf for own, _ in parts for leaf in own], graft(spec)
+
+
+def survives_rebuilding(value: Any) -> bool:
+    """Whether its containers can be made anew around the same leaves. A constructor may change those."""
+    leaves, spec = flatten(value)
+    try:
+        again, _ = flatten(pytree.tree_unflatten(leaves, spec))
+    except Exception:
+        return False
+    return len(again) == len(leaves) and all(a is b for a, b in zip(again, leaves))
+
+
+def field_names(value: Any) -> list[list[str]]:
+    """The fields of each named tuple in `value`."""
+
+    def names(spec: TreeSpec) -> Iterator[list[str]]:
+        if spec.type is namedtuple:
+            yield list(spec.context._fields)
+        for child in _children(spec):
+            yield from names(child)
+
+    return list(names(flatten(value)[1]))
+
+
 def plain(value: Any) -> Any:
     """`value` as lists, tuples and dicts."""
-    leaves, spec = pytree.tree_flatten(value)
+    leaves, spec = flatten(value)
     return fill(spec, iter(leaves))
 
 
@@ -58,9 +139,13 @@ def describe(spec: TreeSpec) -> Any:
     def node(spec: TreeSpec) -> Any:
         if spec.is_leaf():
             return None
-        is_named = spec.type is namedtuple
-        kind = spec.context if is_named else spec.type
-        context = None if is_named else spec.context
+        kind = spec.type
+        context = spec.context
+        if kind is namedtuple:
+            kind = context
+            context = None
+        elif kind is _Instance:
+            *context, kind = context
         return [kind.__module__, kind.__qualname__, context, [node(child) for child in _children(spec)]]
 
     try:
@@ -79,6 +164,9 @@ def restore(description: Any) -> TreeSpec | None:
         kind: Any = importlib.import_module(module)
         for part in name.split("."):
             kind = getattr(kind, part)
+        if _is_instance(kind):
+            names, nones = context
+            return TreeSpec(_Instance, [names, nones, kind], [node(child) for child in children])
         if kind in pytree.SUPPORTED_NODES:
             return TreeSpec(kind, context, [node(child) for child in children])
         if hasattr(kind, "_fields"):
@@ -87,7 +175,7 @@ def restore(description: Any) -> TreeSpec | None:
 
     try:
         return None if description is None else node(description)
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
         logger.warning(
             "the engine will return plain dicts and tuples, and not the model's classes: %s", error
         )

@@ -351,6 +351,19 @@ bool t2t_module_root(jit::Module const* module, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) { out.value(module->_ivalue()); });
 }
 
+// Sends the names of the hooks that run before `forward`, and of those that run after it.
+bool t2t_module_hooks(jit::Module const* module, Sink sink) noexcept {
+    return guarded(sink, [&](Writer& out) {
+        auto names = [](std::vector<jit::Function*> const& hooks) {
+            c10::List<std::string> all;
+            for (auto* hook : hooks) all.push_back(hook->qualname().qualifiedName());
+            return all;
+        };
+        auto type = module->type();
+        out.value(c10::List<c10::List<std::string>>({names(type->getForwardPreHooks()), names(type->getForwardHooks())}));
+    });
+}
+
 // Sends the body of a function or method, as a block.
 bool t2t_module_function(jit::Module const* module, char const* name, Sink sink) noexcept {
     return guarded(sink, [&](Writer& out) {

@@ -15,6 +15,7 @@ unsafe extern "C" {
     fn t2t_module_load(path: *const c_char, gpu: i8, loaded: *mut *mut c_void, sink: Sink) -> bool;
     fn t2t_module_destroy(module: *mut c_void);
     fn t2t_module_root(module: *const c_void, sink: Sink) -> bool;
+    fn t2t_module_hooks(module: *const c_void, sink: Sink) -> bool;
     fn t2t_module_function(module: *const c_void, name: *const c_char, sink: Sink) -> bool;
     fn t2t_module_signature(module: *const c_void, name: *const c_char, sink: Sink) -> bool;
     fn t2t_module_set(module: *const c_void, name: *const c_char, items: *const Item, sink: Sink) -> bool;
@@ -53,6 +54,11 @@ impl Script for Module {
 
     fn was_training(&self) -> bool {
         self.was_training
+    }
+
+    fn hooks(&self) -> Result<Data> {
+        // SAFETY: the module is alive.
+        exchange(|sink| unsafe { t2t_module_hooks(self.pointer, sink) })
     }
 
     fn signature(&self, function: &str) -> Result<Data> {

@@ -166,6 +166,7 @@ fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &B
         plan: PlanDigest::of(plan),
         precision: Precision::Fp32,
         quantization: None,
+        calling: Default::default(),
         tf32: options.tf32,
         gpus: options.gpus.iter().map(ToString::to_string).collect(),
         hardware_compatibility: options.hardware_compatibility,

@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use crate::error::Result;
-use crate::files::{failed, write_atomically};
+use crate::files::{self, check_replaceable, failed, write_atomically};
 use crate::manifest::{Manifest, PlanDigest};
 use crate::stats::{BuildStats, LazyStats};
 
 /// The first entry in the file of an engine in several parts.
 const PARTS_INDEX: &[u8] = b"tch2trt-parts.json";
+
+/// The length of the header that comes before the name of a zip archive's first entry.
+const ZIP_HEADER: usize = 30;
 
 /// A TensorRT plan, and what we know about it.
 #[derive(Clone)]
@@ -43,48 +46,106 @@ impl Engine {
         self.stats.as_ref()?.get()
     }
 
-    /// Where the manifest of the plan at `path` is: `path` with `.json` added.
+    /// Where the manifest of the plan at `path` is: `path` with `.json` added. If `path` is a link, and the file that
+    /// it leads to has a manifest, it is that one.
     pub fn manifest_path(path: impl AsRef<Path>) -> PathBuf {
-        path.as_ref().with_added_extension("json")
+        let places = manifest_places(path.as_ref());
+        places.iter().find(|place| place.exists()).unwrap_or(&places[0]).clone()
     }
 
-    /// Writes the plan to `path` and the manifest beside it. Neither is replaced until both are on disk.
+    /// Fails now if [`Engine::save`] would refuse `path`: if it cannot be written, or if the plan or its manifest would
+    /// replace a file that is not one of our engines.
+    pub fn check_destination(path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let is_manifest = |place: &Path| fs::read(place).is_ok_and(|json| Manifest::is_ours(&json));
+        check_replaceable(path, "an engine", || {
+            let head = files::head(path, (ZIP_HEADER + PARTS_INDEX.len()) as u64);
+            has_parts(&head) || (is_plan(&head) && is_manifest(&Self::manifest_path(path)))
+        })?;
+        manifest_places(path)
+            .iter()
+            .try_for_each(|place| check_replaceable(place, "a manifest", || is_manifest(place)))
+    }
+
+    /// Writes the plan to `path` and the manifest beside it. Both files change or neither does, and only an earlier
+    /// engine is ever replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let beside = Self::manifest_path(&path);
-        let json = self.manifest.to_json().map_err(failed("write", &beside))?;
-        write_atomically(&[(path.as_ref(), &self.plan), (&beside, &json)])
+        Self::save_all(&[(self, path.as_ref())])
+    }
+
+    /// As [`Engine::save`], for engines that are of use only together.
+    #[doc(hidden)]
+    pub fn save_all(engines: &[(&Self, &Path)]) -> Result<()> {
+        let mut manifests = Vec::new();
+        for (engine, path) in engines {
+            Self::check_destination(path)?;
+            let json = engine.manifest.to_json().map_err(failed("write", path))?;
+            manifests.extend(manifest_places(path).into_iter().map(|place| (place, json.clone())));
+        }
+        // The manifests go first, since a plan is known to be ours by the manifest beside it.
+        let manifests = manifests.iter().map(|(place, json)| (&**place, &**json));
+        let plans = engines.iter().map(|(engine, path)| (*path, engine.plan()));
+        write_atomically(&manifests.chain(plans).collect::<Vec<_>>())
     }
 
     /// Reads what [`Engine::save`] wrote, and checks that the two files belong together.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let beside = Self::manifest_path(path);
+        let lock = files::lock_for_reading(path);
         let plan = read_plan(path)?;
-        let json = fs::read(&beside).map_err(failed("read", &beside))?;
-        Self::checked(plan, path, &json)
+        let read = |place: PathBuf| {
+            let json = fs::read(&place).map_err(failed("read", &place))?;
+            manifest_of(&plan, path, &json, &place)
+        };
+        let mut places = manifest_places(path).into_iter().filter(|place| place.exists());
+        let first = read(places.next().unwrap_or_else(|| Self::manifest_path(path)));
+        let manifest = places.fold(first, |found, place| found.or_else(|_| read(place)))?;
+        drop(lock);
+        Ok(Self { plan, manifest, stats: None })
     }
 
     /// As [`Engine::load`], from the contents of the two files.
     pub fn from_bytes(plan: Vec<u8>, manifest: &[u8]) -> Result<Self> {
-        Self::checked(plan, Path::new("engine"), manifest)
-    }
-
-    fn checked(plan: Vec<u8>, path: &Path, json: &[u8]) -> Result<Self> {
-        let beside = Self::manifest_path(path);
-        let manifest = Manifest::from_json(json).map_err(failed("read", &beside))?;
-        if manifest.plan != PlanDigest::of(&plan) {
-            let reason = format!("it is damaged, or is not the plan that {} describes", beside.display());
-            return Err(failed("read", path)(io::Error::new(io::ErrorKind::InvalidData, reason)));
-        }
+        let manifest = manifest_of(&plan, Path::new("engine"), manifest, Path::new("engine.json"))?;
         Ok(Self { plan, manifest, stats: None })
     }
+}
+
+/// Where a manifest belongs. For a link that is beside the file that it leads to, and also beside the link if one is
+/// there already, as in a cache whose every file is a link.
+fn manifest_places(path: &Path) -> Vec<PathBuf> {
+    let beside = path.with_added_extension("json");
+    if !path.is_symlink() {
+        return vec![beside];
+    }
+    let beside_target = files::destination(path).with_added_extension("json");
+    let is_another = beside.exists() && files::destination(&beside) != files::destination(&beside_target);
+    [beside_target].into_iter().chain(is_another.then_some(beside)).collect()
+}
+
+/// The manifest in `json`, which was read from `place`, unless it is of another plan than the one at `path`.
+fn manifest_of(plan: &[u8], path: &Path, json: &[u8], place: &Path) -> Result<Manifest> {
+    let manifest = Manifest::from_json(json).map_err(failed("read", place))?;
+    if manifest.plan != PlanDigest::of(plan) {
+        let reason = format!("it is damaged, or is not the plan that {} describes", place.display());
+        return Err(failed("read", path)(io::Error::new(io::ErrorKind::InvalidData, reason)));
+    }
+    Ok(manifest)
+}
+
+pub(crate) fn is_plan(content: &[u8]) -> bool {
+    content.get(1..4) == Some(b"trt")
+}
+
+/// Whether `content` starts as an engine in several parts does, which is a zip archive.
+fn has_parts(content: &[u8]) -> bool {
+    content.starts_with(b"PK") && content.get(ZIP_HEADER..).is_some_and(|name| name.starts_with(PARTS_INDEX))
 }
 
 /// The content of the file at `path`, unless it is an engine in several parts, which only Python can run.
 pub(crate) fn read_plan(path: &Path) -> Result<Vec<u8>> {
     let content = fs::read(path).map_err(failed("read", path))?;
-    // Such an engine is a zip archive, and the name of the first entry follows a header of 30 bytes.
-    if content.starts_with(b"PK") && content.get(30..).is_some_and(|name| name.starts_with(PARTS_INDEX)) {
+    if has_parts(&content) {
         let reason = "it was converted with `fallback=True` and has parts that run in PyTorch, so it is not a \
                       TensorRT plan. Run or serve it from Python with `tch2trt.load`, or give those operators a \
                       `tch2trt.decomposition` and convert the model without `fallback`";

@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicBool;
 use tch2trt_network::{Dim, Network, Weights};
 use tch2trt_tensorrt::__private::build_or_rewrite;
 use tch2trt_tensorrt::manifest::{
-    Argument, Noise, Padding, Precision, Profile, Quantization, Structure, Verification,
+    Argument, CallRules, Noise, Padding, Precision, Profile, Quantization, Structure, Verification,
 };
 use tch2trt_tensorrt::{BuildOptions, Engine, Gathering};
 
 use super::mismatch;
 use crate::error::Result;
 use crate::host::{Host, Tensor};
-use crate::interface::Interface;
+use crate::interface::{Interface, write_back};
 use crate::samples::Samples;
 use crate::state::CarriedState;
 use crate::{eval, gpu, verify};
@@ -37,6 +37,11 @@ impl Compiled {
     /// The model's arguments, with the names of input tensors as leaves.
     pub fn arguments(&self) -> &[Argument] {
         &self.interface.arguments
+    }
+
+    /// What a call must meet beyond the inputs' types and shapes.
+    pub fn rules(&self) -> &CallRules {
+        &self.interface.rules
     }
 
     /// The inputs that stand for random numbers.
@@ -137,9 +142,11 @@ pub(super) fn evaluate(
     feed: Samples,
     state: &mut CarriedState,
 ) -> Result<Vec<(String, Tensor)>> {
+    let written = interface.written_in(host, &feed)?;
     let feed = interface.network_inputs(host, feed, state)?;
     let outputs = network.outputs().iter().zip(eval::run(host, network, padding, &feed)?);
     // They are copied, because an output can share memory with the weights or the feed.
     let copies = outputs.map(|(port, value)| Ok((port.name.clone(), value.copy()?)));
-    interface.in_model_types(state.take_from(copies.collect::<Result<_>>()?)?)
+    let outputs = state.take_from(copies.collect::<Result<_>>()?)?;
+    interface.in_model_types(write_back(&written, outputs)?)
 }

@@ -36,7 +36,8 @@ impl Conversion {
             let resized = self.inputs.resized(&self.model.0, &size_of)?;
             resized.arguments_with(&resized.samples())
         };
-        tried.points[1..].iter().map(at).collect()
+        let doubted = self.doubted_inputs().map(|(inputs, _)| inputs.arguments_with(&inputs.samples()));
+        tried.points[1..].iter().map(at).chain(doubted).collect()
     }
 }
 
@@ -75,11 +76,11 @@ pub fn compare(
     got: &Data,
     expected: &Data,
     tolerance: f64,
-    perturbed: impl FnOnce() -> Option<Data>,
+    mut perturbed: impl FnMut() -> Option<Data>,
 ) -> Result<(String, f64, String)> {
     let mut all = differences(got, expected)?;
-    verify::discount_noise(&mut all, tolerance, || {
-        perturbed().map(|moved| differences(&moved, got)).transpose()
+    verify::discount_noise(&mut all, tolerance, |seed| {
+        (seed == 0).then(&mut perturbed).flatten().map(|moved| differences(&moved, got)).transpose()
     })?;
     let Difference { output, error, detail, .. } = verify::worst(all);
     Ok((output, error, detail))

@@ -1,6 +1,7 @@
 //! A model that has become a network, and what can be done with it.
 
 mod attempts;
+mod beyond;
 mod compiled;
 mod in_parts;
 mod quantized;
@@ -9,7 +10,7 @@ mod shapes;
 mod steps;
 mod ties;
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
@@ -18,8 +19,8 @@ use std::sync::Once;
 use tch2trt_network::{Layer, Network, Origin, Symbol};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::Error as TensorRtError;
-use tch2trt_tensorrt::files::write_atomically;
-use tch2trt_tensorrt::manifest::{ModelType, Padding, State, Structure, TensorSpec, Verification};
+use tch2trt_tensorrt::files::{check_replaceable, head, write_atomically};
+use tch2trt_tensorrt::manifest::{CallRules, ModelType, Padding, State, Structure, TensorSpec, Verification};
 
 pub use self::compiled::Compiled;
 pub use self::in_parts::compare;
@@ -28,6 +29,7 @@ use self::reduced::Reduced;
 pub use self::shapes::TriedSizes;
 use crate::assumption::Assumption;
 use crate::error::{Error, Result};
+use crate::frontend::attributes;
 use crate::gpu::{Benchmark, Runner, bench};
 use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;
@@ -44,6 +46,10 @@ pub struct Conversion {
     model: Model,
     options: Options,
     inputs: Inputs,
+    /// The same with random values, if the samples are degenerate and PyTorch takes those.
+    varied: OnceCell<Option<Inputs>>,
+    rules: CallRules,
+    tolerance: OnceCell<f64>,
     result: Structure,
     model_types: BTreeMap<String, ModelType>,
     padding: Padding,
@@ -76,6 +82,7 @@ impl Conversion {
     }
 
     fn of(model: Model, samples: Samples, mut options: Options) -> Result<Self> {
+        let has_repeats = samples.has_repeats();
         let inputs = Inputs::resolve(&model.0, samples, &options)?;
         options.begin(Stage::Converting);
         let (inputs, walked) =
@@ -110,17 +117,24 @@ impl Conversion {
             )));
         }
         options.build.profiles = inputs.profiles()?;
-        let reduced = Reduced::new(model.0.host, &exact, &padding, &inputs, &options)?;
+        let mut rules = walked.rules;
+        if model.0.rules.is_none() {
+            rules.required = inputs.required_arguments(&model.0);
+        }
+        let may_compare_tensors = walked.compares_tensors || sees_original;
         let target = options.build.effective_target();
         let mut conversion = Self {
             exact: passes::finish(model.0.host, exact.clone(), &target)?,
             model,
             options,
             inputs,
+            varied: OnceCell::new(),
+            rules,
+            tolerance: OnceCell::new(),
             result: walked.result,
             model_types: walked.model_types,
             padding,
-            reduced,
+            reduced: None,
             quantized: None,
             warning_of_ties: Once::new(),
             assumptions,
@@ -129,14 +143,15 @@ impl Conversion {
             carried: RefCell::default(),
             may_keep_more: walked.may_keep_more,
         };
-        if let Some(scheme) = conversion.options.quantize {
-            conversion.quantize(&exact, scheme)?;
+        if may_compare_tensors {
+            conversion.rules.distinct |= conversion.tells_tensors_apart(has_repeats)?;
         }
+        conversion.reduce(&exact)?;
         if !conversion.options.profiles.is_empty()
             && let Some(lean) = passes::store_weights_once(conversion.host(), conversion.network(), &target)?
         {
             match &mut conversion.reduced {
-                Some(reduced) => reduced.rearrange(lean),
+                Some(reduced) => reduced.replace_network(lean),
                 None => conversion.exact = lean,
             }
         }
@@ -203,8 +218,10 @@ impl Conversion {
         let samples = self.inputs.samples();
         let expected = self.reference(&samples)?;
         let error = self.judge(&self.inputs, &expected, tolerance, "")?;
+        let error = error.max(self.judge_beyond_samples(tolerance)?);
         let calls = self.calls_in_a_row(expected.clone())?;
         let error = error.max(self.judge_later_calls(&calls, tolerance)?);
+        self.judge_drift(&calls)?;
         let error = error.max(self.judge_at_other_sizes(tolerance)?);
         for (port, value) in self.exact.outputs().iter().zip(&expected) {
             if value.numel() > 0 && value.isnan()?.all()?.is_nonzero()? {
@@ -214,7 +231,7 @@ impl Conversion {
                 );
             }
         }
-        Ok(Verification::new(error, tolerance, self.judge_precision(&calls)?))
+        Ok(Verification::new(error, tolerance, self.judge_precision(&calls, tolerance)?))
     }
 
     /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
@@ -235,7 +252,7 @@ impl Conversion {
                 None => (&input.name, runtime.inputs().iter().find(|spec| spec.name == input.name)),
             };
             let dtype = spec.map_or(input.ty.dtype, |spec| spec.dtype);
-            named.push((name.clone(), eval::across_port(value, dtype)?));
+            named.push((name.clone(), eval::across_port(value, dtype)?.copy()?));
         }
         Ok(Samples::Named(named))
     }
@@ -256,10 +273,10 @@ impl Conversion {
         let samples = samples.iter().map(Tensor::to_weights);
         Ok(Compiled {
             host: self.host(),
-            network: self.network().clone(),
+            network: self.own_network()?,
             padding: self.padding.clone(),
             interface: self.interface(),
-            precision: self.options.precision,
+            precision: passes::main_precision(self.network(), self.options.precision),
             quantization: self.quantization().cloned(),
             unquantized: self.quantized.as_ref().and_then(|quantized| quantized.plain.clone()),
             verification,
@@ -272,7 +289,24 @@ impl Conversion {
     pub fn dump_network(&self, path: &Path) -> Result<()> {
         let is_graphviz = path.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
         let text = if is_graphviz { self.network().to_dot() } else { self.network().to_string() };
+        Self::check_dump_destination(path)?;
         Ok(write_atomically(&[(path, text.as_bytes())])?)
+    }
+
+    /// Fails now if [`Conversion::dump_network`] would refuse `path`, as it does any file but an earlier dump.
+    pub fn check_dump_destination(path: &Path) -> Result<()> {
+        Ok(check_replaceable(path, "a network", || Network::is_dump(&head(path, 64)))?)
+    }
+
+    /// The network that is built, with no constant that the model could still change.
+    fn own_network(&self) -> Result<Network> {
+        let module = &self.model.0;
+        if !module.original.as_ref().is_some_and(|original| original.owns_weights) {
+            return Ok(self.network().clone());
+        }
+        let weights =
+            attributes::leaves(&module.root, "").into_iter().filter_map(|(_, leaf)| leaf.as_tensor());
+        passes::with_own_weights(self.network(), &weights.map(Tensor::addresses).collect::<Vec<_>>())
     }
 
     /// The worst error at the sizes that both PyTorch and the engine take the samples at.
@@ -287,7 +321,7 @@ impl Conversion {
             let shapes: Vec<Vec<_>> = (self.inputs.tensors.iter())
                 .map(|input| input.ty.shape.iter().map(|dim| dim.evaluate(&size_of)).collect())
                 .collect();
-            let judged = self.inputs.resized(&self.model.0, &size_of).and_then(|resized| {
+            let judged = self.telling_inputs().resized(&self.model.0, &size_of).and_then(|resized| {
                 let expected = self.reference(&resized.samples())?;
                 let judged =
                     self.judge(&resized, &expected, tolerance, &format!(" at the shapes {shapes:?}"));
@@ -338,10 +372,11 @@ impl Conversion {
 
     /// The largest error that is accepted in the model's own types.
     fn tolerance(&self) -> Result<f64> {
-        match self.options.tolerance {
-            Some(tolerance) => Ok(tolerance),
-            None => Ok(verify::default_tolerance(&self.exact).max(self.error_of_flips()?)),
+        if let Some(known) = self.options.tolerance.or(self.tolerance.get().copied()) {
+            return Ok(known);
         }
+        let tolerance = verify::default_tolerance(&self.exact).max(self.error_of_flips()?);
+        Ok(*self.tolerance.get_or_init(|| tolerance))
     }
 
     /// How `network` is called, whose ports may have other types than the engine's.
@@ -357,6 +392,7 @@ impl Conversion {
         Interface {
             inputs: self.inputs(),
             arguments: self.inputs.manifest_arguments(),
+            rules: self.rules.clone(),
             noise: self.inputs.noise(),
             state: self.state.clone(),
             result: self.result.clone(),

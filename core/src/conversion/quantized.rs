@@ -5,18 +5,29 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tch2trt_network::{DType, Flavor, Layer, Network};
+use tch2trt_tensorrt::files::check_replaceable;
 use tch2trt_tensorrt::manifest::{Quantization, Scheme};
 
 use super::Conversion;
 use super::reduced::{Reduced, reduced_type};
 use crate::error::{Error, Result};
+use crate::frontend::attributes::{self, StateValues};
+use crate::host::{Data, Tensor};
+use crate::inputs::nudged;
 use crate::interface::Named;
 use crate::passes::quantize::without_rounding;
 use crate::quantization::{self, Job};
+use crate::trials::Trials;
 use crate::{tensor_files, verify};
 
-/// An activation that moves to the next level changes by twice the most that rounding it does. Further ones follow it.
+/// PyTorch's inputs are moved by this share of themselves, which takes a few activations to their next level.
+const NUDGE: f64 = 1e-3;
+/// How many times that is done.
+const NUDGES: u64 = 2;
+/// The tolerance is this many times what it changes,
 const FLIP_MARGIN: f64 = 3.0;
+/// and never more than this.
+const MOST_FOR_FLIPS: f64 = 0.1;
 
 /// What is known of a quantised network.
 pub(super) struct Quantized {
@@ -36,14 +47,21 @@ impl Conversion {
     pub fn save_scales(&self, path: &Path) -> Result<()> {
         let quantized =
             self.quantized.as_ref().ok_or_else(|| Error::Inputs("saving scales needs --quantize".into()))?;
+        Self::check_scales_destination(path)?;
         tensor_files::save(path, &quantized.scales)
     }
 
+    /// Fails now if [`Conversion::save_scales`] would refuse `path`, as it does any file but one of scales.
+    pub fn check_scales_destination(path: &Path) -> Result<()> {
+        let names_scheme = || tensor_files::names_in(path).iter().any(|name| name.parse::<Scheme>().is_ok());
+        Ok(check_replaceable(path, "a file of scales", names_scheme)?)
+    }
+
     /// Replaces the network that is built by a quantised one. `exact` is not finished.
-    pub(super) fn quantize(&mut self, exact: &Network, scheme: Scheme) -> Result<()> {
+    pub(super) fn quantize(&mut self, exact: &Network, trials: &Trials, scheme: Scheme) -> Result<()> {
         let reduce = |network: Network| {
             let chosen = self.reduced.as_ref().map_or(&[][..], |reduced| &reduced.chosen);
-            Reduced::with_pins(self.host(), network, chosen, &self.inputs, &self.options)
+            Reduced::with_pins(self.host(), network, chosen, trials, &self.options)
         };
         let job = Job {
             host: self.host(),
@@ -51,6 +69,7 @@ impl Conversion {
             padding: &self.padding,
             interface: &self.interface_of(exact)?,
             inputs: &self.inputs,
+            trials,
             options: &self.options,
             scheme,
             dtype: reduced_type(self.options.precision).unwrap_or(DType::F32),
@@ -59,21 +78,48 @@ impl Conversion {
         let quantization::Quantized { network, report, scales } = quantization::quantize(&job)?;
         let lists_traffic = self.options.build.effective_target().flavor() == Flavor::Rtx;
         let plain = lists_traffic.then(|| self.network().clone());
-        self.reduced = Some(self.reduced.take().unwrap_or_default().with_network(network));
+        self.reduced.get_or_insert_default().replace_network(network);
         self.quantized = Some(Quantized { report, scales, plain });
         Ok(())
     }
 
     /// How far two right programs can differ on a model that came quantised. Where an activation is almost halfway
-    /// between two levels, the last digit of its arithmetic decides which it gets.
+    /// between two levels, the last digit of its arithmetic decides which it gets. So this is how far PyTorch's own
+    /// result moves when its inputs move a little, and the network takes no part.
     pub(super) fn error_of_flips(&self) -> Result<f64> {
-        let Some(unrounded) = without_rounding(&self.exact)? else { return Ok(0.0) };
-        let samples = self.inputs.samples();
-        let rounded = self.run(&self.exact, &samples)?;
-        let noise =
-            verify::worst(verify::differences(&self.exact, &self.run(&unrounded, &samples)?, &rounded)?)
-                .error;
-        Ok(if noise.is_finite() { FLIP_MARGIN * noise } else { 0.0 })
+        if without_rounding(&self.exact)?.is_none() {
+            return Ok(0.0);
+        }
+        let module = &self.model.0;
+        let inputs = self.telling_inputs();
+        let samples = inputs.samples();
+        let expected = verify::reference(module, inputs, &samples, &self.result)?;
+        let mut moved_most = 0_f64;
+        for seed in 0..NUDGES {
+            let moved = samples.iter().map(|x| nudged(x, NUDGE, seed)).collect::<Result<Vec<_>, _>>()?;
+            // Token ids and pixels cannot be moved, so the gains and the biases are.
+            let is_unmoved = samples.iter().zip(&moved).all(|(before, after)| before.is_same_view(after));
+            let weights = if is_unmoved { self.nudged_vectors(seed)? } else { Vec::new() };
+            let (result, _) = inputs.run_with_weights(module, &moved, weights)?;
+            let got = verify::outputs_of(module.host, &self.result, &result)?;
+            let error =
+                verify::worst(verify::differences_as_sets(&self.exact, &self.padding, &got, &expected)?)
+                    .error;
+            moved_most = moved_most.max(error);
+        }
+        Ok((FLIP_MARGIN * moved_most).min(MOST_FOR_FLIPS))
+    }
+
+    /// The model's weights of rank 1 that are not state, each moved a little.
+    fn nudged_vectors(&self, seed: u64) -> Result<StateValues> {
+        let is_vector = |path: &str, x: &Tensor| {
+            let is_weight = ["weight", "bias"].contains(&path.rsplit('.').next().unwrap_or_default());
+            is_weight && x.dim() == 1 && self.state.iter().all(|state| state.name != path)
+        };
+        let leaves = attributes::leaves(&self.model.0.root, "").into_iter();
+        let vectors =
+            leaves.filter_map(|(path, leaf)| Some((leaf.as_tensor().filter(|x| is_vector(&path, x))?, path)));
+        vectors.map(|(x, path)| Ok((path, Data::Tensor(nudged(x, NUDGE, seed)?)))).collect()
     }
 }
 

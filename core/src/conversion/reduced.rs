@@ -13,12 +13,13 @@ use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;
 use crate::options::{Options, Stage};
 use crate::passes::{self, Calibration, Overflow, Pin, PinReason, Reduction};
-use crate::pinning::{Limit, Miss, Search, Trial};
+use crate::pinning::{Case, Search, Trial};
+use crate::trials::Trials;
 use crate::verify::{self, Deviation, Diagnosis, Difference};
 use crate::{eval, interface};
 
 /// The limit on a reduced precision's error when the options set none.
-const DEFAULT_MAX_ERROR: f64 = 0.02;
+pub(super) const DEFAULT_MAX_ERROR: f64 = 0.02;
 
 #[derive(Default)]
 pub(super) struct Reduced {
@@ -31,7 +32,6 @@ pub(super) struct Reduced {
     outputs: Option<Vec<Tensor>>,
     /// Those of the network in the model's own types, if the search ran that very network.
     exact_outputs: Option<Vec<Tensor>>,
-    miss: Option<Miss>,
 }
 
 impl Reduced {
@@ -40,63 +40,43 @@ impl Reduced {
         host: &'static dyn Host,
         exact: &Network,
         padding: &Padding,
-        inputs: &Inputs,
+        trials: &Trials,
         options: &Options,
     ) -> Result<Option<Self>> {
         let Some(dtype) = reduced_type(options.precision) else { return Ok(None) };
         // No pin can stop an activation that the model quantises from moving to the next level.
         if let Some(unrounded) = passes::quantize::without_rounding(exact)? {
-            let chosen = Self::new(host, &unrounded, padding, inputs, options)?.unwrap_or_default().chosen;
-            return Self::with_pins(host, exact.clone(), &chosen, inputs, options).map(Some);
+            let chosen = Self::new(host, &unrounded, padding, trials, options)?.unwrap_or_default().chosen;
+            return Self::with_pins(host, exact.clone(), &chosen, trials, options).map(Some);
         }
         let target = options.build.effective_target();
-        let samples = inputs.samples();
-        // bf16 has the range of fp32, so it can do without the samples unless there is a limit to meet.
-        let (calibration, exact_outputs) = match Calibration::new(host, exact, &samples) {
-            Ok((calibration, outputs)) => (calibration, eval::trimmed(exact, padding, outputs)),
-            Err(error) if dtype == DType::BF16 => (Calibration::default(), Err(error)),
-            Err(error) => return Err(error),
-        };
+        let (calibration, outputs) = Calibration::new(host, exact, &trials.samples, &trials.probes())?;
+        let mut cases =
+            vec![Case { inputs: trials.samples.clone(), exact: eval::trimmed(exact, padding, outputs)? }];
+        for inputs in trials.others() {
+            if let Ok(outputs) = eval::run(host, exact, padding, inputs) {
+                cases.push(Case { inputs: inputs.clone(), exact: outputs });
+            }
+        }
         let reduction = Reduction::new(host, exact, dtype, &calibration, options);
-        let exact_outputs = match exact_outputs {
-            Ok(outputs) => outputs,
-            Err(error) if options.max_error.is_some() => return Err(error),
-            Err(error) => {
-                log::warn!("the error of {} is not limited, as the samples fail: {error}", options.precision);
-                return Self::applying(&reduction, &[], options).map(Some);
-            }
-        };
-        let limit = Limit {
-            share: options.max_error.unwrap_or(DEFAULT_MAX_ERROR),
-            is_strict: options.max_error.is_some(),
-        };
-        let search = Search {
-            target: &target,
-            reduction: &reduction,
-            padding,
-            samples: &samples,
-            exact: &exact_outputs,
-            limit,
-        };
-        let mut trial = search.run()?;
-        if options.half_io {
-            trial = search.with_half_ports(trial)?;
+        let limit = options.max_error.unwrap_or(DEFAULT_MAX_ERROR);
+        let search = Search { target: &target, reduction: &reduction, padding, cases: &cases, limit };
+        let Trial { reduced, chosen, mut outputs, mut worst, .. } = search.run()?;
+        // With everything pinned the network equals the fp32 one here, but no GPU would round as this CPU does.
+        let is_rounded = reduced.pins.iter().any(|pin| pin.reason == PinReason::Error);
+        if is_rounded && worst.error < f32::EPSILON.into() {
+            worst.error = f32::EPSILON.into();
+            worst.detail = format!("rounding may cost {:.1e}", worst.error);
         }
-        if let Some(limit) = options.max_error {
-            // With everything pinned the network equals the fp32 one here, but no GPU would round as this CPU does.
-            let is_rounded = trial.reduced.pins.iter().any(|pin| pin.reason == PinReason::Error);
-            let error = trial.error.max(if is_rounded { f32::EPSILON.into() } else { 0.0 });
-            if error > limit {
-                let got = trial.outputs.as_ref().unwrap_or(&exact_outputs);
-                let worst = verify::worst(verify::differences_as_sets(exact, padding, got, &exact_outputs)?);
-                let detail = format!("even with operators kept in fp32, rounding may cost {error:.1e}");
-                return Err(too_inexact(Difference { error, detail, ..worst }, limit));
-            }
+        if worst.error > limit {
+            let ports = if options.half_io { " and half-precision inputs and outputs" } else { "" };
+            return Err(worst
+                .prefixed(&format!("even with operators kept in fp32{ports}"))
+                .too_inexact(limit));
         }
-        let passes::Reduced { network, overflows, pins, .. } = trial.reduced;
-        let exact_outputs = if passes::is_finished(exact, &target) { Some(exact_outputs) } else { None };
-        let Trial { chosen, outputs, miss, .. } = trial;
-        Ok(Some(Self { network, chosen, overflows, pins, outputs, exact_outputs, miss }))
+        let passes::Reduced { network, overflows, pins, .. } = reduced;
+        let exact_outputs = passes::is_finished(exact, &target).then(|| cases.swap_remove(0).exact);
+        Ok(Some(Self { network, chosen, overflows, pins, outputs: outputs.swap_remove(0), exact_outputs }))
     }
 
     /// `network` at the precision of `options`, and finished, with `chosen` pinned and with no search.
@@ -104,49 +84,55 @@ impl Reduced {
         host: &'static dyn Host,
         network: Network,
         chosen: &[Arc<Origin>],
-        inputs: &Inputs,
+        trials: &Trials,
         options: &Options,
     ) -> Result<Self> {
+        let target = options.build.effective_target();
         let Some(dtype) = reduced_type(options.precision) else {
-            return Ok(Self::default().with_network(passes::finish(
-                host,
-                network,
-                &options.build.effective_target(),
-            )?));
+            return Ok(Self { network: passes::finish(host, network, &target)?, ..Self::default() });
         };
-        let (calibration, _) = Calibration::new(host, &network, &inputs.samples())?;
-        Self::applying(&Reduction::new(host, &network, dtype, &calibration, options), chosen, options)
-    }
-
-    fn applying(reduction: &Reduction, chosen: &[Arc<Origin>], options: &Options) -> Result<Self> {
-        let passes::Reduced { network, overflows, pins, .. } = reduction.apply(chosen)?;
-        let network = reduction.with_half_caches(network)?;
-        let mut network = passes::finish(reduction.host, network, &options.build.effective_target())?;
-        if options.half_io {
-            network = reduction.with_half_ports(&network)?;
-        }
+        let (calibration, _) = Calibration::new(host, &network, &trials.samples, &trials.probes())?;
+        let reduction = Reduction::new(host, &network, dtype, &calibration, options);
+        let passes::Reduced { network, overflows, pins, .. } = reduction.finished(chosen, &target)?;
         Ok(Self { network, chosen: chosen.to_vec(), overflows, pins, ..Self::default() })
     }
 
-    /// Takes a network that only moves values differently. Verification runs it anew.
-    pub(super) fn rearrange(&mut self, network: Network) {
+    /// Takes another network for the same reasons. Verification runs it anew.
+    pub(super) fn replace_network(&mut self, network: Network) {
         self.network = network;
         self.outputs = None;
-    }
-
-    /// The same reasons, for another network.
-    pub(super) fn with_network(self, network: Network) -> Self {
-        Self { network, outputs: None, miss: None, ..self }
     }
 }
 
 impl Conversion {
+    /// Makes the network that is built, if the options ask for a reduced precision or a quantisation. `exact` is not
+    /// finished.
+    pub(super) fn reduce(&mut self, exact: &Network) -> Result<()> {
+        let host = self.host();
+        let dtype = reduced_type(self.options.precision);
+        if dtype.is_none() && self.options.quantize.is_none() {
+            return Ok(());
+        }
+        let wide = dtype
+            .map(|dtype| passes::widened(host, exact, dtype, self.options.half_io))
+            .transpose()?
+            .flatten();
+        let network = wide.as_ref().unwrap_or(exact);
+        let trials = Trials::new(host, network, &self.padding, &self.inputs.typed_for(network)?)?;
+        self.reduced = Reduced::new(host, network, &self.padding, &trials, &self.options)?;
+        if let Some(reduced) = self.reduced.as_mut().filter(|_| wide.is_some()) {
+            reduced.outputs = None;
+            reduced.exact_outputs = None;
+        }
+        self.options.quantize.map_or(Ok(()), |scheme| self.quantize(network, &trials, scheme))
+    }
+
     /// The precision that was asked for.
     pub fn precision(&self) -> Precision {
         self.options.precision
     }
 
-    /// The operators that an fp16 network keeps in fp32 because they would overflow on the samples.
+    /// The operators that an fp16 network keeps in fp32 because they would overflow.
     pub fn overflows(&self) -> &[Overflow] {
         self.reduced.as_ref().map_or(&[], |reduced| &reduced.overflows)
     }
@@ -202,7 +188,7 @@ impl Conversion {
         let difference = verify::worst(differences.concat());
         let error = difference.error;
         match self.options.max_error {
-            Some(limit) if error > limit => Err(too_inexact(difference, limit)),
+            Some(limit) if error > limit => Err(difference.too_inexact(limit)),
             _ if error > tolerance => Err(mismatch(difference, tolerance, "", None)),
             _ => Ok(Verification::new(error, tolerance, None)),
         }
@@ -234,50 +220,35 @@ impl Conversion {
         let difference = verify::worst(self.exact_differences(inputs, expected, tolerance)?);
         match self.options.max_error {
             Some(limit) if limit < difference.error && difference.error <= tolerance => {
-                let detail = format!("even in the model's own types, {}", difference.detail);
-                Err(too_inexact(Difference { detail, ..difference }, limit))
+                Err(difference.prefixed("even in the model's own types").too_inexact(limit))
             }
             _ => Ok(difference),
         }
     }
 
-    /// The error at the reduced precision, if there is one.
-    pub(super) fn judge_precision(&self, calls: &[Call]) -> Result<Option<f64>> {
-        let Some(mut differences) = self.reduced_differences(&calls[0].expected)? else { return Ok(None) };
-        differences
-            .extend(self.later_differences(self.network(), calls)?.into_iter().flat_map(|(_, later)| later));
-        let difference = verify::worst(differences);
-        let precision = self.options.precision;
-        let error = difference.error;
-        match self.options.max_error {
-            _ if error.is_infinite() => {
-                return Err(Error::NonFinite { output: difference.output, precision });
+    /// The error at the reduced precision, if there is one. `tolerance` is that of the model's own types.
+    pub(super) fn judge_precision(&self, calls: &[Call], tolerance: f64) -> Result<Option<f64>> {
+        let Some(first) = self.reduced_differences(&calls[0].expected)? else { return Ok(None) };
+        // The search holds the default against the fp32 network, which is itself within the tolerance of PyTorch.
+        let limit = self.options.max_error.unwrap_or(DEFAULT_MAX_ERROR);
+        let allowed = self.options.max_error.unwrap_or(limit + tolerance);
+        let mut differences = Vec::new();
+        let later = self.later_differences(self.network(), calls)?;
+        for (inputs, mut own) in [(calls[0].inputs.clone(), first)].into_iter().chain(later) {
+            if self.quantized.is_none() {
+                self.discount_cancellation(&mut own, &inputs, allowed)?;
             }
-            // Quantisation has been held to the limit on other inputs than the samples, which may be generated.
-            _ if self.quantized.is_some() => {}
-            Some(limit) if error > limit => return Err(too_inexact(difference, limit)),
-            None if error > DEFAULT_MAX_ERROR => {
-                let cause = match self.reduced.as_ref().and_then(|reduced| reduced.miss) {
-                    Some(Miss::NearTies) => {
-                        "\nrounding only flips near-ties in an argmax, a top-k or a threshold; \
-                         --max-error keeps enough in fp32 to stop that on the samples"
-                    }
-                    Some(Miss::Diffuse) => {
-                        "\nrounding changes what the model selects, and half of it in fp32 is not enough; \
-                         --max-error keeps as much in fp32 as it takes"
-                    }
-                    None => "",
-                };
-                log::warn!(
-                    "{precision} costs `{}` more than {}%: {}{cause}",
-                    difference.output,
-                    DEFAULT_MAX_ERROR * 100.0,
-                    difference.detail
-                );
-            }
-            _ => {}
+            differences.extend(own);
         }
-        Ok(Some(error))
+        let difference = verify::worst(differences);
+        if difference.error.is_infinite() {
+            return Err(Error::NonFinite { output: difference.output, precision: self.options.precision });
+        }
+        // Quantisation has a limit of its own, which its search has met.
+        if self.quantized.is_none() && difference.error > allowed {
+            return Err(difference.too_inexact(limit));
+        }
+        Ok(Some(difference.error))
     }
 
     fn exact_differences(
@@ -327,11 +298,6 @@ impl Conversion {
             }
         }
     }
-}
-
-fn too_inexact(difference: Difference, limit: f64) -> Error {
-    let Difference { output, error, detail, .. } = difference;
-    Error::TooInexact { output, error, limit, detail }
 }
 
 pub(super) fn reduced_type(precision: Precision) -> Option<DType> {

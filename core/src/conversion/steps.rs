@@ -2,14 +2,19 @@
 
 use std::ops::Range;
 
-use tch2trt_network::{Network, Symbol};
+use tch2trt_network::{DType, Network, Symbol};
 use tch2trt_tensorrt::Error as TensorRtError;
 
+use super::reduced::DEFAULT_MAX_ERROR;
 use super::{Conversion, mismatch};
 use crate::error::{Error, Result};
 use crate::eval;
 use crate::host::Tensor;
+use crate::inputs::Input;
 use crate::verify::{self, Difference};
+
+/// The call at which one of Python's floats that counts is compared again.
+const LATE_CALL: u32 = 4096;
 
 /// One call, with the inputs that PyTorch took and the outputs that it gave.
 pub(super) struct Call {
@@ -26,8 +31,9 @@ impl Conversion {
             return Ok(calls);
         }
         let smallest = |symbol: &Symbol| symbol.min.max(1).min(symbol.sample);
-        let small = self.inputs.resized(&self.model.0, &smallest)?;
-        for (sizes, reversed) in [(&small, false), (&self.inputs, true), (&small, true)] {
+        let usual = self.telling_inputs();
+        let small = usual.resized(&self.model.0, &smallest)?;
+        for (sizes, reversed) in [(&small, false), (usual, true), (&small, true)] {
             let inputs =
                 sizes.samples_after(&calls[calls.len() - 1].expected[self.state_outputs()], reversed)?;
             match self.reference(&inputs) {
@@ -62,6 +68,54 @@ impl Conversion {
             worst = worst.max(difference.error);
         }
         Ok(worst)
+    }
+
+    /// Fails if the state has one of Python's floats that each call adds the same step to, and f32 cannot follow it.
+    pub(super) fn judge_drift(&self, calls: &[Call]) -> Result<()> {
+        let states = || self.inputs.tensors.iter().filter(|input| input.is_state());
+        if !states().any(Input::is_python_float) {
+            return Ok(());
+        }
+        let first = &calls[0].expected[self.state_outputs()];
+        let Ok(second) = self.reference(&self.inputs.samples_after(first, false)?) else { return Ok(()) };
+        let mut exact = first.to_vec();
+        let mut drifted = first.to_vec();
+        let mut names = Vec::new();
+        for (at, input) in states().enumerate().filter(|(_, input)| input.is_python_float()) {
+            let start = input.sample.item()?.to_f64();
+            let step = first[at].item()?.to_f64() - start;
+            let next_step = second[self.state_outputs()][at].item()?.to_f64() - start - step;
+            if step != 0.0 && (next_step / step - 1.0).abs() < 1e-3 {
+                let summed = (0..LATE_CALL).fold(start as f32, |sum, _| sum + step as f32);
+                exact[at] =
+                    Tensor::from_values(self.host(), DType::F64, &[], [start + step * f64::from(LATE_CALL)])?;
+                drifted[at] = Tensor::from_values(self.host(), DType::F32, &[], [f64::from(summed)])?;
+                names.push(format!("`{}`", input.path));
+            }
+        }
+        if names.is_empty() {
+            return Ok(());
+        }
+        let expected = verify::reference(
+            &self.model.0,
+            &self.inputs,
+            &self.inputs.samples_after(&exact, false)?,
+            &self.result,
+        );
+        let got = self.run(&self.exact, &self.inputs.samples_after(&drifted, false)?);
+        let (Ok(expected), Ok(got)) = (expected, got) else { return Ok(()) };
+        let difference =
+            verify::worst(verify::differences_as_sets(&self.exact, &self.padding, &got, &expected)?);
+        let limit = self.tolerance()?.max(DEFAULT_MAX_ERROR);
+        if difference.overall <= limit {
+            return Ok(());
+        }
+        let place = format!(
+            ", in call {LATE_CALL}, because Python sums {} in float64 and an engine in float32; count in an integer, or \
+             keep the sum small",
+            names.join(" and ")
+        );
+        Err(mismatch(difference, limit, &place, None))
     }
 
     /// For each call after the first, what `network` takes and how its outputs differ from PyTorch's.

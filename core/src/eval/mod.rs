@@ -123,12 +123,11 @@ pub(crate) fn run_like(
     across_ports(&run(host, network, padding, &across_ports(inputs, network.inputs())?)?, like.outputs())
 }
 
-/// `value` as `dtype` if one of the two is fp32 and the other half precision, as an engine's ports may be.
+/// `value` as `dtype` if each of the two is fp32 or half precision, as an engine's ports may be.
 pub(crate) fn across_port(value: &host::Tensor, dtype: DType) -> Result<host::Tensor> {
-    match (value.dtype(), dtype) {
-        (Some(DType::F32), DType::F16 | DType::BF16) | (Some(DType::F16 | DType::BF16), DType::F32) => {
-            Ok(value.to_dtype(dtype)?)
-        }
+    let is_port_type = |dtype: DType| matches!(dtype, DType::F32 | DType::F16 | DType::BF16);
+    match value.dtype() {
+        Some(own) if own != dtype && is_port_type(own) && is_port_type(dtype) => Ok(value.to_dtype(dtype)?),
         _ => Ok(value.clone()),
     }
 }

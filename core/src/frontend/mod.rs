@@ -8,6 +8,7 @@ mod export;
 pub(crate) mod extensions;
 mod graph;
 pub(crate) mod guards;
+mod hooks;
 mod identify;
 mod operator;
 mod schema;
@@ -20,11 +21,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tch2trt_network::DType;
+use tch2trt_tensorrt::manifest::CallRules;
 
 use attributes::StateValues;
-pub use export::Program;
 pub(crate) use export::StoredInput;
+pub use export::{Doubt, Original, Program};
 pub(crate) use graph::{Block, Node, ValueId};
+pub(crate) use hooks::{Hooks, Passed};
 use identify::Format;
 pub(crate) use operator::Operator;
 pub(crate) use schema::{Parameter, Schema, Type, TypeKind};
@@ -40,7 +43,10 @@ pub(crate) struct Module {
     /// The file that it came from.
     file: Option<PathBuf>,
     /// The model that a program was exported from, if that is still at hand.
-    original: Option<export::Forward>,
+    pub(crate) original: Option<Original>,
+    /// What is known of how that model depends on the way that it is called.
+    pub(crate) rules: Option<CallRules>,
+    pub(crate) hooks: Hooks,
     /// The module and its submodules, as they were when loaded.
     pub(crate) root: Data,
     /// The paths of an exported program's tensors that are not parameters.
@@ -103,16 +109,26 @@ impl Module {
         match (&self.script, &self.root) {
             (Some(script), Data::Object(class, _)) => {
                 attributes::write(&**script, &self.root, "", state)?;
-                let arguments = [&[Data::Part(String::new())], arguments].concat();
-                let result = self.call(&format!("{class}.forward"), &arguments)?;
+                let module = Data::Part(String::new());
+                let call = |function: &str, arguments: Vec<Data>| self.call(function, &arguments);
+                let result =
+                    self.hooks.call_around(&format!("{class}.forward"), &module, arguments.to_vec(), call)?;
                 if !state.is_empty() {
                     attributes::read(&script.root()?, state);
                 }
                 Ok(result)
             }
-            _ if let Some(original) = &self.original => original(arguments, state),
+            _ if let Some(original) = &self.original => (original.forward)(arguments, state),
             _ => self.run_program(arguments, state),
         }
+    }
+
+    /// Gives the places that `replaced` names their first values again, after [`Module::forward`] has had others there.
+    pub(crate) fn restore(&self, replaced: &StateValues) -> host::Result<()> {
+        let Some(script) = self.script.as_deref().filter(|_| !replaced.is_empty()) else { return Ok(()) };
+        let first = attributes::leaves(&self.root, "").into_iter().map(|(path, leaf)| (path, leaf.clone()));
+        let first = first.filter(|(path, _)| replaced.iter().any(|(own, _)| own == path));
+        attributes::write(script, &self.root, "", &first.collect())
     }
 
     /// Whether [`Module::forward`] is the model that the program was exported from.
@@ -123,7 +139,10 @@ impl Module {
     /// What an exported program computes. It changes the tensors of `state` in place.
     pub(crate) fn run_program(&self, arguments: &[Data], state: &StateValues) -> host::Result<Data> {
         // Until a walk has found the state, any buffer may be a part of it, and its first value must be kept.
-        let mut values = state.clone();
+        let held = |(path, value): &(String, Data)| {
+            Ok((path.clone(), Data::Tensor(attributes::as_tensor(self.host, value)?)))
+        };
+        let mut values = state.iter().map(held).collect::<host::Result<StateValues>>()?;
         for (path, leaf) in attributes::leaves(&self.root, "") {
             if let Data::Tensor(buffer) = leaf
                 && self.buffers.contains(&path)

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use tch2trt_network::Origin;
 
-use super::{Module, Schema, Source, extensions, identify};
+use super::{Hooks, Module, Schema, Source, extensions, identify};
 use crate::error::{Error, Result};
 use crate::host::{self, Data, Host, Script};
 use crate::report::{Obstacle, Report};
@@ -58,8 +58,12 @@ pub(super) fn read(host: &'static dyn Host, script: Box<dyn Script>) -> Result<M
         log::warn!("the model was saved in training mode; converting it as if after `model.eval()`");
     }
     let arguments = forward.arguments.into_iter().skip(1).collect();
+    let hooks =
+        Hooks::read(&script.hooks()?).ok_or_else(|| Error::Model("the host sent malformed hooks".into()))?;
     Ok(Module {
         host,
+        hooks,
+        rules: None,
         script: Some(script),
         file: None,
         original: None,

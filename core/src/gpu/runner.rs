@@ -8,7 +8,7 @@ use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_
 
 use crate::error::{Error, Result};
 use crate::host::{Host, Tensor};
-use crate::interface::{Interface, describe, output};
+use crate::interface::{Interface, describe, output, write_back};
 use crate::samples::Samples;
 use crate::{eval, state};
 
@@ -68,6 +68,7 @@ impl Runner {
 
     /// The model's outputs, by name. Trimming padded ones waits for the run.
     pub fn run_named(&mut self, inputs: Samples) -> Result<Vec<(String, Tensor)>> {
+        let written = self.interface.written_in(self.host, &inputs)?;
         let inputs = self.interface.inputs_for(self.host, inputs)?;
         let is_on_gpu = inputs.iter().any(|(_, x)| x.layout().gpu.is_some());
         let values = if is_on_gpu { self.on_gpu(&inputs)? } else { self.on_cpu(&inputs)? };
@@ -78,7 +79,7 @@ impl Runner {
             }
             _ => outputs,
         };
-        self.interface.in_model_types(outputs)
+        self.interface.in_model_types(write_back(&written, outputs)?)
     }
 
     /// Does `work` on the kernels that the engine settles on, and not on those that TensorRT-RTX starts with.

@@ -80,6 +80,9 @@ pub trait Script {
     /// Whether it was saved in training mode.
     fn was_training(&self) -> bool;
 
+    /// The functions that a call of the module runs around `forward`, as two lists of names: those before, and those after.
+    fn hooks(&self) -> Result<Data>;
+
     /// The [description](self#descriptions) of a function's schema.
     fn signature(&self, function: &str) -> Result<Data>;
 

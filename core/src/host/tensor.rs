@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::rc::Rc;
 
 use tch2trt_network::{DType, Scalar, TensorType, Weights};
@@ -151,14 +152,21 @@ impl Tensor {
 
     /// Whether a write to this tensor may change `other`.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let extent = |x: &Self| {
-            let Layout { sizes, strides, address, .. } = x.layout();
-            let last: i64 = sizes.iter().zip(strides).map(|(size, stride)| (size - 1) * stride).sum();
-            address..address + (last + 1).max(0) as usize * x.dtype().map_or(size_of::<u128>(), DType::size)
-        };
-        self.shares_storage_with(other)
-            && extent(self).start < extent(other).end
-            && extent(other).start < extent(self).end
+        let [own, others] = [self, other].map(Self::addresses);
+        self.shares_storage_with(other) && own.start < others.end && others.start < own.end
+    }
+
+    /// From its first element to the end of its last.
+    pub(crate) fn addresses(&self) -> Range<usize> {
+        let Layout { sizes, strides, address, .. } = self.layout();
+        let last: i64 = sizes.iter().zip(strides).map(|(size, stride)| (size - 1) * stride).sum();
+        address..address + (last + 1).max(0) as usize * self.dtype().map_or(size_of::<u128>(), DType::size)
+    }
+
+    /// Whether the two have the same elements of the same memory.
+    pub(crate) fn is_same_view(&self, other: &Self) -> bool {
+        let view = |Layout { address, sizes, strides, .. }| (address, sizes, strides);
+        view(self.layout()) == view(other.layout())
     }
 
     /// `None` if no network can hold the tensor.

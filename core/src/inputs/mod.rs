@@ -5,19 +5,22 @@ mod generate;
 mod integers;
 mod nesting;
 mod noise;
+mod probes;
 mod ranges;
 mod resize;
 mod state;
 mod stored;
 mod supply;
 
-pub(crate) use feed::order;
+pub(crate) use feed::{as_engine_takes, check_rules, order};
+pub(crate) use probes::nudged;
 use tch2trt_network::{DType, Origin, Scalar, TensorType};
-use tch2trt_tensorrt::manifest::{Argument, Distribution, Structure};
+use tch2trt_tensorrt::manifest::{Argument, CallRules, Distribution, Structure};
 
 use crate::assumption::Assumption;
 use crate::error::{Error, Result};
-use crate::frontend::{Module, attributes};
+use crate::frontend::attributes::{self, StateValues};
+use crate::frontend::{Module, Parameter};
 use crate::host::{self, Data, Tensor};
 use crate::limits;
 use crate::options::Options;
@@ -41,6 +44,10 @@ pub(crate) struct Input {
     pub(crate) path: String,
     pub(crate) ty: TensorType,
     pub(crate) sample: Tensor,
+    /// The sample as the user gave it, if that has another type or other strides.
+    as_given: Option<Tensor>,
+    /// The model writes to it.
+    is_written: bool,
     /// The model takes it as a Python `int`, and the engine as a tensor of rank 0.
     is_integer: bool,
     /// The model takes it as a complex tensor. Its type and its sample have a last axis for the two parts.
@@ -63,6 +70,21 @@ enum Source {
 }
 
 impl Input {
+    fn new(name: &str, path: &str, ty: TensorType, sample: Tensor, source: Source) -> Self {
+        Self {
+            name: name.to_owned(),
+            path: path.to_owned(),
+            ty,
+            sample,
+            as_given: None,
+            is_written: false,
+            is_integer: false,
+            is_complex: false,
+            source,
+            profiles: Vec::new(),
+        }
+    }
+
     /// A value of this input, in the type that the model has for it.
     pub(crate) fn as_model_takes(&self, value: &Tensor) -> host::Result<Tensor> {
         if self.is_complex { value.view_as_complex() } else { Ok(value.clone()) }
@@ -148,18 +170,47 @@ impl Inputs {
         self.tensors.retain(|input| input.source == Source::Argument);
     }
 
-    /// What PyTorch computes, with `values` in place of the samples: the model's result, and its next state.
+    pub(crate) fn note_writes(&mut self, rules: &CallRules) {
+        self.tensors.iter_mut().for_each(|input| input.is_written = rules.writes.contains_key(&input.name));
+    }
+
+    /// What PyTorch computes, with `values` in place of the samples: the model's result, and what the call leaves
+    /// behind. That is the next state, and then the inputs that it writes to.
     pub(crate) fn run(&self, module: &Module, values: &[Tensor]) -> Result<(Data, Vec<Tensor>)> {
-        // The model may write to its inputs.
+        self.run_with_weights(module, values, Vec::new())
+    }
+
+    /// As [`Inputs::run`], with `weights` in place of the model's own for this one call.
+    pub(crate) fn run_with_weights(
+        &self,
+        module: &Module,
+        values: &[Tensor],
+        weights: StateValues,
+    ) -> Result<(Data, Vec<Tensor>)> {
         let copies = values.iter().map(Tensor::copy).collect::<Result<Vec<_>, _>>()?;
-        let arguments = self.arguments_with(&copies)?;
-        let mut state = self.state_with(&copies)?;
+        self.run_in_place(module, &copies, weights)
+    }
+
+    /// As [`Inputs::run_with_weights`], where the model gets the very tensors of `values`, and may write to them.
+    pub(crate) fn run_in_place(
+        &self,
+        module: &Module,
+        values: &[Tensor],
+        weights: StateValues,
+    ) -> Result<(Data, Vec<Tensor>)> {
+        let arguments = self.arguments_with(values)?;
+        let mut state = self.state_with(values)?;
+        let count = state.len();
+        state.extend(weights);
         let result = self.with_noise(module.host, values, || module.forward(&arguments, &mut state))?;
+        module.restore(&state.split_off(count))?;
         let result = result.map_err(|message| {
             Error::Model(format!("PyTorch cannot run the model on these inputs: {message}"))
         })?;
         let next = state.iter().map(|(_, value)| attributes::as_tensor(module.host, value));
-        Ok((result, next.collect::<Result<_, _>>()?))
+        let written = self.tensors.iter().zip(values).filter(|(input, _)| input.is_written);
+        let written = written.map(|(_, value)| value.as_network_holds());
+        Ok((result, next.chain(written).collect::<Result<_, _>>()?))
     }
 
     /// The arguments of `forward`, with `values` in place of the samples.
@@ -184,6 +235,23 @@ impl Inputs {
         self.arguments.iter().map(argument).collect()
     }
 
+    /// The arguments that a call cannot leave out although they hold no tensor, because the model would then not get
+    /// the value that is fixed in the engine. An exported program does not record its model's defaults.
+    pub(crate) fn required_arguments(&self, module: &Module) -> Vec<String> {
+        let is_required = |(parameter, (_, value)): &(&Parameter, &(String, Structure<usize>))| {
+            let is_default = |default: &Data| {
+                default.to_structure().is_ok_and(|default| value.zip(&default, &mut |_, _| ()).is_some())
+            };
+            let means_another = match &parameter.default {
+                Some(default) => !is_default(default),
+                None => module.is_exported() && *value != Structure::None,
+            };
+            means_another && value.leaves("").is_empty()
+        };
+        let required = module.arguments.iter().zip(&self.arguments).filter(is_required);
+        required.map(|(parameter, _)| parameter.name.clone()).collect()
+    }
+
     /// The input that each shape is for.
     fn assign<'a>(&self, shapes: &'a [Shape]) -> Result<Vec<(usize, &'a Shape)>> {
         let mut next = (0..self.tensors.len()).filter(|index| !self.tensors[*index].is_integer);
@@ -202,28 +270,26 @@ impl Inputs {
         Ok(assigned)
     }
 
-    fn push(&mut self, path: &str, sample: &Tensor) -> Result<usize> {
-        let unfit = || Error::Inputs(format!("`{path}` is {sample}, which TensorRT cannot take"));
-        let is_complex = sample.is_complex();
-        if sample.as_pairs()?.dtype() == Some(DType::F64) {
-            self.assumptions.push(Assumption::Narrowed { what: format!("the input `{path}`") });
-        }
-        let sample = &as_engine_takes(path, sample)?;
+    fn push(&mut self, path: &str, given: &Tensor) -> Result<usize> {
+        let unfit = || Error::Inputs(format!("`{path}` is {given}, which TensorRT cannot take"));
+        let sample = given.as_network_holds()?;
         let ty = sample.ty().ok_or_else(unfit)?;
         limits::check_sample_bytes(
             format!("the sample of `{path}`"),
             (sample.numel() as u64).saturating_mul(ty.dtype.size() as u64),
         )?;
+        let is_complex = given.is_complex();
+        let given = given.as_pairs()?.detach()?.to_cpu()?;
+        let is_narrowed = given.dtype() == Some(DType::F64);
+        if is_narrowed {
+            self.assumptions.push(Assumption::Narrowed { what: format!("the input `{path}`") });
+        }
+        let as_given = (is_narrowed || !given.is_contiguous()).then_some(given);
         let sample = sample.detach()?.to_cpu()?.contiguous()?;
         self.tensors.push(Input {
-            name: path.to_owned(),
-            path: path.to_owned(),
-            ty,
-            sample,
-            is_integer: false,
+            as_given,
             is_complex,
-            source: Source::Argument,
-            profiles: Vec::new(),
+            ..Input::new(path, path, ty, sample, Source::Argument)
         });
         Ok(self.tensors.len() - 1)
     }
@@ -247,16 +313,6 @@ fn frozen_argument(name: &str, value: &Structure<Tensor>) -> Option<Assumption> 
         _ => return None,
     };
     Some(Assumption::frozen(name, value, "only a scripted model's tensors are inputs"))
-}
-
-/// A complex input is taken as its pairs. TensorRT has no f64, and NumPy makes it unasked, so that is taken as f32.
-fn as_engine_takes(name: &str, x: &Tensor) -> Result<Tensor> {
-    let x = x.as_pairs()?;
-    if x.dtype() != Some(DType::F64) {
-        return Ok(x);
-    }
-    log::warn!("`{name}` is f64, which TensorRT does not have; taking it as f32");
-    Ok(x.to_dtype(DType::F32)?)
 }
 
 fn no_such_input<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Error {

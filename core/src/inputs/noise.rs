@@ -25,16 +25,14 @@ impl Inputs {
         let bytes = sizes.iter().copied().fold(ty.dtype.size() as i64, i64::saturating_mul);
         limits::check_sample_bytes(format!("the random numbers `{}`", noise.input), bytes as u64)?;
         let values = noise.distribution.sample(ty.dtype, &sizes, self.tensors.len() as u64);
-        self.tensors.push(Input {
-            name: noise.input.clone(),
-            path: noise.input.clone(),
-            ty: ty.clone(),
-            sample: host.tensor(&values.map_err(host::Error::from)?)?,
-            is_integer: false,
-            is_complex: false,
-            source: Source::Noise(noise.distribution),
-            profiles: Vec::new(),
-        });
+        let sample = host.tensor(&values.map_err(host::Error::from)?)?;
+        self.tensors.push(Input::new(
+            &noise.input,
+            &noise.input,
+            ty.clone(),
+            sample,
+            Source::Noise(noise.distribution),
+        ));
         Ok(())
     }
 

@@ -15,6 +15,11 @@ impl Input {
     pub(crate) fn is_state(&self) -> bool {
         matches!(self.source, Source::State { .. })
     }
+
+    /// Whether the model keeps it as one of Python's floats, which are f64.
+    pub(crate) fn is_python_float(&self) -> bool {
+        self.source == Source::State { is_number: true } && self.ty.dtype.is_float()
+    }
 }
 
 impl Inputs {
@@ -23,16 +28,10 @@ impl Inputs {
         for state in states {
             let first = attributes[&state.name];
             let sample = as_tensor(module.host, first)?.contiguous()?;
-            self.tensors.push(Input {
-                name: state.input.clone(),
-                path: state.name.clone(),
-                ty: sample.ty().ok_or_else(|| Error::Model(format!("TensorRT cannot hold {sample}")))?,
-                sample,
-                is_integer: false,
-                is_complex: false,
-                source: Source::State { is_number: first.as_tensor().is_none() },
-                profiles: Vec::new(),
-            });
+            let ty = sample.ty().ok_or_else(|| Error::Model(format!("TensorRT cannot hold {sample}")))?;
+            let numbers = module.original.as_ref().map_or(&[][..], |original| &original.numbers);
+            let is_number = first.as_tensor().is_none() || numbers.contains(&state.name);
+            self.tensors.push(Input::new(&state.input, &state.name, ty, sample, Source::State { is_number }));
         }
         Ok(())
     }

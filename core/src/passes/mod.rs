@@ -6,6 +6,7 @@ mod fuse;
 mod graph;
 mod legalize;
 mod masks;
+mod ownership;
 mod padding;
 mod pass;
 mod pattern;
@@ -21,8 +22,11 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 pub(crate) use legalize::{finish, is_finished, refuse_obstacles, store_weights_once};
-pub(crate) use perturb::perturb;
-pub(crate) use precision::{Calibration, Reduced, Reduction, is_pinned_by};
+pub(crate) use ownership::with_own_weights;
+pub(crate) use perturb::{last_place, perturb};
+pub(crate) use precision::{
+    Calibration, Reduced, Reduction, is_pinned_by, main_precision, recurrent, widened,
+};
 pub use precision::{Overflow, Pin, PinReason};
 pub(crate) use simplify::pruned;
 use tch2trt_network::{DType, Layer, Network, Node};

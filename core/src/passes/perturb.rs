@@ -12,17 +12,22 @@ pub(crate) fn perturb(network: &Network) -> Result<Network> {
     let mut units = [1.0, -2.0, 3.0, -1.0, 2.0, -3.0, -1.0].into_iter().cycle();
     rewrite(network, |new, node, inputs| {
         let mut outputs = copy(new, node, inputs)?;
-        let unit = match outputs[0].dtype() {
-            DType::F32 => f64::from(f32::EPSILON),
-            DType::F16 => 2_f64.powi(-10),
-            DType::BF16 => 2_f64.powi(-7),
-            _ => return Ok(outputs),
-        };
+        let Some(unit) = last_place(outputs[0].dtype()) else { return Ok(outputs) };
         if rounds(&node.layer) {
             outputs[0] = Context::new(new).mul(&outputs[0], 1.0 + unit * units.next().unwrap_or(1.0))?;
         }
         Ok(outputs)
     })
+}
+
+/// The distance from 1 to the next number of a floating-point type.
+pub(crate) fn last_place(dtype: DType) -> Option<f64> {
+    match dtype {
+        DType::F32 => Some(f32::EPSILON.into()),
+        DType::F16 => Some(2_f64.powi(-10)),
+        DType::BF16 => Some(2_f64.powi(-7)),
+        _ => None,
+    }
 }
 
 fn rounds(layer: &Layer) -> bool {

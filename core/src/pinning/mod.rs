@@ -4,20 +4,20 @@
 //! enough, and then each that is not needed is dropped. The search compares with the fp32 network and never with
 //! PyTorch, and counts runs and not seconds, so every command makes the same choice.
 
-mod decisions;
 mod sensitivity;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tch2trt_network::{Network, Origin, Target};
+use tch2trt_network::{Origin, Target};
 use tch2trt_tensorrt::manifest::Padding;
 
-use self::decisions::{Decisions, Flips};
 use crate::error::Result;
+use crate::eval;
 use crate::host::Tensor;
-use crate::passes::{self, Reduced, Reduction};
-use crate::{eval, verify};
+use crate::passes::{Reduced, Reduction};
+use crate::trials::Batch;
+use crate::verify::{self, Difference};
 
 /// A search may compute this many bytes of activations, within the bounds of [`TRIALS`].
 const WORK: usize = 4 << 30;
@@ -25,179 +25,92 @@ const WORK: usize = 4 << 30;
 const TRIALS: [usize; 2] = [12, 96];
 /// A backward pass holds all the activations and their gradients, so a run above this size goes without.
 const MOST_BYTES_FOR_GRADIENTS: usize = 2 << 30;
-/// Up to this many operators, a model is small enough to be kept in fp32 whole.
-const SMALL_MODEL: usize = 32;
 
-/// The error that is allowed.
-#[derive(Clone, Copy)]
-pub(crate) struct Limit {
-    pub(crate) share: f64,
-    /// Whether it must be met at any cost. Otherwise a changed decision may be left as it is.
-    pub(crate) is_strict: bool,
-}
-
-/// A finished reduced network, and how it does on the samples.
+/// A finished reduced network, and how it does.
 pub(crate) struct Trial {
     pub(crate) reduced: Reduced,
     /// The operators that the search has pinned.
     pub(crate) chosen: Vec<Arc<Origin>>,
-    /// Trimmed. `None` if the run failed.
-    pub(crate) outputs: Option<Vec<Tensor>>,
-    /// Against the fp32 network.
-    pub(crate) error: f64,
-    /// Why the error is left above the limit, if it is.
-    pub(crate) miss: Option<Miss>,
+    /// Its trimmed outputs in each case, or `None` where the run failed.
+    pub(crate) outputs: Vec<Option<Vec<Tensor>>>,
+    /// Against the fp32 network, in the case where it does worst.
+    pub(crate) worst: Difference,
+    worst_case: usize,
 }
 
-/// Why a limit that is not strict is missed.
-#[derive(Clone, Copy)]
-pub(crate) enum Miss {
-    /// Only near-ties are flipped.
-    NearTies,
-    /// Decisions change, and pinning half of the model is not enough.
-    Diffuse,
-}
-
-/// How a network does with the fp32 network's decisions.
-struct Imposed {
-    outputs: Option<Vec<Tensor>>,
-    flips: Flips,
-    /// Whether nothing but near-ties is above the limit.
-    suffices: bool,
+/// Inputs, and the fp32 network's trimmed outputs for them.
+pub(crate) struct Case {
+    pub(crate) inputs: Batch,
+    pub(crate) exact: Vec<Tensor>,
 }
 
 pub(crate) struct Search<'a> {
     pub(crate) reduction: &'a Reduction<'a>,
     pub(crate) padding: &'a Padding,
-    pub(crate) samples: &'a [Tensor],
-    /// The fp32 network's outputs, trimmed.
-    pub(crate) exact: &'a [Tensor],
-    pub(crate) limit: Limit,
+    pub(crate) cases: &'a [Case],
+    /// The error that is allowed.
+    pub(crate) limit: f64,
     pub(crate) target: &'a Target,
 }
 
 impl Search<'_> {
-    /// A network that is within the limit with nothing pinned costs one run.
+    /// A network that is within the limit with nothing pinned costs one run of each case. If none is within it, the
+    /// result has everything pinned.
     pub(crate) fn run(&self) -> Result<Trial> {
         let plain = self.trial(&[])?;
-        if plain.error <= self.limit.share {
+        if plain.worst.error <= self.limit {
             return Ok(plain);
         }
-        let decisions = if self.limit.is_strict {
-            None
-        } else {
-            Decisions::record(self.reduction.host, self.reduction.network, self.samples)?
-        };
-        let imposed = decisions.as_ref().map(|decisions| self.with_decisions(decisions, &[])).transpose()?;
-        if imposed.as_ref().is_some_and(|imposed| imposed.suffices) {
-            return Ok(Trial { miss: Some(Miss::NearTies), ..plain });
-        }
-        let got = imposed.as_ref().map_or(&plain.outputs, |imposed| &imposed.outputs);
-        let mut ranked = self.ranked(&plain.reduced.rounding, got.as_deref().unwrap_or_default());
-        if let (Some(decisions), Some(imposed)) = (&decisions, imposed)
-            && imposed.flips != Flips::None
-            && plain.error.is_finite()
-            && ranked.len() > SMALL_MODEL
-        {
-            // Such a model would decide otherwise again on the next input, so fp32 buys little for its price.
-            ranked.truncate(ranked.len() / 2);
-            if !self.with_decisions(decisions, &ranked)?.suffices {
-                return Ok(Trial { miss: Some(Miss::Diffuse), ..plain });
-            }
-        }
+        let got = plain.outputs[plain.worst_case].as_deref().unwrap_or_default();
+        let ranked = self.ranked(&plain.reduced.rounding, &self.cases[plain.worst_case].inputs, got);
         drop(plain);
 
         let mut best = None;
         let trials = (WORK / self.reduction.calibration.bytes.max(1)).clamp(TRIALS[0], TRIALS[1]);
-        let chosen = fewest(ranked.len(), trials, |chosen| {
-            let pins: Vec<_> = chosen.iter().map(|at| ranked[*at].clone()).collect();
-            if let Some(decisions) = &decisions {
-                return Ok(self.with_decisions(decisions, &pins)?.suffices);
-            }
-            let trial = self.trial(&pins)?;
-            let is_within = trial.error <= self.limit.share;
+        fewest(ranked.len(), trials, |chosen| {
+            let trial = self.trial(&chosen.iter().map(|at| ranked[*at].clone()).collect::<Vec<_>>())?;
+            let is_within = trial.worst.error <= self.limit;
             if is_within {
                 best = Some(trial);
             }
             Ok(is_within)
         })?;
-        let best = match best {
-            Some(best) => best,
-            None => self.trial(&chosen.iter().map(|at| ranked[*at].clone()).collect::<Vec<_>>())?,
-        };
-        let is_missed = decisions.is_some() && best.error > self.limit.share;
-        Ok(Trial { miss: is_missed.then_some(Miss::NearTies), ..best })
-    }
-
-    /// The same trial with half-precision inputs and outputs. No pin can spare their rounding, so no search sees it.
-    pub(crate) fn with_half_ports(&self, mut trial: Trial) -> Result<Trial> {
-        let network = self.reduction.with_half_ports(&trial.reduced.network)?;
-        trial.outputs = self.outputs_of(&network);
-        trial.reduced.network = network;
-        trial.error = self.error(trial.outputs.as_deref())?;
-        Ok(trial)
-    }
-
-    fn outputs_of(&self, network: &Network) -> Option<Vec<Tensor>> {
-        eval::run_like(self.reduction.host, network, self.padding, self.samples, self.reduction.network).ok()
-    }
-
-    fn reduce(&self, pins: &[Arc<Origin>]) -> Result<Reduced> {
-        self.reduction.apply(pins)
+        best.map_or_else(|| self.trial(&ranked), Ok)
     }
 
     fn trial(&self, pins: &[Arc<Origin>]) -> Result<Trial> {
-        let mut reduced = self.reduce(pins)?;
-        let network = self.reduction.with_half_caches(reduced.network)?;
-        reduced.network = passes::finish(self.reduction.host, network, self.target)?;
-        let outputs = self.outputs_of(&reduced.network);
-        let error = self.error(outputs.as_deref())?;
-        log::debug!("with {} operators pinned, the error is {error:.2e}", pins.len());
-        Ok(Trial { reduced, chosen: pins.to_vec(), outputs, error, miss: None })
-    }
-
-    fn with_decisions(&self, decisions: &Decisions, pins: &[Arc<Origin>]) -> Result<Imposed> {
-        let network = self.reduce(pins)?.network;
-        let Ok((outputs, flips)) =
-            decisions.impose(self.reduction.host, &network, self.samples, self.limit.share)
-        else {
-            return Ok(Imposed { outputs: None, flips: Flips::None, suffices: false });
-        };
-        let outputs = eval::trimmed(&network, self.padding, outputs).ok();
-        let error = self.error(outputs.as_deref())?;
-        log::debug!(
-            "with {} operators pinned and the decisions of fp32, the error is {error:.2e} (flips: {flips:?})",
-            pins.len()
-        );
-        Ok(Imposed { outputs, flips, suffices: flips != Flips::More && error <= self.limit.share })
-    }
-
-    fn error(&self, outputs: Option<&[Tensor]>) -> Result<f64> {
-        let Some(outputs) = outputs else { return Ok(f64::INFINITY) };
-        Ok(verify::worst(verify::differences_as_sets(
-            self.reduction.network,
-            self.padding,
-            outputs,
-            self.exact,
-        )?)
-        .error)
+        let Reduction { host, network: exact, .. } = *self.reduction;
+        let reduced = self.reduction.finished(pins, self.target)?;
+        let run =
+            |case: &Case| eval::run_like(host, &reduced.network, self.padding, &case.inputs, exact).ok();
+        let outputs: Vec<_> = self.cases.iter().map(run).collect();
+        let mut worst = Difference::default();
+        let mut worst_case = 0;
+        for (at, (case, got)) in self.cases.iter().zip(&outputs).enumerate() {
+            let difference = match got {
+                Some(got) => {
+                    verify::worst(verify::differences_as_sets(exact, self.padding, got, &case.exact)?)
+                }
+                None => Difference::of_failed_run(exact),
+            };
+            if at == 0 || difference.error > worst.error {
+                worst = difference;
+                worst_case = at;
+            }
+        }
+        log::debug!("with {} operators pinned, the error is {:.2e}", pins.len(), worst.error);
+        Ok(Trial { reduced, chosen: pins.to_vec(), outputs, worst, worst_case })
     }
 
     /// `operators`, with those whose rounding costs most first. Where no gradient tells, the later come first.
-    fn ranked(&self, operators: &[Arc<Origin>], got: &[Tensor]) -> Vec<Arc<Origin>> {
+    fn ranked(&self, operators: &[Arc<Origin>], inputs: &[Tensor], got: &[Tensor]) -> Vec<Arc<Origin>> {
         let Reduction { network, dtype, calibration, .. } = self.reduction;
         let mut effects = HashMap::new();
         if calibration.bytes > MOST_BYTES_FOR_GRADIENTS {
             log::debug!("the search goes without gradients, as a run makes {} bytes", calibration.bytes);
         } else if !got.is_empty() {
-            match sensitivity::sensitivities(
-                self.reduction.host,
-                network,
-                self.padding,
-                self.samples,
-                *dtype,
-                got,
-            ) {
+            match sensitivity::sensitivities(self.reduction.host, network, self.padding, inputs, *dtype, got)
+            {
                 Ok(found) => effects = found,
                 Err(error) => log::debug!("the search goes without gradients: {error}"),
             }

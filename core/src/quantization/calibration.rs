@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::eval::evaluate;
 use crate::host::{self, Host, Tensor};
 use crate::passes::quantize::Quantizable;
+use crate::trials::Batch;
 
 /// Every so many batches, one is held out to measure the loss on.
 const HELD_OUT_PERIOD: usize = 4;
@@ -16,9 +17,6 @@ const HELD_OUT_PERIOD: usize = 4;
 const HELD_OUT_ROWS: i64 = 16;
 /// or take this much memory.
 const HELD_OUT_BYTES: usize = 256 << 20;
-
-/// All the inputs of one run.
-pub(super) type Batch = Vec<Tensor>;
 
 pub(super) struct Calibration<'a> {
     host: &'a dyn Host,

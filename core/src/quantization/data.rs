@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tch2trt_network::{DType, Network};
-use tch2trt_tensorrt::manifest::TensorSpec;
+use tch2trt_tensorrt::manifest::{CallRules, TensorSpec};
 use tch2trt_tensorrt::runtime::check_inputs;
 
 use crate::error::{Error, Result};
@@ -123,10 +123,11 @@ impl<'a> Batches<'a> {
         if let Samples::InOrder(values) = &mut samples {
             values.truncate(self.interface.arguments.len());
         }
-        let mut inputs = crate::inputs::order(self.host, &self.interface.arguments, samples)?;
+        let mut inputs =
+            crate::inputs::order(self.host, &self.interface.arguments, &CallRules::default(), samples)?;
         let mut specs = self.specs.clone();
         for ((name, x), spec) in inputs.iter_mut().zip(&mut specs) {
-            *x = eval::across_port(&x.detach()?.to_cpu()?, spec.dtype)?;
+            *x = eval::across_port(&x.as_network_holds()?.detach()?.to_cpu()?.contiguous()?, spec.dtype)?;
             if x.numel() == 0 {
                 return Err(Error::Inputs(format!("`{name}` is empty")));
             }

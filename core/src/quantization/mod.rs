@@ -16,7 +16,7 @@ use std::time::Instant;
 use tch2trt_network::{DType, Network};
 use tch2trt_tensorrt::manifest::{Padding, Quantization, Scheme};
 
-use self::calibration::{Batch, Calibration};
+use self::calibration::Calibration;
 use self::data::Batches;
 use self::scales::Choice;
 use self::search::Search;
@@ -28,6 +28,8 @@ use crate::inputs::Inputs;
 use crate::interface::{Interface, Named};
 use crate::options::{Options, Stage};
 use crate::passes::quantize::{Quantizable, quantizable};
+use crate::passes::recurrent;
+use crate::trials::{Batch, Trials};
 
 /// What is to be quantised.
 pub(crate) struct Job<'a> {
@@ -37,6 +39,7 @@ pub(crate) struct Job<'a> {
     pub(crate) padding: &'a Padding,
     pub(crate) interface: &'a Interface,
     pub(crate) inputs: &'a Inputs,
+    pub(crate) trials: &'a Trials,
     pub(crate) options: &'a Options,
     pub(crate) scheme: Scheme,
     /// The type that the engine computes in.
@@ -57,7 +60,9 @@ pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
     let Job { host, network, options, scheme, .. } = *job;
     let started = Instant::now();
     let target = options.build.effective_target();
-    let layers = quantizable(network, scheme, &target, &options.pinned);
+    let mut layers = quantizable(network, scheme, &target, &options.pinned);
+    let recurrent = recurrent(network);
+    layers.retain(|layer| !recurrent.contains(&layer.output().id()));
     if layers.is_empty() {
         let kinds = match scheme {
             Scheme::Int4Weights => "product with constant weights whose rows divide into blocks",
@@ -66,17 +71,29 @@ pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
             }
             _ => "convolution or product with constant weights",
         };
-        return Err(Error::Inputs(format!("{scheme} finds nothing to quantise: the model has no {kinds}")));
+        let apart = if recurrent.is_empty() {
+            ""
+        } else {
+            ", apart from any whose rounding would add up in its state"
+        };
+        return Err(Error::Inputs(format!(
+            "{scheme} finds nothing to quantise: the model has no {kinds}{apart}"
+        )));
     }
     let scales = Scales::new(scheme, job.dtype);
     let mut calibration = calibrate(job, &layers)?;
     let is_held_out =
         !calibration.held_out.is_empty() || !options.calibration.is_empty() || calibration.first.is_none();
     let mut held_out: Vec<Batch> = std::mem::take(&mut calibration.held_out);
+    // Made-up samples may be nothing like the inputs that calibration saw.
+    let counts_samples = !held_out.is_empty() && job.inputs.are_real()?;
     if held_out.is_empty() {
-        held_out.push(job.inputs.samples());
+        held_out.push(job.trials.samples.clone());
     }
-    let search = Search::new(job, &layers, calibration.first.take(), held_out)?;
+    let mut sets = vec![held_out];
+    sets.extend(counts_samples.then(|| vec![job.trials.samples.clone()]));
+    sets.extend(later_calls(job, &sets[0][0]).map(|batch| vec![batch]));
+    let search = Search::new(job, &layers, calibration.first.take(), sets)?;
     let trial = match &options.scales {
         Some(path) => search.given(Choice::read(host, path, &layers, scheme, scales.levels)?)?,
         None => {
@@ -96,6 +113,21 @@ pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
     Ok(Quantized { network: trial.network, report, scales })
 }
 
+/// `batch` from each of the later states that the trials have.
+fn later_calls<'a>(job: &'a Job, batch: &Batch) -> impl Iterator<Item = Batch> + use<'a> {
+    let batch = batch.clone();
+    job.trials.later().map(move |later| with_state_of(job, batch.clone(), later))
+}
+
+fn with_state_of(job: &Job, mut batch: Batch, other: &Batch) -> Batch {
+    for ((value, theirs), input) in batch.iter_mut().zip(other).zip(&job.inputs.tensors) {
+        if input.is_state() {
+            *value = theirs.clone();
+        }
+    }
+    batch
+}
+
 /// Without calibration data, activations are calibrated on the samples, unless those were generated.
 fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a>> {
     let Job { host, network, options, scheme, .. } = *job;
@@ -105,7 +137,13 @@ fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a
         let progress =
             |done, total| options.calibration_progress.iter().for_each(|report| report(done, total));
         let batches = Batches::new(host, network, job.interface);
-        batches.for_each(&options.calibration, &progress, |batch| calibration.add(batch))?;
+        // Every other batch starts from a state that has settled, unless that is a cache, which may be too full for it.
+        let settled = job.trials.settled.as_ref().filter(|_| job.padding.status.is_none());
+        let mut states = [None, settled].into_iter().cycle();
+        batches.for_each(&options.calibration, &progress, |batch| match states.next().flatten() {
+            Some(settled) => calibration.add(with_state_of(job, batch, settled)),
+            None => calibration.add(batch),
+        })?;
     } else if scheme.has_activations() && options.scales.is_none() {
         if job
             .inputs
@@ -120,10 +158,10 @@ fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a
         log::warn!(
             "{scheme} is calibrated on the samples alone; --calibration gives it more, and a fair measure of the loss"
         );
-        calibration.add(job.inputs.samples())?;
+        calibration.add(job.trials.samples.clone())?;
     } else if options.scales.is_none() {
         // Even generated samples show which channels are large, and so which weights must not be clipped.
-        calibration.add(job.inputs.samples())?;
+        calibration.add(job.trials.samples.clone())?;
     }
     calibration.finish()?;
     Ok(calibration)

@@ -1,6 +1,7 @@
 //! All the scales of a quantisation: chosen from calibration, or read from a file and written to one.
 
 use std::collections::HashMap;
+use std::f64::consts::SQRT_2;
 use std::path::Path;
 
 use tch2trt_network::{DType, TensorId};
@@ -15,8 +16,10 @@ use crate::interface::Named;
 use crate::passes::quantize::{InputScale, Plan, Quantizable, QuantizedLayer};
 use crate::tensor_files;
 
-/// The version of the file, which it holds under the name of its scheme.
-const FORMAT: i64 = 1;
+/// The version of the file, which it holds under the name of its scheme. The first had no fingerprints.
+const FORMAT: i64 = 2;
+/// Two fingerprints of the same weights differ by less than this share of their norm, whatever machine folded them.
+const FINGERPRINT_TOLERANCE: f64 = 1e-4;
 
 #[derive(Clone)]
 pub(super) struct Choice {
@@ -81,6 +84,7 @@ impl Choice {
         let mut named = vec![(scheme.to_string(), Tensor::integer(host, FORMAT)?)];
         for (layer, weights) in layers.iter().zip(&self.layers) {
             let mut add = |part: &str, tensor| named.push((format!("{}:{part}", layer.name), tensor));
+            add("fingerprint", vector(&fingerprint(host, layer)?)?);
             let Some(weights) = weights else {
                 add("kept", Tensor::integer(host, 1)?);
                 continue;
@@ -108,14 +112,26 @@ impl Choice {
         levels: DType,
     ) -> Result<Self> {
         let mut file = ScalesFile { path, tensors: tensor_files::load(host, path)?.into_iter().collect() };
-        match file.tensors.remove(&scheme.to_string()).map(|format| format.to_i64s()).transpose()?.as_deref()
-        {
-            Some([FORMAT]) => {}
+        let format = file.tensors.remove(&scheme.to_string()).map(|format| format.to_i64s()).transpose()?;
+        let has_fingerprints = match format.as_deref() {
+            Some([format @ 1..=FORMAT]) => *format > 1,
             Some(_) => return Err(file.misfit("a later release wrote it")),
             None => return Err(file.misfit(&format!("it holds no scales for {scheme}"))),
-        }
+        };
         let mut choice = Self { levels, inputs: HashMap::new(), layers: Vec::new() };
         for layer in layers {
+            if has_fingerprints {
+                let saved = file.required(layer, "fingerprint", &[2])?.to_f64s()?;
+                let own = fingerprint(host, layer)?;
+                if saved
+                    .iter()
+                    .zip(own)
+                    .any(|(saved, value)| (saved - value).abs() > FINGERPRINT_TOLERANCE * own[0])
+                {
+                    return Err(file
+                        .misfit(&format!("they are for other weights than those of {}", layer.node.origin)));
+                }
+            }
             if file.tensors.remove(&format!("{}:kept", layer.name)).is_some() {
                 choice.layers.push(None);
                 continue;
@@ -158,6 +174,16 @@ impl Moments {
     }
 }
 
+/// The norm of a layer's weights, and their sum with fixed factors that are all different. Unlike a hash, these hardly
+/// change with the last digit of a batch norm that was folded in.
+fn fingerprint(host: &dyn Host, layer: &Quantizable) -> host::Result<[f64; 2]> {
+    let weights = layer.rows(host)?.reshape(&[-1])?.to_dtype(DType::F64)?;
+    let factors =
+        Tensor::arange(host, weights.numel() as i64)?.to_dtype(DType::F64)?.mul(SQRT_2)?.frac()?.sub(0.5)?;
+    let sum = weights.mul(&factors)?.sum_all(DType::F64)?;
+    Ok([weights.norm()?.item()?.to_f64(), sum.item()?.to_f64()])
+}
+
 fn quantized_inputs(layer: &Quantizable) -> impl Iterator<Item = (&'static str, TensorId)> {
     [("input", layer.input().id())].into_iter().chain(layer.skip.map(|(_, skipping)| ("skip", skipping.id())))
 }
@@ -177,7 +203,9 @@ impl ScalesFile<'_> {
     fn optional(&mut self, layer: &Quantizable, part: &str, shape: &[i64]) -> Result<Option<Tensor>> {
         let name = format!("{}:{part}", layer.name);
         let Some(tensor) = self.tensors.remove(&name) else { return Ok(None) };
-        let is_sound = |value: &f64| value.is_finite() && (*value > 0.0 || part == "correction");
+        let is_sound = |value: &f64| {
+            value.is_finite() && (*value > 0.0 || ["correction", "fingerprint"].contains(&part))
+        };
         if tensor.size() != shape || !tensor.to_f64s()?.iter().all(is_sound) {
             return Err(
                 self.misfit(&format!("`{name}` is {tensor}, and must be {shape:?} with sound values"))
@@ -187,8 +215,7 @@ impl ScalesFile<'_> {
     }
 
     fn misfit(&self, why: &str) -> Error {
-        let advice =
-            "scales suit only the model, the scheme, the precision and the target that they were saved with";
+        let advice = "scales suit only the weights, the scheme, the precision and the target that they were saved with";
         Error::Inputs(format!("cannot use the scales in {}: {why}; {advice}", self.path.display()))
     }
 }

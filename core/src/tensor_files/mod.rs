@@ -5,7 +5,8 @@ mod safetensors;
 
 use std::path::{Path, PathBuf};
 
-pub use safetensors::save;
+pub(crate) use safetensors::names_in;
+pub use safetensors::{check_destination, save};
 
 use tch2trt_network::{DType, Weights};
 

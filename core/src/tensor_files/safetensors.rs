@@ -1,10 +1,11 @@
 //! The safetensors format.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use ::safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use ::safetensors::tensor::{Dtype, Metadata, SafeTensors, TensorView};
 use tch2trt_network::DType;
-use tch2trt_tensorrt::files::write_atomically;
+use tch2trt_tensorrt::files::{check_replaceable, head, write_atomically};
 
 use crate::error::{Error, Result};
 use crate::host::{Host, Tensor};
@@ -20,6 +21,28 @@ const TYPES: [(DType, Dtype); 9] = [
     (DType::U8, Dtype::U8),
     (DType::Bool, Dtype::BOOL),
 ];
+
+/// The entry of the metadata that marks a file as one of our outputs.
+const MARK: [&str; 2] = ["producer", "tch2trt"];
+/// No header that we write is longer.
+const LONGEST_HEADER: u64 = 16 << 20;
+
+/// Fails now if results cannot be saved to `path`, or would replace anything but earlier results.
+pub fn check_destination(path: &Path) -> Result<()> {
+    let producer = || header(path)?.metadata().as_ref()?.get(MARK[0]).cloned();
+    Ok(check_replaceable(path, "a file of results", || producer().is_some_and(|name| name == MARK[1]))?)
+}
+
+/// The names of a file's tensors, or none if it is not a safetensors file.
+pub(crate) fn names_in(path: &Path) -> Vec<String> {
+    header(path).map(|header| header.offset_keys()).unwrap_or_default()
+}
+
+fn header(path: &Path) -> Option<Metadata> {
+    let start = head(path, LONGEST_HEADER);
+    let (length, rest) = start.split_first_chunk()?;
+    serde_json::from_slice(rest.get(..u64::from_le_bytes(*length) as usize)?).ok()
+}
 
 /// The tensors, in the order of their names.
 pub(super) fn read(host: &dyn Host, bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
@@ -57,8 +80,9 @@ pub fn save(path: &Path, named: &[(String, Tensor)]) -> Result<()> {
         let shape = tensor.size().iter().map(|&size| size as usize).collect();
         TensorView::new(own.map_or(Dtype::C64, |(_, theirs)| *theirs), shape, weights.bytes())
     });
+    let mark = HashMap::from([MARK.map(str::to_owned).into()]);
     let bytes = (views.collect::<Result<Vec<_>, _>>())
-        .and_then(|views| ::safetensors::serialize(named.iter().map(|(name, _)| name).zip(views), None))
+        .and_then(|views| ::safetensors::serialize(named.iter().map(|(name, _)| name).zip(views), Some(mark)))
         .map_err(|error| failed(error.to_string()))?;
     Ok(write_atomically(&[(path, &bytes)])?)
 }

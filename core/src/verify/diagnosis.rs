@@ -68,12 +68,13 @@ pub(crate) fn diagnose(
         values[first..]
             .iter()
             .zip(&walked.probes)
-            .map(|(got, probe)| Ok(difference_as_a_whole(got, &probe.expected)?.error))
+            .map(|(got, probe)| Ok(difference_as_a_whole(got, &probe.expected)?.overall))
             .collect()
     };
 
     let reduced_errors = |dtype| {
-        let (calibration, _) = Calibration::new(module.host, &exact, &samples)?;
+        let probes = Vec::from_iter(inputs.with_pixels()?);
+        let (calibration, _) = Calibration::new(module.host, &exact, &samples, &probes)?;
         let is_pinned =
             |origin: &Origin| pins.iter().any(|pin| pin.reason == PinReason::Error && pin.origin == *origin);
         let origins = exact.nodes().iter().map(|node| node.origin.clone());
@@ -146,8 +147,8 @@ pub(crate) fn first_difference(
     // A later layer may well fail on a wrong value, and by then the culprit has been seen.
     let _ = evaluate(module.host, &walked.network, &inputs.samples(), &mut |tensor, value| {
         for (order, probe) in probes.get(&tensor.id()).into_iter().flatten() {
-            let Difference { error, detail, .. } = difference_as_a_whole(value, &probe.expected)?;
-            wrong.extend((error > tolerance).then_some((*order, detail)));
+            let Difference { overall, detail, .. } = difference_as_a_whole(value, &probe.expected)?;
+            wrong.extend((overall > tolerance).then_some((*order, detail)));
         }
         Ok(())
     });

@@ -15,11 +15,15 @@ use crate::error::{Error, Result};
 use crate::eval::largest_finite;
 use crate::frontend::Module;
 use crate::host::{self, Data, Host, Tensor};
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, nudged};
 use crate::{eval, passes};
 
 /// An error up to this many times what another rounding makes of the same output is put down to rounding.
 const ROUNDING_MARGIN: f64 = 8.0;
+/// An output that is smaller than this everywhere may be all that is left when larger values cancel.
+const SMALL_OUTPUT: f64 = 1e-2;
+/// How many other roundings are tried. One alone can give the same result by chance.
+const ROUNDINGS: u64 = 4;
 
 /// How one output differs from PyTorch's.
 #[derive(Debug, Clone, Default)]
@@ -28,13 +32,42 @@ pub(crate) struct Difference {
     /// Infinite if the types, the shapes or the non-finite values differ.
     pub(crate) error: f64,
     pub(crate) detail: String,
-    /// The error as a share of the whole output's largest value, which is never more than `error`.
+    /// The error as a share of the whole output's largest value, or of [`SMALL_OUTPUT`]. It is never more than `error`.
     pub(crate) overall: f64,
+    /// The largest difference itself.
+    gap: f64,
+    /// Whether the output is below [`SMALL_OUTPUT`].
+    is_small: bool,
 }
 
 impl Difference {
     fn new(error: f64, detail: String) -> Self {
-        Self { output: String::new(), error, detail, overall: error }
+        Self { error, detail, overall: error, gap: error, ..Self::default() }
+    }
+
+    pub(crate) fn of_failed_run(network: &Network) -> Self {
+        let output = network.outputs().first().map(|port| port.name.clone()).unwrap_or_default();
+        Self { output, ..Self::new(f64::INFINITY, "the run fails".into()) }
+    }
+
+    /// The error for a difference that is above `limit`.
+    pub(crate) fn too_inexact(self, limit: f64) -> Error {
+        Error::TooInexact { output: self.output, error: self.error, limit, detail: self.detail }
+    }
+
+    /// The same, with `context` before its detail.
+    pub(crate) fn prefixed(mut self, context: &str) -> Self {
+        self.detail = format!("{context}, {}", self.detail);
+        self
+    }
+
+    fn is_explained_by(&self, noise: &Self) -> bool {
+        // Noise is all of an output that should be zero, so as a share of that it would explain anything.
+        if self.is_small {
+            self.gap <= ROUNDING_MARGIN * noise.gap
+        } else {
+            self.error <= ROUNDING_MARGIN * noise.error
+        }
     }
 }
 
@@ -54,7 +87,8 @@ pub(crate) fn tolerance_of(dtype: DType) -> f64 {
     }
 }
 
-/// What PyTorch computes from `values`: the outputs that `result` names, in order, and then the next state.
+/// What PyTorch computes from `values`: the outputs that `result` names, in order, and then the next state
+/// and the inputs that it writes to.
 pub(crate) fn reference(
     module: &Module,
     inputs: &Inputs,
@@ -143,7 +177,7 @@ pub(crate) fn differences_as_sets(
     Ok(differences)
 }
 
-/// A small part of an output can be what is left when large values cancel, and then two right programs disagree on
+/// A small output, or a small part of one, can be what is left when large values cancel, and then two right programs disagree on
 /// it. If only such a part is above `tolerance`, and rounding the network differently moves it about as much, the
 /// output is measured as a whole.
 pub(crate) fn discount_cancellation(
@@ -154,29 +188,37 @@ pub(crate) fn discount_cancellation(
     samples: &[Tensor],
     tolerance: f64,
 ) -> Result<()> {
-    discount_noise(all, tolerance, || {
-        let Ok(moved) = eval::run(host, &passes::perturb(network)?, padding, samples) else {
-            return Ok(None);
+    let mut unmoved = None;
+    discount_noise(all, tolerance, |seed| {
+        // The first rounding keeps the inputs, and the others move them in their last digits too.
+        let share = |x: &Tensor| x.dtype().and_then(passes::last_place).filter(|_| seed > 0).unwrap_or(0.0);
+        let moved = samples.iter().map(|x| nudged(x, 2.0 * share(x), seed));
+        let moved = moved.collect::<host::Result<Vec<_>>>()?;
+        let Ok(moved) = eval::run(host, &passes::perturb(network)?, padding, &moved) else { return Ok(None) };
+        let unmoved = match &unmoved {
+            Some(known) => known,
+            None => &*unmoved.insert(eval::run(host, network, padding, samples)?),
         };
-        differences(network, &moved, &eval::run(host, network, padding, samples)?).map(Some)
+        differences(network, &moved, unmoved).map(Some)
     })
 }
 
-/// As [`discount_cancellation`]. `noise` gives how far rounding differently moves each output, if it can tell.
+/// As [`discount_cancellation`]. `noise` gives how far the rounding with some number moves each output, if it can tell.
 pub(crate) fn discount_noise(
     all: &mut [Difference],
     tolerance: f64,
-    noise: impl FnOnce() -> Result<Option<Vec<Difference>>>,
+    mut noise: impl FnMut(u64) -> Result<Option<Vec<Difference>>>,
 ) -> Result<()> {
     let is_in_doubt =
         |difference: &Difference| difference.overall <= tolerance && tolerance < difference.error;
-    if !all.iter().any(is_in_doubt) {
-        return Ok(());
-    }
-    let Some(noise) = noise()? else { return Ok(()) };
-    for (difference, noise) in all.iter_mut().zip(noise) {
-        if is_in_doubt(difference) && difference.error <= ROUNDING_MARGIN * noise.error {
-            difference.error = difference.overall;
+    for seed in 0..ROUNDINGS {
+        if !all.iter().any(is_in_doubt) {
+            break;
+        }
+        for (difference, noise) in all.iter_mut().zip(noise(seed)?.unwrap_or_default()) {
+            if is_in_doubt(difference) && noise.error.is_finite() && difference.is_explained_by(&noise) {
+                difference.error = difference.overall;
+            }
         }
     }
     Ok(())
@@ -222,13 +264,18 @@ fn difference(
         let summary = format!("{wrong} of its elements are infinite or NaN in just one of the two");
         return with_worst(f64::INFINITY, summary, &unbounded);
     }
-    let overall = largest_finite(&gaps)? / parts::whole_scale(&expected)?;
-    let errors = if overall > 0.0 { gaps.div(&scales_of(&expected)?)? } else { gaps };
-    let error = largest_finite(&errors)?.max(overall);
+    let gap = largest_finite(&gaps)?;
+    let largest = parts::whole_scale(&expected)?;
+    let is_small = largest < SMALL_OUTPUT;
+    // An output that should be zero is wrong by all that it holds.
+    let whole = gap / if is_small { largest.max(gap) } else { largest };
+    let errors = if gap > 0.0 && !is_small { gaps.div(&scales_of(&expected)?)? } else { gaps };
+    let error = if is_small { whole } else { largest_finite(&errors)?.max(whole) };
     // The two are computed in different types, so they are not quite equal even when they are the same figure.
     let scale =
-        if error > overall * 1.001 { "the largest value in one part of it" } else { "its largest value" };
-    Ok(Difference { overall, ..with_worst(error, format!("the error is {error:.2e} of {scale}"), &errors)? })
+        if error > whole * 1.001 { "the largest value in one part of it" } else { "its largest value" };
+    let difference = with_worst(error, format!("the error is {error:.2e} of {scale}"), &errors)?;
+    Ok(Difference { overall: whole.min(gap / SMALL_OUTPUT), gap, is_small, ..difference })
 }
 
 /// Both values where `badness` is largest.

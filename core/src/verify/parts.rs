@@ -11,8 +11,8 @@ use crate::host::{self, Tensor};
 
 type Outcome<T = Tensor> = Result<T, host::Error>;
 
-/// An output that is smaller than this everywhere is measured against this.
-const SMALLEST_OUTPUT: f64 = 1e-2;
+/// An output that is zero everywhere is measured against this.
+const SMALLEST_OUTPUT: f64 = 1e-30;
 /// A column, channel or row with this many elements shows its own magnitude.
 const ENOUGH_ELEMENTS: i64 = 8;
 /// The least that such a slice is measured against.

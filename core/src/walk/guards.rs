@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{Dim, Point, Relation};
+use tch2trt_network::layer::Unary;
+use tch2trt_network::{DType, Dim, Point, Relation};
 
 use super::Walk;
 use super::stop::{Result, Stop};
@@ -79,11 +80,22 @@ impl Walk<'_> {
     pub(super) fn require(&mut self, truth: &Value, what: &str) -> Result<()> {
         match truth {
             Value::Bool(truth) => self.require_sizes(truth, Relation::Equal, &1.into(), what),
-            _ => {
-                self.findings.note_dropped_check(self.builder.origin());
-                Ok(())
-            }
+            _ => self.check_data(truth, true, &format!("the exported program requires {what}")),
         }
+    }
+
+    /// Makes a run fail unless `condition`, which depends on the data, is `truth`.
+    pub(super) fn check_data(&mut self, condition: &Value, truth: bool, failure: &str) -> Result<()> {
+        // Only a check that raises can be in a loop, since an assertion for a branch needs the sample's one value.
+        if !matches!(condition, Value::Number(..)) || self.builder.context().is_in_loop() {
+            self.findings.note_dropped_check(self.builder.origin());
+            return Ok(());
+        }
+        let condition = self.builder.number(condition)?;
+        let mut ctx = self.builder.context();
+        let condition = ctx.cast(condition, DType::Bool)?;
+        let holds = if truth { condition } else { ctx.unary(Unary::Not, &condition)? };
+        Ok(ctx.check(&holds, failure)?)
     }
 
     fn require_guard(&mut self, guard: &Guard, bindings: &mut Bindings) -> Result<()> {

@@ -10,8 +10,9 @@
 //!
 //! `values` holds what the walk computes with, and `state` the owners of what it keeps track of. Neither knows of
 //! [`Walk`]. Its methods are in `control`, for blocks, calls, branches and loops, in `operators`, for single
-//! operators, and in `signature`, `guards` and `changes`, for the two ends of `forward`.
+//! operators, and in `signature`, `guards`, `arguments` and `changes`, for the two ends of `forward`.
 
+mod arguments;
 mod changes;
 mod control;
 mod guards;
@@ -25,7 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tch2trt_network::Network;
 use tch2trt_network::converter::Registry;
-use tch2trt_tensorrt::manifest::{ModelType, Structure};
+use tch2trt_tensorrt::manifest::{CallRules, ModelType, Structure};
 
 use self::signature::NamedResult;
 use self::state::budget::Budget;
@@ -59,6 +60,9 @@ pub(crate) struct Walked {
     pub(crate) assumptions: Vec<Assumption>,
     /// Whether PyTorch's next call may read something that the network does not carry.
     pub(crate) may_keep_more: bool,
+    pub(crate) rules: CallRules,
+    /// Whether the model asks if two tensors are the same object.
+    pub(crate) compares_tensors: bool,
 }
 
 /// Walks `forward`. Sizes of `inputs` that turn out to have to be equal become one symbol, and `inputs`
@@ -87,6 +91,7 @@ pub(crate) fn walk(
             Err(stop) => return Err(stop.into_error(walk.builder.origin())),
             Ok(_) if let Some(fewer) = walk.draws.without_unread(walk.builder.network()) => draws = fewer,
             Ok(result) => {
+                inputs.note_writes(&walk.rules);
                 inputs.add_state(module, walk.builder.network().states())?;
                 for (noise, input) in walk.draws.inputs() {
                     inputs.add_noise(module.host, noise, input.ty())?;
@@ -105,6 +110,8 @@ struct Walk<'a> {
     draws: Draws,
     states: States,
     may_keep_more: bool,
+    rules: CallRules,
+    compares_tensors: bool,
     sampler: Sampler,
     calls: CallStack,
     regions: Regions,
@@ -121,6 +128,8 @@ impl<'a> Walk<'a> {
             draws,
             states,
             may_keep_more: false,
+            rules: module.rules.clone().unwrap_or_default(),
+            compares_tensors: false,
             sampler: Sampler::new(mode),
             calls: CallStack::default(),
             regions: Regions::default(),
@@ -140,6 +149,8 @@ impl<'a> Walk<'a> {
             warnings: self.findings.into_warnings(),
             assumptions,
             may_keep_more: self.may_keep_more,
+            rules: self.rules,
+            compares_tensors: self.compares_tensors,
         }
     }
 

@@ -1,12 +1,14 @@
 //! The arguments of `forward` as the network's inputs, and its result as the network's outputs.
 
+use std::rc::Rc;
+
 use tch2trt_network::converter::Complex;
 use tch2trt_network::{DType, Origin, Scalar, Tensor};
 use tch2trt_tensorrt::manifest::{Key, ModelType, Structure};
 
-use super::Walk;
 use super::stop::{Result, Stop};
-use super::values::value::{Content, TensorRef, Value};
+use super::values::value::{Content, Slot, TensorRef, Value};
+use super::{Walk, arguments};
 use crate::inputs::Inputs;
 use crate::limits;
 
@@ -15,15 +17,42 @@ type Output = (Tensor, Option<ModelType>);
 /// The result, with the name of an output in place of each tensor.
 pub(super) type NamedResult = Structure<(String, Option<ModelType>)>;
 
+/// What a call begins with.
+struct Arguments {
+    /// Those of `forward`, without `self`.
+    values: Vec<Value>,
+    /// The memory of each input that is a tensor.
+    inputs: Vec<Option<Rc<Slot>>>,
+}
+
 impl Walk<'_> {
     pub(super) fn forward(&mut self, inputs: &Inputs) -> Result<NamedResult> {
-        let mut arguments = self.inputs(inputs)?;
+        let Arguments { values, inputs: tensors } = self.inputs(inputs)?;
+        let containers = arguments::containers_in(&values);
         let model = self.model_with_state()?;
-        arguments.insert(0, model.clone());
-        let result = self.call_method("forward", arguments)?.pop().unwrap_or(Value::None);
+        let result = self.call_model(&model, values)?;
         let named = self.outputs(&result);
         self.may_keep_more = self.add_state_outputs(model)?;
-        named
+        let named = named?;
+        self.builder.enter(Origin::new("the model's arguments", "", None));
+        let checked = self
+            .add_written_inputs(inputs, &tensors)
+            .and_then(|()| self.check_containers(inputs, &containers, &result));
+        checked.map(|()| named)
+    }
+
+    fn call_model(&mut self, model: &Value, arguments: Vec<Value>) -> Result<Value> {
+        let Value::Object(object) = model else { return Ok(Value::Unknown) };
+        let hooks = &self.module.hooks;
+        self.calls.enter_method(object);
+        let result = hooks.call_around(
+            &format!("{}.forward", object.class),
+            model,
+            arguments,
+            |function, arguments| Ok(self.call(function, arguments)?.pop().unwrap_or(Value::None)),
+        );
+        self.calls.leave_method();
+        result
     }
 
     fn outputs(&mut self, result: &Value) -> Result<NamedResult> {
@@ -46,8 +75,7 @@ impl Walk<'_> {
         })
     }
 
-    /// The arguments of `forward`, without `self`.
-    fn inputs(&mut self, inputs: &Inputs) -> Result<Vec<Value>> {
+    fn inputs(&mut self, inputs: &Inputs) -> Result<Arguments> {
         let mut values = Vec::new();
         for input in &inputs.tensors {
             let tensor = self.builder.network_mut().add_input(&input.name, input.ty.clone())?;
@@ -69,7 +97,8 @@ impl Walk<'_> {
                 *value = size;
             }
         }
-        Ok(arguments(&values))
+        let slot = |value: &Value| value.tensors().pop().map(|tensor| tensor.slot());
+        Ok(Arguments { values: arguments(&values), inputs: values.iter().map(slot).collect() })
     }
 
     fn input_content(&mut self, tensor: Tensor, is_complex: bool) -> Result<Content> {
@@ -80,7 +109,7 @@ impl Walk<'_> {
         Ok(Content::Complex([part(0)?, part(1)?].map(Content::Network).into()))
     }
 
-    fn output(&mut self, value: &Value, content: &Content) -> Result<Output> {
+    pub(super) fn output(&mut self, value: &Value, content: &Content) -> Result<Output> {
         let is_double =
             content.ty().is_some_and(|ty| ty.dtype == DType::F64) && !matches!(content, Content::Size(..));
         if is_double {
@@ -119,7 +148,7 @@ impl Walk<'_> {
                 Structure::Dict(keys.into_iter().zip(each(&items)?).collect())
             }
             Value::Tensor(tensor) => {
-                self.refresh(&tensor.slot())?;
+                self.refresh_all(std::slice::from_ref(value))?;
                 Structure::Tensor(self.output(value, &tensor.content())?)
             }
             other => match other.known().map(|data| data.to_structure()) {

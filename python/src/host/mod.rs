@@ -119,6 +119,10 @@ impl Script for TorchScript {
         matches!(self.ask("was_training", ()), Ok(Data::Bool(true)))
     }
 
+    fn hooks(&self) -> Result<Data> {
+        self.ask("hooks", ())
+    }
+
     fn signature(&self, function: &str) -> Result<Data> {
         self.ask("signature", (function,))
     }

@@ -18,6 +18,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from .. import _native, _program, _trees
+from .._calls import Rules
 from .._compile import Exported, Samples
 from .._errors import Operator, UnsupportedError
 from .._logs import logger
@@ -36,6 +37,19 @@ _TAG = re.compile(r"\btch2trt_node:(\d+)")
 
 
 @dataclass
+class _Stateless:
+    """A function of plain values, as the reference of a program."""
+
+    function: Callable[[list[Any]], Any]
+    numbers: Sequence[str] = ()
+    doubts: Sequence[Any] = ()
+    owns_weights: bool = False
+
+    def step(self, arguments: list[Any], before: Sequence[tuple[str, Any]]) -> tuple[Any, list[Any]]:
+        return self.function(arguments), []
+
+
+@dataclass
 class Model:
     """A graph from the weights and the leaves of the arguments to the leaves of the result."""
 
@@ -44,12 +58,13 @@ class Model:
     header: dict[str, Any]
     samples: list[torch.Tensor]
     #: What it must compute, from plain values.
-    original: Callable[[list[Any]], Any] | None
+    original: _program.Reference | None
+    rules: Rules | None = None
 
     @staticmethod
     def of(exported: Exported) -> "Model":
         program = exported.program
-        described = _program.describe(program, exported.names, exported.snapshot)
+        described = _program.describe(program, exported.names)
         signature = program.graph_signature
         weights = [described.weights.get(spec.target) for spec in signature.input_specs]
         results = [
@@ -61,18 +76,29 @@ class Model:
             if weight is not None:
                 node.meta[WEIGHT] = weight
         output = output_of(module)
+        by_name = {node.name: node for node in placeholders(module)}
+        for spec, value in zip(signature.output_specs, output.args[0]):
+            if spec.kind is OutputKind.USER_INPUT_MUTATION:
+                with module.graph.inserting_before(output):
+                    write = module.graph.call_function(
+                        torch.ops.aten.copy_.default, (by_name[spec.target], value)
+                    )
+                write.meta = value.meta | {"val": by_name[spec.target].meta["val"]}
         output.args = (tuple(output.args[0][at] for at in results),)
+        unedited = copy(module)
         _inline_gradient_modes(module)
 
         def as_given(arguments: list[Any]) -> Any:
             leaves = iter(pytree.tree_leaves(arguments))
             inputs = [next(leaves) if weight is None else weight for weight in weights]
-            outputs = _OnCpu(program.graph_module).run(*inputs, enable_io_processing=False)
-            return _trees.fill(program.call_spec.out_spec, (outputs[at] for at in results))
+            outputs = _OnCpu(unedited).run(*inputs, enable_io_processing=False)
+            return _trees.fill(program.call_spec.out_spec, iter(outputs))
 
         header = json.loads(described.graph)
         header["graph_module"] = {"module_call_graph": header["graph_module"]["module_call_graph"]}
-        return Model(module, header, described.samples, described.original or as_given)
+        if exported.original is None:
+            return Model(module, header, described.samples, _Stateless(as_given))
+        return Model(module, header, [], exported.original, exported.rules)
 
     @property
     def signature(self) -> dict[str, Any]:
@@ -104,7 +130,7 @@ class Model:
         }
         module = self.header["graph_module"] | {"graph": graph, "signature": signature}
         text = json.dumps(self.header | {"graph_module": module}, cls=serialize.EnumEncoder)
-        return _program.Program(text, weights, self.samples, self.original)
+        return _program.Program(text, weights, self.samples, self.original, self.rules)
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """What is done with a model that was refused, or that one of the user's decompositions applies to."""
 
-import warnings
-
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
@@ -61,7 +59,7 @@ def recover(job: Job, refusal: UnsupportedError | None, settings: Settings, prog
         body = _compile.build(network, job.calling, settings, progress)
     # The compiler leaves this warning out when it verifies against an original, but a program shows no
     # more there.
-    if exported.snapshot is None and settings.verify:
+    if exported.original is None and settings.verify:
         notes += [line for line in body.assumptions if line.startswith("export took")]
     for note in notes:
         logger.warning("%s", note)
@@ -97,8 +95,7 @@ def _load(path: str, settings: Settings) -> Exported:
     try:
         for library in settings.load_libraries:
             _host.load_library(library)
-        with warnings.catch_warnings(), open(path, "rb") as file:
-            warnings.simplefilter("ignore")
+        with open(path, "rb") as file:
             program = torch.export.load(file)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
@@ -106,7 +103,7 @@ def _load(path: str, settings: Settings) -> Exported:
             "decompositions and `fallback=True` need `torch.export.load` to read the file, which it "
             f"cannot ({reason}); define its operators first, and use the PyTorch that wrote it"
         ) from None
-    return Exported(program, _program.argument_names(program), None)
+    return Exported(program, _program.argument_names(program))
 
 
 def _with_notes(error: UnsupportedError, notes: list[str]) -> UnsupportedError:

@@ -18,12 +18,12 @@ from .._program import Program
 from . import aliases, graphs, partition, sizes
 from .graphs import Model
 from .routine import PyTorchPart
-from .verification import Networks, Verifier, same_random_numbers
+from .verification import DEFAULT_MAX_ERROR, Networks, Verifier, same_random_numbers
 from .whole import Gate, Step, Whole, Wiring
 
 #: The options that are about one network or one plan.
 _FOR_ONE_PART = ["input_names", "output_names", "dump_network", "stats", "runtime_cache"]
-#: The parts' errors add up, so each is held to these shares of `max_error` in turn, until the whole meets it.
+#: The parts' errors add up, so each is held to these shares of the limit in turn, until the whole meets it.
 _SHARES_OF_THE_LIMIT = [1, 1 / 4, 1 / 32]
 _NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
 
@@ -65,7 +65,7 @@ def split(model: Model, faults: set[Node], job: Job, settings: Settings, progres
             )
     progress("dividing the model into parts")
     module = model.module
-    _prepare(module)
+    writes = _prepare(module)
     guards = _take_guards(model)
     faults = {node for node in module.graph.nodes if not faults.isdisjoint(graphs.within(node))}
     # PyTorch then draws all the random numbers, in the model's own order, so the whole can be verified.
@@ -74,12 +74,12 @@ def split(model: Model, faults: set[Node], job: Job, settings: Settings, progres
     unreduced = dataclasses.replace(settings, precision="fp32", max_error=None, keep_fp32=[])
     (samples,) = _native.samples(guards, job.samples, unreduced, None)
     with graphs.held_logs():
-        gate = Gate(guards.graph, graphs.compile_exactly(guards, job.samples, unreduced))
+        gate = Gate(guards, graphs.compile_exactly(guards, job.samples, unreduced))
     ranges = sizes.Ranges(_arguments(module), gate.network.inputs)
     while True:
         with graphs.held_logs() as warnings:
-            plan = _Plan(model, partition.cut(module, faults, ranges), ranges, unreduced)
-            more = plan.compile(gate.admit(samples))
+            plan = _Plan(model, partition.cut(module, faults, ranges), ranges, writes, unreduced)
+            more = plan.compile([x.clone() for x in gate.admit(samples)])
         if not more:
             break
         faults |= more
@@ -112,8 +112,14 @@ class _Plan:
     """One way to cut the model, with the TensorRT parts compiled in its own types."""
 
     def __init__(
-        self, model: Model, cuts: list[partition.Cut], ranges: sizes.Ranges, settings: Settings
+        self,
+        model: Model,
+        cuts: list[partition.Cut],
+        ranges: sizes.Ranges,
+        writes: list[str],
+        settings: Settings,
     ) -> None:
+        """`writes` are the inputs whose new values follow the result among the graph's outputs."""
         self._model = model
         self._cuts = cuts
         self._ranges = ranges
@@ -126,13 +132,15 @@ class _Plan:
         self.units: dict[int, _Unit] = {}
         self.exact: dict[int, _native.Compiled] = {}
         arguments = _arguments(model.module)
-        leaves = graphs.output_of(model.module).args[0]
+        outputs = graphs.output_of(model.module).args[0]
+        leaves = outputs[: len(outputs) - len(writes)]
         self.wiring = Wiring(
             inputs=[node.name for node in arguments],
             integers=[node.name for node in arguments if isinstance(node.meta["val"], torch.SymInt)],
             steps=[_step(cut, cuts) for cut in cuts],
             result=[{"value": leaf.name} if isinstance(leaf, Node) else leaf for leaf in leaves],
             structure=model.signature["out_spec"],
+            writes={name: node.name for name, node in zip(writes, outputs[len(leaves) :])},
         )
 
     def compile(self, samples: list[torch.Tensor]) -> set[Node]:
@@ -194,7 +202,7 @@ def _reduce(
 ) -> tuple[Networks, list[str]]:
     """The networks at the precision that was asked for, and the compiler's warnings about them."""
     _, limit = _native.limits(settings)
-    limits = [None] if limit is None else [str(limit * share) for share in _SHARES_OF_THE_LIMIT]
+    limits = [str((limit or DEFAULT_MAX_ERROR) * share) for share in _SHARES_OF_THE_LIMIT]
     while True:
         own = dataclasses.replace(settings, max_error=limits.pop(0), verify=False)
         with graphs.held_logs() as warnings:
@@ -246,8 +254,11 @@ def _is_input(value: Any) -> bool:
     )
 
 
-def _prepare(module: GraphModule) -> None:
-    """Makes each result a tensor of its own, as an engine's is, and keeps writes off the caller's tensors."""
+def _prepare(module: GraphModule) -> list[str]:
+    """Makes each result a tensor of its own, as an engine's is.
+
+    Writes go to copies of the arguments, which become further outputs. It gives the names of those arguments.
+    """
     graph = module.graph
     output = graphs.output_of(module)
     for node in reversed(graph.nodes):
@@ -266,11 +277,13 @@ def _prepare(module: GraphModule) -> None:
             _substitute(node, int(value) if isinstance(value, torch.SymInt) else value)
 
     first_call = next(node for node in graph.nodes if node.op != "placeholder")
+    copies = {}
     for memory in aliases.written_memories(module):
         for node in [member for member in memory.members if member.op == "placeholder"]:
             with graph.inserting_before(first_call):
                 own = add(torch.ops.aten.clone.default, node, _another(node.meta["val"]))
             node.replace_all_uses_with(own, lambda user, own=own: user is not own)
+            copies[node.name] = own
 
     def as_result(node: Node) -> Node:
         value = node.meta["val"]
@@ -283,7 +296,8 @@ def _prepare(module: GraphModule) -> None:
         return add(torch.ops.aten.clone.default, node, _another(value)) if node.op == "placeholder" else node
 
     with graph.inserting_before(output):
-        output.args = torch.fx.map_arg(output.args, as_result)
+        output.args = ((*torch.fx.map_arg(output.args[0], as_result), *copies.values()),)
+    return list(copies)
 
 
 def _substitute(node: Node, value: Any) -> None:

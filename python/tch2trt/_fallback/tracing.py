@@ -1,12 +1,10 @@
 """Puts the operators of a decomposition in the place of one call.
 
 The function is traced with symbols of its own. Tracing records guards and can fix a symbol, and the
-model's symbols
-belong to the user's program.
+model's symbols belong to the user's program.
 """
 
 import itertools
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -106,11 +104,7 @@ def trace(node: Node, function: _decompositions.Decomposition) -> Trace:
 
     values = [own_value(operand) for operand in operands]
     symbols = {size.node.expr: formula for formula, size in own_sizes.items()}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        module = make_fx(run, tracing_mode="symbolic", pre_dispatch=True, _allow_non_fake_inputs=True)(
-            *values
-        )
+    module = make_fx(run, tracing_mode="symbolic", pre_dispatch=True, _allow_non_fake_inputs=True)(*values)
     _assert_guards(module, node, environment, {symbols[key]: key for key in symbols})
     return Trace(module, symbols)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,18 +12,20 @@ from .. import _host, _native
 from .._errors import Error, InputError, LimitError, MismatchError, ModelError, TensorRTError
 from .._logs import logger
 from .._options import Settings
+from .._program import Reference
 from .whole import Gate, Wiring
 
 #: The network of each TensorRT part, by its position.
 Networks = Mapping[int, _native.Compiled]
 
-_DEFAULT_MAX_ERROR = 0.02
+#: The limit on the error of a reduced precision, unless `max_error` gives another.
+DEFAULT_MAX_ERROR = 0.02
 
 
 class Verifier:
     def __init__(
         self,
-        original: Callable[[list[Any]], Any],
+        original: Reference,
         gate: Gate,
         wiring: Wiring,
         parts: Sequence[Any],
@@ -57,7 +59,7 @@ class Verifier:
             logger.warning("the shapes %s%s are not verified: %s", skipped[0][0], more, skipped[0][1])
 
     def check_reduced(self, samples: list[Any], reduced: Networks) -> None:
-        """Fails if the reduced precision costs more than `max_error`, or makes an output non-finite."""
+        """Fails if the reduced precision costs more than its limit, or makes an output non-finite."""
         got = self._compute(samples, reduced)
         expected = self._expected(samples)
         output, error, detail = _native.compare(got, expected, math.inf, lambda: got)
@@ -68,9 +70,7 @@ class Verifier:
             raise MismatchError(
                 f"{self._precision} makes `{output}` non-finite; `keep_fp32` pins where it starts"
             )
-        self._check_limit(output, error, detail)
-        if self._max_error is None and error > _DEFAULT_MAX_ERROR:
-            logger.warning("%s costs `%s` more than 2%%: %s", self._precision, output, detail)
+        _check_limit(output, error, detail, self._max_error or DEFAULT_MAX_ERROR)
 
     def _judge(self, values: list[Any], place: str) -> None:
         output, error, detail = self._measure(values, place)
@@ -88,7 +88,7 @@ class Verifier:
                 "the outputs depend on the order of equal values in a sort, which PyTorch leaves open"
             )
             output, error, detail = by_index
-        self._check_limit(output, error, f"even in the model's own types, {detail}")
+        _check_limit(output, error, f"even in the model's own types, {detail}", self._max_error or math.inf)
 
     def _measure(self, values: list[Any], place: str) -> tuple[str, float, str]:
         def perturbed() -> Any:
@@ -107,24 +107,35 @@ class Verifier:
         tolerance = self._tolerance if self._max_error is None else min(self._tolerance, self._max_error)
         return _native.compare(got, expected, tolerance, perturbed)
 
-    def _check_limit(self, output: str, error: float, detail: str) -> None:
-        if self._max_error is not None and error > self._max_error:
-            limit = f"{self._max_error:.1e}"
-            raise MismatchError(
-                f"the error of `{output}` cannot be brought within the limit of {limit}: {detail}"
-            )
-
     def _expected(self, values: list[Any]) -> Any:
+        own = _copies(values)
         try:
             with same_random_numbers():
-                return _measurable(self._original(pytree.tree_map_only(torch.Tensor, torch.clone, values)))
+                return self._with_writes(self._original.step(own, [])[0], self._gate.admit(own))
         except Exception as error:
             raise ModelError(f"PyTorch cannot run the model on these inputs: {error}") from error
 
     def _compute(self, values: list[Any], networks: Networks) -> Any:
         with same_random_numbers():
-            tensors = self._gate.admit(values)
-            return _measurable(self._wiring.run(tensors, self._parts, lambda at, x: networks[at].evaluate(x)))
+            tensors = self._gate.admit(_copies(values))
+            result = self._wiring.run(tensors, self._parts, lambda at, x: networks[at].evaluate(x))
+            return self._with_writes(result, tensors)
+
+    def _with_writes(self, result: Any, tensors: Sequence[torch.Tensor]) -> Any:
+        written = {name: x for name, x in zip(self._wiring.inputs, tensors) if name in self._wiring.writes}
+        return _measurable({"result": result, "written": written} if written else result)
+
+
+def _check_limit(output: str, error: float, detail: str, limit: float) -> None:
+    if error > limit:
+        raise MismatchError(
+            f"the error of `{output}` cannot be brought within the limit of {limit:.1e}: {detail}"
+        )
+
+
+def _copies(values: list[Any]) -> list[Any]:
+    copies: list[Any] = pytree.tree_map_only(torch.Tensor, torch.clone, values)
+    return copies
 
 
 class _UnfitError(Error):

@@ -5,13 +5,14 @@ import functools
 import io
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from .. import _archive, _calls, _host, _native, _trees
+from .. import _archive, _host, _native, _trees
+from .._calls import Rules
 from .._errors import FileError, InputError
 from .._options import Loading, Path, Settings
 from .._parts import Calling, Part, TensorRTPart
@@ -32,10 +33,11 @@ Compute = Callable[[int, list[Any]], Any]
 class Gate:
     """Checks a call as an engine in one part would, with a network of the inputs and guards alone."""
 
-    def __init__(self, graph: str, network: _native.Compiled) -> None:
+    def __init__(self, guards: Program, network: _native.Compiled) -> None:
         self.network = network
         self.arguments = network.arguments
-        self._graph = graph
+        self._graph = guards.graph
+        self._rules = guards.rules
         self._accepted: set[Any] = set()
 
     def describe(self) -> dict[str, Any]:
@@ -48,15 +50,20 @@ class Gate:
             ]
             for profile in described["profiles"] or [{}]
         ]
-        return {"graph": self._graph, "shapes": shapes}
+        return {
+            "graph": self._graph,
+            "shapes": shapes,
+            "rules": self._rules and dataclasses.asdict(self._rules),
+        }
 
     @staticmethod
     def restore(description: Mapping[str, Any]) -> "Gate":
         first, *further = description["shapes"]
-        graph = description["graph"]
+        rules = description.get("rules")
+        guards = Program(description["graph"], {}, [], None, Rules(**rules) if rules else None)
         with graphs.held_logs(), _host.plain_pytorch():
             settings = Settings(shapes=first, profiles=further)
-            return Gate(graph, graphs.compile_exactly(Program(graph, {}, [], None), {}, settings))
+            return Gate(guards, graphs.compile_exactly(guards, {}, settings))
 
     def admit(self, values: list[Any]) -> list[torch.Tensor]:
         """The tensors among the arguments in order, with a tensor of rank 0 for each dynamic integer."""
@@ -102,10 +109,14 @@ class Wiring:
     result: list[Any]
     #: The lists, tuples and dicts around them, as PyTorch writes those.
     structure: str
+    #: For each input that the model writes to, the value that it then holds.
+    writes: dict[str, str] = field(default_factory=dict)
 
-    def run(self, tensors: Sequence[torch.Tensor], parts: Sequence[Any], compute: Compute) -> Any:
+    def run(
+        self, tensors: Sequence[torch.Tensor], parts: Sequence[Any], compute: Compute, on_cpu: bool = False
+    ) -> Any:
         """The plain result. PyTorch's parts run on the first GPU that an input is on, or else on the CPU."""
-        device = next((x.device for x in tensors if x.is_cuda), _CPU)
+        device = next((x.device for x in tensors if x.is_cuda and not on_cpu), _CPU)
         values: dict[str, Any] = {
             name: int(x) if name in self.integers else x.detach().to(device)
             for name, x in zip(self.inputs, tensors)
@@ -123,7 +134,24 @@ class Wiring:
                 stored = values[name].permute(order).contiguous()
                 values[name] = stored.permute([order.index(axis) for axis in range(len(order))])
             values = {name: value for name, value in values.items() if self._last_steps.get(name, 0) > at}
+        for name, x in zip(self.inputs, tensors):
+            if name in self.writes:
+                x.detach().copy_(values[self.writes[name]])
         return pytree.tree_unflatten(decode(self.result, values, device), self._structure)
+
+    def check_writable(self, tensors: Sequence[torch.Tensor], values: list[Any]) -> None:
+        """Each tensor that the model writes to must be the caller's own, and be passed once."""
+        for name, x in zip(self.inputs, tensors):
+            if name in self.writes and x.numel():
+                given = (leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor))
+                if (
+                    sum(leaf.untyped_storage().data_ptr() == x.untyped_storage().data_ptr() for leaf in given)
+                    != 1
+                ):
+                    raise InputError(
+                        f"the model writes to `{name}`, so that must have the engine's type, and share no memory "
+                        "with another argument"
+                    )
 
     @functools.cached_property
     def _structure(self) -> pytree.TreeSpec:
@@ -133,7 +161,8 @@ class Wiring:
     def _last_steps(self) -> dict[str, int]:
         last = {name: at for at, step in enumerate(self.steps) for name in step.inputs}
         leaves = [leaf for leaf in self.result if isinstance(leaf, dict) and "value" in leaf]
-        return last | {leaf["value"]: len(self.steps) for leaf in leaves}
+        kept = [*(leaf["value"] for leaf in leaves), *self.writes.values()]
+        return last | dict.fromkeys(kept, len(self.steps))
 
 
 class Whole:
@@ -186,6 +215,7 @@ class Whole:
         return None
 
     def save(self, path: Path) -> None:
+        _native.Plan.check_destination(path)
         _native.write_atomically(path, _archive.pack(self.files()))
 
     def files(self) -> dict[str, bytes]:
@@ -203,10 +233,11 @@ class Whole:
         return files
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], compute: Compute, on_cpu: bool) -> Any:
-        values = _calls.in_order(self._gate.arguments, self._calling.positional, args, kwargs)
-        with _host.plain_pytorch(), torch.autocast("cuda", enabled=False):
-            tensors = [x.cpu() if on_cpu else x for x in self._gate.admit(values)]
-            result = self._wiring.run(tensors, self._parts, compute)
+        values = self._calling.values(self._gate.arguments, args, kwargs)
+        with _host.plain_pytorch(keeps_inference_mode=True), torch.autocast("cuda", enabled=False):
+            tensors = self._gate.admit(values)
+            self._wiring.check_writable(tensors, values)
+            result = self._wiring.run(tensors, self._parts, compute, on_cpu)
         return result if self._calling.result is None else _trees.rebuild(self._calling.result, result)
 
 

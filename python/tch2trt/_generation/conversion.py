@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from .. import _compile, _convert, _host, _native, _snapshot
+from .. import _capture, _compile, _convert, _host, _native
 from .._calibration import Stream
-from .._calls import Call
 from .._engine import Engine
 from .._errors import InputError, MismatchError
 from .._logs import Progress
 from .._options import Keywords, Settings
 from .._parts import Body
-from .language_model import LanguageModel, describe
+from . import options as generation_options
+from .language_model import LanguageModel, describe, encoder_path
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -49,6 +50,7 @@ def causal_lm(
 
     Args:
         model: What `AutoModelForCausalLM`, `AutoModelForSeq2SeqLM` or `AutoModelForSpeechSeq2Seq` gives.
+            It may be compiled, or have adapters of PEFT such as LoRA.
         max_length: The most tokens in a text, with its prompt.
         batch_size: The rows that one run takes. `generate` takes any number, in as many runs as it needs.
         max_source_length: The most tokens that an encoder of text takes.
@@ -59,42 +61,46 @@ def causal_lm(
     """
     settings = Settings()
     settings.update({"precision": precision, **options})
+    model = _base_of(model)
     _check(model, max_length, batch_size, max_source_length, _OWN_OPTIONS & options.keys())
     _adapt_calibration(settings, model.config.is_encoder_decoder, sample is not None)
     _native.check(settings)
+    if settings.output is not None and model.config.is_encoder_decoder:
+        _native.Plan.check_destination(encoder_path(settings.output))
     from . import steps
 
     with Progress(settings.progress) as progress, _host.plain_pytorch(), torch.no_grad():
-        # A reduced engine gets weights of its own anyway, and a second copy would not fit beside them.
-        snapshot: Any = _snapshot.for_inference(model, shares_weights=settings.precision != "fp32")
-        steps.keep_last_logits(snapshot)
+        steps.head_of(model)
         given = None if sample is None else sample.cpu()[torch.arange(batch_size) % len(sample)]
-        has_encoder = snapshot.config.is_encoder_decoder
-        tokens = _random_tokens(snapshot, batch_size, max_length) if has_encoder or given is None else given
+        has_encoder = model.config.is_encoder_decoder
+        tokens = _random_tokens(model, batch_size, max_length) if has_encoder or given is None else given
         arguments: list[Any] = [tokens, torch.ones_like(tokens)]
         ranges = {}
         encoder = None
         if has_encoder:
             # The keys and values pass from one engine to the other in the type that both compute in.
             settings.half_io = settings.precision != "fp32"
-            source = _source(snapshot, batch_size, max_source_length, given)
-            plain = dict(zip((snapshot.main_input_name, "attention_mask"), source), decoder_input_ids=tokens)
-            encoding = steps.Encoder(snapshot)
-            arguments += [encoding(*source), *source[1:]]
+            source = _source(model, batch_size, max_source_length, given)
+            plain = dict(zip((model.main_input_name, "attention_mask"), source), decoder_input_ids=tokens)
+            encoding = steps.Encoder(model)
+            with _borrowed(encoding):
+                arguments += [encoding(*source), *source[1:]]
+                cache = steps.cache_after(
+                    model, source[0], decoder_input_ids=tokens[:, :1]
+                ).self_attention_cache
             if len(source) > 1:
                 ranges = _source_ranges(arguments[2], batch_size, max_source_length)
             shapes = [f"{batch_size}x1..{max_source_length}"] * 2 if ranges else []
             own = dataclasses.replace(settings, shapes=shapes, dump_network=None)
             encoder = Engine(_converted(encoding, source, own, progress, None))
-            cache = steps.cache_after(
-                snapshot, source[0], decoder_input_ids=tokens[:, :1]
-            ).self_attention_cache
         else:
             plain = {"input_ids": tokens}
-            cache = steps.cache_after(snapshot, tokens[:, :1])
-        decoder = steps.Decoder(snapshot, steps.contents(cache), max_length).eval()
+            with _borrowed(model):
+                cache = steps.cache_after(model, tokens[:, :1])
+        decoder = steps.Decoder(model, steps.contents(cache), max_length)
         if settings.verify:
-            _check_cache(decoder, arguments, snapshot(**plain, use_cache=False).logits[:, -1])
+            with _borrowed(decoder):
+                _check_cache(decoder, arguments, model(**plain, use_cache=False).logits[:, -1])
         step, prompt = (
             [f"{name}={batch_size}x{length}" for name in ("input_ids", "attention_mask")]
             + [f"{name}={shape}" for name, shape in ranges.items()]
@@ -108,6 +114,27 @@ def causal_lm(
     if settings.output is not None:
         language_model.save(settings.output)
     return language_model
+
+
+@contextlib.contextmanager
+def _borrowed(module: torch.nn.Module) -> Iterator[None]:
+    with _compile.COMPILING, _capture.Loan(module).lent():
+        yield
+
+
+def _base_of(model: Any) -> Any:
+    """The model whose `generate` a wrapper of `torch.compile` or PEFT calls. It holds the adapters' layers."""
+    if isinstance(model, torch.nn.Module):
+        model, _ = _capture.unwrapped(model)
+    if not hasattr(model, "get_base_model") or not hasattr(model, "active_peft_config"):
+        return model
+    config = model.active_peft_config
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise InputError(
+            f"an adapter with a {type(config).__name__} changes or reads the prompt while it generates, and "
+            "`causal_lm` takes only those that change layers, such as LoRA"
+        )
+    return _base_of(model.get_base_model())
 
 
 def _check(
@@ -126,6 +153,7 @@ def _check(
     most = getattr(config, "max_target_positions", None) or getattr(config, "max_position_embeddings", None)
     if most is not None and max_length > most:
         raise InputError(f"`max_length` cannot be {max_length}: the model has only {most} positions")
+    generation_options.check(model.generation_config.to_dict(), {})
     if own_options:
         raise InputError(f"`causal_lm` chooses `{min(own_options)}` itself")
 
@@ -187,9 +215,8 @@ def _check_cache(decoder: torch.nn.Module, arguments: list[Any], expected: Tenso
     tokens, mask, *rest = arguments
     if not 2 <= tokens.size(1) <= decoder.mask.size(1):
         raise InputError(f"`sample` has {tokens.size(1)} tokens, and must have from 2 to `max_length`")
-    stepping = _snapshot.scratch(decoder)
-    stepping(tokens[:, :-1], mask[:, :-1], *rest)
-    got = stepping(tokens[:, -1:], mask[:, -1:], *rest)
+    decoder(tokens[:, :-1], mask[:, :-1], *rest)
+    got = decoder(tokens[:, -1:], mask[:, -1:], *rest)
     error = float((got - expected).abs().max() / expected.abs().max())
     if not error <= _TOLERANCES.get(decoder.model.dtype, 0):
         raise MismatchError(
@@ -206,7 +233,8 @@ def _converted(
     generation: dict[str, Any] | None,
 ) -> Body:
     progress("exporting the model")
-    call = Call.bind(module, arguments, {})
-    job = _compile.exported(module.eval(), call, call.values(), settings)
+    call = _capture.bind(module, arguments, {})
+    with _compile.COMPILING:
+        job = _compile.exported(module, call, call.values(), settings)
     job.calling.generation = generation
     return _convert.body_of(job, settings, progress)

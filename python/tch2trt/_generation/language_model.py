@@ -10,23 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._engine import Engine
-from .._errors import Error, InputError
+from .._errors import Error
 from .._options import Path
 from .._parts import Body, TensorRTPart
 
-#: Any of these turns sampling on, unless `do_sample` says otherwise.
-_SAMPLING = ("temperature", "top_k", "top_p")
 _HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-#: These need more of the model than the logits of its last position.
-_UNAVAILABLE = (
-    "assistant_model",
-    "no_speech_threshold",
-    "output_attentions",
-    "output_hidden_states",
-    "prompt_lookup_num_tokens",
-    "return_token_timestamps",
-)
 
 
 class LanguageModel(Engine):
@@ -45,14 +35,23 @@ class LanguageModel(Engine):
         self._kind = kind
         self._generator = _Generator()
 
-    def generate(self, inputs: Tensor | None = None, *, evaluate: bool = False, **options: Any) -> Any:
+    def generate(
+        self,
+        inputs: Tensor | None = None,
+        generation_config: Any = None,
+        *,
+        evaluate: bool = False,
+        **options: Any,
+    ) -> Any:
         """Runs the `generate` of the model's own class, with the engine in the model's place.
 
         It takes the same arguments, such as `attention_mask`, `max_new_tokens`, `temperature`, `top_k`,
-        `top_p`, `eos_token_id` and `streamer`, and returns the same. The search is greedy by default.
+        `top_p`, `eos_token_id` and `streamer`, and returns the same. One that the engine cannot
+        honour is an error.
 
         Args:
             inputs: The token ids of the prompts, padded on the left, or what the encoder takes.
+            generation_config: A `GenerationConfig` for this call, as in transformers.
             evaluate: Whether to compute on the CPU, as `Engine.evaluate` does.
             **options: Those of transformers.
         """
@@ -62,9 +61,8 @@ class LanguageModel(Engine):
         description = body.calling.generation if isinstance(body, TensorRTPart) else None
         if description is None:
             raise Error("the engine was not made by `causal_lm`")
-        if name := next((name for name in _UNAVAILABLE if options.get(name) not in (None, False)), None):
-            raise InputError(f"`{name}` needs more than the last logits, which are all that an engine gives")
-        options.setdefault("do_sample", any(options.get(name) is not None for name in _SAMPLING))
+        if generation_config is not None:
+            options["generation_config"] = generation_config
         with self._generator.lock:
             if self._generator.model is None:
                 self._generator.model = stand_in.StandIn(description, self._kind, body, self.encoder)
@@ -72,9 +70,10 @@ class LanguageModel(Engine):
 
     def save(self, path: Path) -> None:
         """Writes the decoder as `Engine.save` does, and any encoder to `path.encoder`."""
+        plans: list[tuple[_native.Plan, Path]] = [(self._plan(), path)]
         if self.encoder is not None:
-            self.encoder.save(encoder_path(path))
-        super().save(path)
+            plans.append((self.encoder._plan(), encoder_path(path)))
+        _native.Plan.save_all(plans)
 
 
 class _Generator:

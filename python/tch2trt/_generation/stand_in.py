@@ -18,15 +18,20 @@ from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput
 from .._engine import Engine
 from .._errors import Error, InputError
 from .._parts import Body
+from .options import check as check_options
 
 #: The engine computes these itself.
 _POSITIONS = {"position_ids", "decoder_position_ids", "cache_position"}
+#: These models compute their cache anew when a text outgrows `original_max_position_embeddings`.
+_RECOMPUTING = {"phi3", "phi4_multimodal", "phimoe"}
 
 
 class Rows:
     """As many rows of a batch as one run takes, with a cache of their own."""
 
-    def __init__(self, decoder: Body, encoder: Engine | None) -> None:
+    def __init__(self, decoder: Body, encoder: Engine | None, switch: int | None) -> None:
+        """The cache is computed anew when the text grows longer than `switch`."""
+        self._switch = switch
         self._decoder = Engine(decoder.with_own_state())
         self._encoder = encoder
         self._cross: list[Any] = []
@@ -49,7 +54,12 @@ class Rows:
             self._cross = [run(self._encoder, *source), *source[1:]]
             self._source = source
         known = self._seen[0].size(1) if self._seen else 0
-        if known >= text[0].size(1) or not _are_equal(self._seen, [x[:, :known] for x in text]):
+        is_switching = self._switch is not None and known <= self._switch < text[0].size(1)
+        if (
+            is_switching
+            or known >= text[0].size(1)
+            or not _are_equal(self._seen, [x[:, :known] for x in text])
+        ):
             self._decoder.reset()
             known = 0
         self._seen = []
@@ -64,7 +74,6 @@ class StandIn:
     ) -> None:
         self._max_length = description["max_length"]
         self._batch_size = description["batch_size"]
-        self._new_rows = functools.partial(Rows, decoder, encoder)
         self._rows: list[Rows] = []
         self._feature_type = getattr(torch, description["feature_type"])
         self._evaluates = False
@@ -72,13 +81,27 @@ class StandIn:
         self._model = self._without_weights(
             description, kind or getattr(transformers, description["class"], None)
         )
+        config = self._model.config
+        switch = getattr(config, "original_max_position_embeddings", None)
+        self._new_rows = functools.partial(
+            Rows, decoder, encoder, switch if config.model_type in _RECOMPUTING else None
+        )
+        rope = getattr(config, "rope_parameters", None) or {}
+        #: Past this length, the longest text of a batch decides how all its rows are computed.
+        self._long_rope = (
+            rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
+        )
 
     def generate(self, inputs: Tensor | None, evaluate: bool, options: dict[str, Any]) -> Any:
         model = self._model
+        given = options.get("generation_config")
+        stated = {} if given is None else {k: v for k, v in given.to_dict().items() if v is not None}
+        check_options(model.generation_config.to_dict() | stated, options)
         inputs = options.pop(model.main_input_name, None) if inputs is None else inputs
         if not isinstance(inputs, Tensor) or inputs.dim() < 2 or inputs.numel() == 0:
             raise InputError(f"`generate` needs `{model.main_input_name}`: a tensor with a row for each text")
-        self._limit_length(0 if model.config.is_encoder_decoder else inputs.size(1), options)
+        self._check_length(0 if model.config.is_encoder_decoder else inputs.size(1), stated | options)
+        _check_positions(options)
         self._evaluates = evaluate
         self._device = torch.device("cpu")
         if not evaluate and torch.cuda.is_available():
@@ -92,12 +115,12 @@ class StandIn:
         result = model.generate(inputs.to(self._device), **(moved | {"use_cache": False}))
         return pytree.tree_map_only(Tensor, lambda x: x.to(inputs.device), result)
 
-    def _limit_length(self, prompt: int, options: dict[str, Any]) -> None:
+    def _check_length(self, prompt: int, options: Mapping[str, Any]) -> None:
+        """A length that the caller has not stated is an error only once a text does reach it."""
         if options.get("max_new_tokens") is not None:
             wanted = prompt + options["max_new_tokens"]
         else:
-            options["max_length"] = options.get("max_length") or self._max_length
-            wanted = max(prompt + 1, options["max_length"])
+            wanted = max(prompt + 1, options.get("max_length") or 0)
         if wanted > self._max_length:
             raise InputError(
                 f"the text may reach {wanted} tokens, and the engine's `max_length` is {self._max_length}"
@@ -111,7 +134,16 @@ class StandIn:
         unused = [name for name, x in inputs.items() if isinstance(x, Tensor) and name not in _POSITIONS]
         if unused:
             raise InputError(f"the engine takes no `{unused[0]}`")
-        count = len(text[0])
+        count, length = text[0].shape
+        if length > self._max_length:
+            raise InputError(
+                f"the text has outgrown the engine's `max_length` of {self._max_length}; give `max_new_tokens`"
+            )
+        if self._long_rope and length > self._long_rope and count > self._batch_size and not text[1].all():
+            raise InputError(
+                f"past {self._long_rope} tokens the rows of a padded batch depend on one another, so the engine's "
+                f"`batch_size` must be at least {count}"
+            )
         logits = []
         for index, start in enumerate(range(0, count, self._batch_size)):
             if index == len(self._rows):
@@ -155,6 +187,20 @@ class StandIn:
                 lambda **inputs: BaseModelOutput(inputs[model.main_input_name])
             )
         return model
+
+
+def _check_positions(options: dict[str, Any]) -> None:
+    """The engine counts positions from the mask, so it can honour only the same ones."""
+    for prefix in ("", "decoder_"):
+        given = options.pop(f"{prefix}position_ids", None)
+        if given is None:
+            continue
+        mask = options.get(f"{prefix}attention_mask")
+        mask = torch.ones_like(given) if mask is None else mask.to(given.device)
+        if given.size(-1) != mask.size(-1) or ((given != mask.cumsum(-1) - 1) & (mask != 0)).any():
+            raise InputError(
+                f"`{prefix}position_ids` cannot be honoured, since the engine counts positions from the mask"
+            )
 
 
 def _with_mask(tokens: Tensor, mask: Tensor | None) -> list[Tensor]:

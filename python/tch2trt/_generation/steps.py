@@ -80,7 +80,9 @@ class Decoder(nn.Module):  # type: ignore[misc]
             hidden = keys.new_zeros(keys.size(0), keys.size(2), self.model.config.hidden_size)
             inputs |= {"encoder_outputs": BaseModelOutput(hidden), "attention_mask": source_mask}
         inputs |= _accepted(self.model, {"cache": cache}) or {"past_key_values": cache}
-        return self.model(**inputs, use_cache=True).logits[:, -1]
+        # The last layer is applied to the last position alone.
+        with head_of(self.model).register_forward_pre_hook(lambda _, x: (x[0][:, -1:], *x[1:])):
+            return self.model(**inputs, use_cache=True).logits[:, -1]
 
 
 class Encoder(nn.Module):  # type: ignore[misc]
@@ -113,12 +115,12 @@ def contents(cache: Any) -> KeysAndValues:
     return [[layer.keys, layer.values] for layer in cache.layers if layer.keys is not None]
 
 
-def keep_last_logits(model: Any) -> None:
-    """Makes the model apply its last layer to the last position alone."""
+def head_of(model: Any) -> nn.Module:
+    """The layer that gives the logits."""
     head = model.get_output_embeddings()
     if head is None:
         raise _refusal(f"{type(model).__name__} has no layer that gives logits; use AutoModelForCausalLM")
-    head.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, -1:], *inputs[1:]))
+    return head
 
 
 def _filled(layers: KeysAndValues) -> DynamicCache:

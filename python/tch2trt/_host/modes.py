@@ -27,9 +27,13 @@ def own_gradient_mode() -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def plain_pytorch() -> Iterator[None]:
-    """No gradients and no autocast, whatever the caller has turned on."""
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+def plain_pytorch(keeps_inference_mode: bool = False) -> Iterator[None]:
+    """No gradients and no autocast, whatever the caller has turned on.
+
+    A tensor that was made in inference mode can be written only in that mode.
+    """
+    is_inference = keeps_inference_mode and torch.is_inference_mode_enabled()
+    with torch.inference_mode(is_inference), torch.no_grad(), torch.autocast("cpu", enabled=False):
         yield
 
 

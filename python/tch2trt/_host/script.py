@@ -44,6 +44,10 @@ class Script:
     def was_training(self) -> bool:
         return self._was_training
 
+    def hooks(self) -> list[list[str]]:
+        both = self._module._get_forward_pre_hooks(), self._module._get_forward_hooks()
+        return [[hook.qualified_name for hook in hooks] for hooks in both]
+
     def signature(self, function: str) -> Any:
         with self._classes:
             return describe_schema(self._function(function).schema)

@@ -17,6 +17,7 @@ from .checks import CHECKS, Device
 #: With the time to start, the whole takes under five minutes.
 _SECONDS = 270
 _SECONDS_FOR_ONE_CHECK = 90
+_HEADING = "tch2trt   "
 _ON_GPU = "Engines ran on GPU 0. A time is the median of single runs, with tensors staying on the GPU."
 _IN_EVALUATOR = (
     "NOTHING RAN ON A GPU. Engines were built, and the CPU evaluator stood in for them. "
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str]) -> int:
         parser.error(f"no check has {args.only!r} in its name; they are: {', '.join(CHECKS)}")
     if args.output.is_dir() or not args.output.parent.is_dir():
         parser.error(f"{args.output} is not a file in a folder that exists")
+    if args.output.is_file() and not _is_report(args.output):
+        parser.error(f"{args.output} is not an earlier report, so it is not replaced; choose another name")
     try:
         return _run(checks, Device(is_gpu=not args.evaluator), args.output)
     except Error as error:
@@ -53,6 +56,11 @@ def main(arguments: Sequence[str]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_HEADING)) in (_HEADING.encode(), b"")
 
 
 def _run(checks: supervisor.Checks, device: Device, output: Path) -> int:
@@ -72,7 +80,7 @@ def _run(checks: supervisor.Checks, device: Device, output: Path) -> int:
 
 def _report(checks: supervisor.Checks, device: Device, machine: str, counts: Counter[str]) -> Iterator[str]:
     """Gives the lines as the checks end, and adds up their statuses in `counts`."""
-    yield f"tch2trt   {_native.VERSION}, Python {platform.python_version()}, {platform.platform()}"
+    yield f"{_HEADING}{_native.VERSION}, Python {platform.python_version()}, {platform.platform()}"
     yield machine
     yield f"{_ON_GPU if device.is_gpu else _IN_EVALUATOR}\n"
     width = max(map(len, checks))

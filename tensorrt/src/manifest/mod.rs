@@ -1,5 +1,6 @@
 //! The manifest: what a bare plan does not say about itself. `docs/manifest.md` gives its JSON form.
 
+mod calling;
 mod noise;
 mod padding;
 mod platform;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::{fmt, io};
 
+pub use calling::CallRules;
 pub use noise::{Distribution, Noise};
 pub use padding::{Count, Padding};
 pub use platform::{HardwareCompatibility, PluginId, TensorRt};
@@ -43,7 +45,7 @@ pub struct Manifest {
     pub tensorrt: TensorRt,
     /// Identifies the plan.
     pub plan: PlanDigest,
-    /// The precision that was asked for.
+    /// The type that the engine does most of its work in.
     pub precision: Precision,
     /// The quantisation that was asked for, and what it cost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -82,6 +84,9 @@ pub struct Manifest {
     pub profiles: Vec<Profile>,
     /// The model's arguments, in order, with the names of input tensors as leaves.
     pub arguments: Vec<Argument>,
+    /// What a call must meet beyond the inputs' types and shapes.
+    #[serde(default, skip_serializing_if = "CallRules::is_empty")]
+    pub calling: CallRules,
     /// The model's result, with the names of output tensors as leaves.
     pub result: Structure,
     /// What the engine requires of its inputs' sizes beyond their ranges, in words.
@@ -112,12 +117,22 @@ impl Manifest {
         Ok((serde_json::to_string_pretty(self)? + "\n").into_bytes())
     }
 
+    /// Whether some release wrote `json`, even one whose format this one cannot read.
+    pub(crate) fn is_ours(json: &[u8]) -> bool {
+        #[derive(Deserialize)]
+        struct Header {
+            producer: String,
+        }
+        let header = serde_json::from_slice::<Header>(without_mark(json));
+        header.is_ok_and(|header| header.producer.starts_with("tch2trt "))
+    }
+
     pub(crate) fn from_json(json: &[u8]) -> io::Result<Self> {
         #[derive(Deserialize)]
         struct Header {
             format_version: u32,
         }
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let json = without_mark(json);
         let Header { format_version } = serde_json::from_slice(json)?;
         let invalid = |reason: String| Err(io::Error::new(io::ErrorKind::InvalidData, reason));
         if format_version > STATE_FORMAT_VERSION {
@@ -133,6 +148,11 @@ impl Manifest {
             None => Ok(manifest),
         }
     }
+}
+
+/// Some editors put a byte order mark before what they save.
+fn without_mark(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
 /// Whether requests can be batched.

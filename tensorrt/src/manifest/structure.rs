@@ -110,6 +110,19 @@ impl<T> Structure<T> {
         if equal { Some(()) } else { None }
     }
 
+    /// Whether each dict has its keys in the order of its counterpart in `other`.
+    pub fn is_ordered_like<U>(&self, other: &Structure<U>) -> bool {
+        match (self, other) {
+            (Self::List(a) | Self::Tuple(a), Structure::List(b) | Structure::Tuple(b)) => {
+                a.iter().zip(b).all(|(a, b)| a.is_ordered_like(b))
+            }
+            (Self::Dict(a), Structure::Dict(b)) => {
+                a.iter().zip(b).all(|((own, a), (key, b))| own == key && a.is_ordered_like(b))
+            }
+            _ => true,
+        }
+    }
+
     /// The tensors in order, each with its path under `root`.
     pub fn leaves(&self, root: &str) -> Vec<(String, &T)> {
         let mut leaves = Vec::new();

@@ -29,7 +29,7 @@ use crate::api::{EngineOptions, LoadedEngine, registry};
 use crate::cuda;
 pub use crate::cuda::Description;
 use crate::engine::Engine;
-use crate::engine::read_plan;
+use crate::engine::{is_plan, read_plan};
 use crate::error::{Error, Result};
 use crate::files::{failed, write_atomically};
 use crate::library::{Library, default_target};
@@ -100,7 +100,7 @@ impl Runtime {
 
     /// All that can be wrong without a GPU is reported before the lack of one.
     fn open(plan: &[u8], manifest: Option<&Manifest>, options: &LoadOptions) -> Result<Self> {
-        if plan.get(1..4) != Some(b"trt") {
+        if !is_plan(plan) {
             return Err(Error::Runtime("the file is not a TensorRT plan".into()));
         }
         let builder = manifest.map(|manifest| &manifest.tensorrt);
@@ -134,16 +134,21 @@ impl Runtime {
             cuda_graphs: options.cuda_graphs,
         };
         let engine = LoadedEngine::new(library, plan, &engine_options)?;
+        let mut options = options.clone();
         if let Some(path) = options.runtime_cache.as_ref().filter(|path| path.exists())
             && let Err(error) = engine.load_cache(&fs::read(path).map_err(failed("read", path))?)
         {
-            log::warn!("starting with an empty runtime cache: {error}");
+            // Nothing tells a cache of another release from a file that is no cache.
+            log::warn!(
+                "{} is neither used nor replaced; remove it to start a new cache: {error}",
+                path.display()
+            );
+            options.runtime_cache = None;
         }
         let [inputs, outputs] =
             manifest.map_or_else(|| engine.tensors(), |m| Ok([m.call_inputs(), m.call_outputs()]))?;
         let engine = engine.into();
         let manifest = manifest.cloned();
-        let options = options.clone();
         Ok(Self(Shared { engine, manifest, inputs, outputs, options, cuda }.into()))
     }
 

@@ -23,7 +23,7 @@ use faults::{malformed, refusal};
 pub(super) use interpret::forward;
 use schema::{Argument, ExportedProgram, InputSpec, OutputSpec, SymInt};
 pub(crate) use stored::StoredInput;
-use tch2trt_tensorrt::manifest::Structure;
+use tch2trt_tensorrt::manifest::{CallRules, Structure};
 
 use super::{Module, Parameter, ValueId};
 use crate::error::Result;
@@ -34,7 +34,7 @@ pub(super) const FORWARD: &str = "Program.forward";
 
 /// Calls a model with the arguments of its `forward`, and with some of its buffers set to values by their paths.
 /// It replaces those values by what the model leaves there.
-pub(super) type Forward = Box<dyn Fn(&[Data], &mut Vec<(String, Data)>) -> host::Result<Data>>;
+type Forward = Box<dyn Fn(&[Data], &mut Vec<(String, Data)>) -> host::Result<Data>>;
 
 /// An exported program that is in memory.
 #[derive(Default)]
@@ -46,7 +46,31 @@ pub struct Program {
     /// The tensors that it was exported with, in order, or none.
     pub samples: Vec<Tensor>,
     /// The model that it was exported from. Verification then compares with that, and so checks the export too.
-    pub original: Option<Forward>,
+    pub original: Option<Original>,
+    /// How that model depends on the way that it is called, as far as its program cannot show that.
+    pub rules: Option<CallRules>,
+}
+
+/// The model that a program was exported from.
+pub struct Original {
+    /// Calls it.
+    pub forward: Forward,
+    /// The program's buffers that it keeps as Python's numbers.
+    pub numbers: Vec<String>,
+    /// The inputs on which it may do something that export has not recorded.
+    pub doubts: Vec<Doubt>,
+    /// Whether the program's weights are its own tensors, which it may change once the conversion is over.
+    pub owns_weights: bool,
+}
+
+/// Inputs that verification must try, whatever that costs.
+pub struct Doubt {
+    /// The shape of each tensor among the arguments, in order.
+    pub shapes: Vec<Vec<i64>>,
+    /// Those tensors, or none if the samples at these shapes will do.
+    pub samples: Vec<Tensor>,
+    /// What the model does there, such as `takes another branch at model.py:12`.
+    pub reason: String,
 }
 
 pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
@@ -59,7 +83,7 @@ pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
 
 pub(super) fn read(host: &'static dyn Host, program: Program) -> Result<Module> {
     let module = translate(host, &json::parse(&program.graph)?, program.weights, program.samples)?;
-    Ok(Module { original: program.original, ..module })
+    Ok(Module { original: program.original, rules: program.rules, ..module })
 }
 
 fn translate(
@@ -118,6 +142,8 @@ fn translate(
         script: None,
         file: None,
         original: None,
+        rules: None,
+        hooks: Default::default(),
         root,
         buffers,
         arguments,
@@ -168,18 +194,19 @@ fn result(
             OutputSpec::UserOutput {} | OutputSpec::LossOutput {} => {
                 leaves.push(Ok(Structure::Tensor(scope.value(builder, argument)?)))
             }
-            // An engine never writes to its inputs.
-            OutputSpec::UserInputMutation {} => {}
+            OutputSpec::UserInputMutation { name } => {
+                let value = scope.value(builder, argument)?;
+                changes.push((scope.named(name)?, builder.call("aten::clone", "", &[value])));
+            }
             OutputSpec::BufferMutation { name } | OutputSpec::ParameterMutation { name } => {
                 // The new value may be a view of another buffer, which is about to change too.
                 let value = scope.value(builder, argument)?;
-                changes.push((name, builder.call("aten::clone", "", &[value])));
+                changes.push((builder.attribute(this, name), builder.call("aten::clone", "", &[value])));
             }
             _ => return Err(refusal("the model's result", "it holds gradients, or a token of side effects")),
         }
     }
-    for (name, value) in changes {
-        let target = builder.attribute(this, name);
+    for (target, value) in changes {
         builder.call("aten::copy_", "", &[target, value]);
     }
     Ok(builder.structure(&tree::unflatten(spec, &mut leaves.into_iter())?))

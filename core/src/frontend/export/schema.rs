@@ -77,7 +77,10 @@ pub(super) enum InputSpec {
 pub(super) enum OutputSpec {
     UserOutput {},
     LossOutput {},
-    UserInputMutation {},
+    UserInputMutation {
+        #[serde(rename = "user_input_name")]
+        name: String,
+    },
     BufferMutation {
         #[serde(rename = "buffer_name")]
         name: String,

@@ -1,4 +1,4 @@
-//! What one run of the fp32 network on the samples shows about its tensors.
+//! What runs of the fp32 network show about its tensors.
 
 use std::collections::HashMap;
 
@@ -12,13 +12,37 @@ use crate::host::{self, Host};
 pub(crate) struct Calibration {
     /// The largest finite magnitude of each tensor. The scores inside an attention layer count as its result's.
     amax: HashMap<TensorId, f64>,
+    /// The same on the probes, which stand for larger inputs than the samples.
+    peaks: HashMap<TensorId, f64>,
     /// The size of all the fp32 activations together, which stands for the cost of a run.
     pub(crate) bytes: usize,
 }
 
 impl Calibration {
-    /// Runs the samples, and also returns the network's outputs.
+    /// Runs the samples and each of `probes`, and also returns the network's outputs on the samples.
     pub(crate) fn new(
+        host: &dyn Host,
+        network: &Network,
+        samples: &[host::Tensor],
+        probes: &[Vec<host::Tensor>],
+    ) -> Result<(Self, Vec<host::Tensor>)> {
+        let (mut calibration, outputs) = Self::of_one_run(host, network, samples)?;
+        // A probe may be no valid input, as when it becomes an index.
+        for (seen, _) in probes.iter().filter_map(|probe| Self::of_one_run(host, network, probe).ok()) {
+            for (id, amax) in seen.amax {
+                let peak = calibration.peaks.entry(id).or_default();
+                *peak = peak.max(amax);
+            }
+        }
+        Ok((calibration, outputs))
+    }
+
+    /// The largest finite magnitude of `x` on the samples or the probes.
+    pub(super) fn peak(&self, x: &Tensor) -> f64 {
+        self.amax(x).max(self.peaks.get(&x.id()).copied().unwrap_or(0.0))
+    }
+
+    fn of_one_run(
         host: &dyn Host,
         network: &Network,
         samples: &[host::Tensor],
@@ -54,7 +78,7 @@ impl Calibration {
             }
             Ok(())
         })?;
-        Ok((Self { amax, bytes }, outputs))
+        Ok((Self { amax, peaks: HashMap::new(), bytes }, outputs))
     }
 
     /// The largest finite magnitude of `x`, which is 0 if the samples never reach it.

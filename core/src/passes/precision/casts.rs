@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{DType, Layer, Network, Node, Origin, Tensor, TensorId};
+use tch2trt_network::{DType, Layer, Network, Node, Origin, Target, Tensor, TensorId};
 
 use super::masks::{ShiftedMask, reduced_fill};
 use super::pins::{Overflow, Pin, PinReason, is_pinned_by};
@@ -13,6 +13,7 @@ use super::policy::{Policy, is_table_lookup, policy, rearranges};
 use super::reduction::Reduction;
 use crate::error::Result;
 use crate::passes::fuse::normalizations::RmsNorm;
+use crate::passes::legalize::finish;
 use crate::passes::rewrite::{Built, cast, constant, rewrite};
 use crate::passes::simplify::pruned;
 
@@ -26,6 +27,16 @@ pub(crate) struct Reduced {
 }
 
 impl Reduction<'_> {
+    /// The network at the reduced precision as it is built, with its caches and any ports in that precision too.
+    pub(crate) fn finished(&self, pinned: &[Arc<Origin>], target: &Target) -> Result<Reduced> {
+        let mut reduced = self.apply(pinned)?;
+        reduced.network = finish(self.host, self.with_half_caches(reduced.network)?, target)?;
+        if self.half_inputs {
+            reduced.network = self.with_half_ports(&reduced.network)?;
+        }
+        Ok(reduced)
+    }
+
     /// The network at the reduced precision, not finished yet.
     pub(crate) fn apply(&self, pinned: &[Arc<Origin>]) -> Result<Reduced> {
         let mut caster = Caster {

@@ -2,7 +2,8 @@
 
 use tch2trt_network::Origin;
 
-/// An operator that stays in fp32 because, on the samples, a tensor of its own is too large for fp16 or near that.
+/// An operator that stays in fp32 because a tensor of its own is too large for fp16 or near that: on the samples, on
+/// pixels of 0 to 255 where the samples are made up, or after many calls where there is state.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Overflow {
@@ -34,6 +35,8 @@ pub enum PinReason {
     LongAxis,
     /// It computes with integers that may be far larger than on the samples.
     Integers,
+    /// It leads from a state back to that state, so its rounding would add up from call to call.
+    State,
 }
 
 /// Whether `pattern` names the operator, with or without its namespace, or its module or one around that.

@@ -23,7 +23,7 @@ static UPDATED_IN_HALF: LazyLock<Pattern> = LazyLock::new(|| {
 impl Reduction<'_> {
     /// `network`, which is a reduced one, with the model's fp32 inputs and outputs at the reduced precision too. The
     /// state is left as it is, since its rounding would add up from call to call.
-    pub(crate) fn with_half_ports(&self, network: &Network) -> Result<Network> {
+    pub(super) fn with_half_ports(&self, network: &Network) -> Result<Network> {
         let state: HashSet<_> =
             network.states().iter().flat_map(|state| [&state.input, &state.output]).collect();
         let is_chosen = |port: &Port| !state.contains(&port.name);
@@ -32,7 +32,7 @@ impl Reduction<'_> {
     }
 
     /// `network`, which is a reduced one, with each cache that it updates at the reduced precision kept in that too.
-    pub(crate) fn with_half_caches(&self, network: Network) -> Result<Network> {
+    pub(super) fn with_half_caches(&self, network: Network) -> Result<Network> {
         let readers = readers(&network);
         let is_half_cache = |state: &&State| {
             let Some([old, new]) = network.ends_of(state) else { return false };

@@ -10,6 +10,7 @@ use super::masks::Fills;
 use super::pins::PinReason;
 use super::policy::{Policy, decisive, is_table_lookup, policy, rearranges};
 use super::ranges::{RangeAnalysis, UNBOUNDED};
+use super::recurrence::recurrent;
 use crate::host::Host;
 use crate::options::Options;
 
@@ -33,6 +34,7 @@ pub(crate) struct Reduction<'a> {
     pub(crate) calibration: &'a Calibration,
     ranges: RangeAnalysis<'a>,
     pub(super) decisive: HashSet<TensorId>,
+    recurrent: HashSet<TensorId>,
     pub(super) fills: Fills,
     /// Whether the fp32 inputs will come at the reduced precision.
     pub(super) half_inputs: bool,
@@ -55,6 +57,7 @@ impl<'a> Reduction<'a> {
             calibration,
             ranges: RangeAnalysis::new(network, calibration),
             decisive: decisive(network, dtype),
+            recurrent: recurrent(network),
             fills: Fills::new(network),
             half_inputs: options.half_io,
             patterns: &options.pinned,
@@ -91,10 +94,10 @@ impl<'a> Reduction<'a> {
         inputs.iter().chain(&node.outputs).filter(is_rounded)
     }
 
-    /// The largest magnitude on the samples among the node's tensors that do not fit.
+    /// The largest magnitude that was seen among the node's tensors that do not fit.
     pub(super) fn overflow(&self, node: &Node) -> Option<f64> {
-        let too_large = self.rounded(node).filter(|x| self.calibration.amax(x) > self.limit(x));
-        too_large.map(|x| self.calibration.amax(x)).reduce(f64::max)
+        let too_large = self.rounded(node).filter(|x| self.calibration.peak(x) > self.limit(x));
+        too_large.map(|x| self.calibration.peak(x)).reduce(f64::max)
     }
 
     pub(super) fn underflows(&self, node: &Node) -> bool {
@@ -119,6 +122,9 @@ impl<'a> Reduction<'a> {
 
     /// Why `node` may fail at the reduced precision on inputs unlike the samples.
     pub(super) fn hazard(&self, node: &Node) -> Option<PinReason> {
+        if self.recurrent.contains(&node.outputs[0].id()) {
+            return Some(PinReason::State);
+        }
         let adds = matches!(node.layer, Layer::Binary(Binary::Add | Binary::Sub));
         let only_reads = rearranges(&node.layer) || matches!(node.layer, Layer::Softmax { .. });
         let multiplies = matches!(policy(node, self.dtype), Policy::Reduced) && !is_table_lookup(node);

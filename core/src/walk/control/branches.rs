@@ -58,7 +58,7 @@ impl Walk<'_> {
             Value::Bool(actual) if !self.regions.is_inside() || actual.depends_on_data() => {
                 self.builder.network_mut().require(actual, Relation::Equal, &i64::from(truth).into())?;
             }
-            _ => self.findings.note_dropped_check(self.builder.origin()),
+            _ => self.check_data(condition, truth, "the model raises an error on these values")?,
         }
         Ok(())
     }

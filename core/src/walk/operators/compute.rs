@@ -101,6 +101,9 @@ impl Walk<'_> {
             *result = self.builder.context().cast(&*result, dtype)?;
         }
         let is_double = gives_doubles(schema, inputs);
+        if is_double {
+            self.check_integers_fit(schema, inputs)?;
+        }
         let results = outputs.into_iter().map(|output| self.result_value(output, is_double));
         let results = results.collect::<Result<Vec<_>>>()?;
         match &results[..] {

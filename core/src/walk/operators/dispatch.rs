@@ -30,6 +30,11 @@ impl Walk<'_> {
     /// The result of an operator on a list, a dict or a nested tensor, or `None` for any other.
     fn on_containers(&mut self, operator: &Rc<Operator>, inputs: &[Value]) -> Result<Option<Value>> {
         let schema = &operator.schema;
+        if let ("aten::__is__" | "aten::__isnot__", [Value::Tensor(_), Value::Tensor(_)]) =
+            (&*schema.name, inputs)
+        {
+            self.compares_tensors = true;
+        }
         if let Some(result) = self.on_growing_list(&schema.name, inputs)? {
             return Ok(Some(result));
         }

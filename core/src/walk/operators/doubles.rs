@@ -1,11 +1,44 @@
 //! Which results are f64 in PyTorch. The engine computes them in f32, and constants are folded exactly.
 
 use tch2trt_network::DType;
+use tch2trt_network::layer::Reduce;
 
 use crate::frontend::Schema;
 use crate::host;
+use crate::walk::Walk;
+use crate::walk::stop::Result;
 use crate::walk::values::schemas::argument;
 use crate::walk::values::value::{Content, Value};
+
+/// f32 holds every integer up to this.
+const LARGEST_EXACT: i64 = 1 << 24;
+
+impl Walk<'_> {
+    /// Makes a run fail if an integer that this operator turns into f64 would lose digits in f32.
+    pub(super) fn check_integers_fit(&mut self, schema: &Schema, inputs: &[Value]) -> Result<()> {
+        let operands = ["self", "other", "src"].into_iter().filter_map(|name| argument(schema, inputs, name));
+        let only_shape = schema.name.ends_with("_like") || schema.name.starts_with("aten::new_");
+        for operand in operands.flat_map(Value::tensors).filter(|_| !only_shape) {
+            let Content::Network(x) = operand.content() else { continue };
+            let mut ctx = self.builder.context();
+            let always_fits = || ctx.value_range(&x).iter().all(|end| end.abs() <= LARGEST_EXACT as f64);
+            if !x.dtype().is_integer() || always_fits() || ctx.is_in_loop() {
+                continue;
+            }
+            let above = ctx.greater(&x, LARGEST_EXACT)?;
+            let below = ctx.less(&x, -LARGEST_EXACT)?;
+            let outside = ctx.or(above, below)?;
+            let outside = ctx.cast(outside, DType::I32)?;
+            let count = ctx.reduce(Reduce::Sum, &outside, &(0..x.rank()).collect::<Vec<_>>())?;
+            let fits = ctx.equal(count, 0)?;
+            ctx.check(
+                &fits,
+                "an integer is beyond 2^24, and the engine computes the model's float64 in float32",
+            )?;
+        }
+        Ok(())
+    }
+}
 
 /// Whether the operator's floating-point results are f64, by PyTorch's rules of promotion.
 pub(super) fn gives_doubles(schema: &Schema, inputs: &[Value]) -> bool {

@@ -9,12 +9,13 @@ use crate::walk::values::value::Value;
 impl Walk<'_> {
     /// Refuses `as_strided` unless its input is dense. Strides count in a tensor's storage, and a converter sees only
     /// its elements.
-    pub(crate) fn check_strides(&self, schema: &Schema, inputs: &[Value]) -> Result<()> {
+    pub(crate) fn check_strides(&mut self, schema: &Schema, inputs: &[Value]) -> Result<()> {
         let [Value::Tensor(x), ..] = inputs else { return Ok(()) };
         if !schema.name.starts_with("aten::as_strided") || x.content().constant().is_some() {
             return Ok(());
         }
         self.sampler.require()?;
+        self.rules.contiguous = true;
         let slot = x.slot();
         match slot.sample.as_ref().zip(slot.clone().base().sample.as_ref()) {
             Some((own, base)) if own.is_contiguous() && own.layout().address == base.layout().address => {
@@ -28,7 +29,7 @@ impl Walk<'_> {
 
     /// Whether this is a nearest resize that PyTorch gives to its channels-last kernel, with a factor that this
     /// kernel treats differently.
-    pub(crate) fn resizes_channels_last(&self, schema: &Schema, inputs: &[Value]) -> Result<bool> {
+    pub(crate) fn resizes_channels_last(&mut self, schema: &Schema, inputs: &[Value]) -> Result<bool> {
         let ("aten::upsample_nearest2d" | "aten::upsample_nearest3d", [Value::Tensor(x), _, factors @ ..]) =
             (&*schema.name, inputs)
         else {
@@ -46,6 +47,7 @@ impl Walk<'_> {
             return Ok(false);
         }
         self.sampler.require()?;
+        self.rules.contiguous = true;
         let slot = x.slot();
         let Some(sample) = slot.sample.as_ref().filter(|sample| sample.dim() > 3) else { return Ok(false) };
         Ok(sample.size()[1] > 3 && !sample.is_contiguous() && sample.movedim(1, -1)?.is_contiguous())

@@ -63,7 +63,11 @@ impl Walk<'_> {
 
     /// Brings every tensor in `values` up to date.
     pub(crate) fn refresh_all(&mut self, values: &[Value]) -> Result<()> {
-        values.iter().flat_map(Value::tensors).try_for_each(|tensor| self.refresh(&tensor.slot()))
+        for slot in values.iter().flat_map(Value::tensors).map(|tensor| tensor.slot()) {
+            self.rules.contiguous |= slot.shows_write_by_layout();
+            self.refresh(&slot)?;
+        }
+        Ok(())
     }
 
     /// Brings a view up to date with the writes to its base.
@@ -81,6 +85,7 @@ impl Walk<'_> {
         if slot.is_uncertain() {
             self.sampler.require()?;
         }
+        self.rules.contiguous |= slot.may_be_copy();
         self.refresh(&view.parent)?;
         let content = self.view_of(view, view.parent.content()).or_else(|stop| self.unknown_after(stop))?;
         slot.content.replace(content);
@@ -95,6 +100,9 @@ impl Walk<'_> {
             let parent = self.written_back(view, &content).or_else(|stop| self.unknown_after(stop))?;
             self.write(&view.parent, parent)?;
             view.version.set(slot.storage.version());
+            if slot.may_be_copy() {
+                slot.storage.written_through.replace(Some(Rc::downgrade(slot)));
+            }
         } else {
             self.regions.note_write(slot);
             slot.storage.record_write();

@@ -43,7 +43,10 @@ impl Findings {
     }
 
     pub(crate) fn note_dropped_check(&mut self, origin: &Origin) {
-        self.warnings.insert(format!("the engine leaves out the check on the data in {}", origin.place()));
+        self.warnings.insert(format!(
+            "the engine cannot make the check in {}, and goes on where the model would raise an error",
+            origin.place()
+        ));
     }
 
     /// Notes a capacity that was chosen from the samples.

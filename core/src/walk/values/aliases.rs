@@ -68,6 +68,18 @@ impl Slot {
             .is_none_or(|view| RESHAPES.contains(&short_name(&view.operator)) && view.parent.is_in_order())
     }
 
+    /// Whether it is a view that would be a copy if its parent had other strides.
+    pub(crate) fn may_be_copy(&self) -> bool {
+        self.view.as_ref().is_some_and(|view| MAY_COPY.contains(&short_name(&view.operator)))
+    }
+
+    /// Whether it shows a write that it would not if the inputs had other strides.
+    pub(crate) fn shows_write_by_layout(self: &Rc<Self>) -> bool {
+        let mut lineage = std::iter::successors(Some(self), |slot| Some(&slot.view.as_ref()?.parent));
+        let written = self.storage.written_through.borrow();
+        written.as_ref().is_some_and(|written| lineage.all(|slot| Rc::as_ptr(slot) != written.as_ptr()))
+    }
+
     /// Whether only libtorch's samples can tell how it shares its base's memory.
     pub(crate) fn is_uncertain(&self) -> bool {
         self.view.as_ref().is_some_and(|view| {
@@ -129,6 +141,9 @@ impl Call<'_> {
     fn link(&self, index: usize, content: Content, sample: Option<host::Tensor>) -> host::Result<TensorRef> {
         let name = short_name(self.operator);
         let position = self.aliased_source(index, &content, sample.as_ref());
+        if let Some(first) = self.sources.first().filter(|_| MAY_COPY.contains(&name)) {
+            first.storage.may_be_copied.set(true);
+        }
         if let (Some(first), Some(ty)) = (self.sources.first(), content.ty())
             && copy_depends_on_sizes(name, first, &ty.shape, position.is_some())
         {

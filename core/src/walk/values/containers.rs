@@ -105,6 +105,16 @@ fn on_dict(name: &str, dict: &Rc<Container<(Value, Value)>>, rest: &[Value]) -> 
         .transpose()?
         .flatten();
     let found = at.map(|at| entries[at].1.clone());
+    match (name, rest) {
+        ("aten::keys" | "aten::values" | "aten::items" | "aten::copy" | "aten::dict", _) => {
+            dict.is_listed.set(true)
+        }
+        ("aten::update", [Value::Dict(other)]) => other.is_listed.set(true),
+        ("aten::__contains__" | "aten::get" | "aten::setdefault", _) if found.is_none() => {
+            dict.has_missed.set(true)
+        }
+        _ => {}
+    }
     let missing =
         || Stop::Invalid(format!("the dict has no key {}", rest.first().map(shown).unwrap_or_default()));
     Ok(Some(match (name, rest) {

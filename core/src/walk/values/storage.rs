@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
+use super::value::Slot;
+
 /// The alias state that a base and all its views share.
 #[derive(Default)]
 pub(crate) struct Storage {
@@ -10,6 +12,10 @@ pub(crate) struct Storage {
     /// The storages that are this very memory or not, depending on the data or on the sizes.
     may_alias: RefCell<Vec<Weak<Storage>>>,
     is_clobbered: Cell<bool>,
+    /// Whether an operator has read it that gives a view or a copy, depending on the strides.
+    pub(crate) may_be_copied: Cell<bool>,
+    /// The last such view that was written through, which with other strides would have left the rest as it was.
+    pub(crate) written_through: RefCell<Option<Weak<Slot>>>,
 }
 
 impl Storage {

@@ -9,8 +9,8 @@ use tch2trt_tensorrt::manifest::{Key, Structure};
 
 use super::moment::Moment;
 use super::storage::Storage;
-use crate::frontend::Operator;
 use crate::frontend::attributes::{join, key_name};
+use crate::frontend::{Operator, Passed};
 use crate::host::{self, Data};
 use crate::walk::stop::{Result, Stop};
 
@@ -65,6 +65,10 @@ pub(crate) struct Container<T> {
     /// Its path, if it belongs to the model and so outlives the call.
     pub(crate) path: Option<Rc<str>>,
     pub(crate) born: Moment,
+    /// Whether a dict's entries have been read in their order.
+    pub(crate) is_listed: Cell<bool>,
+    /// Whether a dict has been asked for a key that it lacked.
+    pub(crate) has_missed: Cell<bool>,
 }
 
 pub(crate) struct Object {
@@ -364,7 +368,13 @@ impl Value {
 
 impl<T: Clone> Container<T> {
     fn new(items: Vec<T>, path: Option<Rc<str>>) -> Rc<Self> {
-        Rc::new(Self { items: items.into(), path, born: Moment::now() })
+        Rc::new(Self {
+            items: items.into(),
+            path,
+            born: Moment::now(),
+            is_listed: false.into(),
+            has_missed: false.into(),
+        })
     }
 
     pub(crate) fn items(&self) -> Vec<T> {
@@ -459,6 +469,20 @@ impl Slot {
     /// The slot that owns the memory.
     pub(crate) fn base(self: Rc<Self>) -> Rc<Self> {
         self.view.as_ref().map_or(self.clone(), |view| view.parent.clone().base())
+    }
+}
+
+impl Passed for Value {
+    fn tuple(items: Vec<Self>) -> Self {
+        Self::Tuple(items.into())
+    }
+
+    fn into_items(self) -> Vec<Self> {
+        if let Self::Tuple(items) = self { items.to_vec() } else { vec![self] }
+    }
+
+    fn is_none(&self) -> bool {
+        matches!(self, Self::None)
     }
 }
 

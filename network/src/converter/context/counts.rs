@@ -79,8 +79,14 @@ impl Context<'_> {
         }
     }
 
+    /// Whether new layers go into a loop that is not unrolled, where there can be no count and no check.
+    #[doc(hidden)]
+    pub fn is_in_loop(&self) -> bool {
+        self.network.innermost_loop().is_some()
+    }
+
     fn outside_loops(&self, what: &str) -> Result<()> {
-        if self.network.innermost_loop().is_some() {
+        if self.is_in_loop() {
             unsupported!("{what} inside a loop that cannot be unrolled");
         }
         Ok(())

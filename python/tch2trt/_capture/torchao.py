@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from ._errors import Operator, UnsupportedError
-from ._logs import logger
+from .._errors import refusal
+from .._logs import logger
 
 
 class _Dequantized(nn.Module):  # type: ignore[misc]
@@ -32,9 +32,9 @@ class _Dequantized(nn.Module):  # type: ignore[misc]
         return operators.dequantize_per_channel_group(levels, *grid, self.dtype)
 
 
-def unwrap(snapshot: nn.Module) -> None:
-    """Replaces each of torchao's tensors in a copy of a model."""
-    for path, module in list(snapshot.named_modules()):
+def unwrap(model: nn.Module) -> None:
+    """Replaces each of torchao's tensors in a borrowed model."""
+    for path, module in list(model.named_modules()):
         for name, weight in list(module._parameters.items()):
             if type(weight).__module__.startswith("torchao."):
                 _replace(module, name, weight, path)
@@ -45,7 +45,7 @@ def _replace(module: nn.Module, name: str, weight: Any, path: str) -> None:
     dynamic = ("act_quant_kwargs", "activation_quantization", "input_quant_func", "act_pre_scale")
     if any(getattr(weight, attribute, None) is not None for attribute in dynamic):
         reason = f"{what}, also changes its layer's input, and only torchao's weight-only tensors convert"
-        raise UnsupportedError(reason, [Operator("torchao", reason, 1, path, None, ())])
+        raise refusal("torchao", reason, path)
     values = weight.dequantize()
     levels = getattr(weight, "qdata", None)
     is_unpacked = levels is not None and levels.dtype is torch.int8 and levels.shape == values.shape

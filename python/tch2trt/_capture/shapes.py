@@ -1,37 +1,62 @@
 """From ranges of shapes to the dynamic dimensions and the samples that `torch.export` wants."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
-from . import _host, _native
-from ._calls import Call
-from ._errors import InputError
-from ._options import Settings
+from .. import _host, _native
+from .._calls import Call
+from .._errors import InputError
+from .._options import Settings
+
+#: The least and the greatest size of each axis of each tensor among the arguments.
+Bounds = list[list[tuple[int, int]]]
 
 #: PyTorch exports any smaller size as fixed.
 _SMALLEST_DYNAMIC = 2
 
 
-def for_export(call: Call, settings: Settings) -> tuple[Call, torch.export.ShapesCollection | None]:
-    """The call with a CPU tensor of its own for each input, and the axes of those that vary."""
-    tensors = call.tensors()
-    bounds = [[[size, size] for size in tensor.shape] for _, tensor in tensors]
+def bounds_of(call: Call, settings: Settings) -> Bounds:
+    """They take in the samples and every profile."""
+    bounds = [[(size, size) for size in tensor.shape] for _, tensor in call.tensors()]
     for shapes in [settings.shapes, *settings.profiles]:
         for index, ranges in _assign(call, shapes, settings.input_names):
-            for own, (least, greatest) in zip(bounds[index], ranges):
-                own[:] = min(own[0], least), max(own[1], greatest)
+            bounds[index] = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(bounds[index], ranges)]
+    return bounds
 
+
+def as_engine_takes(call: Call) -> Call:
+    """The call with a contiguous CPU tensor of its own for each input."""
+
+    def own(x: torch.Tensor) -> torch.Tensor:
+        # TensorRT has no f64, and verification finds out whether that matters.
+        dtype = torch.float32 if x.dtype is torch.float64 else x.dtype
+        return x.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+
+    return call.with_tensors([own(tensor) for _, tensor in call.tensors()])
+
+
+def resized(call: Call, shapes: Sequence[Sequence[int]]) -> Call:
+    """The call with each tensor cropped or repeated."""
+    tensors = []
+    for (_, tensor), shape in zip(call.tensors(), shapes):
+        for axis, size in enumerate(shape):
+            tensor = _with_size(tensor, axis, size)
+        tensors.append(tensor)
+    return call.with_tensors(tensors)
+
+
+def for_export(call: Call, bounds: Bounds) -> tuple[Call, torch.export.ShapesCollection | None]:
+    """The call with a tensor of its own for each input, and the axes of those that vary."""
     samples = []
     dynamic = torch.export.ShapesCollection()
     is_static = True
-    for (_, tensor), widest in zip(tensors, bounds):
-        # TensorRT has no f64, and the compiler says so when it narrows the sample.
-        dtype = torch.float32 if tensor.dtype is torch.float64 else tensor.dtype
-        sample = tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+    for (_, tensor), widest in zip(call.tensors(), bounds):
+        sample = tensor.clone()
         axes = [axis for axis, (least, greatest) in enumerate(widest) if least < greatest]
         for axis in axes:
-            sample = _enlarged(sample, axis)
+            sample = _with_size(sample, axis, max(sample.size(axis), _SMALLEST_DYNAMIC))
         if axes:
             dynamic[sample] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
             is_static = False
@@ -39,8 +64,8 @@ def for_export(call: Call, settings: Settings) -> tuple[Call, torch.export.Shape
     return call.with_tensors(samples), None if is_static else dynamic
 
 
-def stand_ins(model: torch.nn.Module, shapes: Sequence[str]) -> Call:
-    """A call with zeros of these shapes, for a model that was given no samples."""
+def stand_ins(model: torch.nn.Module, shapes: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments that are zeros of these shapes, for a model that was given no samples."""
     floats = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
     default = next(floats, torch.float32)
     args: list[torch.Tensor] = []
@@ -52,7 +77,7 @@ def stand_ins(model: torch.nn.Module, shapes: Sequence[str]) -> Call:
             args.append(zeros)
         else:
             kwargs[name] = zeros
-    return Call.bind(model, args, kwargs)
+    return args, kwargs
 
 
 def _assign(
@@ -84,9 +109,9 @@ def _assign(
         yield index, [(least, greatest) for least, _, greatest in axes]
 
 
-def _enlarged(sample: torch.Tensor, axis: int) -> torch.Tensor:
-    if sample.size(axis) >= _SMALLEST_DYNAMIC:
+def _with_size(sample: torch.Tensor, axis: int, size: int) -> torch.Tensor:
+    if sample.size(axis) == size:
         return sample
-    sizes = list(sample.shape)
-    sizes[axis] = _SMALLEST_DYNAMIC
-    return sample.expand(sizes).contiguous() if sample.size(axis) else sample.new_zeros(sizes)
+    if sample.size(axis) == 0:
+        return sample.new_zeros([*sample.shape[:axis], size, *sample.shape[axis + 1 :]])
+    return sample.index_select(axis, torch.arange(size) % sample.size(axis))

@@ -1,0 +1,85 @@
+//! The floating-point type that a network computes in, and networks that come in a half type of their own.
+
+use tch2trt_network::{DType, Layer, Network, Node, Port};
+use tch2trt_tensorrt::manifest::Precision;
+
+use super::policy::rearranges;
+use crate::error::Result;
+use crate::host::Host;
+use crate::passes::rewrite::{cast, constant, model_error, rewrite_with_inputs};
+use crate::passes::simplify::pruned;
+
+/// The type of the convolutions and products, or without those of the other layers that compute. It is `asked` if any
+/// of them has that half type, and otherwise the type that most have.
+pub(crate) fn main_precision(network: &Network, asked: Precision) -> Precision {
+    let multiplies = |node: &Node| {
+        matches!(
+            node.layer,
+            Layer::Convolution { .. }
+                | Layer::Deconvolution { .. }
+                | Layer::MatMul { .. }
+                | Layer::Attention { .. }
+        )
+    };
+    let computes = |node: &Node| !rearranges(&node.layer) && !matches!(node.layer, Layer::Cast(_));
+    let precisions = |is_counted: &dyn Fn(&Node) -> bool| -> Vec<_> {
+        let counted = network.nodes().iter().filter(|node| is_counted(node));
+        counted.filter_map(|node| precision_of(node.outputs[0].dtype())).collect()
+    };
+    let tiers = [precisions(&multiplies), precisions(&computes), precisions(&|_| true)];
+    let all = tiers.into_iter().find(|tier| !tier.is_empty()).unwrap_or_default();
+    if asked != Precision::Fp32 && all.contains(&asked) {
+        return asked;
+    }
+    let count = |precision: &Precision| all.iter().filter(|own| *own == precision).count();
+    [Precision::Bf16, Precision::Fp16, Precision::Fp32].into_iter().max_by_key(count).unwrap_or_default()
+}
+
+fn precision_of(dtype: DType) -> Option<Precision> {
+    match dtype {
+        DType::F32 => Some(Precision::Fp32),
+        DType::F16 => Some(Precision::Fp16),
+        DType::BF16 => Some(Precision::Bf16),
+        _ => None,
+    }
+}
+
+/// `network` with fp32 wherever it has the half type that is not `reduced`, so that it can be reduced like any other.
+/// Inputs and outputs keep their types, unless they are state or `widens_ports`. `None` if it has no such type.
+pub(crate) fn widened(
+    host: &dyn Host,
+    network: &Network,
+    reduced: DType,
+    widens_ports: bool,
+) -> Result<Option<Network>> {
+    let other = if reduced == DType::F16 { DType::BF16 } else { DType::F16 };
+    let inputs = network.inputs().iter().map(|port| &port.tensor);
+    if !inputs.chain(network.nodes().iter().flat_map(|node| &node.outputs)).any(|x| x.dtype() == other) {
+        return Ok(None);
+    }
+    let wide = |dtype: DType| if dtype == other { DType::F32 } else { dtype };
+    let port_type = |port: &Port| {
+        let is_state =
+            network.states().iter().any(|state| [&state.input, &state.output].contains(&&port.name));
+        if widens_ports || is_state { wide(port.tensor.dtype()) } else { port.tensor.dtype() }
+    };
+    let (mut new, outputs) = rewrite_with_inputs(network, port_type, |new, node, inputs| {
+        let mut layer = node.layer.clone();
+        match &mut layer {
+            Layer::Constant(weights) if weights.dtype() == other => {
+                let values = host.tensor(weights).and_then(|values| values.to_dtype(DType::F32));
+                return Ok(vec![constant(new, values)?]);
+            }
+            Layer::Cast(dtype) => return Ok(vec![cast(new, &inputs[0], wide(*dtype))?]),
+            Layer::Plugin(call) => call.outputs.iter_mut().for_each(|ty| ty.dtype = wide(ty.dtype)),
+            _ => {}
+        }
+        let inputs = inputs.iter().map(|x| cast(new, x, wide(x.dtype()))).collect::<Result<Vec<_>, _>>()?;
+        new.add(layer, &inputs.iter().collect::<Vec<_>>())
+    })?;
+    for (port, x) in network.outputs().iter().zip(outputs) {
+        let x = cast(&mut new, &x, port_type(port)).map_err(model_error)?;
+        new.add_output(&port.name, &x).map_err(model_error)?;
+    }
+    pruned(new).map(Some)
+}
