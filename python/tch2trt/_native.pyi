@@ -25,7 +25,7 @@ def parse_shape(text: str) -> tuple[str | None, list[tuple[int, int | None, int]
 
 def read_samples(files: list[str]) -> dict[str, torch.Tensor]: ...
 def check(settings: Settings, model: Path | None = None) -> str:
-    """Fails now if the settings are wrong, or cannot be built or saved. Otherwise it describes their target."""
+    """Describes the target of the settings, or fails now if they could not be built or saved."""
 
 def compile(
     source: Program | Script | str,

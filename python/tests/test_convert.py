@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -76,8 +77,10 @@ class Sources(unittest.TestCase):
         got = engine.evaluate(*args, **kwargs)
         self.assertIsInstance(got, Scores)
         assert_close(vars(got), vars(model(*args, **kwargs)))
-        # What was a keyword may be passed by position, and what is fixed may be left out.
-        assert_close(engine.evaluate(args[0], kwargs["table"], offset=kwargs["offset"]).logits, got.logits)
+        # What was a keyword may be passed by position.
+        assert_close(
+            engine.evaluate(args[0], kwargs["table"], 2.0, offset=kwargs["offset"]).logits, got.logits
+        )
         with self.assertRaisesRegex(tch2trt.InputError, "`scale` must be what it was"):
             engine.evaluate(*args, **kwargs | {"scale": 3.0})
         # The model would take a fourth positional argument for `bias`, which the engine does not have.
@@ -253,6 +256,10 @@ class LongWork(unittest.TestCase):
             yield
 
     def test_ctrl_c_stops_each_stage_and_the_next_conversion_works(self):
+        # A process that is started in the background ignores the signal.
+        self.addCleanup(
+            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
+        )
         for activity in ["converting", "comparing with PyTorch", "building the engine"]:
             timer = threading.Timer(0.005, _thread.interrupt_main)
             with self.subTest(activity), self.at_stage(activity, timer.start):

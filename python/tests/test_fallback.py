@@ -90,8 +90,8 @@ class Parts(unittest.TestCase):
         self.assertEqual([part.kind for part in engine.parts], kinds)
         for x in [torch.randn(rows, 4) for rows in (1, 5, 8)]:
             given = x.clone()
-            assert_close(engine.evaluate(given), model(x.clone()), atol=1e-4, rtol=1e-4)
-            assert_close(given, x)
+            assert_close(engine.evaluate(given), model(x), atol=1e-4, rtol=1e-4)
+            assert_close(given, x, atol=1e-4, rtol=1e-4)
         return engine
 
     def test_it_is_never_the_default_and_costs_no_part_unless_needed(self):

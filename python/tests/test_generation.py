@@ -1,11 +1,13 @@
 """`causal_lm`, on shrunk models of transformers with seeded weights."""
 
+import copy
 import functools
 import logging
 import tempfile
 import unittest
 from pathlib import Path
 
+import peft
 import torch
 import transformers
 from torch.testing import assert_close
@@ -31,6 +33,16 @@ DECODERS = {
     "qwen3": {},
     "gemma2": {"sliding_window": 4},
     "mixtral": {"num_local_experts": 4},
+    "phi3": {
+        "original_max_position_embeddings": 12,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "rope_theta": 1e4,
+            "short_factor": [1.0] * 8,
+            "long_factor": [4.0] * 8,
+            "original_max_position_embeddings": 12,
+        },
+    },
 }
 PROMPTS = [torch.tensor([[5]]), torch.tensor([[7, 3, 150, 9, 44, 61, 2]])]
 
@@ -97,6 +109,54 @@ class Generating(unittest.TestCase):
         converted("llama")[1].generate(PROMPTS[1], max_new_tokens=12, streamer=streamer, evaluate=True)
         self.assertEqual(len(pieces), 13)
         assert_close(torch.cat([piece.flatten() for piece in pieces]), greedy[0])
+
+    def test_the_defaults_and_a_given_configuration_mean_what_they_do_in_transformers(self):
+        config = transformers.GenerationConfig(do_sample=True, temperature=2.0)
+        for options in [
+            {"generation_config": config},
+            {"top_p": 1.0},
+            {"temperature": 0.0},
+            {"num_beams": 2, "max_new_tokens": 4},
+            {"position_ids": torch.arange(7)[None]},
+        ]:
+            with self.subTest(options):
+                self.check("llama", PROMPTS[1], **options)
+        model, engine = converted("llama")
+        assert_close(engine.generate(PROMPTS[0], evaluate=True), model.generate(PROMPTS[0]))
+
+    def test_what_cannot_be_honoured_is_named(self):
+        model, engine = converted("llama")
+        for name, options in [
+            ("position_ids", {"position_ids": torch.arange(7)[None] * 3}),
+            ("guidance_scale", {"guidance_scale": 2.0}),
+            ("guidance_scale", {"generation_config": transformers.GenerationConfig(guidance_scale=2.0)}),
+            ("past_key_values", {"past_key_values": transformers.DynamicCache()}),
+            ("max_length", {"max_new_tokens": None}),
+        ]:
+            with self.subTest(name), self.assertRaisesRegex(tch2trt.InputError, f"`{name}`"):
+                engine.generate(PROMPTS[1], evaluate=True, **{"max_new_tokens": 4} | options)
+        other = copy.deepcopy(model)
+        other.generation_config.guidance_scale = 2.0
+        with self.assertRaisesRegex(tch2trt.InputError, "`guidance_scale` of the `generation_config`"):
+            tch2trt.causal_lm(other, max_length=16)
+
+    def test_adapters_and_compiled_models_are_taken_and_left_as_they_were(self):
+        base = copy.deepcopy(converted("llama")[0])
+        lora = peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False))
+        expected = lora.eval().generate(input_ids=PROMPTS[1], max_new_tokens=6)
+        engine = tch2trt.causal_lm(torch.compile(lora, backend="eager"), max_length=16, build=False)
+        self.assertEqual(lora(input_ids=PROMPTS[1]).logits.size(1), 7)
+        for weight in lora.parameters():
+            weight.data.normal_()
+        assert_close(engine.generate(PROMPTS[1], max_new_tokens=6, evaluate=True), expected)
+        prompts = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+        with self.assertRaisesRegex(tch2trt.InputError, "PromptTuningConfig"):
+            tch2trt.causal_lm(
+                peft.get_peft_model(copy.deepcopy(converted("llama")[0]), prompts), max_length=16
+            )
+
+    def test_phi3_computes_its_cache_anew_when_its_rope_switches(self):
+        self.assertEqual(self.check("phi3", PROMPTS[1], max_new_tokens=17).size(1), 24)
 
     def test_the_engine_has_two_profiles_and_updates_its_cache_in_place(self):
         manifest = converted("llama")[1].manifest

@@ -1,8 +1,8 @@
 """From a live module to an exported program, with all that export alone would miss.
 
-The model is borrowed (`loan`), and called in plain PyTorch first (`rehearsal`). That shows its `state`, how it
-takes its `arguments`, and its `decisions` on values. It is then exported (`export`), which shows what it does
-with `sizes`. Verification compares the network with the user's own object (`original`).
+The model is borrowed (`loan`), and called in plain PyTorch first (`rehearsal`). That shows its `state`, how
+it takes its `arguments`, and its `decisions` on values. It is then exported (`export`), which shows what it
+does with `sizes`. Verification compares the network with the user's own object (`original`).
 """
 
 from .loan import Loan, is_training, require_no_python_hooks, require_values, unwrapped

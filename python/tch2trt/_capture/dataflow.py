@@ -36,8 +36,9 @@ class Decision:
 class Record:
     """What one call did."""
 
-    #: The memories that it read or wrote, and those that it wrote.
+    #: The ids of the tensors that it gave to operators.
     used: set[int] = field(default_factory=set)
+    #: The memories that it wrote.
     written: set[int] = field(default_factory=set)
     #: A hash of the generator's state before each random operator.
     draws: list[int] = field(default_factory=list)
@@ -91,7 +92,7 @@ class Dataflow(TorchDispatchMode):  # type: ignore[misc]
         written = {memory_of(tensor) for tensor in _written_by(operator, args, kwargs)}
         if written & self.protected:
             raise WouldWrite
-        self.record.used |= operands
+        self.record.used |= {id(leaf) for leaf in leaves if isinstance(leaf, Tensor)}
         self.record.written |= written
         formula = hash((operator.name(), *map(self._leaf_formula, leaves)))
         calls = frozenset[str]().union(*(self._calls.get(memory, ()) for memory in operands))

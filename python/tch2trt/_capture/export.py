@@ -22,7 +22,7 @@ from .survey import Change, Survey
 #: The names of the model and of its state within `_Wrapper`.
 _MODEL = "tch2trt_model"
 _STATE = "tch2trt_state_{}"
-_OWN_FRAME = re.compile(rf' *File "{re.escape(__file__)}", line .*\n(?: +(?!File ").*\n?)*')
+_OWN_FRAME = re.compile(rf' *File "{re.escape(__file__)}", line .*\n(?:(?! *File ").+\n?)*')
 
 
 class CaptureError(Exception):
@@ -172,7 +172,7 @@ class _Wrapper(nn.Module):  # type: ignore[misc]
 
 
 def _named(carried: Sequence[Carried], model: nn.Module) -> dict[str, Carried]:
-    """A name is the path of a module, and then the rest of the place with underscores, as in `cell.state_0`."""
+    """A name is the path of a module, and then the rest of the place, as in `cell.state_0`."""
     inner, wrappers = unwrapped(model)
     taken = {name for name, _ in (*inner.named_buffers(), *inner.named_parameters(), *inner.named_modules())}
     named = {}

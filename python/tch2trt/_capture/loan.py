@@ -57,7 +57,9 @@ class Loan:
             for tensor in self.tensors:
                 self._replace(tensor, stand_ins[id(tensor)])
             if is_training(self.model):
-                self.model.eval()
+                # The module of an exported program has its mode in its graph, and refuses another.
+                with contextlib.suppress(NotImplementedError):
+                    self.model.eval()
             yield stand_ins
         finally:
             self.survey.restore()

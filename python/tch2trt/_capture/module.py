@@ -115,16 +115,17 @@ def _export(
     if first is None:
         _require_no_changes(export)
         return export, program
-    # With these samples a number may have kept its value, though it depends on them.
-    suspects = [
-        each for each in export.changes if type(each.before) in (int, float) and _is_traced(each.after)
-    ]
-    more = state.find(rehearsal, first, suspects) if suspects else carried
+    # With these samples a number may have kept its value, though it depends on them or on the state.
+    seen = {change.place for change in first.changes}
+    traced = [each.place for each in export.changes if _is_traced_number(each) and each.place not in seen]
+    suspects = [*traced, *(each.places[0] for each in carried if not isinstance(each.first, torch.Tensor))]
+    more = state.find(rehearsal, first, suspects) if traced else carried
     return _export(rehearsal, first, bounds, more) if len(more) > len(carried) else (export, program)
 
 
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, torch.SymInt | torch.SymFloat)
+def _is_traced_number(change: survey.Change) -> bool:
+    is_traced = isinstance(change.after, torch.SymInt | torch.SymFloat | torch.Tensor)
+    return is_traced and type(change.before) in (int, float)
 
 
 def _require_no_changes(export: Export) -> None:

@@ -165,12 +165,17 @@ def _write_class(kind: type, contents: Contents) -> None:
 def _read_bytes(array: Any) -> Contents:
     with contextlib.suppress(TypeError, ValueError), memoryview(array) as view:
         if view.c_contiguous and not view.readonly and 0 < view.nbytes <= _LARGEST_ARRAY:
-            return {"data": view.tobytes()}
+            return {"__bytes__": view.tobytes()}
     return {}
 
 
 def _write_bytes(array: Any, contents: Contents) -> None:
-    memoryview(array).cast("B")[:] = contents["data"]
+    memoryview(array).cast("B")[:] = contents["__bytes__"]
+
+
+def _read_referent(reference: Any) -> Contents:
+    """A weak reference to a tensor only serves to notice that the tensor was replaced."""
+    return {} if isinstance(reference(), torch.Tensor) else {"__call__": reference()}
 
 
 def _write_partial(partial: Any, contents: Contents) -> None:
@@ -232,12 +237,12 @@ _FIXED_LAYOUTS = {
     staticmethod: Layout((_references("__func__"),)),
     classmethod: Layout((_references("__func__"),)),
     CACHED_FUNCTION: Layout((_references("__wrapped__"),)),
-    weakref.ref: Layout((Store(lambda reference: {"__call__": reference()}, is_shared=True),)),
+    weakref.ref: Layout((Store(_read_referent, is_shared=True),)),
 }
 
 
 def layout_of(kind: type) -> Layout:
-    """A class with no stores is opaque: a tensor, a number, a module of Python, or what only C understands."""
+    """A class with no stores is opaque: a tensor, a number, a lock, or what only C understands."""
     if kind in _FIXED_LAYOUTS:
         return _FIXED_LAYOUTS[kind]
     if issubclass(kind, type):

@@ -12,7 +12,7 @@ from .. import _trees
 from .._calls import Call
 from .dataflow import Dataflow, Record, WouldWrite
 from .loan import Loan, is_dense, memory_of
-from .survey import Change, Place, Survey
+from .survey import Change, Place, Survey, assign
 
 #: The name of the call whose formula is compared.
 NOW = "now"
@@ -106,6 +106,7 @@ class Rehearsal:
     def _first_call(self, copies_all: bool) -> FirstCall:
         loan = self.loan
         with self.fresh(copies_all) as stand_ins:
+            self._tell_places_apart(stand_ins)
             before = Survey(loan.modules)
             dense = [(x, stand_ins[id(x)], stand_ins[id(x)].data) for x in loan.tensors if is_dense(x)]
             outcome = self.run()
@@ -123,6 +124,13 @@ class Rehearsal:
                 bool(before.grown_caches()),
                 loan.has_escaped(),
             )
+
+    def _tell_places_apart(self, stand_ins: dict[int, Tensor]) -> None:
+        """Gives each place a tensor of its own. A shift along `[zeros] * 9` would otherwise change only one."""
+        for tensor in self.loan.tensors:
+            if type(tensor) is Tensor and is_dense(tensor):
+                for place in self.loan.places_of(tensor)[1:]:
+                    assign(self.loan.modules, place, stand_ins[id(tensor)].data)
 
 
 def with_other_values(call: Call, seed: int) -> Call:

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from .. import _trees
 from .._errors import refusal
@@ -50,18 +49,18 @@ class _Sequel:
     unsettled: list[Place]
 
 
-def find(rehearsal: Rehearsal, first: FirstCall, suspects: Sequence[Change] = ()) -> list[Carried]:
+def find(rehearsal: Rehearsal, first: FirstCall, suspects: Sequence[Place] = ()) -> list[Carried]:
     """The state of a model. `suspects` are numbers that may change, though the first call left them equal."""
     carried = _written(first, rehearsal) + _replaced(first)
-    changes = {change.place: change for change in [*suspects, *first.changes]}
+    changes = {change.place: change for change in first.changes}
     has_draws = bool(first.outcome.record.draws)
-    if not (changes or first.reseated or first.fills_caches or has_draws):
+    if not (changes or suspects or first.reseated or first.fills_caches or has_draws):
         return carried
     if has_draws:
         _require_fresh_draws(rehearsal)
 
     sequel = _sequel(rehearsal, carried)
-    doubtful = [*sequel.unsettled, *(change.place for change in suspects)]
+    doubtful = [*sequel.unsettled, *suspects]
     read = _read_among(doubtful if sequel.is_same else doubtful + sequel.changed, rehearsal, carried)
     numbers = [place for place in read if _is_number(place, first, changes)]
     if numbers:
@@ -101,12 +100,12 @@ def _replaced(first: FirstCall) -> list[Carried]:
     outcome = first.outcome
     passed_on = [_trees.plain(outcome.result), [change.after for change in first.changes]]
     tensors = Survey(passed_on).leaves(Tensor)
-    read = outcome.record.used | set(map(memory_of, tensors))
+    read = outcome.record.used | set(map(id, tensors))
     written = {place for _, places in first.written for place in places}
     return [
         Carried([change.place], change.before, True)
         for change in first.changes
-        if _fits_a_buffer(change) and memory_of(change.before) in read and change.place not in written
+        if _fits_a_buffer(change) and id(change.before) in read and change.place not in written
     ]
 
 
@@ -153,27 +152,27 @@ def _read_among(places: list[Place], rehearsal: Rehearsal, carried: list[Carried
     places = list(dict.fromkeys(places))
     read: list[Place] = []
     while unread := [place for place in places if place not in read]:
-        tripped = _tripped(unread, read, rehearsal, carried)
+        tripped = _tripped(unread, rehearsal, carried)
         if not tripped:
             break
         read += [place for place in unread if place in tripped]
     return read
 
 
-def _tripped(
-    wired: list[Place], read: list[Place], rehearsal: Rehearsal, carried: list[Carried]
-) -> Collection[Place]:
+def _tripped(wired: list[Place], rehearsal: Rehearsal, carried: list[Carried]) -> Collection[Place]:
     modules = rehearsal.loan.modules
     with rehearsal.fresh():
         rehearsal.run("earlier")
         _reset(rehearsal, carried)
         now = Survey(modules)
+        aliases = set()
         for place in wired:
             value = survey.read(modules, place)
             # A hook may reach a list through its closure, and `forward` through an attribute.
             is_shared = isinstance(value, Collection) and not isinstance(value, Tensor)
             for alias in now.places.get(id(value), [place]) if is_shared else [place]:
                 if survey.read(modules, alias) is value and value is not ABSENT:
+                    aliases.add(alias)
                     survey.assign(modules, alias, tripwire.Tripwire(frozenset([place])))
         try:
             result = rehearsal.run().result
@@ -181,8 +180,9 @@ def _tripped(
             return tripped.places
         except Exception:
             return wired
-        kept = [survey.read(modules, place) for place in [*read, *(each.places[0] for each in carried)]]
-        return tripwire.places_in([pytree.tree_leaves(_trees.plain(result)), kept])
+        # What has moved to another place may be read there, some calls later.
+        moved = [change.after for change in now.changes(Survey(modules)) if change.place not in aliases]
+        return tripwire.places_in([_trees.plain(result), moved])
 
 
 def _require_fresh_draws(rehearsal: Rehearsal) -> None:
@@ -212,8 +212,7 @@ def _is_number(place: Place, first: FirstCall, changes: dict[Place, Change]) -> 
     change = changes.get(place)
     if change is None:
         return type(survey.read(first.before.root, place)) in (int, float)
-    kinds = {int: (int, torch.SymInt), float: (float, torch.SymFloat)}
-    return type(change.after) in kinds.get(type(change.before), ())
+    return type(change.before) in (int, float) and type(change.after) is type(change.before)
 
 
 def _listed(places: Sequence[Place]) -> str:

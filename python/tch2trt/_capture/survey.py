@@ -117,7 +117,7 @@ class Survey:
         return found
 
     def copy(self) -> Any:
-        """A root like this one, which shares the tensors, and what code reaches by other ways than the root."""
+        """A copy of the root. It shares the tensors, and whatever code reaches through a global."""
         shared = self._shared()
         own = {key: holder for key, holder in self._holders.items() if key not in shared}
         empties = ((key, holder.value, holder.layout.make_empty) for key, holder in own.items())
@@ -137,7 +137,7 @@ class Survey:
         return copy_of(self.root)
 
     def _shared(self) -> set[int]:
-        """The holders that cannot be copied or that a copy could not be put in the place of, and all in them."""
+        """The holders that cannot be copied or be replaced by a copy, and all that they hold."""
         pending = []
         for holder in self._holders.values():
             layout = holder.layout

@@ -149,8 +149,8 @@ class Wiring:
                     != 1
                 ):
                     raise InputError(
-                        f"the model writes to `{name}`, so that must have the engine's type, and share no memory "
-                        "with another argument"
+                        f"the model writes to `{name}`, so that must have the engine's type, and share no "
+                        "memory with another argument"
                     )
 
     @functools.cached_property

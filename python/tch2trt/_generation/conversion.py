@@ -123,7 +123,7 @@ def _borrowed(module: torch.nn.Module) -> Iterator[None]:
 
 
 def _base_of(model: Any) -> Any:
-    """The model whose `generate` a wrapper of `torch.compile` or PEFT calls. It holds the adapters' layers."""
+    """The model whose `generate` PEFT or `torch.compile` calls. It holds any adapters' layers."""
     if isinstance(model, torch.nn.Module):
         model, _ = _capture.unwrapped(model)
     if not hasattr(model, "get_base_model") or not hasattr(model, "active_peft_config"):

@@ -137,12 +137,12 @@ class StandIn:
         count, length = text[0].shape
         if length > self._max_length:
             raise InputError(
-                f"the text has outgrown the engine's `max_length` of {self._max_length}; give `max_new_tokens`"
+                f"the text is past the engine's `max_length` of {self._max_length}; give `max_new_tokens`"
             )
         if self._long_rope and length > self._long_rope and count > self._batch_size and not text[1].all():
             raise InputError(
-                f"past {self._long_rope} tokens the rows of a padded batch depend on one another, so the engine's "
-                f"`batch_size` must be at least {count}"
+                f"past {self._long_rope} tokens the rows of a padded batch depend on one another, so the "
+                f"engine's `batch_size` must be at least {count}"
             )
         logits = []
         for index, start in enumerate(range(0, count, self._batch_size)):
