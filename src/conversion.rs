@@ -45,7 +45,7 @@ impl Conversion {
     }
 
     /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
-    /// Any state is carried from call to call.
+    /// Any state is carried from call to call, and what the model writes to an argument is written to `feed`.
     pub fn evaluate(&self, feed: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
         Ok(named_to_tch(self.0.evaluate(feed.into().0)?))
     }
@@ -69,7 +69,7 @@ impl Conversion {
     /// ones, and at more where that is quick, such as the largest. With state, it also compares several calls in a row.
     ///
     /// It fails if they disagree in the model's own types, or if the reduced precision makes a value
-    /// non-finite. An error above [`Options::max_error`](crate::Options::max_error) fails too, and one above its default is a warning.
+    /// non-finite. An error above [`Options::max_error`](crate::Options::max_error) or its default fails too.
     pub fn verify(&self) -> Result<Verification> {
         Ok(self.0.verify()?)
     }

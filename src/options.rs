@@ -84,7 +84,7 @@ impl Options {
     /// of the fp32 network, even without verification. [`Conversion::pins`] lists them. At any precision,
     /// verification then holds the error against PyTorch to it. A limit that cannot be met is [`Error::TooInexact`](crate::Error::TooInexact).
     ///
-    /// Unless this is called, the aim is 0.02, flipped near-ties are not chased, and a miss is only a warning.
+    /// Unless this is called, the limit is 0.02 in fp16 and bf16, and 12 dB of signal to noise with quantisation.
     pub fn max_error(mut self, share: f64) -> Self {
         self.0.max_error = Some(share);
         self

@@ -307,6 +307,21 @@ def as_if_from_gpu(module, path):
     rewritten(saved, path, moved)
 
 
+def scale_input(module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    return (inputs[0] / 255,)
+
+
+def shift_output(module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    return output + 1
+
+
+def hooked():
+    model = nn.ReLU()
+    model.register_forward_pre_hook(scale_input)
+    model.register_forward_hook(shift_output)
+    return model
+
+
 def main(folder):
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
@@ -328,6 +343,7 @@ def main(folder):
         "idioms": Idioms(),
         "no_forward": NoForward(),
         "touchy": Touchy(),
+        "hooked": hooked(),
     }
     for name, model in scripted.items():
         torch.jit.script(model.eval()).save(folder / f"{name}.pt")

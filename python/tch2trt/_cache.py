@@ -23,6 +23,7 @@ from ._options import Settings
 
 #: These settings change nothing in what is built.
 _NOT_IN_KEY = {"allow_host_code", "cuda_graphs", "dump_network", "progress", "runtime_cache", "timing_cache"}
+_VERSIONED_OPERATORS = {"aten", "prim", "prims", "quantized_decomposed", "torchvision"}
 _PLAIN = (type(None), type(...), int, float, complex, str, bytes, range, enum.Enum)
 _PLAIN_IN_TORCH = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 
@@ -112,7 +113,7 @@ def _describe(value: Any, functions: list[Any]) -> Any:
         paths = [[path for path, _ in n.meta.get("nn_module_stack", {}).values()] for n in value.graph.nodes]
         return each(nodes, paths, value._modules, value._parameters, value._buffers)
     if isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
-        return str(value)
+        return [str(value), *each(_body_of(value))]
     if isinstance(value, functools.partial):
         return each(value.func, value.args, value.keywords)
     if isinstance(value, types.CodeType):
@@ -136,6 +137,17 @@ def _describe(value: Any, functions: list[Any]) -> Any:
     if dataclasses.is_dataclass(type(value)):
         return each(type(value).__qualname__, vars(value))
     raise OpaqueError(f"a change in {value!r:.80} would not show")
+
+
+def _body_of(operator: Any) -> Any:
+    """The functions that a custom operator runs. The engine was verified against those, and no others."""
+    namespace, _, name = str(operator).partition(".")
+    if not name or namespace in _VERSIONED_OPERATORS:
+        return None
+    custom = torch._library.custom_ops.OPDEFS.get(f"{namespace}::{name.partition('.')[0]}")
+    if custom is None:
+        raise OpaqueError(f"a change in the kernel of {operator} would not show")
+    return custom._init_fn
 
 
 def _is_versioned(module: str) -> bool:

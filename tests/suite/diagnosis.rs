@@ -117,7 +117,7 @@ fn the_network_is_dumped_as_text_or_for_graphviz() {
         "{dot}"
     );
     assert_eq!((dot.matches(" -> ").count(), dump("net.gv")), (4, dot));
-    folder.run("check model.pt --shape 2x4 --dump-network model.pt").fails(1, "is an input of this command");
+    folder.run("check model.pt --shape 2x4 --dump-network model.pt").fails(1, "is an input; write");
 }
 
 #[test]

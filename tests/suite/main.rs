@@ -2,6 +2,7 @@
 
 mod assumptions;
 mod attention;
+mod calling;
 mod command;
 mod conformance;
 mod control_flow;
@@ -11,6 +12,7 @@ mod damage;
 mod diagnosis;
 mod engines;
 mod exported;
+mod files;
 mod gpu;
 mod guards;
 mod host;

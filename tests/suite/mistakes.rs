@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use tch2trt::tensor_files;
 
@@ -13,17 +14,24 @@ use crate::support::{fixture, randn, script};
 const HOW_TO_EXPORT: &str =
     "program = torch.export.export(model.eval(), (sample,))\n    torch.export.save(program, \"model.pt2\")";
 
+/// The files of an engine, by their names.
+static OLD_ENGINE: LazyLock<[(&str, Vec<u8>); 2]> = LazyLock::new(|| {
+    let folder = Folder::with("3", "a + 1");
+    folder.run("convert model.pt --shape 3 -o m.engine").succeeds();
+    ["m.engine", "m.engine.json"].map(|name| (name, fs::read(folder.path(name)).unwrap()))
+});
+
 /// A folder with a model, and with an engine from before.
 fn used_folder(body: &str) -> Folder {
     let folder = Folder::with("2x4", body);
-    ["m.engine", "m.engine.json"].iter().for_each(|name| fs::write(folder.path(name), "old").unwrap());
+    OLD_ENGINE.iter().for_each(|(name, bytes)| fs::write(folder.path(name), bytes).unwrap());
     folder
 }
 
 #[track_caller]
 fn assert_untouched(folder: &Folder) {
-    for name in ["m.engine", "m.engine.json"] {
-        assert_eq!(fs::read(folder.path(name)).unwrap(), b"old");
+    for (name, bytes) in &*OLD_ENGINE {
+        assert_eq!(&fs::read(folder.path(name)).unwrap(), bytes);
     }
     assert!(folder.files().iter().all(|name| !name.starts_with('.')), "{:?}", folder.files());
 }
@@ -117,7 +125,7 @@ fn a_disk_that_fills_up_while_writing_is_explained() {
     // A limit on files' sizes fails a write part of the way, as a full disk does, and needs no privilege.
     let outcome =
         folder.run_under("trap '' XFSZ; ulimit -f 1; exec", "convert model.pt --shape 2x4 -o m.engine");
-    outcome.fails(1, "cannot write m.engine: ");
+    outcome.fails(1, "cannot write m.engine");
     outcome.fails(1, "free some space");
     assert_untouched(&folder);
 }

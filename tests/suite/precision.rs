@@ -207,7 +207,7 @@ fn the_command_takes_a_limit_and_lists_what_it_keeps() {
 }
 
 #[test]
-fn a_near_tie_is_chased_only_for_a_limit_that_the_user_set() {
+fn a_near_tie_that_rounding_would_flip_stays_in_fp32() {
     // The columns differ by less than fp16 can show.
     let scores = "y = (a @ self.w([8, 8])).tanh() @ (self.w([8, 1]) + self.w([8, 6]) * 1e-4)";
     for result in
@@ -215,17 +215,15 @@ fn a_near_tie_is_chased_only_for_a_limit_that_the_user_set() {
     {
         let case = Case::new("64x8", &format!("{scores}\nreturn {result}"));
         let conversion = case.prepare(Precision::Fp16).unwrap();
-        assert_eq!(conversion.pins(), [], "{result}");
-        assert!(conversion.verify().unwrap().reduced_error.unwrap() > 0.02, "{result}");
-        let strict = half(&case).max_error(0.02).prepare(case.file.path(), &case.inputs(0.4)).unwrap();
-        assert!(strict.verify().unwrap().reduced_error.unwrap() <= 0.02, "{result}");
+        assert!(reasons(&conversion).contains(&PinReason::Error), "{result}");
+        assert!(conversion.verify().unwrap().reduced_error.unwrap() <= 0.02, "{result}");
     }
     let no_tie = Case::new("64x8", "((a @ self.w([8, 8]) / 4 + 4000) - 4000) > 0.3");
     assert_eq!(reasons(&no_tie.prepare(Precision::Fp16).unwrap()), [PinReason::Error]);
 }
 
 #[test]
-fn half_of_a_deep_model_is_not_pinned_unasked_for_what_it_selects() {
+fn a_deep_model_keeps_as_much_in_fp32_as_the_default_limit_takes() {
     let body = "x = a\nfor i in range(20):\n  x = (x @ self.w([8, 8]).roll(i) / 8).tanh() + x\nreturn (x * 3000).sin()";
     let errors = |body: &str| {
         let conversion = Case::new("16x8", body).prepare(Precision::Fp16).unwrap();
@@ -233,7 +231,7 @@ fn half_of_a_deep_model_is_not_pinned_unasked_for_what_it_selects() {
     };
     assert!(matches!(errors(body), (20, ..0.02)), "{:?}", errors(body));
     let longer = body.replace("tanh()", "tanh().relu()");
-    assert!(matches!(errors(&format!("{longer}.argmax(1)")), (0, 0.02..)));
+    assert!(matches!(errors(&format!("{longer}.argmax(1)")), (1.., ..0.02)));
 }
 
 #[test]
@@ -241,7 +239,7 @@ fn rows_that_depend_on_the_data_are_matched_as_sets() {
     let scores = "s = (a @ self.w([8, 1]) / 1e4 + 0.5)[:, 0]\nboxes = a[:, :4] * 300";
     let error = |kept: &str| {
         let case = Case::new("64x8", &format!("{scores}\nkept = {kept}\nreturn boxes[kept], s[kept]"));
-        let conversion = case.prepare(Precision::Fp16).unwrap();
+        let conversion = half(&case).max_error(0.9).prepare(case.file.path(), &case.inputs(0.4)).unwrap();
         let [got, expected] = results(&case, &conversion, &case.inputs(0.4));
         assert!(got != expected, "{kept}");
         (conversion.verify().unwrap().reduced_error.unwrap(), got.size()[0] as f64, expected.size()[0] as f64)

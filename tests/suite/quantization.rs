@@ -173,6 +173,24 @@ fn saved_scales_give_the_same_network() {
     let other =
         folder.run("eval model.pt --shape 4x3x8x8 --quantize fp8 --scales scales --feed feed --save third");
     assert!(other.stderr.contains("holds no scales for fp8"), "{}", other.stderr);
+
+    // Format 1 is the same file without the weights' fingerprints.
+    let mut old = tensor_files::load(folder.path("scales")).unwrap();
+    old.retain(|(name, _)| !name.ends_with(":fingerprint"));
+    old.iter_mut().filter(|(name, _)| name == "int8").for_each(|(_, format)| *format = Tensor::from(1_i64));
+    tensor_files::save(folder.path("old"), &old).unwrap();
+    folder.run(&format!("eval {INT8} --scales old --feed feed --save third")).succeeds();
+    assert_eq!(fs::read(folder.path("third")).unwrap(), fs::read(folder.path("second")).unwrap());
+}
+
+#[test]
+fn a_quantisation_that_is_mostly_noise_fails_unless_a_limit_allows_it() {
+    let weights = "(self.w([128, 128]) * 1e3).sin() / 8";
+    let folder = Folder::with("8x128", &format!("(torch.linear(a, {weights}) * 100).sin()"));
+    let convert = "convert model.pt --shape 8x128 --quantize int4-weights -o e";
+    folder.run(convert).fails(1, "where 12 dB are needed");
+    assert_eq!(folder.files(), ["model.pt"]);
+    folder.run(&format!("{convert} --max-error 50%")).fails(0, "so none is quantised");
 }
 
 #[test]

@@ -103,19 +103,18 @@ fn numpys_files_serve_as_samples_and_feeds() {
     let eval = |files: &str| {
         let outcome = folder.run(&format!("eval model.pt {files} --save out"));
         outcome.succeeds();
-        (tensor_files::load(folder.path("out")).unwrap().remove(0).1, outcome.stderr)
+        tensor_files::load(folder.path("out")).unwrap().remove(0).1
     };
-    let (by_name, _) = eval("--samples c.npy --samples c.npy --feed named.npz");
-    let (in_order, warnings) = eval("--samples named.npz --feed c.npy --feed double.npy");
+    let by_name = eval("--samples c.npy --samples c.npy --feed named.npz");
+    let in_order = eval("--samples named.npz --feed c.npy --feed double.npy");
     agree(&[by_name, in_order], &[counting() * -19, counting() * -19]).unwrap();
-    assert_eq!(warnings, "warning: `b` is f64, which TensorRT does not have; taking it as f32\n");
 }
 
 #[test]
 fn f64_inputs_are_narrowed_and_f64_weights_are_refused() {
     let folder = Folder::with("2", "-a");
     let outcome = folder.run("check model.pt --shape 2:float64");
-    outcome.fails(0, "taking it as f32");
+    assert!(outcome.succeeds().contains("the input `a`"), "{}", outcome.stdout);
     assert!(outcome.stdout.starts_with("input   a       f32[2]"), "{}", outcome.stdout);
     fs::copy(fixture("double.pt"), folder.path("model.pt")).unwrap();
     folder.run("check model.pt --shape 2x4").fails(3, "call `model.float()` before saving it");

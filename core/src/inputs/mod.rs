@@ -202,14 +202,16 @@ impl Inputs {
         let mut state = self.state_with(values)?;
         let count = state.len();
         state.extend(weights);
+        // These aliases keep their shapes even if the model changes an argument's, as with `unsqueeze_`.
+        let written = self.tensors.iter().zip(values).filter(|(input, _)| input.is_written);
+        let written = written.map(|(_, value)| value.detach()).collect::<host::Result<Vec<_>>>()?;
         let result = self.with_noise(module.host, values, || module.forward(&arguments, &mut state))?;
         module.restore(&state.split_off(count))?;
         let result = result.map_err(|message| {
             Error::Model(format!("PyTorch cannot run the model on these inputs: {message}"))
         })?;
         let next = state.iter().map(|(_, value)| attributes::as_tensor(module.host, value));
-        let written = self.tensors.iter().zip(values).filter(|(input, _)| input.is_written);
-        let written = written.map(|(_, value)| value.as_network_holds());
+        let written = written.iter().map(Tensor::as_network_holds);
         Ok((result, next.chain(written).collect::<Result<_, _>>()?))
     }
 

@@ -177,9 +177,9 @@ pub(crate) fn differences_as_sets(
     Ok(differences)
 }
 
-/// A small output, or a small part of one, can be what is left when large values cancel, and then two right programs disagree on
-/// it. If only such a part is above `tolerance`, and rounding the network differently moves it about as much, the
-/// output is measured as a whole.
+/// A small output, or a small part of one, can be what is left when large values cancel, and then two right programs
+/// disagree on it. If only such a part is above `tolerance`, and rounding the network differently moves it about as
+/// much, the output is measured as a whole.
 pub(crate) fn discount_cancellation(
     host: &dyn Host,
     all: &mut [Difference],
