@@ -50,10 +50,19 @@ class Values(Case):
             ("scaled", lambda s, x: x / 255 if eager() and x.abs().max() > 10 else x),
             ("clamped", lambda s, x: x.clamp(max=1000) if eager() and x.max() > 1000 else x),
             ("number", lambda s, x: x / 255 if eager() and x.max().item() > 10 else x),
+            ("listed", lambda s, x: x / 255 if eager() and x.max().tolist() > 10 else x),
             ("rare", lambda s, x: -x if eager() and x[0, 0] == 42 else x),
         ]:
-            with self.subTest(name), self.assertRaisesRegex(tch2trt.Error, r"values at|branches on"):
+            with (
+                self.subTest(name),
+                self.assertRaisesRegex(tch2trt.Error, r"values at|branches on|asks whether"),
+            ):
                 unbuilt(Model(forward), rows())
+
+    def test_so_is_such_a_branch_on_a_size(self):
+        model = Model(lambda s, x: x * 2 if not torch.compiler.is_compiling() and x.size(0) == 137 else x)
+        with self.assertRaisesRegex(tch2trt.MismatchError, r"\[137, 4\]"):
+            unbuilt(model, rows(), shapes=["1..512x4"])
 
     def test_a_shortcut_or_a_check_that_is_skipped_converts(self):
         def forward(self, x, mask):

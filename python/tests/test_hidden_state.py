@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import types
 
 import torch
@@ -174,7 +175,10 @@ class Refused(Case):
 
         def in_an_array(self, x):
             self.kept[0] += 1
-            return x * self.kept[0]
+            return x if self.kept[0] < 100 else -x
+
+        def in_an_iterator(self, x):
+            return x if next(self.kept) < 100 else -x
 
         for forward, attributes in [
             (from_none, {"kept": None}),
@@ -185,6 +189,7 @@ class Refused(Case):
             (first_input, {}),
             (new_layer, {"kept": None}),
             (in_an_array, {"kept": bytearray(1)}),
+            (in_an_iterator, {"kept": itertools.count()}),
         ]:
             model = Model(forward, **attributes)
             for samples in [{"args": torch.zeros(2, 4)}, {"args": torch.ones(2, 4)}, {"shapes": ["2x4"]}]:
@@ -193,6 +198,21 @@ class Refused(Case):
                     self.assertRaisesRegex(tch2trt.UnsupportedError, "kept`"),
                 ):
                     tch2trt.convert(model, build=False, **samples)
+
+    def test_a_cache_is_state_if_it_remembers_an_earlier_size(self):
+        def growing(self, x):
+            if self.table is None or len(self.table) < x.size(0):
+                self.table = torch.arange(x.size(0))[:, None]
+            return x + self.table[: x.size(0)]
+
+        def stale(self, x):
+            if self.table is None:
+                self.table = torch.ones(x.size(0)).sum()
+            return x * self.table
+
+        self.check(Model(growing, table=None), feeds=[rows(1), rows(4), rows(2)], shapes=["1..4x4"])
+        with self.assertRaisesRegex(tch2trt.UnsupportedError, "`table`"):
+            unbuilt(Model(stale, table=None), rows(), shapes=["1..4x4"])
 
     def test_a_counter_that_python_branches_on_is_named(self):
         def forward(self, x):

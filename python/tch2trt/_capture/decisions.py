@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _trees
 from .._calls import Call
 from .._errors import refusal
 from . import source
 from .dataflow import Decision, WouldWrite
 from .original import Doubt
-from .rehearsal import FirstCall, Outcome, Rehearsal
+from .rehearsal import FirstCall, Outcome, Rehearsal, is_close
 
+_READERS = (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
 _OTHER_FLOATS: list[Callable[[Tensor], Tensor]] = [
     lambda x: x * 255,
     lambda x: (x - 0.5) * 2e4,
@@ -25,13 +25,15 @@ _OTHER_FLOATS: list[Callable[[Tensor], Tensor]] = [
 _ROUNDING = 0.02
 
 
-def doubts(rehearsal: Rehearsal, first: FirstCall) -> list[Doubt]:
+def doubts(rehearsal: Rehearsal, first: FirstCall, program: torch.export.ExportedProgram) -> list[Doubt]:
     """Inputs that take the other side of each such branch. One that no input is found for may be refused.
 
     Most are shortcuts, such as skipping a mask of all ones, and verification then finds no difference.
     """
+    # Where export has followed values into Python, reading one is no sign of a dropped branch.
+    is_followed = any(node.target in _READERS for node in program.graph.nodes)
     decisions = first.outcome.record.decisions
-    numbers = {each.line for each in decisions if type(each.value) is float}
+    numbers = {each.line for each in decisions if type(each.value) is float and not is_followed}
     forced = {each.line: None for each in decisions if type(each.value) is bool}
     outcomes = {line: _with_opposite(line, rehearsal) for line in forced}
     branches = {
@@ -42,20 +44,32 @@ def doubts(rehearsal: Rehearsal, first: FirstCall) -> list[Doubt]:
         outcome = _attempt(rehearsal, call)
         new = [each for each in outcome.record.decisions if each not in decisions] if outcome else []
         if lines := [each.line for each in new if each.line in numbers or each.line in branches]:
-            tensors = [tensor for _, tensor in call.tensors()]
-            reason = f"reads a tensor's values at {lines[0]}, which it does not while it is exported"
-            found.append(Doubt([list(tensor.shape) for tensor in tensors], tensors, reason))
+            found.append(_doubt(call, f"reads a tensor's values at {lines[0]}, but not while it is exported"))
             branches = {line: each for line, each in branches.items() if line not in lines}
         if not numbers and not branches:
             break
-    for line, outcome in branches.items():
-        if not source.is_pytorchs(line.file) and not _is_close(outcome.result, first.outcome.result):
+    for line, outcome in {} if is_followed else branches.items():
+        if not source.is_pytorchs(line.file) and not is_close(
+            outcome.result, first.outcome.result, _ROUNDING
+        ):
             reason = (
                 f"at {line} it branches on a tensor's values, but not while it is exported, so the engine "
                 "would always take one side; write the branch with `torch.where` or `torch.cond`"
             )
             raise refusal("prim::If", reason, "")
+    if asks_if_traced(rehearsal):
+        # It may read values in ways that show in no operator, as through NumPy.
+        found += [_doubt(call, "asks whether it is being exported") for call in _probes(rehearsal.call)]
     return found
+
+
+def asks_if_traced(rehearsal: Rehearsal) -> bool:
+    return rehearsal.loan.survey.mentions({"is_compiling", "is_exporting"})
+
+
+def _doubt(call: Call, reason: str) -> Doubt:
+    tensors = [tensor for _, tensor in call.tensors()]
+    return Doubt([list(tensor.shape) for tensor in tensors], tensors, reason)
 
 
 def _with_opposite(line: source.Line, rehearsal: Rehearsal) -> Outcome | None:
@@ -83,11 +97,14 @@ def _attempt(rehearsal: Rehearsal, call: Call) -> Outcome | None:
 
 
 def _probes(call: Call) -> Iterator[Call]:
-    """The samples with other masks, and then with floats of other sizes and signs."""
+    """The samples with other masks, and then with integers and floats of other sizes and signs."""
     tensors = [tensor for _, tensor in call.tensors()]
     masks = [x.dim() > 0 and x.numel() > 1 and bool(((x == 0) | (x == 1)).all()) for x in tensors]
     for change in (_with_padding, torch.ones_like) if any(masks) else ():
         yield call.with_tensors([change(x) if is_mask else x for x, is_mask in zip(tensors, masks)])
+    integers = [x.dtype in (torch.int32, torch.int64) and not is_mask for x, is_mask in zip(tensors, masks)]
+    for factor in (1000, -1, 0) if any(integers) else ():
+        yield call.with_tensors([x * factor if is_integer else x for x, is_integer in zip(tensors, integers)])
     generator = torch.Generator().manual_seed(0)
     floats = [torch.rand(x.shape, generator=generator) if x.is_floating_point() else None for x in tensors]
     for change in _OTHER_FLOATS if any(x is not None for x in floats) else ():
@@ -101,14 +118,3 @@ def _with_padding(mask: Tensor) -> Tensor:
     other = mask.clone()
     other.view(-1)[-1] = not mask.view(-1)[-1]
     return other
-
-
-def _is_close(got: Any, expected: Any) -> bool:
-    both = [
-        [x for x in _trees.flatten(each)[0] if isinstance(x, Tensor) and x.numel()]
-        for each in (got, expected)
-    ]
-    if [x.shape for x in both[0]] != [x.shape for x in both[1]]:
-        return False
-    pairs = [(a.double().nan_to_num(), b.double().nan_to_num()) for a, b in zip(*both)]
-    return all((a - b).abs().max() <= _ROUNDING * b.abs().max() for a, b in pairs)

@@ -20,7 +20,7 @@ from .state import Carried
 from .survey import Change, Survey
 
 #: The names of the model and of its state within `_Wrapper`.
-_MODEL = "tch2trt_model"
+MODEL = "tch2trt_model"
 _STATE = "tch2trt_state_{}"
 _OWN_FRAME = re.compile(rf' *File "{re.escape(__file__)}", line .*\n(?:(?! *File ").+\n?)*')
 
@@ -43,6 +43,7 @@ class Export:
         self._loan = loan
         self._call = call
         self._bounds = bounds
+        self._as_if_eager = False
         #: The state, by the names of its buffers in the program.
         self.carried = _named(carried, loan.model)
         self.uses = SizeUses()
@@ -63,8 +64,9 @@ class Export:
         self._rename(program)
         return program
 
-    def size_uses(self) -> SizeUses:
-        """What the model does with sizes, as far as it can be traced."""
+    def size_uses(self, as_if_eager: bool = False) -> SizeUses:
+        """What the model does with sizes, as far as it can be traced. It may be told that it is not."""
+        self._as_if_eager = as_if_eager
         with contextlib.suppress(CaptureError):
             self._export(wants_program=False)
         return self.uses
@@ -101,8 +103,9 @@ class Export:
                     survey.read(modules, each.places[0]) if own else getattr(wrapper, _STATE.format(position))
                 )
                 state.put(modules, each, buffers[-1].clone() if each.is_replaced else buffers[-1])
-            with self.uses.watching(), patches.encoder_with_zero_padding():
-                result = getattr(wrapper, _MODEL)(*call.args, **call.kwargs)
+            disguise = patches.as_if_eager() if self._as_if_eager else contextlib.nullcontext()
+            with self.uses.watching(), patches.encoder_with_zero_padding(), disguise:
+                result = getattr(wrapper, MODEL)(*call.args, **call.kwargs)
             for each, buffer in zip(self.carried.values(), buffers):
                 if each.is_replaced:
                     _store(survey.read(modules, each.places[0]), buffer)
@@ -119,7 +122,7 @@ class Export:
 
     def _rename(self, program: ExportedProgram) -> None:
         """Takes `_Wrapper` out of the paths of modules and tensors."""
-        prefix = ".".join([_MODEL, *unwrapped(self._loan.model)[1]])
+        prefix = ".".join([MODEL, *unwrapped(self._loan.model)[1]])
         names = {_STATE.format(position): name for position, name in enumerate(self.carried)}
 
         def renamed(path: str) -> str:
@@ -146,7 +149,7 @@ class _Wrapper(nn.Module):  # type: ignore[misc]
 
     def __init__(self, export: Export, sample: Call, wants_program: bool) -> None:
         super().__init__()
-        self.add_module(_MODEL, export._loan.model)
+        self.add_module(MODEL, export._loan.model)
         for position, each in enumerate(export.carried.values()):
             if not each.is_registered:
                 self.register_buffer(_STATE.format(position), torch.as_tensor(each.first).clone())
@@ -169,6 +172,10 @@ class _Wrapper(nn.Module):  # type: ignore[misc]
             ]
             vars(forward)["__signature__"] = inspect.Signature(parameters)
         self.forward = forward
+
+    def __call__(self, *values: Any) -> Any:
+        """A hook that is registered for every module must not run for this one."""
+        return self.forward(*values)
 
 
 def _named(carried: Sequence[Carried], model: nn.Module) -> dict[str, Carried]:

@@ -3,12 +3,12 @@
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
-from .._errors import ModelError
+from .._errors import ModelError, refusal
 from . import survey
 from .survey import Place, Survey
 
@@ -53,6 +53,11 @@ class Loan:
                 _run_plainly(module)
             for script in self.survey.leaves(torch.jit.ScriptModule):
                 self._replace(script, _copy_script(script))
+            for generator in self.survey.leaves(torch.Generator):
+                self._replace(generator, generator.clone_state())
+            for iterator in self.survey.leaves(Iterator):
+                if type(iterator).__module__ in ("builtins", "itertools"):
+                    self._replace(iterator, _Iterator(self.places_of(iterator)[0]))
             stand_ins = self._stand_ins(copies_all)
             for tensor in self.tensors:
                 self._replace(tensor, stand_ins[id(tensor)])
@@ -98,6 +103,22 @@ class Loan:
         if id(tensor) not in self._on_cpu:
             self._on_cpu[id(tensor)] = tensor.detach().to("cpu")
         return self._on_cpu[id(tensor)]
+
+
+class _Iterator:
+    """Stands in for one of Python's iterators, whose position can be neither read nor set back."""
+
+    def __init__(self, place: Place) -> None:
+        self._name = survey.name_of(place)
+
+    def __iter__(self) -> "_Iterator":
+        return self
+
+    def __next__(self, *_: Any) -> NoReturn:
+        reason = f"each call advances the iterator `{self._name}`; keep its position in a number or a buffer"
+        raise refusal("prim::SetAttr", reason, "")
+
+    send = __next__
 
 
 def is_training(model: nn.Module) -> bool:

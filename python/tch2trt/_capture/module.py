@@ -16,7 +16,7 @@ from .._logs import logger
 from .._options import Settings
 from . import advice, arguments, decisions, shapes, state, survey
 from .dataflow import WouldWrite
-from .export import CaptureError, Export
+from .export import MODEL, CaptureError, Export
 from .loan import Loan, unwrapped
 from .original import Doubt, Original
 from .rehearsal import FirstCall, Rehearsal
@@ -78,8 +78,10 @@ def capture(model: nn.Module, call: Call, settings: Settings) -> Captured:
             result_of(model, call)
         raise
     doubts = _size_doubts(export, rehearsal, bounds)
-    if first is not None and not _reads_numbers(program):
-        doubts += decisions.doubts(rehearsal, first)
+    if first is not None:
+        earlier = (shapes.resized(rehearsal.call, each) for each in export.uses.ends(bounds))
+        state.require_no_memory_of_sizes(rehearsal, first, list(export.carried.values()), earlier)
+        doubts += decisions.doubts(rehearsal, first, program)
     rules = arguments.rules_of(inspect.signature(unwrapped(model)[0].forward), rehearsal, first)
     has_draws = first is None or bool(first.outcome.record.draws)
     return Captured(program, Original(own, call, export.carried, doubts, has_draws), rules, export.result)
@@ -111,7 +113,9 @@ def _export(
     except CaptureError as failure:
         names = ", ".join(f"`{name}`" for name, each in export.carried.items() if each.is_replaced)
         note = f"\nnote: the model's state, {names}, is exported as tensors" if names else ""
-        raise ExportError(advice.explanation(failure.error) + note) from failure.error
+        raise ExportError(
+            advice.explanation(failure.error).replace(f"{MODEL}.", "") + note
+        ) from failure.error
     if first is None:
         _require_no_changes(export)
         return export, program
@@ -142,6 +146,9 @@ def _size_doubts(export: Export, rehearsal: Rehearsal, bounds: shapes.Bounds) ->
     uses = export.uses
     carried = list(export.carried.values())
     doubts = list(uses.keys(bounds, rehearsal.loan.survey.texts))
+    if uses.ends(bounds) and decisions.asks_if_traced(rehearsal):
+        eager = Export(rehearsal.loan, rehearsal.call, bounds, carried)
+        doubts += eager.size_uses(as_if_eager=True).other_branches(bounds)
     for symbol, line in uses.symbols_tested_for_one(bounds).items():
         own_shapes = uses.shapes_at({symbol: 1})
         doubts.append(Doubt(own_shapes, [], f"takes another branch at {line}"))
@@ -165,12 +172,6 @@ def _require_same_state(rehearsal: Rehearsal, carried: list[Carried], line: str)
             name = survey.name_of(each.places[0])
             reason = f"it changes `{name}` only for a size of 1, in a branch at {line} that export drops"
             raise refusal("prim::If", reason, "")
-
-
-def _reads_numbers(program: torch.export.ExportedProgram) -> bool:
-    """Whether export has followed values into Python, so that reading one is no sign of a dropped branch."""
-    readers = (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
-    return any(node.target in readers for node in program.graph.nodes)
 
 
 def _require_rebuildable(value: Any, what: str) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 import sysconfig
+import threading
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -133,6 +134,11 @@ def _global_places(function: types.FunctionType) -> dict[str, tuple[Contents, st
     return places
 
 
+def names_used_by(function: types.FunctionType) -> set[str]:
+    """The globals and the attributes that a function names, if it is the user's."""
+    return set(_names_in(function.__code__)) if _is_users(function.__code__.co_filename) else set()
+
+
 def _read_globals(function: types.FunctionType) -> Contents:
     return {key: table[name] for key, (table, name) in _global_places(function).items() if name in table}
 
@@ -163,14 +169,15 @@ def _write_class(kind: type, contents: Contents) -> None:
 
 
 def _read_bytes(array: Any) -> Contents:
+    """They are a key, so that any change in them is one of the whole array."""
     with contextlib.suppress(TypeError, ValueError), memoryview(array) as view:
         if view.c_contiguous and not view.readonly and 0 < view.nbytes <= _LARGEST_ARRAY:
-            return {"__bytes__": view.tobytes()}
+            return {view.tobytes(): None}
     return {}
 
 
 def _write_bytes(array: Any, contents: Contents) -> None:
-    memoryview(array).cast("B")[:] = contents["__bytes__"]
+    memoryview(array).cast("B")[:] = next(iter(contents))
 
 
 def _read_referent(reference: Any) -> Contents:
@@ -197,6 +204,8 @@ ATTRIBUTES = Store(
 )
 #: The cells of a function by their variables' names. A copy of the function is made around its own.
 CLOSURE = Store(lambda function: dict(zip(function.__code__.co_freevars, function.__closure__ or ())))
+#: Its code is a key, so that a function with other code is one change.
+_CODE = Store(lambda function: {function.__code__: None})
 CLASS = Store(
     lambda holder: {"__class__": type(holder)},
     lambda holder, new: object.__setattr__(holder, "__class__", new["__class__"]),
@@ -218,7 +227,12 @@ _COLLECTIONS = {
 _FIXED_LAYOUTS = {
     types.CellType: Layout((_members(types.CellType, "cell_contents"),), lambda _: types.CellType()),
     types.FunctionType: Layout(
-        (CLOSURE, _members(types.FunctionType, "__defaults__", "__kwdefaults__"), ATTRIBUTES, GLOBALS)
+        (
+            CLOSURE,
+            _members(types.FunctionType, "__defaults__", "__kwdefaults__"),
+            ATTRIBUTES,
+            GLOBALS,
+        )
     ),
     types.MethodType: Layout(
         (
@@ -249,6 +263,8 @@ def layout_of(kind: type) -> Layout:
         return Layout((Store(_read_class, _write_class, has_names=True, is_shared=True),))
     if kind is bytearray or f"{kind.__module__}.{kind.__name__}" in ("numpy.ndarray", "array.array"):
         return Layout((Store(_read_bytes, _write_bytes),))
+    if issubclass(kind, threading.local):
+        return Layout((ATTRIBUTES,))
     if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return Layout((TUPLE,))
     if _is_opaque(kind):

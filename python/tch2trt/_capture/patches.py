@@ -1,4 +1,4 @@
-"""Changes to PyTorch's classes that only the exporting thread sees."""
+"""Changes to PyTorch that hold only while a model is traced."""
 
 import contextlib
 import functools
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+_TRACING_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 
 
 @contextlib.contextmanager
@@ -26,6 +28,17 @@ def patched(owner: type, name: str, replacement: Callable[..., Any]) -> Iterator
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def as_if_eager() -> Iterator[None]:
+    """Within an export, `torch.compiler.is_compiling` and `is_exporting` are false."""
+    flags = {name: value for name, value in vars(torch.compiler).items() if name in _TRACING_FLAGS}
+    vars(torch.compiler).update(dict.fromkeys(flags, False))
+    try:
+        yield
+    finally:
+        vars(torch.compiler).update(flags)
 
 
 def encoder_with_zero_padding() -> contextlib.AbstractContextManager[None]:

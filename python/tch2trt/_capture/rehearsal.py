@@ -133,6 +133,15 @@ class Rehearsal:
                     assign(self.loan.modules, place, stand_ins[id(tensor)].data)
 
 
+def is_close(got: Any, expected: Any, share: float) -> bool:
+    """Whether two results differ by at most a share of each tensor's largest value."""
+    own, theirs = ([x for x in _trees.flatten(each)[0] if isinstance(x, Tensor)] for each in (got, expected))
+    if [x.shape for x in own] != [x.shape for x in theirs]:
+        return False
+    pairs = [(a.cdouble().nan_to_num(), b.cdouble().nan_to_num()) for a, b in zip(own, theirs) if b.numel()]
+    return all((a - b).abs().max() <= share * b.abs().max() for a, b in pairs)
+
+
 def with_other_values(call: Call, seed: int) -> Call:
     """Random floats take the place of the samples', which may be all zeros."""
     generator = torch.Generator().manual_seed(seed)

@@ -26,6 +26,8 @@ Sizes = dict[Any, int]
 _TRIED_VALUES = 256
 #: The most strings that are tried for one line that makes a string of sizes.
 _TRIED_KEYS = 16
+#: A trial call may have sizes of up to this many times the samples'.
+_GROWTH = 3
 
 
 class SizeUses:
@@ -58,6 +60,14 @@ class SizeUses:
         """The shapes of the samples, with some symbols at other values."""
         values = self._samples() | sizes
         return [[int(_value(_expression(size), values)) for size in shape] for shape in self.shapes]
+
+    def ends(self, bounds: Bounds) -> list[Shapes]:
+        """The shapes at the least sizes, and at larger ones than the samples'."""
+        samples = self._samples()
+        ranges = self._ranges(bounds)
+        least = {symbol: max(own[0], 1) for symbol, own in ranges.items()}
+        larger = {symbol: min(own[-1], _GROWTH * samples[symbol]) for symbol, own in ranges.items()}
+        return [self.shapes_at(sizes) for sizes in (least, larger) if ranges]
 
     def bounds_with(self, symbol: Any, bounds: Bounds) -> Bounds:
         """`bounds` with a symbol fixed at 1."""

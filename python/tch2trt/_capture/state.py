@@ -5,7 +5,7 @@ its type and shape is carried in a buffer. Anything else must be a cache of cons
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -13,14 +13,17 @@ import torch
 from torch import Tensor
 
 from .. import _trees
+from .._calls import Call
 from .._errors import refusal
 from . import survey, tripwire
 from .loan import memory_of
-from .rehearsal import FirstCall, Rehearsal, with_other_values
+from .rehearsal import NOW, FirstCall, Rehearsal, is_close, with_other_values
 from .survey import ABSENT, Change, Place, Survey
 
 #: A refusal names at most this many places.
 _NAMED = 3
+#: A table that was computed for another size may differ by this share in its last digits.
+_ROUNDING = 1e-3
 
 
 @dataclass
@@ -68,9 +71,35 @@ def find(rehearsal: Rehearsal, first: FirstCall, suspects: Sequence[Place] = ())
         sequel = _sequel(rehearsal, carried)
     others = [place for place in read if place not in numbers]
     culprits = [place for place in others if place in sequel.unsettled or not sequel.is_same]
+    if first.reseated and not sequel.is_same and not culprits:
+        reason = f"a call replaces the `data` of {_listed(first.reseated)}; write to it with `copy_` instead"
+        raise refusal("prim::SetAttr", reason, _module_of(first.reseated[0]))
     if culprits or not sequel.is_same:
-        _refuse(culprits or first.reseated or sequel.changed)
+        _refuse(culprits or sequel.changed)
     return carried
+
+
+def require_no_memory_of_sizes(
+    rehearsal: Rehearsal, first: FirstCall, carried: list[Carried], earlier: Iterable[Call]
+) -> None:
+    """A cache of constants may be state after all, if it keeps what suited the sizes of an `earlier` call."""
+    known = {place for each in carried for place in each.places}
+    cached = [change.place for change in first.changes if change.place not in known]
+    if not cached or first.outcome.record.draws:
+        return
+    now = with_other_values(rehearsal.call, 0)
+    expected = rehearsal.once(now).result
+    for call in earlier:
+        with rehearsal.fresh():
+            try:
+                rehearsal.run("earlier", call)
+                _reset(rehearsal, carried)
+                result = rehearsal.run(NOW, now).result
+            except Exception:
+                # The model itself fails on such calls, so it gives no result that could differ.
+                continue
+        if not is_close(result, expected, _ROUNDING):
+            _refuse(_read_among(cached, rehearsal, carried) or cached)
 
 
 def _written(first: FirstCall, rehearsal: Rehearsal) -> list[Carried]:

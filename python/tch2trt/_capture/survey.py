@@ -19,6 +19,8 @@ Place = tuple[tuple[Store, Any], ...]
 ABSENT: Any = object()
 
 _PLAIN = (int, float, bool, str, bytes, type(None), torch.Size, torch.dtype, torch.device)
+#: A larger container is data, such as a vocabulary. It is watched, and the objects in it are not.
+_MOST_ENTRIES = 10_000
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 
 
@@ -62,6 +64,8 @@ class Survey:
                 continue
             holder = self._holders[id(value)] = _Holder(value, layout, [s.read(value) for s in layout.stores])
             for store, contents in zip(layout.stores, holder.contents):
+                if len(contents) > _MOST_ENTRIES and place:
+                    continue
                 inner = ((key, item) for key, item in contents.items() if type(item) not in _PLAIN)
                 queue.extend(((*place, (store, key)), item) for key, item in inner)
         self._cache_misses = {cache: cache.cache_info().misses for cache in self._caches()}
@@ -76,6 +80,11 @@ class Survey:
         for holder in self._holders.values():
             for contents in holder.contents:
                 yield from (item for item in (*contents, *contents.values()) if type(item) is str)
+
+    def mentions(self, names: set[str]) -> bool:
+        """Whether the user's own code has any of these names in it."""
+        functions = (each.value for each in self._holders.values() if type(each.value) is types.FunctionType)
+        return any(names & objects.names_used_by(function) for function in functions)
 
     def grown_caches(self) -> list[Any]:
         """The functions under `lru_cache` that have computed a value since."""
