@@ -67,7 +67,7 @@ class Case(unittest.TestCase):
         torch.set_grad_enabled(False)
 
     def check(self, model, sample=None, feeds=None, **options):
-        """The engine gives what the model does over a run of calls. A feed is a tensor or a tuple of arguments."""
+        """The engine matches over a run of calls. A feed is a tensor or a tuple of arguments."""
         sample = rows() if sample is None else sample
         engine = unbuilt(model, *(sample if type(sample) is tuple else (sample,)), **options)
         for feed in feeds or [torch.randn_like(sample) for _ in range(12)]:

@@ -77,6 +77,15 @@ class Values(Case):
         for sample in masks:
             self.check(Model(forward), (rows(), sample), [(rows(), mask) for mask in masks])
 
+    @unittest.skipIf(torch.__version__ < (2, 15), "needs a later PyTorch")
+    def test_an_assert_on_values_is_checked_by_the_engine(self):
+        def forward(self, x, lengths):
+            assert lengths.max().item() <= x.size(1)
+            return x * lengths[:, None]
+
+        engine = self.check(Model(forward), (rows(), torch.tensor([2, 3])), [(rows(), torch.tensor([4, 1]))])
+        self.assertRaises(tch2trt.InputError, engine.evaluate, rows(), torch.tensor([5, 1]))
+
     def test_transformer_encoder_gives_what_the_module_does_at_padded_positions(self):
         right = torch.arange(4) >= torch.tensor([[4], [2]])
         for options in [

@@ -48,7 +48,8 @@ fn the_hooks_of_the_outermost_module_are_part_of_the_model() {
 
 #[test]
 fn a_check_on_values_fails_the_run_where_the_model_would_raise() {
-    let case = Case::new("3", "if bool(a.sum() > 100):\n  ops.prim.RaiseException('too bright')\nreturn a * 2");
+    let case =
+        Case::new("3", "if bool(a.sum() > 100):\n  ops.prim.RaiseException('too bright')\nreturn a * 2");
     let conversion = case.prepare(Precision::Fp32).unwrap();
     case.compare(&conversion).unwrap();
     assert!(conversion.evaluate(&[randn(&[3]) + 100]).is_err());

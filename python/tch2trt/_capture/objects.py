@@ -104,7 +104,7 @@ def _is_users(file: str | None) -> bool:
     if file is None:
         return False
     path = Path(file)
-    libraries = [sysconfig.get_path("stdlib"), Path(__file__).parent.parent]
+    libraries = [sysconfig.get_path("stdlib"), str(Path(__file__).parent.parent)]
     is_installed = not _LIBRARY_FOLDERS.isdisjoint(path.parts) or any(map(path.is_relative_to, libraries))
     return not is_installed and not file.startswith("<frozen")
 
@@ -229,6 +229,7 @@ _FIXED_LAYOUTS = {
     types.FunctionType: Layout(
         (
             CLOSURE,
+            _CODE,
             _members(types.FunctionType, "__defaults__", "__kwdefaults__"),
             ATTRIBUTES,
             GLOBALS,

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,21 +15,38 @@ _TRACING_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 
 
 @contextlib.contextmanager
-def patched(owner: type, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
-    """On this thread, a method is `replacement`, which gets the method itself before the arguments."""
+def _rebound(owner: type, name: str, bind: Callable[[Any, Any], Any]) -> Iterator[None]:
+    """On this thread, an object's method is what `bind` makes of the object and the usual bound method."""
     original = vars(owner)[name]
     thread = threading.get_ident()
 
-    @functools.wraps(original)
-    def method(*args: Any, **kwargs: Any) -> Any:
-        is_ours = threading.get_ident() == thread
-        return replacement(original, *args, **kwargs) if is_ours else original(*args, **kwargs)
+    class Descriptor:
+        def __get__(self, instance: Any, kind: type | None = None) -> Any:
+            method = original.__get__(instance, kind)
+            return (
+                bind(instance, method) if instance is not None and threading.get_ident() == thread else method
+            )
 
-    setattr(owner, name, method)
+    setattr(owner, name, Descriptor())
     try:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def observed(
+    owner: type, name: str, observer: Callable[[Any, FrameType], None]
+) -> contextlib.AbstractContextManager[None]:
+    """`observer` gets the object and the calling frame before each call of a method.
+
+    It has returned by the time of the call, since PyTorch reads the caller's frame to recognise an `assert`.
+    """
+
+    def bind(instance: Any, method: Any) -> Any:
+        observer(instance, sys._getframe(2))
+        return method
+
+    return _rebound(owner, name, bind)
 
 
 @contextlib.contextmanager
@@ -43,7 +62,9 @@ def as_if_eager() -> Iterator[None]:
 
 def encoder_with_zero_padding() -> contextlib.AbstractContextManager[None]:
     """In inference `nn.TransformerEncoder` gives zeros at padded positions, by a path that export skips."""
-    return patched(nn.TransformerEncoder, "forward", _encode)
+    return _rebound(
+        nn.TransformerEncoder, "forward", lambda own, usual: functools.partial(_encode, usual, own)
+    )
 
 
 def _encode(
@@ -62,7 +83,7 @@ def _encode(
         or mask is not None
         or src_key_padding_mask is None
     ):
-        return forward(encoder, src, mask, src_key_padding_mask, is_causal)
+        return forward(src, mask, src_key_padding_mask, is_causal)
     padding = src_key_padding_mask != 0
     # The path cuts each row off at its first padded position.
     cut = padding.cumsum(1) > 0
@@ -76,4 +97,4 @@ def _encode(
         return output.masked_fill(cut.unsqueeze(2), 0)
 
     with encoder.layers[-1].register_forward_hook(zero_padding):
-        return forward(encoder, src, None, src_key_padding_mask, is_causal)
+        return forward(src, None, src_key_padding_mask, is_causal)

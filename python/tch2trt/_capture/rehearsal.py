@@ -126,7 +126,7 @@ class Rehearsal:
             )
 
     def _tell_places_apart(self, stand_ins: dict[int, Tensor]) -> None:
-        """Gives each place a tensor of its own. A shift along `[zeros] * 9` would otherwise change only one."""
+        """Gives each place its own tensor. A shift along `[zeros] * 9` would otherwise change only one."""
         for tensor in self.loan.tensors:
             if type(tensor) is Tensor and is_dense(tensor):
                 for place in self.loan.places_of(tensor)[1:]:

@@ -6,16 +6,16 @@ a string is the name of a symbol, which matches no key.
 
 import contextlib
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
 
 from . import source
 from .original import Doubt
-from .patches import patched
+from .patches import observed
 from .shapes import Bounds
 
 Shapes = list[list[int]]
@@ -42,14 +42,17 @@ class SizeUses:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with patched(torch.SymBool, "__bool__", self._decide), patched(torch.SymInt, "__repr__", self._print):
+        with (
+            observed(torch.SymBool, "__bool__", self._note_condition),
+            observed(torch.SymInt, "__repr__", self._note_text),
+        ):
             yield
 
     def symbols_tested_for_one(self, bounds: Bounds) -> dict[Any, source.Line]:
         """The symbols that can be 1, and for which the model then takes another branch."""
         samples = self._samples()
         ranges = self._ranges(bounds)
-        found = {}
+        found: dict[Any, source.Line] = {}
         for line, condition in self._expressions():
             for symbol in condition.free_symbols & ranges.keys():
                 if 1 in ranges[symbol] and _flips(condition, samples, {symbol: 1}):
@@ -108,17 +111,15 @@ class SizeUses:
             for sizes in fitting[-_TRIED_KEYS:]:
                 yield Doubt(self.shapes_at(sizes), [], f"makes a string of a size at {line}")
 
-    def _decide(self, decide: Callable[[Any], bool], condition: Any) -> bool:
-        if line := _calling_line():
+    def _note_condition(self, condition: Any, frame: FrameType) -> None:
+        if line := _line_of(frame):
             self._conditions.append((line, condition))
-        return decide(condition)
 
-    def _print(self, text_of: Callable[[Any], str], size: Any) -> str:
-        line = _calling_line()
+    def _note_text(self, size: Any, frame: FrameType) -> None:
+        line = _line_of(frame)
         if line and all(size.node.expr != known.node.expr for known in self._printed[line]):
             self._printed[line].append(size)
-            self._literals += _strings_in(sys._getframe(2).f_code.co_consts)
-        return text_of(size)
+            self._literals += _strings_in(frame.f_code.co_consts)
 
     def _expressions(self) -> list[tuple[source.Line, Any]]:
         """The conditions on sizes alone, each once."""
@@ -142,9 +143,8 @@ class SizeUses:
         }
 
 
-def _calling_line() -> source.Line | None:
-    """The line that has called a patched method, if it is the model's."""
-    frame = sys._getframe(3)
+def _line_of(frame: FrameType) -> source.Line | None:
+    """The line that a frame is at, if it is the model's."""
     # An integer's truth is a comparison with 0.
     if frame.f_code.co_name == "__bool__" and frame.f_back is not None:
         frame = frame.f_back
