@@ -5,7 +5,8 @@
 //! cargo run --release --example classifier resnet18.pt
 //! ```
 
-use tch::{CModule, Tensor, kind::FLOAT_CPU};
+use tch::kind::FLOAT_CPU;
+use tch::{CModule, Tensor};
 use tch2trt::{Options, Precision};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

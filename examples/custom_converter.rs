@@ -4,7 +4,9 @@
 //! cargo run --release --example custom_converter
 //! ```
 
-use tch::{Device, Tensor as Sample, kind::FLOAT_CPU, nn::VarStore};
+use tch::kind::FLOAT_CPU;
+use tch::nn::VarStore;
+use tch::{Device, Tensor as Sample};
 use tch2trt::Model;
 use tch2trt::converter::{Args, Context, Result, Tensor, Unary, tensorrt_converter};
 

@@ -7,7 +7,8 @@
 //!
 //! With the operator's own library, the plugin is verified against it. Without, its schema is declared.
 
-use tch::{Tensor as Sample, kind::FLOAT_CPU};
+use tch::Tensor as Sample;
+use tch::kind::FLOAT_CPU;
 use tch2trt::converter::{Args, Context, PluginCall, Tensor, tensorrt_converter};
 use tch2trt::plugin::{
     Argument, DType, Description, Dim, Field, Fields, Launch, Plugin, Result, Weights, ensure,

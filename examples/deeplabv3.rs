@@ -5,7 +5,8 @@
 //! cargo run --release --example deeplabv3 deeplabv3.pt
 //! ```
 
-use tch::{Tensor, kind::FLOAT_CPU};
+use tch::Tensor;
+use tch::kind::FLOAT_CPU;
 use tch2trt::Options;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

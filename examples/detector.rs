@@ -5,7 +5,9 @@
 //! cargo run --release --example detector fasterrcnn.pt [PICTURE]
 //! ```
 
-use tch::{IndexOp, Kind, Tensor, kind::FLOAT_CPU, vision::image};
+use tch::kind::FLOAT_CPU;
+use tch::vision::image;
+use tch::{IndexOp, Kind, Tensor};
 use tch2trt::{Options, Precision, Runner, Samples};
 
 const SHOWN: usize = 10;

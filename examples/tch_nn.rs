@@ -4,8 +4,9 @@
 //! cargo run --release --example tch_nn
 //! ```
 
+use tch::kind::FLOAT_CPU;
 use tch::nn::{self, ModuleT};
-use tch::{Device, Tensor, kind::FLOAT_CPU};
+use tch::{Device, Tensor};
 use tch2trt::{Model, Options};
 
 fn main() -> tch2trt::Result<()> {

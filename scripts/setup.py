@@ -51,6 +51,8 @@ TRITON = "nvidia-pytriton==0.7.0", "numpy<2", "safetensors==0.8.0"
 #: For `make wheel`. `pyproject.toml` asks for the same major version.
 MATURIN = "maturin==1.17.0"
 TORCHSERVE = "torchserve==0.12.0"
+#: The libraries of quantisation whose models the tests convert.
+QUANTIZERS = "torchao==0.18.0", "nvidia-modelopt==0.49.0"
 #: For the ONNX route that the benchmark compares with.
 ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-bindings")
 #: The benchmark of quantisation crops the photographs in this package, and never imports it.
@@ -327,7 +329,7 @@ def main() -> int:
             if args.checks:
                 ensure_linters()
                 ensure_headers(CHECKOUT_HEADERS)
-                venv.install(TORCHSERVE)
+                venv.install(TORCHSERVE, *QUANTIZERS)
                 if not shutil.which("java"):
                     install_from_system("java")
                 Environment("triton").install("--no-deps", *TRITON)

@@ -1,13 +1,13 @@
 //! A model that has become a network, and what can be done with it.
 
-use std::fmt;
 use std::path::Path;
 
 use tch::Tensor;
-use tch2trt_core::{Assumption, Benchmark, Deviation, Diagnosis, Overflow, Pin, TriedSizes};
+use tch2trt_core::{Assumption, Deviation, Diagnosis, Overflow, Pin, TriedSizes};
+use tch2trt_driver::Benchmark;
 use tch2trt_network::Network;
-use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::manifest::{Precision, Quantization, TensorSpec, Verification};
+use tch2trt_tensorrt::{BuildOptions, Engine};
 
 use crate::error::Result;
 use crate::host::{LIBTORCH, named_from_tch, named_to_tch};
@@ -16,7 +16,9 @@ use crate::samples::Samples;
 
 /// A converted model, ready to be verified, evaluated on the CPU, or built.
 /// [`Options::prepare`](crate::Options::prepare) makes one.
-pub struct Conversion(pub(crate) tch2trt_core::Conversion);
+#[derive(derive_more::Debug)]
+#[debug("{_0:?}")]
+pub struct Conversion(pub(crate) tch2trt_core::Conversion, pub(crate) BuildOptions);
 
 impl Conversion {
     /// What the conversion took for granted or chose by itself, such as a size that it froze.
@@ -76,12 +78,12 @@ impl Conversion {
 
     /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
     pub fn bench(&self, runner: &mut Runner, runs: usize) -> Result<Benchmark> {
-        Ok(self.0.bench(&mut runner.0, runs)?)
+        Ok(runner.0.bench(&self.0, runs)?)
     }
 
     /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
     pub fn build(&self) -> Result<Engine> {
-        Ok(self.0.build()?)
+        Ok(tch2trt_driver::build(&self.0, &self.1)?)
     }
 
     /// The precision that was asked for.
@@ -127,12 +129,6 @@ impl Conversion {
     /// For an engine in fp16 it is then 0.02, and in bf16 0.1, or three times the error that its manifest records if
     /// that is more.
     pub fn verify_engine(&self, runner: &mut Runner) -> Result<Verification> {
-        Ok(self.0.verify_engine(&mut runner.0)?)
-    }
-}
-
-impl fmt::Debug for Conversion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        Ok(runner.0.verify(&self.0)?)
     }
 }

@@ -72,7 +72,7 @@ pub enum Error {
     Registry(#[from] RegistryError),
     /// TensorRT could not be loaded or could not build the engine, or a file could not be written.
     #[error(transparent)]
-    TensorRt(#[from] tch2trt_tensorrt::Error),
+    TensorRt(tch2trt_tensorrt::Error),
     /// libtorch failed outside the model, as when it runs out of memory.
     #[error("libtorch failed: {}", host::message(.0))]
     Torch(#[from] tch::TchError),
@@ -93,8 +93,8 @@ impl From<tch2trt_core::Error> for Error {
                 Self::TooInexact { output, error, limit, detail }
             }
             Core::Registry(error) => Self::Registry(error),
-            Core::TensorRt(error) => Self::TensorRt(error),
-            Core::Host(error) => Self::Torch(tch::TchError::Torch(error.to_string())),
+            Core::Host(message) => Self::Torch(tch::TchError::Torch(message)),
+            other => Self::TensorRt(other),
         }
     }
 }

@@ -33,7 +33,6 @@ mod operators;
 mod options;
 mod runner;
 mod samples;
-mod shape;
 pub mod tensor_files;
 
 pub use conversion::Conversion;
@@ -43,11 +42,11 @@ pub use operators::{declare_operator, load_operator_library};
 pub use options::Options;
 pub use runner::{Runner, enable_cuda};
 pub use samples::{Sample, Samples};
-pub use shape::Shape;
 pub use tch2trt_core::{
-    Assumption, Axis, Benchmark, Deviation, Diagnosis, Latency, Loss, Obstacle, Overflow, Pin, PinReason,
-    Report, Stage, Suspect, TriedSizes,
+    Assumption, Axis, Deviation, Diagnosis, Loss, Obstacle, Overflow, Pin, PinReason, Report, Shape, Stage,
+    Suspect, TriedSizes,
 };
+pub use tch2trt_driver::{Benchmark, Latency};
 pub use tch2trt_network as network;
 pub use tch2trt_network::{DType, Target, converter};
 pub use tch2trt_tensorrt as tensorrt;
@@ -74,7 +73,7 @@ pub mod __private {
     use crate::{Model, Options, Result, Samples};
 
     pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Network> {
-        Ok(stages::walk(&model.0, samples.0, &options.0)?)
+        Ok(stages::walk(&model.0, samples.0, &options.0.compiler)?)
     }
 
     pub fn passes(network: &Network) -> Result<Network> {

@@ -1,6 +1,5 @@
 //! A model to convert, and the things that can become one.
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
@@ -12,7 +11,8 @@ use crate::error::{Error, Result};
 use crate::host::{self, LIBTORCH};
 
 /// A TorchScript model or an exported program, on the CPU and in evaluation mode. Clones share it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{_0:?}")]
 pub struct Model(pub(crate) tch2trt_core::Model);
 
 impl Model {
@@ -50,12 +50,6 @@ impl Model {
         };
         set(true)?;
         model
-    }
-}
-
-impl fmt::Debug for Model {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").finish_non_exhaustive()
     }
 }
 

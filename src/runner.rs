@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use tch::{IValue, Tensor};
+use tch2trt_core::EngineUnderTest;
+use tch2trt_core::calls::Callee;
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::{Context, LoadOptions, Runtime};
 
@@ -24,7 +26,7 @@ use crate::samples::Samples;
 /// # Ok::<_, tch2trt::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Runner(pub(crate) tch2trt_core::Runner);
+pub struct Runner(pub(crate) tch2trt_driver::Runner);
 
 impl Runner {
     /// Loads the plan at `path`. Without a manifest, its tensors are its arguments, and a tuple its result.
@@ -39,7 +41,7 @@ impl Runner {
 
     /// Checks `inputs` against an engine's manifest as [`Runner::run`] would, with no GPU.
     pub fn check(engine: &Engine, inputs: impl Into<Samples>) -> Result<()> {
-        Ok(tch2trt_core::Runner::check(LIBTORCH, engine, inputs.into().0)?)
+        Ok(tch2trt_driver::Runner::check(LIBTORCH, engine, inputs.into().0)?)
     }
 
     /// The loaded engine. Its [`Runtime::context`] makes a runner for another thread.
@@ -75,7 +77,7 @@ impl Runner {
 
 impl From<Context> for Runner {
     fn from(context: Context) -> Self {
-        Self(tch2trt_core::Runner::new(LIBTORCH, context))
+        Self(tch2trt_driver::Runner::new(LIBTORCH, context))
     }
 }
 

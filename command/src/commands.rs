@@ -1,15 +1,17 @@
 //! What each subcommand does.
 
+use std::path::Path;
+
 use serde_json::json;
 use tch2trt_core::host::Host;
-use tch2trt_core::{Error, Options, Result};
+use tch2trt_core::{Conversion, Error, Model, Result, Samples, tensor_files};
+use tch2trt_driver::{Options, Runner};
 use tch2trt_network::converter::Registry;
-use tch2trt_tensorrt::Gathering;
-use tch2trt_tensorrt::manifest::Precision;
+use tch2trt_network::program::Precision;
+use tch2trt_tensorrt::runtime::LoadOptions;
 
-use crate::arguments::{Command, Convert};
+use crate::arguments::{Command, Source};
 use crate::calls::Calls;
-use crate::files::Outputs;
 use crate::{engines, interrupt, precision, summary};
 
 /// What a subcommand prints once the progress line is gone.
@@ -19,120 +21,139 @@ pub struct Output {
     pub messages: String,
 }
 
-pub fn run(host: &'static dyn Host, command: &Command, options: Options, out: &mut Output) -> Result<()> {
-    match command {
-        Command::Convert(arguments) => convert(host, arguments, options, out)?,
-        Command::Check { source, json } => {
-            let outcome = source.prepare(host, options);
-            out.results = match (&outcome, json) {
-                (Ok(_), true) => format!("{}\n", json!({ "supported": true, "unsupported": [] })),
-                (Err(Error::Unsupported(report)), true) => {
-                    format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
-                }
-                (Ok(ready), false) => {
-                    summary::tensors(&ready.inputs(), &ready.outputs(), ready.state())
-                        + &summary::conditions(ready)
-                        + "every operator is supported\n"
-                }
-                (Err(_), _) => String::new(),
-            };
-            outcome?;
-        }
-        Command::Verify { source, numerics, tolerance, engine: Some(engine), loading, .. } => {
-            out.results = engines::with_runner(host, engine, loading, source.files(), |runner| {
-                let verification =
-                    source.prepare(host, tolerance.apply(numerics.apply(options)))?.verify_engine(runner)?;
-                let runtime = runner.runtime();
-                let tensors = summary::tensors(runtime.inputs(), runtime.outputs(), runtime.state());
-                Ok(tensors + &summary::verification(Some(verification), &numerics.name()))
-            })?;
-        }
-        Command::Run { engine, files, loading } => engines::run(host, engine, files, loading)?,
-        Command::Bench { source, engine, runs, loading } => {
-            // libtorch decides whether it has CUDA the first time that anything asks.
-            host.enable_cuda();
-            let bench = |runner: &mut _| source.prepare(host, options)?.bench(runner, *runs as usize);
-            out.results =
-                summary::benchmark(&engines::with_runner(host, engine, loading, source.files(), bench)?);
-        }
-        Command::Triton(arguments) => out.results = engines::triton(arguments)?,
-        Command::Verify { source, numerics, tolerance, per_module, .. } => {
-            let conversion = source.prepare(host, tolerance.apply(numerics.apply(options)))?;
-            // The figures are most wanted when the verdict is against.
-            let verdict = conversion.verify();
-            let precision = numerics.precision;
-            out.results = summary::tensors(&conversion.inputs(), &conversion.outputs(), conversion.state());
-            out.results += &summary::deviations("output", &conversion.output_errors()?, &numerics.name());
-            if *per_module || precision != Precision::Fp32 {
-                let diagnosis = conversion.diagnose()?;
-                out.results += &summary::deviations(
-                    "module",
-                    if *per_module { &diagnosis.modules } else { &[] },
-                    &precision.to_string(),
-                );
-                out.results += &precision::kept(&conversion);
-                out.results += &precision::losses(&diagnosis.losses, precision);
-            }
-            out.results += &summary::conditions(&conversion);
-            out.results += &precision::quantization(&conversion);
-            out.results += &summary::verification(Some(verdict?), &numerics.name());
-        }
-        Command::Eval { source, numerics, files } => {
-            let calls =
-                Calls::read(host, files, &source.files().chain(numerics.files()).collect::<Vec<_>>())?;
-            calls.make(&mut source.prepare(host, numerics.apply(options))?)?;
-        }
-        Command::Doctor => {
-            let (report, verdict) = crate::doctor::examine(host);
-            out.results = report;
-            verdict?;
-        }
-        Command::SelfTest { .. } => {
-            let advice = "it compares with PyTorch's own modules, so run the command of the Python package";
-            return Err(Error::Inputs(format!("this program has no `self-test`: {advice}")));
-        }
-        Command::Ops { json } => {
-            let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
-            out.results = if *json { json!(ops).to_string() } else { ops.join("\n") } + "\n";
-        }
-    }
-    Ok(())
+/// One run of the command.
+pub struct Invocation {
+    pub host: &'static dyn Host,
+    pub options: Options,
+    pub loading: LoadOptions,
 }
 
-fn convert(host: &'static dyn Host, arguments: &Convert, options: Options, out: &mut Output) -> Result<()> {
-    let Convert { source, output, .. } = arguments;
-    let read = source.files().chain(arguments.numerics.files()).chain(&arguments.plugin_libraries);
-    let outputs = Outputs {
-        engine: Some(output),
-        network: source.dump_network.as_deref(),
-        scales: arguments.save_scales.as_deref(),
-        timing_cache: arguments.timing_cache.as_deref(),
-    };
-    outputs.check(&read.collect::<Vec<_>>())?;
-    let mut options = source.aim(arguments.tolerance.apply(arguments.numerics.apply(options)));
-    options.skip_verification = arguments.no_verify;
-    let build = &mut options.build;
-    build.plugin_libraries = engines::plugin_libraries(&arguments.plugin_libraries, arguments.embed_plugins);
-    build.embed_plugins = arguments.embed_plugins;
-    build.timing_cache = arguments.timing_cache.clone();
-    build.version_compatible = arguments.version_compatible;
-    build.hardware_compatibility = arguments.hardware_compatibility;
-    build.stats = if arguments.stats { Gathering::WhileBuilding } else { Gathering::Never };
-    build.tf32 = arguments.tf32;
-    build.gpus = arguments.gpus.clone();
-    build.workspace_bytes = arguments.workspace;
-    build.optimization_level = arguments.optimization_level;
-
-    options.check_can_build()?;
-    let conversion = source.prepare(host, options)?;
-    let engine = conversion.build()?;
-    interrupt::finish_first();
-    engine.save(output)?;
-    arguments.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
-    out.results = summary::engine(&engine, &conversion, output) + &precision::quantization(&conversion);
-    out.results += &precision::kept(&conversion);
-    if let Some(stats) = summary::stats(&engine) {
-        out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
+impl Invocation {
+    pub fn run(&self, command: &Command, out: &mut Output) -> Result<()> {
+        let host = self.host;
+        match command {
+            Command::Convert(source) => self.convert(source, out)?,
+            Command::Check { source, json } => {
+                let outcome = self.prepare(source);
+                out.results = match (&outcome, json) {
+                    (Ok(_), true) => format!("{}\n", json!({ "supported": true, "unsupported": [] })),
+                    (Err(Error::Unsupported(report)), true) => {
+                        format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
+                    }
+                    (Ok(ready), false) => {
+                        summary::tensors(&ready.inputs(), &ready.outputs(), ready.state())
+                            + &summary::conditions(ready)
+                            + "every operator is supported\n"
+                    }
+                    (Err(_), _) => String::new(),
+                };
+                outcome?;
+            }
+            Command::Verify { source, engine: Some(engine), .. } => {
+                out.results = self.with_final_kernels(source, engine, |runner| {
+                    let verification = runner.verify(&self.prepare(source)?)?;
+                    let runtime = runner.runtime();
+                    let tensors = summary::tensors(runtime.inputs(), runtime.outputs(), runtime.state());
+                    Ok(tensors + &summary::verification(Some(verification), &self.numerics()))
+                })?;
+            }
+            Command::Verify { source, per_module, .. } => self.verify(source, *per_module, out)?,
+            Command::Run { engine, files } => engines::run(host, engine, files, &self.loading)?,
+            Command::Bench { source, engine, runs } => {
+                // libtorch decides whether it has CUDA the first time that anything asks.
+                host.enable_cuda();
+                let bench = |runner: &mut Runner| runner.bench(&self.prepare(source)?, *runs as usize);
+                out.results = summary::benchmark(&self.with_final_kernels(source, engine, bench)?);
+            }
+            Command::Triton(arguments) => out.results = engines::triton(arguments)?,
+            Command::Eval { source, files } => {
+                Calls::read(host, files, &self.read_files(source))?.make(&mut self.prepare(source)?)?
+            }
+            Command::Doctor => {
+                let (report, verdict) = crate::doctor::examine(host);
+                out.results = report;
+                verdict?;
+            }
+            Command::SelfTest { .. } => {
+                let advice =
+                    "it compares with PyTorch's own modules, so run the command of the Python package";
+                return Err(Error::Inputs(format!("this program has no `self-test`: {advice}")));
+            }
+            Command::Ops { json } => {
+                let ops: Vec<_> = Registry::global()?.iter().map(|converter| converter.op()).collect();
+                out.results = if *json { json!(ops).to_string() } else { ops.join("\n") } + "\n";
+            }
+        }
+        Ok(())
     }
-    Ok(())
+
+    fn convert(&self, source: &Source, out: &mut Output) -> Result<()> {
+        let files = &self.options.files;
+        let output = files.output.as_deref().unwrap_or(Path::new(""));
+        self.options.check_outputs(Some(&source.model))?;
+        self.options.check_can_build()?;
+        let conversion = self.prepare(source)?;
+        let engine = tch2trt_driver::build(&conversion, &self.options.for_builder())?;
+        interrupt::finish_first();
+        engine.save(output)?;
+        files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
+        out.results = summary::engine(&engine, &conversion, output) + &precision::quantization(&conversion);
+        out.results += &precision::kept(&conversion);
+        if let Some(stats) = summary::stats(&engine) {
+            out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
+        }
+        Ok(())
+    }
+
+    fn verify(&self, source: &Source, per_module: bool, out: &mut Output) -> Result<()> {
+        let conversion = self.prepare(source)?;
+        // The figures are most wanted when the verdict is against.
+        let verdict = conversion.verify();
+        let precision = conversion.precision();
+        out.results = summary::tensors(&conversion.inputs(), &conversion.outputs(), conversion.state());
+        out.results += &summary::deviations("output", &conversion.output_errors()?, &self.numerics());
+        if per_module || precision != Precision::Fp32 {
+            let diagnosis = conversion.diagnose()?;
+            out.results += &summary::deviations(
+                "module",
+                if per_module { &diagnosis.modules } else { &[] },
+                &precision.to_string(),
+            );
+            out.results += &precision::kept(&conversion);
+            out.results += &precision::losses(&diagnosis.losses, precision);
+        }
+        out.results += &summary::conditions(&conversion);
+        out.results += &precision::quantization(&conversion);
+        out.results += &summary::verification(Some(verdict?), &self.numerics());
+        Ok(())
+    }
+
+    fn prepare(&self, source: &Source) -> Result<Conversion> {
+        self.options.check_outputs(Some(&source.model))?;
+        let samples = Samples::Named(tensor_files::load_all(self.host, &self.options.files.samples)?);
+        self.options.prepare(self.host, || Model::load(self.host, &source.model), samples)
+    }
+
+    /// Loads an engine to be checked or timed.
+    fn with_final_kernels<T>(
+        &self,
+        source: &Source,
+        engine: &Path,
+        work: impl FnOnce(&mut Runner) -> Result<T>,
+    ) -> Result<T> {
+        let mut loading = self.loading.clone();
+        loading.eager_kernels = true;
+        engines::with_runner(self.host, engine, &loading, &self.read_files(source), work)
+    }
+
+    /// The files that the command reads, and so must not write.
+    fn read_files<'a>(&'a self, source: &'a Source) -> Vec<&'a Path> {
+        self.options.read_files().chain([&*source.model]).collect()
+    }
+
+    /// What the network computes in, such as `fp16` or `int8`.
+    fn numerics(&self) -> String {
+        let compiler = &self.options.compiler;
+        compiler.quantize.map_or(compiler.precision.to_string(), |scheme| scheme.to_string())
+    }
 }

@@ -43,7 +43,7 @@ pub fn examine(host: &dyn Host) -> (String, tch2trt_core::Result<()>) {
         "libtorch  {libtorch}\nTensorRT  {tensorrt}\n          this program can use {known}\n\
          plugins   {plugins}\nNVRTC     {nvrtc}\ndriver    {driver}\nGPU       {gpus}\n"
     );
-    (report, tch2trt_core::Options::default().check_can_build())
+    (report, tch2trt_driver::Options::default().check_can_build())
 }
 
 /// Where the first of these libraries was loaded from.

@@ -2,18 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use tch2trt_core::Result;
 use tch2trt_core::host::Host;
-use tch2trt_core::{Result, Runner};
+use tch2trt_driver::{Runner, check_destinations, plugin_libraries};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 use tch2trt_tensorrt::triton::{EntryOptions, write_entry};
 
-use crate::arguments::{Feed, Loading, Triton};
+use crate::arguments::{Feed, Triton};
 use crate::calls::Calls;
-use crate::files::check_destinations;
 use crate::{interrupt, summary};
 
-pub fn run(host: &'static dyn Host, engine: &PathBuf, files: &Feed, loading: &Loading) -> Result<()> {
+pub fn run(host: &'static dyn Host, engine: &Path, files: &Feed, loading: &LoadOptions) -> Result<()> {
     let manifest = Engine::manifest_path(engine);
     let calls = Calls::read(host, files, &[engine, &manifest])?;
     // A feed that is wrong anywhere is reported as such even on a machine with no GPU.
@@ -21,35 +21,20 @@ pub fn run(host: &'static dyn Host, engine: &PathBuf, files: &Feed, loading: &Lo
         let engine = Engine::load(engine)?;
         calls.feeds.iter().try_for_each(|feed| Runner::check(host, &engine, feed.clone()))?;
     }
-    let others = files.feed.iter().chain(&files.state);
-    with_options(host, engine, &loading.options(), others, |runner| calls.make(runner))
+    let others: Vec<_> = files.feed.iter().chain(&files.state).map(PathBuf::as_path).collect();
+    with_runner(host, engine, loading, &others, |runner| calls.make(runner))
 }
 
-/// Loads an engine to be checked or timed, which must be on its final kernels. `read` are the command's other inputs.
-pub fn with_runner<'a, T>(
-    host: &'static dyn Host,
-    engine: &Path,
-    loading: &Loading,
-    read: impl Iterator<Item = &'a PathBuf>,
-    work: impl FnOnce(&mut Runner) -> Result<T>,
-) -> Result<T> {
-    let mut options = loading.options();
-    options.eager_kernels = true;
-    with_options(host, engine, &options, read, work)
-}
-
-/// Loads an engine for `work`, and saves its runtime cache afterwards.
-fn with_options<'a, T>(
+/// Loads an engine for `work`, and saves its runtime cache afterwards. `read` are the command's other inputs.
+pub fn with_runner<T>(
     host: &'static dyn Host,
     engine: &Path,
     options: &LoadOptions,
-    read: impl Iterator<Item = &'a PathBuf>,
+    read: &[&Path],
     work: impl FnOnce(&mut Runner) -> Result<T>,
 ) -> Result<T> {
-    if let Some(cache) = &options.runtime_cache {
-        let read: Vec<_> = read.cloned().chain([engine.to_owned(), Engine::manifest_path(engine)]).collect();
-        check_destinations(&[cache], &read.iter().collect::<Vec<_>>())?;
-    }
+    let manifest = Engine::manifest_path(engine);
+    check_destinations(options.runtime_cache.as_deref(), [read, &[engine, &manifest]].concat())?;
     let mut runner = Runner::new(host, Runtime::load(engine, options)?.context()?);
     let result = work(&mut runner)?;
     interrupt::finish_first();
@@ -73,10 +58,4 @@ pub fn triton(arguments: &Triton) -> Result<String> {
     let entry =
         write_entry(&engine, &arguments.repository, arguments.name.as_deref().unwrap_or(&stem), &options)?;
     Ok(summary::entry(engine.manifest(), &entry))
-}
-
-/// The libraries that were named, or else if `wanted` our own, which is beside this program or in the wheel.
-pub fn plugin_libraries(named: &[PathBuf], wanted: bool) -> Vec<PathBuf> {
-    let own = tch2trt_tensorrt::find_plugin_library().filter(|_| wanted && named.is_empty());
-    named.iter().cloned().chain(own).collect()
 }

@@ -5,20 +5,16 @@ mod calls;
 mod commands;
 mod doctor;
 mod engines;
-mod files;
+mod flags;
 mod interrupt;
 mod precision;
-pub mod quantities;
 mod summary;
 mod terminal;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 
-use clap::Parser;
 pub use doctor::examine;
-pub use engines::plugin_libraries;
-pub use files::Outputs;
 pub use interrupt::exit;
 pub use summary::stats;
 use tch2trt_core::Error;
@@ -39,11 +35,14 @@ pub fn run(
     arguments: impl IntoIterator<Item = OsString>,
     advice: Option<&str>,
 ) -> u8 {
-    let cli = arguments::Cli::parse_from(arguments);
+    let (cli, matches) = arguments::Cli::read(arguments);
     let terminal = terminal::Terminal::open(cli.verbose);
     interrupt::handle(terminal.clone());
     let mut output = commands::Output::default();
-    let outcome = commands::run(host, &cli.command, terminal.options(), &mut output);
+    let mut invocation =
+        commands::Invocation { host, options: terminal.options(), loading: Default::default() };
+    flags::read(&matches, &mut invocation.options, &mut invocation.loading);
+    let outcome = invocation.run(&cli.command, &mut output);
     terminal.close();
 
     let _ = io::stderr().write_all(output.messages.as_bytes());

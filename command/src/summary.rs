@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use indicatif::HumanBytes;
-use tch2trt_core::{Assumption, Benchmark, Conversion, Deviation, Latency};
-use tch2trt_tensorrt::Engine;
+use tch2trt_core::{Assumption, Conversion, Deviation};
+use tch2trt_driver::{Benchmark, Latency};
 use tch2trt_tensorrt::manifest::{State, TensorSpec, Verification};
 use tch2trt_tensorrt::triton::Entry;
-use tch2trt_tensorrt::{Flavor, Manifest};
+use tch2trt_tensorrt::{Engine, Flavor, Manifest};
 
 pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec], state: &[State]) -> String {
     const STATES_SHOWN: usize = 6;

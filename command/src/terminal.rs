@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use tch2trt_core::{Options, Stage};
+use tch2trt_core::Stage;
+use tch2trt_driver::Options;
 
 const ACTIVITY: &str = "{spinner} {msg} ({elapsed})";
 const COUNT: &str = "{spinner} {msg} {pos} ({elapsed})";
@@ -42,30 +43,20 @@ impl Terminal {
     /// Default options that show their progress here.
     pub fn options(&self) -> Options {
         let terminal = self.clone();
-        let report = move |stage| {
-            terminal.show(match stage {
-                Stage::Loading => "loading the model",
-                Stage::Verifying => "comparing with PyTorch",
-                Stage::Building => "building the engine",
-                Stage::Calibrating => "calibrating",
-                Stage::Quantizing => "measuring what quantisation costs",
-                _ => "converting",
-            });
-        };
+        let report = move |stage: Stage| terminal.show(stage.to_string());
         let bar = self.0.clone();
         let count = move |done: usize, total: Option<usize>| {
             bar.set_style(style(if total.is_some() { BAR } else { COUNT }));
             bar.set_length(total.unwrap_or(done) as u64);
             bar.set_position(done as u64);
         };
-        Options {
-            progress: Some(Arc::new(report)),
-            calibration_progress: Some(Arc::new(count)),
-            ..Options::default()
-        }
+        let mut options = Options::default();
+        options.compiler.progress = Some(Arc::new(report));
+        options.compiler.calibration_progress = Some(Arc::new(count));
+        options
     }
 
-    pub fn show(&self, activity: &'static str) {
+    pub fn show(&self, activity: impl Into<std::borrow::Cow<'static, str>>) {
         self.0.set_style(style(ACTIVITY));
         self.0.set_message(activity);
         self.0.enable_steady_tick(Duration::from_millis(100));

@@ -1,6 +1,6 @@
 //! Limits that turn a hang or an exhausted machine into an error. `docs/usage.md` lists them.
 
-use crate::error::Error;
+use crate::Error;
 
 /// The bytes in one sample, or in one file of samples.
 pub(crate) const SAMPLE_BYTES: u64 = 2 << 30;

@@ -1,15 +1,15 @@
 //! A model to convert.
 
-use std::fmt;
 use std::path::Path;
 use std::rc::Rc;
 
-use crate::error::Result;
-use crate::frontend::{Module, Program};
+use crate::Result;
+use crate::frontend::{Exported, Module};
 use crate::host::{Host, Script};
 
 /// A TorchScript model or an exported program, on the CPU and in evaluation mode. Clones share it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Model {{ .. }}")]
 pub struct Model(pub(crate) Rc<Module>);
 
 impl Model {
@@ -31,13 +31,7 @@ impl Model {
     }
 
     /// Reads an exported program that was never saved.
-    pub fn from_program(host: &'static dyn Host, program: Program) -> Result<Self> {
+    pub fn from_program(host: &'static dyn Host, program: Exported) -> Result<Self> {
         Ok(Self(Module::from_program(host, program)?.into()))
-    }
-}
-
-impl fmt::Debug for Model {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").finish_non_exhaustive()
     }
 }

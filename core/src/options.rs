@@ -1,31 +1,37 @@
 //! A conversion's options.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tch2trt_tensorrt::BuildOptions;
-use tch2trt_tensorrt::manifest::{Precision, Scheme};
+use tch2trt_network::Target;
+use tch2trt_network::options::{self, Given, Options, Reading};
+use tch2trt_network::program::{Precision, Scheme};
 
-use crate::error::{Error, Result};
 use crate::samples::Samples;
 use crate::shape::Shape;
+use crate::{Error, Result};
 
 /// A part of a conversion that can take a while.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Stage {
     /// Reading the model.
+    #[display("loading the model")]
     Loading,
     /// Making the network.
+    #[display("converting")]
     Converting,
     /// Comparing the network with PyTorch.
+    #[display("comparing with PyTorch")]
     Verifying,
     /// Waiting for TensorRT's builder.
+    #[display("building the engine")]
     Building,
     /// Running the calibration data.
+    #[display("calibrating")]
     Calibrating,
     /// Measuring what quantisation costs, and choosing the layers to spare.
+    #[display("measuring what quantisation costs")]
     Quantizing,
 }
 
@@ -41,41 +47,75 @@ pub enum CalibrationData {
 /// It is told how many items of the calibration data are done, and of how many if that is known.
 type CalibrationProgress = Arc<dyn Fn(usize, Option<usize>) + Send + Sync>;
 
-/// How to convert a model. The `tch2trt` crate's builder of the same name describes each option in full.
-#[derive(Clone, Default)]
+/// How to make a program of a model.
+#[derive(Clone, Options, derive_more::Debug)]
+#[debug("Options {{ precision: {precision:?}, shapes: {shapes:?}, target: {target:?}, .. }}")]
 pub struct Options {
-    /// The type that the engine does most of its work in.
-    pub precision: Precision,
-    /// Whether the fp32 inputs and outputs take that type.
-    pub half_io: bool,
-    /// The inputs' ranges of shapes in the first optimization profile.
+    /// An input's shape or range of shapes, one for each input.
+    ///
+    /// For example 1x3x224x224, 0=1..8x2..128:i64 or images.0=3x256..512..800x640. A range is min..max or min..opt..max.
+    /// DTYPE is f32, f16, bf16, i64, i32, i8, u8 or bool, and defaults to the type of the model's weights. An input with a
+    /// shape and no sample gets a generated one.
+    #[option(group = Inputs, flag = "shape", value = "[NAME=]DIMS[:DTYPE]", read_all = Shape::read_all, own_setter)]
     pub shapes: Vec<Shape>,
-    /// The further optimization profiles.
+    /// A further optimization profile, as shapes joined by semicolons. `shapes` gives the first.
+    #[option(group = Inputs, flag = "profile", value = "SHAPES", read = Shape::read_all, own_setter)]
     pub profiles: Vec<Vec<Shape>>,
-    /// Patterns for the modules and operators that stay in fp32.
-    pub pinned: Vec<String>,
-    /// Names for all of the engine's inputs, or none.
+    /// The most that a size which depends on the data may be. A run that exceeds it fails. The default follows from the shapes.
+    #[option(group = Inputs, value = "COUNT", read = whole::<_, 1, 0xffff_ffff>)]
+    pub capacity: Option<u32>,
+    /// Names for all the engine's inputs, in order. The default is the arguments' names.
+    #[option(group = Inputs, value = "NAME", list)]
     pub input_names: Vec<String>,
-    /// Names for all of the engine's outputs, or none.
+    /// Names for all the engine's outputs, in order. The default is output, output.0 and so on.
+    #[option(group = Inputs, value = "NAME", list)]
     pub output_names: Vec<String>,
-    /// What TensorRT's builder is told. A conversion fills in the profiles.
-    pub build: BuildOptions,
-    /// The largest error that verification accepts.
-    pub tolerance: Option<f64>,
-    /// The most that the engine's error on the samples may be.
-    pub max_error: Option<f64>,
-    /// Whether to build without comparing with PyTorch.
-    pub skip_verification: bool,
-    /// Whether to use plugins where an operator has both a plugin and native layers.
+    /// Use plugins for leaky ReLU and interpolation. Only standard TensorRT can build them.
+    #[option(group = Network)]
     pub plugins: bool,
-    /// The most that a size which depends on the data may be.
-    pub capacity: Option<i64>,
-    /// What convolutions and products are quantised to.
+    /// The type that the engine does most of its work in: fp32, which is the default, fp16 or bf16.
+    #[option(group = Precision, value = "PRECISION")]
+    pub precision: Precision,
+    /// Give the inputs and outputs that are fp32 in the model the type of `precision`.
+    ///
+    /// That halves their copies and saves a cast at each end. The samples stay the model's own.
+    #[option(group = Precision)]
+    pub half_io: bool,
+    /// Keep a module, such as head or layers.*.norm, or an operator, such as softmax, in fp32. It must match something.
+    #[option(group = Precision, value = "PATTERN")]
+    pub keep_fp32: Vec<String>,
+    /// The most that the error on the samples may be, such as 0.02 or 2%. The default is 2% in fp16 and bf16.
+    ///
+    /// The fewest operators that bring the error within it stay in fp32. They are chosen by comparing with the fp32 network, so
+    /// they are the same without verification. In fp32, only verification checks it. If the limit cannot be met, the conversion
+    /// fails.
+    #[option(group = Precision, value = "SHARE", read = share_of_one)]
+    pub max_error: Option<f64>,
+    /// Quantise convolutions and products to int8, fp8, int8-weights or int4-weights. The rest takes `precision`.
+    ///
+    /// The layers that cost most stay unquantised until the outputs have a signal-to-noise ratio of 12 dB, or until `max_error`
+    /// holds, on the samples and on inputs that calibration did not use.
+    #[option(group = Quantization, value = "SCHEME")]
     pub quantize: Option<Scheme>,
-    /// The inputs that its scales are chosen by, and that its loss is measured on.
+    /// Real inputs to calibrate on: a file of samples, or a folder of them. Python also takes any iterable of inputs.
+    #[option(group = Quantization, value = "PATH", requires = "quantize", read = calibration_files, own_setter)]
     pub calibration: Vec<CalibrationData>,
-    /// A file of scales to use in place of calibrating.
+    /// Use the scales that an earlier conversion saved, in place of calibrating.
+    #[option(group = Quantization, requires = "quantize")]
     pub scales: Option<PathBuf>,
+    /// The largest error that verification accepts in the model's own types. The default is 0.001, or 0.02 for an fp16 model and
+    /// 0.1 for a bf16 one.
+    #[option(group = Verification, value = "SHARE", read = share)]
+    pub tolerance: Option<f64>,
+    /// Whether the network is compared with PyTorch before it is built. It is unless this is turned off.
+    #[option(group = Building, flag = "no-verify", default = true, excludes = "tolerance")]
+    pub verify: bool,
+    /// The TensorRT that the network is for.
+    pub target: Target,
+    /// Whether the network may have plugins even if the target has none, since it may only be evaluated.
+    pub allows_any_plugins: bool,
+    /// Whether a pattern of `keep_fp32` may match nothing, as in one part of a model.
+    pub allows_idle_patterns: bool,
     /// This is called before each item of the calibration data.
     pub calibration_progress: Option<CalibrationProgress>,
     /// This is called as each stage begins.
@@ -83,14 +123,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// Fails now, and not after a long conversion, if TensorRT, a GPU that it needs or an option is missing.
-    pub fn check_can_build(&self) -> Result<()> {
-        Ok(tch2trt_tensorrt::check_can_build(&self.build, self.plugins)?)
-    }
-
     /// Fails if the options make no sense.
     pub fn validate(&self) -> Result<()> {
-        self.build.validate()?;
         if self.half_io && self.precision == Precision::Fp32 {
             return Err(Error::Inputs(
                 "half-precision inputs and outputs need the precision fp16 or bf16".into(),
@@ -98,9 +132,6 @@ impl Options {
         }
         if self.quantize.is_none() && (!self.calibration.is_empty() || self.scales.is_some()) {
             return Err(Error::Inputs("calibration data and scales need --quantize".into()));
-        }
-        if self.quantize == Some(Scheme::Fp8) {
-            self.build.gpus_for_fp8()?;
         }
         if self.tolerance.is_some_and(|tolerance| !(tolerance >= 0.0 && tolerance.is_finite())) {
             return Err(Error::Inputs("the tolerance must be a finite number, and not negative".into()));
@@ -111,11 +142,16 @@ impl Options {
                     "the largest error must be a share from 0 to 1, and not {share}"
                 )));
             }
-            if self.skip_verification && self.precision == Precision::Fp32 && self.quantize.is_none() {
+            if !self.verify && self.precision == Precision::Fp32 && self.quantize.is_none() {
                 log::warn!("in fp32 and without verification, a limit on the error has no effect");
             }
         }
         Ok(())
+    }
+
+    /// The limit on a reduced precision's error.
+    pub fn error_limit(&self) -> f64 {
+        self.max_error.unwrap_or(0.02)
     }
 
     pub(crate) fn input_names_for(&self, count: usize) -> Result<&[String]> {
@@ -126,11 +162,23 @@ impl Options {
         counted("output", &self.output_names, count)
     }
 
-    pub(crate) fn begin(&self, stage: Stage) {
+    /// Reports that `stage` begins.
+    pub fn begin(&self, stage: Stage) {
         if let Some(report) = &self.progress {
             report(stage);
         }
     }
+}
+
+fn share_of_one(given: &Given) -> Reading<f64> {
+    options::share(given)
+        .ok()
+        .filter(|share| *share <= 1.0)
+        .ok_or("expected a share from 0 to 1, such as 0.02 or 2%".into())
+}
+
+fn calibration_files(given: &Given) -> Reading<CalibrationData> {
+    options::path(given).map(CalibrationData::Files)
 }
 
 fn counted<'a>(what: &str, names: &'a [String], count: usize) -> Result<&'a [String]> {
@@ -138,12 +186,4 @@ fn counted<'a>(what: &str, names: &'a [String], count: usize) -> Result<&'a [Str
         return Ok(names);
     }
     Err(Error::Inputs(format!("there are {} {what} names for {count} {what} tensors", names.len())))
-}
-
-impl fmt::Debug for Options {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Options");
-        fields.field("precision", &self.precision).field("shapes", &self.shapes).field("build", &self.build);
-        fields.finish_non_exhaustive()
-    }
 }

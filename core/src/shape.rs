@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use tch2trt_network::DType;
+use tch2trt_network::options::{Given, Reading, parsed, whole};
 
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 /// The sizes that one axis may have. A number or an inclusive range converts into this.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +21,15 @@ impl Axis {
     /// From `min` to `max`, tuned for `opt`. A plain range is tuned for the sample's size, or else for `max`.
     pub fn tuned(min: i64, opt: i64, max: i64) -> Self {
         Self { min, opt: Some(opt), max }
+    }
+
+    fn of_sizes(sizes: &[i64]) -> Option<Self> {
+        match *sizes {
+            [size] => Some(size.into()),
+            [min, max] => Some((min..=max).into()),
+            [min, opt, max] => Some(Self::tuned(min, opt, max)),
+            _ => None,
+        }
     }
 
     /// The least size, the one that it is tuned for if that was given, and the greatest.
@@ -41,9 +51,14 @@ impl From<RangeInclusive<i64>> for Axis {
     }
 }
 
-/// The shapes that one input may have. Its text form is `[NAME=]DIMS[:DTYPE]`.
+/// The shapes that one input may have.
+///
+/// Its text form is `[NAME=]DIMS[:DTYPE]`, as in `1x3x224x224`, `0=1..8x2..128:i64` or
+/// `images.0=3x256..512..800x640`. Commas, spaces and brackets work too, and empty `DIMS` mean rank 0.
+/// Shapes without a name go to the inputs in order.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub struct Shape {
     /// The input that it is for.
     pub name: Option<String>,
@@ -59,7 +74,7 @@ impl Shape {
         Self { name: None, axes: axes.into_iter().map(Into::into).collect(), dtype: None }
     }
 
-    /// Says which input it is for, named as in [`Samples::Named`](crate::Samples::Named).
+    /// Says which input it is for, by the name that its sample would have.
     pub fn of(mut self, input: impl Into<String>) -> Self {
         self.name = Some(input.into());
         self
@@ -69,6 +84,32 @@ impl Shape {
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.dtype = Some(dtype);
         self
+    }
+
+    /// Reads the shapes of several inputs: texts joined by semicolons, a dict by name, or a list in which `None` skips one.
+    pub(crate) fn read_all(given: &Given) -> Reading<Vec<Self>> {
+        let named = |name: String, shape: &Given| Ok(Self::read(shape)?.of(name));
+        let is_skipped = |shape: &Given| matches!(shape, Given::None);
+        match given {
+            Given::Dict(entries) => entries.iter().map(|(name, shape)| named(name.clone(), shape)).collect(),
+            Given::List(shapes) if shapes.iter().any(is_skipped) => {
+                let present = shapes.iter().enumerate().filter(|(_, shape)| !is_skipped(shape));
+                present.map(|(position, shape)| named(position.to_string(), shape)).collect()
+            }
+            Given::List(shapes) => shapes.iter().map(Self::read).collect(),
+            text => text.text()?.split(';').map(|shape| Self::read(&Given::Text(shape.into()))).collect(),
+        }
+    }
+
+    /// Reads the text form, or a list with a size, `(min, max)` or `(min, opt, max)` for each axis.
+    fn read(given: &Given) -> Reading<Self> {
+        let Given::List(axes) = given else { return parsed(given) };
+        let axis = |axis: &Given| {
+            let sizes = axis.items().iter().map(whole::<_, 0, { i64::MAX }>).collect::<Reading<Vec<_>>>()?;
+            Axis::of_sizes(&sizes).ok_or("an axis is a size, (min, max) or (min, opt, max)".to_owned())
+        };
+        let shape = Self::new(axes.iter().map(axis).collect::<Reading<Vec<_>>>()?);
+        shape.validate().map(|()| shape).map_err(|error| error.to_string())
     }
 
     /// The sizes for a sample that is made from the shape.
@@ -110,18 +151,13 @@ impl FromStr for Shape {
                 "a name takes `=`, and `:` is for the type; write `{dims}={shape}`"
             )));
         }
-        let axis = |axis: &str| match axis
-            .split("..")
-            .map(|size| size.trim().parse().ok().filter(|size| *size >= 0))
-            .collect::<Option<Vec<i64>>>()
-            .as_deref()
-        {
-            Some(&[size]) => Ok(size.into()),
-            Some(&[min, max]) => Ok((min..=max).into()),
-            Some(&[min, opt, max]) => Ok(Axis::tuned(min, opt, max)),
-            _ => Err(Error::Inputs(format!(
-                "`{axis}` is not a size, `min..max` or `min..opt..max`; a shape reads like 1..8x3x224x224"
-            ))),
+        let axis = |axis: &str| {
+            let sizes = axis.split("..").map(|size| size.trim().parse().ok().filter(|size| *size >= 0));
+            sizes.collect::<Option<Vec<_>>>().and_then(|sizes| Axis::of_sizes(&sizes)).ok_or_else(|| {
+                Error::Inputs(format!(
+                    "`{axis}` is not a size, `min..max` or `min..opt..max`; a shape reads like 1..8x3x224x224"
+                ))
+            })
         };
         // As Python prints one: `torch.Size([1, 3])` or `(3,)`.
         let dims = dims

@@ -1,15 +1,14 @@
 //! Single stages of a conversion, for tests and benchmarks, which need a host and so live in its crate.
 
 use tch2trt_network::Network;
-use tch2trt_tensorrt::manifest::Padding;
+use tch2trt_network::program::Padding;
 
-use crate::error::Result;
 use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;
 use crate::model::Model;
 use crate::options::Options;
 use crate::samples::Samples;
-use crate::{eval, gpu, passes, verify, walk};
+use crate::{Result, eval, passes, verify, walk};
 
 pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Network> {
     let mut inputs = Inputs::resolve(&model.0, samples, options)?;
@@ -17,11 +16,8 @@ pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Networ
 }
 
 pub fn passes(host: &dyn Host, network: &Network) -> Result<Network> {
-    passes::finish(
-        host,
-        passes::prepare(host, network, &Options::default())?.0,
-        &tch2trt_tensorrt::default_target(),
-    )
+    let options = Options::default();
+    passes::finish(host, passes::prepare(host, network, &options)?.0, &options.target)
 }
 
 pub fn evaluate(host: &dyn Host, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -42,9 +38,4 @@ pub fn error(host: &dyn Host, network: &Network, inputs: &[Tensor], expected: &[
     )?;
     let worst = verify::worst(all);
     Ok([worst.error, worst.overall])
-}
-
-/// What a runner hands to TensorRT for an input on `device`.
-pub fn readable(input: &Tensor, device: &str) -> Result<Tensor> {
-    gpu::readable(input, device)
 }

@@ -1,13 +1,14 @@
 //! The state that the evaluator carries from call to call.
 
 use tch2trt_network::Weights;
-use tch2trt_tensorrt::manifest::State;
+use tch2trt_network::program::State;
 
-use crate::error::{Error, Result};
 use crate::eval::across_port;
 use crate::host::{self, Host, Tensor};
+use crate::{Error, Result};
 
-type Named = Vec<(String, Tensor)>;
+/// Tensors by name.
+pub type Named = Vec<(String, Tensor)>;
 
 /// On the CPU, what a runtime's context keeps on the GPU. It can be sent to another thread.
 #[derive(Debug, Clone, Default)]
@@ -68,10 +69,7 @@ impl CarriedState {
 }
 
 /// Copies of `values`. One in fp32 is narrowed if the engine keeps that state in half precision.
-pub(crate) fn as_weights<'a>(
-    states: &[State],
-    values: &'a [(String, Tensor)],
-) -> Result<Vec<(&'a str, Weights)>> {
+pub fn as_weights<'a>(states: &[State], values: &'a [(String, Tensor)]) -> Result<Vec<(&'a str, Weights)>> {
     let copy = |(name, value): &'a (String, Tensor)| {
         let state = states.iter().find(|state| state.name == *name);
         let value = state.map_or(Ok(value.clone()), |state| across_port(value, state.dtype))?;

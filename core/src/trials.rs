@@ -1,10 +1,10 @@
 //! The inputs on which a reduced precision or a quantisation must hold. The samples alone may be all zeros, may be far
 //! smaller than real inputs, and show a state only at its first value.
 
+use tch2trt_network::program::Padding;
 use tch2trt_network::{Layer, Network};
-use tch2trt_tensorrt::manifest::Padding;
 
-use crate::error::Result;
+use crate::Result;
 use crate::eval::{self, largest_finite};
 use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;

@@ -1,10 +1,12 @@
 //! The `#[tensorrt_converter]` attribute. Use it through `tch2trt::converter`.
 
+mod options;
+
 use proc_macro::TokenStream;
 use proc_macro_crate::{FoundCrate, crate_name};
 use quote::{format_ident, quote};
 use syn::parse::{Parse, ParseStream};
-use syn::{ItemFn, LitStr, Token, parse_macro_input};
+use syn::{DeriveInput, ItemFn, LitStr, Token, parse_macro_input};
 
 /// Registers a function as the converter of one or more operators.
 ///
@@ -34,6 +36,27 @@ pub fn tensorrt_converter(attribute: TokenStream, item: TokenStream) -> TokenStr
         })*
     }
     .into()
+}
+
+/// Makes a struct's fields options of the command, Python and Rust. It is for tch2trt's own crates.
+///
+/// A field is an option if it has `#[option(group = ...)]`. Its name is the keyword, and its comment the help.
+///
+/// | Setting | Gives |
+/// |---|---|
+/// | `keyword`, `flag`, `setter` | another name in Python, in the command, or in Rust |
+/// | `value` | the name of the value in the command's help, in place of `FILE` |
+/// | `default` | another default than the type's |
+/// | `read`, `read_all` | a function that reads one value, or all of a `Vec`, in place of `FromStr` |
+/// | `list` | values between commas, and a method that takes them all |
+/// | `requires`, `excludes` | an option that the command needs with this one, or does not take with it |
+/// | `own_setter` | no method in Rust |
+#[doc(hidden)]
+#[proc_macro_derive(Options, attributes(option))]
+pub fn derive_options(item: TokenStream) -> TokenStream {
+    options::derive(&parse_macro_input!(item as DeriveInput))
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }
 
 struct Registration {

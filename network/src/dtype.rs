@@ -140,7 +140,7 @@ impl FromStr for DType {
 }
 
 /// A number as Python has them.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, derive_more::From)]
 #[allow(missing_docs)]
 pub enum Scalar {
     Bool(bool),
@@ -173,23 +173,5 @@ impl Scalar {
             Self::Int(_) => DType::I64,
             Self::Float(_) => DType::F32,
         }
-    }
-}
-
-impl From<bool> for Scalar {
-    fn from(value: bool) -> Self {
-        Self::Bool(value)
-    }
-}
-
-impl From<i64> for Scalar {
-    fn from(value: i64) -> Self {
-        Self::Int(value)
-    }
-}
-
-impl From<f64> for Scalar {
-    fn from(value: f64) -> Self {
-        Self::Float(value)
     }
 }

@@ -2,7 +2,6 @@
 
 /// A function of one element. `Not` takes `Bool`; `Abs` and `Sign` take numbers; the rest take floats.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Unary {
     Exp,
@@ -35,7 +34,6 @@ pub enum Unary {
 
 /// A function of two elements. `And`, `Or` and `Xor` take `Bool`; `Pow` takes floats; the rest take numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Binary {
     Add,

@@ -10,6 +10,9 @@ pub enum Error {
     /// The converter of a function or a module leaves this call to be converted operator by operator.
     #[error("{0}")]
     Declined(String),
+    /// A size depends on the data, and has no capacity.
+    #[error("a size depends on the data, and nothing bounds it; give a limit with --capacity")]
+    Unbounded,
     /// The operands do not fit together, or the converter is at fault.
     #[error("{0}")]
     Invalid(String),
@@ -42,4 +45,19 @@ macro_rules! ensure {
             return ::core::result::Result::Err($crate::Error::Invalid(::std::format!($($message)+)));
         }
     };
+}
+
+/// Two converters claim one operator.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{op} has two converters, in `{}` and `{}`; remove one, or mark exactly one with `override`",
+    modules[0],
+    modules[1]
+)]
+#[non_exhaustive]
+pub struct RegistryError {
+    /// The operator.
+    pub op: &'static str,
+    /// The Rust modules that register it.
+    pub modules: [&'static str; 2],
 }

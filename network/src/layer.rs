@@ -7,8 +7,10 @@ use crate::{DType, Dim, Symbol, Weights};
 /// What a node computes. Each variant says which inputs it takes.
 ///
 /// Where a layer broadcasts, its inputs have equal ranks, and sizes that are equal or 1.
+///
+/// Type inference, the evaluator, the precision policy and each back end match this with no wildcard, so a new layer is
+/// a compile error in each of them.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Layer {
     /// `[]`: a constant.
@@ -129,7 +131,6 @@ pub const MAX_TOP_K: i64 = 3840;
 
 /// A pointwise function that TensorRT can fuse into the layer before it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Activation {
     Relu,
@@ -157,7 +158,6 @@ pub enum Activation {
 
 /// How the elements along some axes become one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Reduce {
     Sum,
@@ -169,7 +169,6 @@ pub enum Reduce {
 
 /// How a window's elements become one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Pooling {
     Max,
@@ -194,7 +193,6 @@ pub struct Window {
 
 /// How a value between elements is read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Interpolation {
     /// A resize rounds down with [`Coordinates::Asymmetric`], and otherwise rounds halves up.
@@ -207,7 +205,6 @@ pub enum Interpolation {
 
 /// Where output element `i` of a resize lies in the input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Coordinates {
     /// `i * (input - 1) / (output - 1)`.
     AlignCorners,
@@ -219,7 +216,6 @@ pub enum Coordinates {
 
 /// What is read outside a tensor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Outside {
     /// A given value; for a grid sample, zero.
     Fill,

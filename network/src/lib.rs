@@ -13,8 +13,8 @@
 //! - What the layers assume about sizes and cannot prove is a [`Requirement`], which the engine checks.
 //!
 //! Imports run one way. From the bottom up, the modules are: errors and element types; sizes and weights; tensors;
-//! plugins and layers; the network; its analyses, the target and the converter API; if-conversion and formulas; and
-//! doubles.
+//! plugins and layers; the network; its analyses, the target and the converter API; if-conversion and formulas;
+//! doubles; the [`Program`](program::Program); and files and options.
 
 mod batching;
 pub mod converter;
@@ -26,12 +26,17 @@ mod dump;
 mod elementwise;
 mod error;
 #[doc(hidden)]
+pub mod files;
+#[doc(hidden)]
 pub mod formula;
 #[doc(hidden)]
 pub mod if_conversion;
 pub mod layer;
 mod network;
+#[doc(hidden)]
+pub mod options;
 pub mod plugin;
+pub mod program;
 mod steps;
 mod target;
 mod tensor;
@@ -50,6 +55,7 @@ pub use weights::Weights;
 /// What `#[tensorrt_converter]` expands to. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::converter::registry::converter;
     pub use inventory::submit;
+
+    pub use crate::converter::registry::converter;
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Dim, Error, Result, TensorType};
+use crate::{Dim, Error, Result, TensorType, Weights};
 
 /// The value of one of a plugin's fields.
 #[derive(Debug, Clone, PartialEq)]
@@ -89,7 +89,35 @@ pub struct PluginCall {
     pub takes_f16: bool,
 }
 
+/// A plugin's outputs, or why it failed.
+type HostResult = std::result::Result<Vec<Weights>, String>;
+
+/// A plugin as the evaluator sees it. `register_plugin!` submits one.
+#[doc(hidden)]
+pub struct HostVersion {
+    pub name: &'static str,
+    pub version: &'static str,
+    pub run: fn(&PluginCall, &[Weights], &[i64]) -> HostResult,
+}
+
+inventory::collect!(HostVersion);
+
 impl PluginCall {
+    /// Computes the plugin on the CPU. `sizes` are the values of its shape input.
+    #[doc(hidden)]
+    pub fn run_on_host(&self, inputs: &[Weights], sizes: &[i64]) -> HostResult {
+        let is_it = |host: &&HostVersion| {
+            (host.name, host.version, "") == (&*self.name, &*self.version, &*self.namespace)
+        };
+        let host = inventory::iter::<HostVersion>().find(is_it).ok_or_else(|| {
+            format!(
+                "the plugin {} is not written in Rust and linked into this program, so it cannot run on the CPU",
+                self.name
+            )
+        })?;
+        (host.run)(self, inputs, sizes)
+    }
+
     /// A call with no fields and no outputs yet.
     pub fn new(name: &str, version: &str) -> Self {
         Self {

@@ -91,20 +91,16 @@ struct Release {
 }
 
 /// NVIDIA's two products. Neither runs the other's plans.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Flavor {
     /// TensorRT-RTX.
+    #[display("TensorRT-RTX")]
     Rtx,
     /// Standard TensorRT.
+    #[display("standard TensorRT")]
     Standard,
-}
-
-impl fmt::Display for Flavor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Rtx { "TensorRT-RTX" } else { "standard TensorRT" })
-    }
 }
 
 /// A valid network that a target's builder is known to fail on, or to do badly with.
@@ -301,6 +297,13 @@ fn first_releases_with(has: &dyn Fn(&Capabilities) -> bool) -> String {
     let standard = first(Flavor::Standard).map(|target| target.name());
     let rtx = first(Flavor::Rtx).map(|target| target.flavor.to_string());
     standard.into_iter().chain(rtx).collect::<Vec<_>>().join(", or ")
+}
+
+/// The latest TensorRT-RTX that is known.
+impl Default for Target {
+    fn default() -> Self {
+        Self::of_release(Flavor::Rtx, RELEASES[0].major, *RELEASES[0].minors.end())
+    }
 }
 
 impl fmt::Display for Target {

@@ -1,6 +1,5 @@
 //! Handles to the tensors of a network.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::{DType, Dim, Result, Scalar, Weights, ensure};
@@ -13,7 +12,8 @@ pub const MAX_RANK: usize = 8;
 pub struct TensorId(pub(crate) usize);
 
 /// An element type and a shape.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{dtype}{shape:?}")]
 pub struct TensorType {
     /// The element type.
     pub dtype: DType,
@@ -21,14 +21,9 @@ pub struct TensorType {
     pub shape: Vec<Dim>,
 }
 
-impl fmt::Display for TensorType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:?}", self.dtype, self.shape)
-    }
-}
-
 /// A tensor of a network. It is cheap to clone and knows its own type.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("%{}: {}", _0.id.0, _0.ty)]
 pub struct Tensor(Arc<Info>);
 
 struct Info {
@@ -103,9 +98,3 @@ impl PartialEq for Tensor {
 }
 
 impl Eq for Tensor {}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "%{}: {}", self.0.id.0, self.ty())
-    }
-}

@@ -1,6 +1,5 @@
 //! Constant tensors.
 
-use std::fmt;
 use std::sync::Arc;
 
 use half::{bf16, f16};
@@ -8,7 +7,8 @@ use half::{bf16, f16};
 use crate::{DType, Result, Scalar, ensure};
 
 /// A constant tensor: dense, row-major and in native byte order. Clones share the bytes.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{dtype}{shape:?}")]
 pub struct Weights {
     dtype: DType,
     shape: Vec<i64>,
@@ -119,10 +119,4 @@ fn byte_count(dtype: DType, shape: &[i64]) -> Option<usize> {
 
 fn array<const N: usize>(bytes: &[u8]) -> [u8; N] {
     std::array::from_fn(|index| bytes[index])
-}
-
-impl fmt::Debug for Weights {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:?}", self.dtype, self.shape)
-    }
 }

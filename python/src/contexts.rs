@@ -6,8 +6,10 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
+use tch2trt_core::calls::Callee;
 use tch2trt_core::host::{Data, Tensor};
-use tch2trt_core::{CarriedState, Result};
+use tch2trt_core::{CarriedState, EngineUnderTest, Result};
+use tch2trt_network::program::Interface;
 use tch2trt_tensorrt::runtime::{Context, LoadOptions, Runtime};
 
 use crate::entry::{enter, enter_with_logs};
@@ -27,8 +29,8 @@ fn from_python(state: HashMap<String, Value>) -> Result<Vec<(String, Tensor)>> {
 pub(crate) struct State(Mutex<CarriedState>);
 
 impl State {
-    pub(crate) fn new(state: CarriedState) -> Self {
-        Self(state.into())
+    pub(crate) fn first_of(interface: &Interface) -> Self {
+        Self(CarriedState::new(&interface.state).into())
     }
 
     pub(crate) fn with<T>(
@@ -60,17 +62,17 @@ impl State {
 
 /// Threads take turns with the one execution context.
 #[pyclass(frozen, module = "tch2trt._native")]
-pub(crate) struct Runner(Mutex<tch2trt_core::Runner>);
+pub(crate) struct Runner(Mutex<tch2trt_driver::Runner>);
 
 impl Runner {
     pub(crate) fn new(context: Context) -> Self {
-        Self(tch2trt_core::Runner::new(PYTHON, context).into())
+        Self(tch2trt_driver::Runner::new(PYTHON, context).into())
     }
 
     fn with<T>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&mut tch2trt_core::Runner) -> Result<T>,
+        work: impl FnOnce(&mut tch2trt_driver::Runner) -> Result<T>,
     ) -> PyResult<T> {
         enter(py, || work(&mut self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)))
     }
@@ -81,11 +83,11 @@ impl Runner {
     #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
         let load = || Runtime::load(&path, &LoadOptions::default())?.context();
-        enter_with_logs(py, || Ok(py.detach(load)?)).map(Self::new)
+        enter_with_logs(py, || py.detach(load)).map(Self::new)
     }
 
     fn another(&self, py: Python<'_>) -> PyResult<Self> {
-        self.with(py, |runner| Ok(runner.runtime().context()?)).map(Self::new)
+        self.with(py, |runner| runner.runtime().context()).map(Self::new)
     }
 
     fn run(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {
@@ -93,7 +95,7 @@ impl Runner {
     }
 
     fn reset(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, tch2trt_core::Runner::reset)
+        self.with(py, tch2trt_driver::Runner::reset)
     }
 
     fn get_state(&self, py: Python<'_>) -> PyResult<Vec<(String, Value)>> {
@@ -105,6 +107,6 @@ impl Runner {
     }
 
     fn save_cache(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, |runner| Ok(runner.runtime().save_cache()?))
+        self.with(py, |runner| runner.runtime().save_cache())
     }
 }

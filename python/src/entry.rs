@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use tch2trt_core::{Error, Result, host};
-use tch2trt_tensorrt::Error as TensorRtError;
+use pyo3::types::PyTuple;
+use tch2trt_core::{Error, Obstacle, Result, host};
 
 thread_local! {
     /// A `KeyboardInterrupt` or its like. The compiler goes on after some failures of its host, so this is kept
@@ -25,7 +25,7 @@ pub(crate) fn enter<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyRe
 
 /// As [`enter`], with the logs going to `logging`.
 pub(crate) fn enter_with_logs<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
-    let lowest: u32 = py.import("tch2trt._logs")?.call_method0("lowest_level")?.extract()?;
+    let lowest: u32 = py.import("tch2trt._base.logs")?.call_method0("lowest_level")?.extract()?;
     // Only the first call installs the logger.
     let _ = log::set_logger(&Logging);
     let level = Level::iter().take_while(|level| number(*level) >= lowest).last();
@@ -71,27 +71,43 @@ fn failure(py: Python<'_>, error: PyErr) -> host::Error {
 }
 
 fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
-    let errors = py.import("tch2trt._errors")?;
+    let errors = py.import("tch2trt._base.errors")?;
     let class = match error {
         Error::Unsupported(report) => {
-            let obstacles = serde_json::json!(report.obstacles()).to_string();
+            let operator = |each: &Obstacle| {
+                let Obstacle { op, reason, count, module, source, inputs, node, .. } = each;
+                errors.call_method1(
+                    "Operator",
+                    (op, reason, count, module, source, PyTuple::new(py, inputs)?, node),
+                )
+            };
+            let [operators, calls] = [report.obstacles(), report.calls()]
+                .map(|all| all.iter().map(operator).collect::<PyResult<Vec<_>>>());
             let message = report.with_advice(&errors.getattr("WAYS_ON")?.extract::<String>()?);
-            let calls = serde_json::json!(report.calls()).to_string();
-            return Ok(PyErr::from_value(errors.call_method1("unsupported", (message, obstacles, calls))?));
+            return Ok(PyErr::from_value(
+                errors.call_method1("UnsupportedError", (with_keywords(&message), operators?, calls?))?,
+            ));
         }
         Error::Model(_) | Error::Operator { .. } => "ModelError",
-        Error::Inputs(_) => "InputError",
+        Error::Inputs(_) | Error::Option(_) | Error::Check(_) => "InputError",
         Error::Limit(_) => "LimitError",
         Error::Mismatch { .. } | Error::NonFinite { .. } | Error::TooInexact { .. } => "MismatchError",
-        Error::TensorRt(TensorRtError::Inputs(_) | TensorRtError::Option(_) | TensorRtError::Check(_)) => {
-            "InputError"
-        }
-        Error::TensorRt(TensorRtError::NoGpu(_)) => "NoGpuError",
-        Error::TensorRt(TensorRtError::File { .. }) => "FileError",
-        Error::TensorRt(_) => "TensorRTError",
+        Error::NoGpu(_) => "NoGpuError",
+        Error::File { .. } => "FileError",
         Error::Registry(_) | Error::Host(_) => "Error",
+        _ => "TensorRTError",
     };
-    Ok(PyErr::from_value(errors.call_method1("from_native", (class, error.to_string()))?))
+    Ok(PyErr::from_value(errors.call_method1(class, (with_keywords(&error.to_string()),))?))
+}
+
+/// A message of the compiler's, with keywords where it names flags.
+fn with_keywords(message: &str) -> String {
+    let mut options: Vec<_> = tch2trt_driver::Options::definitions().collect();
+    // One flag may be the start of another.
+    options.sort_by_key(|option| std::cmp::Reverse(option.flag.len()));
+    options.iter().fold(message.into(), |text, option| {
+        text.replace(&format!("--{}", option.flag), &format!("{}=", option.keyword))
+    })
 }
 
 /// The level in `logging`'s numbers.
@@ -113,11 +129,15 @@ impl Log for Logging {
     }
 
     fn log(&self, record: &Record) {
-        let arguments = (number(record.level()), record.target() == "tensorrt", record.args().to_string());
+        let arguments = (
+            number(record.level()),
+            record.target() == "tensorrt",
+            with_keywords(&record.args().to_string()),
+        );
         // TensorRT can log from its own threads while the interpreter shuts down, and then nobody is listening.
         Python::try_attach(|py| {
             if let Err(error) =
-                py.import("tch2trt._logs").and_then(|logs| logs.call_method1("emit", arguments))
+                py.import("tch2trt._base.logs").and_then(|logs| logs.call_method1("emit", arguments))
             {
                 failure(py, error);
             }

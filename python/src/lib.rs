@@ -4,10 +4,10 @@ mod compile;
 mod contexts;
 mod entry;
 mod host;
-mod in_parts;
 mod options;
 mod plan;
 mod samples;
+mod source;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -32,24 +32,19 @@ fn set_up_libraries(folders: Vec<PathBuf>, advice: &str) {
     tch2trt_tensorrt::set_install_advice(advice);
 }
 
+#[pyfunction]
+fn write_atomically(py: Python<'_>, path: PathBuf, content: &[u8]) -> PyResult<()> {
+    entry::enter(py, || py.detach(|| tch2trt_network::files::write_atomically(&[(&path, content)])))
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::compile::{Compiled, check, compile};
-    #[pymodule_export]
-    use super::contexts::{Runner, State};
-    #[pymodule_export]
-    use super::in_parts::{compare, limits, samples, write_atomically};
-    #[pymodule_export]
-    use super::options::parse_shape;
-    #[pymodule_export]
-    use super::plan::Plan;
-    #[pymodule_export]
-    use super::samples::read_samples;
-    #[pymodule_export]
-    use super::set_up_libraries;
-    #[pymodule_export]
-    use super::{command, examine};
+    use super::{
+        command, compile::Compiled, compile::compare, compile::compile, compile::verify_parts,
+        contexts::Runner, contexts::State, examine, options::Options, options::definitions,
+        options::read_samples, plan::Plan, set_up_libraries, write_atomically,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

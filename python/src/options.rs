@@ -1,134 +1,139 @@
-//! The keywords of `convert` as the compiler's options.
+//! The keywords of `convert` and `load` as options.
 
-use std::fmt::Display;
-use std::num::NonZeroU32;
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use pyo3::prelude::*;
-use tch2trt_command::{Outputs, plugin_libraries, quantities};
-use tch2trt_core::{Error, Options, Result, Shape};
-use tch2trt_tensorrt::Gathering;
+use pyo3::types::{PyBool, PyDict, PyMapping};
+use tch2trt_core::host::Data;
+use tch2trt_core::{Error, Shape, tensor_files};
+use tch2trt_network::options::{Definition, Given, Reading, Table};
+use tch2trt_tensorrt::runtime::LoadOptions;
 
-use crate::entry::enter;
-use crate::samples::Calibration;
+use crate::entry::{enter, enter_with_logs};
+use crate::host::{PYTHON, Value};
+use crate::samples::stream;
 
-/// A `tch2trt._options.Settings`.
-#[derive(FromPyObject)]
-pub(crate) struct Settings {
-    shapes: Vec<String>,
-    profiles: Vec<Vec<String>>,
-    precision: String,
-    half_io: bool,
-    tf32: bool,
-    keep_fp32: Vec<String>,
-    quantize: Option<String>,
-    calibration: Vec<Calibration>,
-    scales: Option<PathBuf>,
-    pub(crate) save_scales: Option<PathBuf>,
-    max_error: Option<String>,
-    tolerance: Option<String>,
-    verify: bool,
-    pub(crate) build: bool,
-    capacity: Option<String>,
-    input_names: Vec<String>,
-    output_names: Vec<String>,
-    tensorrt: Option<String>,
-    stats: bool,
-    workspace: Option<String>,
-    optimization_level: Option<String>,
-    gpus: Vec<String>,
-    timing_cache: Option<PathBuf>,
-    hardware_compatibility: Option<String>,
-    version_compatible: bool,
-    plugins: bool,
-    plugin_libraries: Vec<PathBuf>,
-    embed_plugins: bool,
-    pub(crate) load_libraries: Vec<PathBuf>,
-    pub(crate) declare_ops: Vec<String>,
-    pub(crate) dump_network: Option<PathBuf>,
-    samples: Vec<PathBuf>,
-    output: Option<PathBuf>,
-}
+/// A shape's name, the least, the tuned and the greatest size of each axis, the code of its element type, and its text.
+type ShapeParts = (Option<String>, Vec<(i64, Option<i64>, i64)>, Option<i64>, String);
 
-impl Settings {
-    /// Fails if a file that the settings name for writing cannot be written, or must not be.
-    pub(crate) fn check_outputs(&self, model: Option<&PathBuf>) -> Result<()> {
-        let outputs = Outputs {
-            engine: self.output.as_deref(),
-            network: self.dump_network.as_deref(),
-            scales: self.save_scales.as_deref(),
-            timing_cache: self.timing_cache.as_deref(),
-        };
-        let calibration = self.calibration.iter().filter_map(Calibration::path);
-        let libraries = self.load_libraries.iter().chain(&self.plugin_libraries);
-        let read =
-            model.into_iter().chain(&self.samples).chain(&self.scales).chain(calibration).chain(libraries);
-        outputs.check(&read.collect::<Vec<_>>())
-    }
-
-    pub(crate) fn options(&self) -> Result<Options> {
-        let mut options = Options {
-            precision: parse(&self.precision)?,
-            half_io: self.half_io,
-            shapes: parse_all(&self.shapes)?,
-            profiles: self.profiles.iter().map(|shapes| parse_all(shapes)).collect::<Result<_>>()?,
-            pinned: self.keep_fp32.clone(),
-            quantize: self.quantize.as_deref().map(parse).transpose()?,
-            calibration: self.calibration.iter().map(Calibration::data).collect(),
-            scales: self.scales.clone(),
-            input_names: self.input_names.clone(),
-            output_names: self.output_names.clone(),
-            tolerance: optional("tolerance", &self.tolerance, quantities::share)?,
-            max_error: optional("max_error", &self.max_error, quantities::max_error)?,
-            skip_verification: !self.verify,
-            plugins: self.plugins,
-            capacity: optional("capacity", &self.capacity, str::parse::<NonZeroU32>)?
-                .map(|count| count.get().into()),
-            ..Options::default()
-        };
-        let build = &mut options.build;
-        build.target = optional("tensorrt", &self.tensorrt, str::parse)?;
-        build.stats = if self.stats { Gathering::WhileBuilding } else { Gathering::Never };
-        build.tf32 = self.tf32;
-        build.workspace_bytes = optional("workspace", &self.workspace, quantities::bytes)?;
-        build.optimization_level = optional("optimization_level", &self.optimization_level, str::parse)?;
-        build.gpus = parse_all(&self.gpus)?;
-        build.timing_cache = self.timing_cache.clone();
-        build.hardware_compatibility =
-            optional("hardware_compatibility", &self.hardware_compatibility, str::parse)?;
-        build.version_compatible = self.version_compatible;
-        build.plugin_libraries = plugin_libraries(&self.plugin_libraries, self.embed_plugins);
-        build.embed_plugins = self.embed_plugins;
-        Ok(options)
+/// The keyword and the documentation of each option of a conversion, or else of loading an engine.
+#[pyfunction]
+pub(crate) fn definitions(of_loading: bool) -> Vec<(&'static str, &'static str)> {
+    let describe = |option: &Definition| (option.keyword, option.doc);
+    if of_loading {
+        // The tensors of a call choose the GPU.
+        LoadOptions::DEFINITIONS.iter().filter(|option| option.keyword != "device").map(describe).collect()
+    } else {
+        tch2trt_driver::Options::definitions().map(describe).collect()
     }
 }
 
-fn optional<T, E: Display>(
-    keyword: &str,
-    text: &Option<String>,
-    read: fn(&str) -> Result<T, E>,
-) -> Result<Option<T>> {
-    let read = |text: &str| {
-        read(text).map_err(|error| Error::Inputs(format!("`{keyword}` cannot be {text}: {error}")))
-    };
-    text.as_deref().map(read).transpose()
+#[pyclass(frozen, module = "tch2trt._native")]
+pub(crate) struct Options {
+    pub(crate) all: tch2trt_driver::Options,
+    pub(crate) loading: LoadOptions,
 }
 
-fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
-    text.parse().map_err(|error: T::Err| Error::Inputs(error.to_string()))
-}
+#[pymethods]
+impl Options {
+    #[new]
+    fn new(keywords: &Bound<'_, PyDict>, streams: Vec<Py<PyAny>>, is_for_part: bool) -> PyResult<Self> {
+        let mut all = tch2trt_driver::Options::default();
+        let mut loading = LoadOptions::default();
+        for (keyword, value) in keywords {
+            let keyword: String = keyword.extract()?;
+            let given = given(&value)?;
+            let read: Reading<_> = all.set(&keyword, &given).and_then(|()| loading.set(&keyword, &given));
+            let spelled = value.repr()?;
+            enter(value.py(), || {
+                read.map_err(|why| Error::Inputs(format!("`{keyword}` cannot be {spelled}: {why}")))
+            })?;
+        }
+        all.compiler.calibration.extend(streams.into_iter().map(stream));
+        all.compiler.allows_idle_patterns = is_for_part;
+        Ok(Self { all, loading })
+    }
 
-fn parse_all<T: FromStr<Err: Display>>(texts: &[String]) -> Result<Vec<T>> {
-    texts.iter().map(|text| parse(text)).collect()
-}
+    #[pyo3(signature = (builds, model = None))]
+    fn check(&self, py: Python<'_>, builds: bool, model: Option<PathBuf>) -> PyResult<String> {
+        enter_with_logs(py, || {
+            self.all.validate()?;
+            self.all.check_outputs(model.as_deref())?;
+            if !builds {
+                return Ok(self.all.builder.effective_target().to_string());
+            }
+            self.all.check_can_build()?;
+            Ok(tch2trt_tensorrt::version()?.to_string())
+        })
+    }
 
-/// A shape's name, the least, the tuned and the greatest size of each axis, and the code of its element type.
-type ShapeParts = (Option<String>, Vec<(i64, Option<i64>, i64)>, Option<i64>);
+    #[getter]
+    fn profiles(&self) -> Vec<Vec<ShapeParts>> {
+        let parts = |shape: &Shape| {
+            let axes = shape.axes.iter().map(|axis| axis.sizes()).collect();
+            (shape.name.clone(), axes, shape.dtype.map(|dtype| dtype.to_torch()), shape.to_string())
+        };
+        let compiler = &self.all.compiler;
+        std::iter::once(&compiler.shapes)
+            .chain(&compiler.profiles)
+            .map(|shapes| shapes.iter().map(parts).collect())
+            .collect()
+    }
+
+    #[getter]
+    fn input_names(&self) -> Vec<String> {
+        self.all.compiler.input_names.clone()
+    }
+
+    #[getter]
+    fn precision(&self) -> String {
+        self.all.compiler.precision.to_string()
+    }
+
+    #[getter]
+    fn keep_fp32(&self) -> Vec<String> {
+        self.all.compiler.keep_fp32.clone()
+    }
+
+    #[getter]
+    fn error_limit(&self) -> f64 {
+        self.all.compiler.error_limit()
+    }
+
+    #[getter]
+    fn quantizes_activations(&self) -> bool {
+        self.all.compiler.quantize.is_some_and(|scheme| scheme.has_activations())
+    }
+
+    #[getter]
+    fn libraries(&self) -> [Vec<PathBuf>; 2] {
+        [self.all.files.load_libraries.clone(), self.all.builder.plugin_libraries.clone()]
+    }
+}
 
 #[pyfunction]
-pub(crate) fn parse_shape(py: Python<'_>, text: &str) -> PyResult<ShapeParts> {
-    let shape: Shape = enter(py, || text.parse())?;
-    let axes = shape.axes.iter().map(|axis| axis.sizes()).collect();
-    Ok((shape.name, axes, shape.dtype.map(|dtype| dtype.to_torch())))
+pub(crate) fn read_samples(py: Python<'_>, options: &Options) -> PyResult<HashMap<String, Value>> {
+    let named = enter(py, || tensor_files::load_all(PYTHON, &options.all.files.samples))?;
+    Ok(named.into_iter().map(|(name, x)| (name, Value(Data::Tensor(x)))).collect())
+}
+
+/// Anything that is none of Python's own values, such as a `torch.dtype`, stands for its name.
+fn given(value: &Bound<'_, PyAny>) -> PyResult<Given> {
+    if value.is_none() {
+        Ok(Given::None)
+    } else if value.is_instance_of::<PyBool>() {
+        value.extract().map(Given::Bool)
+    } else if let Ok(path) = value.extract::<PathBuf>() {
+        Ok(Given::Text(path.into()))
+    } else if let Ok(mapping) = value.cast::<PyMapping>() {
+        let entry =
+            |item: Bound<'_, PyAny>| Ok((item.get_item(0)?.str()?.to_string(), given(&item.get_item(1)?)?));
+        mapping.items()?.iter().map(entry).collect::<PyResult<_>>().map(Given::Dict)
+    } else if let Ok(items) = value.try_iter() {
+        items.map(|item| given(&item?)).collect::<PyResult<_>>().map(Given::List)
+    } else {
+        let number = value.extract().map(Given::Int).or_else(|_| value.extract().map(Given::Float));
+        number.or_else(|_| Ok(Given::Text(value.str()?.to_string().into())))
+    }
 }

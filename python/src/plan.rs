@@ -4,27 +4,24 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tch2trt_core::CarriedState;
 use tch2trt_core::host::{Data, Tensor};
+use tch2trt_network::program::{Argument, Interface};
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::manifest::{Argument, CallRules, Noise};
-use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
+use tch2trt_tensorrt::runtime::Runtime;
 
 use crate::contexts::{Runner, State};
 use crate::entry::{enter, enter_with_logs};
 use crate::host::{PYTHON, Value};
+use crate::options::Options;
 use crate::samples::in_order;
 
 /// Each argument's name, with its value if it is fixed and may be left out. Any noise follows, with
 /// `None` as its value.
-pub(crate) fn arguments(
-    arguments: &[Argument],
-    rules: &CallRules,
-    noise: &[Noise],
-) -> Vec<(String, Option<(Value,)>)> {
+pub(crate) fn arguments(interface: &Interface) -> Vec<(String, Option<(Value,)>)> {
+    let Interface { arguments, calling, noise, .. } = interface;
     let argument = |argument: &Argument| {
         let fixed = argument.value.try_map("", &mut |_, _| Err::<Tensor, _>(())).ok();
-        let fixed = fixed.filter(|_| !rules.required.contains(&argument.name));
+        let fixed = fixed.filter(|_| !calling.required.contains(&argument.name));
         (argument.name.clone(), fixed.map(|value| (Value(Data::from(&value)),)))
     };
     let noise = noise.iter().map(|noise| (noise.input.clone(), Some((Value(Data::None),))));
@@ -32,23 +29,7 @@ pub(crate) fn arguments(
 }
 
 #[pyclass(frozen, module = "tch2trt._native")]
-pub(crate) struct Plan(Engine);
-
-impl Plan {
-    pub(crate) fn new(mut engine: Engine, python: &str) -> Self {
-        engine.manifest_mut().python = serde_json::from_str(python).ok();
-        Self(engine)
-    }
-}
-
-/// A `tch2trt._options.Loading`.
-#[derive(FromPyObject)]
-struct Loading {
-    cuda_graphs: bool,
-    runtime_cache: Option<PathBuf>,
-    plugin_libraries: Vec<PathBuf>,
-    allow_host_code: bool,
-}
+pub(crate) struct Plan(pub(crate) Engine);
 
 #[pymethods]
 impl Plan {
@@ -65,12 +46,12 @@ impl Plan {
     #[staticmethod]
     fn save_all(py: Python<'_>, plans: Vec<(PyRef<'_, Self>, PathBuf)>) -> PyResult<()> {
         let engines: Vec<_> = plans.iter().map(|(plan, path)| (&plan.0, &**path)).collect();
-        enter(py, || Ok(py.detach(|| Engine::save_all(&engines))?))
+        enter(py, || py.detach(|| Engine::save_all(&engines)))
     }
 
     #[staticmethod]
     fn check_destination(py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        enter(py, || Ok(Engine::check_destination(path)?))
+        enter(py, || Engine::check_destination(path))
     }
 
     #[getter]
@@ -90,26 +71,21 @@ impl Plan {
 
     #[getter]
     fn arguments(&self) -> Vec<(String, Option<(Value,)>)> {
-        let manifest = self.0.manifest();
-        arguments(&manifest.arguments, &manifest.calling, &manifest.noise)
+        arguments(self.0.manifest())
     }
 
     fn first_state(&self) -> State {
-        State::new(CarriedState::new(&self.0.manifest().state))
+        State::first_of(self.0.manifest())
     }
 
     fn check(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<()> {
-        enter(py, || tch2trt_core::Runner::check(PYTHON, &self.0, in_order(values)))
+        enter(py, || tch2trt_driver::Runner::check(PYTHON, &self.0, in_order(values)))
     }
 
-    fn runner(&self, py: Python<'_>, device: usize, loading: Loading) -> PyResult<Runner> {
-        let mut options = LoadOptions::default();
+    fn runner(&self, py: Python<'_>, device: usize, options: &Options) -> PyResult<Runner> {
+        let mut options = options.loading.clone();
         options.device = device;
-        options.cuda_graphs = loading.cuda_graphs;
-        options.runtime_cache = loading.runtime_cache;
-        options.plugin_libraries = loading.plugin_libraries;
-        options.allow_host_code = loading.allow_host_code;
-        let context = enter_with_logs(py, || Ok(py.detach(|| Runtime::new(&self.0, &options)?.context())?))?;
+        let context = enter_with_logs(py, || py.detach(|| Runtime::new(&self.0, &options)?.context()))?;
         Ok(Runner::new(context))
     }
 }

@@ -10,8 +10,9 @@ need no GPU to find out::
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _libraries
-from ._errors import (
+from . import _pickles
+from ._base import libraries as _libraries
+from ._base.errors import (
     Error,
     ExportError,
     FileError,
@@ -27,13 +28,14 @@ from ._errors import (
 from ._native import VERSION as __version__
 
 if TYPE_CHECKING:
-    from ._convert import convert
-    from ._decompositions import decomposition
-    from ._engine import Engine, load
-    from ._generation.conversion import causal_lm
-    from ._generation.language_model import LanguageModel
-    from ._parts import Part
-    from ._torch2trt import TRTModule, tensorrt_converter, torch2trt
+    from ._capture.decompositions import decomposition
+    from ._conversion.api import convert
+    from ._conversion.generation import causal_lm
+    from ._engine.engine import Engine
+    from ._engine.language_model import LanguageModel
+    from ._engine.loading import load
+    from ._engine.parts import Part
+    from ._integrations.torch2trt import TRTModule, tensorrt_converter, torch2trt
 
 __all__ = [
     "Engine",
@@ -61,19 +63,20 @@ __all__ = [
 ]
 
 _libraries.set_up()
+_pickles.register()
 
 #: The names that need torch, which takes seconds to import and which the command can often do without.
 _MODULES = {
-    "Engine": "_engine",
-    "LanguageModel": "_generation.language_model",
-    "Part": "_parts",
-    "causal_lm": "_generation.conversion",
-    "convert": "_convert",
-    "decomposition": "_decompositions",
-    "load": "_engine",
-    "TRTModule": "_torch2trt",
-    "tensorrt_converter": "_torch2trt",
-    "torch2trt": "_torch2trt",
+    "Engine": "_engine.engine",
+    "LanguageModel": "_engine.language_model",
+    "Part": "_engine.parts",
+    "causal_lm": "_conversion.generation",
+    "convert": "_conversion.api",
+    "decomposition": "_capture.decompositions",
+    "load": "_engine.loading",
+    "TRTModule": "_integrations.torch2trt",
+    "tensorrt_converter": "_integrations.torch2trt",
+    "torch2trt": "_integrations.torch2trt",
 }
 
 

@@ -3,17 +3,18 @@
 import sys
 import warnings
 
-from . import _errors, _native
+from . import _native
+from ._base import errors
 
 
 def main() -> None:
     # PyTorch's warnings are about its own deprecations, and say nothing of the conversion.
     warnings.simplefilter("ignore")
     if sys.argv[1:2] == ["self-test"]:
-        from ._self_test import command
+        from ._integrations.self_test import command
 
         sys.exit(command.main(sys.argv[2:]))
-    _native.command(["tch2trt", *sys.argv[1:]], _errors.WAYS_ON)
+    _native.command(["tch2trt", *sys.argv[1:]], errors.WAYS_ON)
 
 
 if __name__ == "__main__":

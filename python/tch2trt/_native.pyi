@@ -6,8 +6,12 @@ from typing import Any, NoReturn, final
 import torch
 
 from ._host import Script
-from ._options import Loading, Path, Settings
-from ._program import Program
+from ._host.program import Program, Samples
+from ._host.streams import Stream
+from ._options import Path
+
+#: The name, the least, tuned and greatest size of each axis, the code of the element type, and the text form.
+Shape = tuple[str | None, list[tuple[int, int | None, int]], int | None, str]
 
 VERSION: str
 
@@ -20,41 +24,45 @@ def examine() -> tuple[str, bool]:
 def set_up_libraries(folders: list[Path], advice: str) -> None:
     """Adds folders in which shared libraries are sought. `advice` follows an error for want of TensorRT."""
 
-def parse_shape(text: str) -> tuple[str | None, list[tuple[int, int | None, int]], int | None]:
-    """The name, the least, tuned and greatest size of each axis, and the code of the element type."""
+def definitions(of_loading: bool) -> list[tuple[str, str]]:
+    """The keyword and the documentation of each option of a conversion, or else of loading an engine."""
 
-def read_samples(files: list[str]) -> dict[str, torch.Tensor]: ...
-def check(settings: Settings, model: Path | None = None) -> str:
-    """Describes the target of the settings, or fails now if they could not be built or saved."""
-
+def read_samples(options: Options) -> dict[str, torch.Tensor]: ...
 def compile(
     source: Program | Script | str,
-    samples: list[Any] | dict[str, torch.Tensor],
-    settings: Settings,
-    progress: Callable[[str], None],
+    samples: Samples,
+    options: Options,
+    progress: Callable[[str], None] | None = None,
 ) -> Compiled:
-    """Converts a model, and verifies it unless the settings say otherwise.
+    """Converts a model, and verifies it unless the options say otherwise.
 
     With calibration data, `progress` must be a `Progress`.
     """
 
-def samples(
-    source: Program,
-    given: list[Any] | dict[str, torch.Tensor],
-    settings: Settings,
-    parts: list[Compiled] | None,
-) -> list[list[Any]]:
-    """The sample arguments, or with `parts` those at the other sizes to verify a model of these parts at."""
+def verify_parts(guards: Program, samples: Samples, options: Options, trial: Any) -> bool:
+    """Verifies a model in several parts. `_conversion.trial.Trial` has the rest."""
 
-def compare(
-    got: Any, expected: Any, tolerance: float, perturbed: Callable[[], Any]
-) -> tuple[str, float, str]:
-    """The output that is furthest off, its error and how it differs. `perturbed` computes `got` anew."""
-
-def limits(settings: Settings) -> tuple[float | None, float | None]:
-    """`tolerance` and `max_error` as numbers."""
+def compare(got: Any, expected: Any) -> tuple[str, float, str]:
+    """The output that is furthest off, its error and how it differs."""
 
 def write_atomically(path: Path, content: bytes) -> None: ...
+
+@final
+class Options:
+    """The values of the keywords that `definitions` has."""
+
+    #: The shapes of the first profile and of each further one.
+    profiles: list[list[Shape]]
+    input_names: list[str]
+    precision: str
+    keep_fp32: list[str]
+    error_limit: float
+    quantizes_activations: bool
+    #: Those of operators, and those of plugins.
+    libraries: list[list[Path]]
+
+    def __init__(self, keywords: dict[str, Any], streams: list[Stream], is_for_part: bool) -> None: ...
+    def check(self, builds: bool, model: Path | None) -> str: ...
 
 @final
 class Compiled:
@@ -71,15 +79,20 @@ class Compiled:
         """The error against PyTorch at its precision, if it was verified."""
 
     @property
-    def inputs(self) -> str:
-        """JSON with the manifest's `inputs` and `profiles`."""
+    def ranges(self) -> list[list[tuple[str, list[tuple[int, int, int]]]]]:
+        """For each profile, each input's name with the least, tuned and greatest size of its axes."""
+
+    @property
+    def idle_patterns(self) -> list[str]:
+        """Those of `keep_fp32` that match nothing."""
 
     @property
     def quantization(self) -> str:
         """JSON with the manifest's field of that name."""
 
-    @property
-    def default_tolerance(self) -> float: ...
+    def samples(self) -> list[torch.Tensor]:
+        """A copy of the sample of each input."""
+
     def order(self, values: list[Any]) -> list[torch.Tensor]:
         """The tensors in the order of the inputs, once their types and shapes are checked."""
 
@@ -93,7 +106,7 @@ class Compiled:
     def run_plugin(self, x: Any, on_gpu: bool) -> Any:
         """Runs the kernel of the network's first plugin alone, on the GPU or as compiled for the host."""
 
-    def build(self, python: str) -> Plan:
+    def build(self, options: Options, python: str) -> Plan:
         """`python` is JSON for the manifest's field of that name. The GIL is released meanwhile."""
 
     def cancel(self) -> None:
@@ -127,7 +140,7 @@ class Plan:
     def check(self, values: list[Any]) -> None:
         """Checks the arguments of a run, with no GPU."""
 
-    def runner(self, device: int, loading: Loading) -> Runner: ...
+    def runner(self, device: int, options: Options) -> Runner: ...
 
 @final
 class State:

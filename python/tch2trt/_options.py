@@ -1,13 +1,14 @@
-"""The keywords of `convert` and `load`."""
+"""The keywords of `convert` and `load`. The native module defines and reads all but Python's own."""
 
 import difflib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypedDict
+import textwrap
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from . import _calibration
-from ._errors import InputError
+from . import _native
+from ._base.errors import InputError
+from ._host import streams
 
 Path = str | os.PathLike[str]
 #: In the syntax of `--shape`, or with a size, `(min, max)` or `(min, opt, max)` for each axis.
@@ -15,217 +16,101 @@ Shape = str | Sequence[int | Sequence[int]]
 #: By the position or the name of the input.
 Shapes = Sequence[Shape | None] | Mapping[str, Shape] | str
 
-
-class LoadKeywords(TypedDict, total=False):
-    """How an engine is put on the GPU."""
-
-    #: Replay runs as CUDA graphs.
-    cuda_graphs: bool
-    #: Where TensorRT-RTX keeps the kernels that it compiles. `Engine.save_runtime_cache` writes it.
-    runtime_cache: Path | None
-    #: Libraries of plugins that the engine needs.
-    plugin_libraries: Sequence[Path]
-    #: Trust a plan that holds code for the CPU: embedded plugins, or version compatibility.
-    allow_host_code: bool
-
-
-class Keywords(LoadKeywords, total=False):
-    """The options of `convert`. All but `build` and `progress` are also the command's."""
-
-    #: Further optimization profiles, each like `shapes`.
-    profiles: Sequence[Shapes]
-    #: Files of samples, in place of `args`.
-    samples: Path | Sequence[Path]
-    #: Give the fp32 inputs and outputs the type of `precision`. The samples stay the model's own.
-    half_io: bool
-    #: Let fp32 products and convolutions round to TF32, which is faster from Ampere on and is not verified.
-    tf32: bool
-    #: Modules (`head`, `layers.*.norm`) and operators (`softmax`) that stay in fp32.
-    keep_fp32: str | Sequence[str]
-    #: The most that the error on the samples may be, such as 0.02.
-    max_error: float | None
-    #: Quantise convolutions and products: `int8`, `fp8`, `int8-weights` or `int4-weights`.
-    quantize: str | None
-    #: Real inputs for that: a file of samples, a folder of them, or any iterable, such as a `DataLoader`. An
-    #: item is a tensor, or the model's arguments in a sequence or a dict, with any number of rows.
-    calibration: Path | Iterable[Any] | None
-    #: Use the scales that `save_scales` wrote, in place of calibrating.
-    scales: Path | None
-    #: Write the scales here.
-    save_scales: Path | None
-    #: The largest error that verification accepts in the model's own types.
-    tolerance: float | None
-    #: Compare the network with PyTorch. The default is to.
-    verify: bool
-    #: Build the engine. Without that it needs no TensorRT, and can only be evaluated. The default is to.
-    build: bool
-    #: The most that a size which depends on the data may be.
-    capacity: int | None
-    #: Names for all of the engine's input tensors.
-    input_names: Sequence[str] | None
-    #: Names for all of the engine's output tensors.
-    output_names: Sequence[str] | None
-    #: `rtx`, or a version of standard TensorRT such as `10.3`. The default is the one that is installed.
-    tensorrt: str | None
-    #: Gather `Engine.stats`.
-    stats: bool
-    #: The most scratch memory that a layer may use, in bytes or as `512M`.
-    workspace: int | str | None
-    #: From 0, the quickest build, to 5, the quickest engine.
-    optimization_level: int | None
-    #: TensorRT-RTX only: the GPUs to build for, such as `sm89`.
-    gpus: str | Sequence[str]
-    #: Standard TensorRT only: a file of kernel timings that speeds up later builds.
-    timing_cache: Path | None
-    #: Standard TensorRT only: `ampere-plus` or `same-capability`.
-    hardware_compatibility: str | None
-    #: Standard TensorRT only: let later releases of the same major version run the plan.
-    version_compatible: bool
-    #: Standard TensorRT only: use plugins for leaky ReLU and interpolation.
-    plugins: bool
-    #: Standard TensorRT only: store the plugin libraries in the plan.
-    embed_plugins: bool
-    #: Libraries of custom operators that the model uses.
-    load_libraries: Path | Sequence[Path]
-    #: Schemas of custom operators whose library is not at hand.
-    declare_ops: str | Sequence[str]
-    #: Write the network here as text, or for Graphviz if the name ends in `.dot`.
-    dump_network: Path | None
-    #: Save the engine here.
-    output: Path | None
-    #: Show a progress line. The default is to in a terminal or a notebook.
-    progress: bool | None
-
-
-#: A flag that repeats is a keyword in the plural. These are the flags' own spellings.
-_SINGULARS = {
-    "declare_op": "declare_ops",
-    "gpu": "gpus",
-    "load_library": "load_libraries",
-    "plugin_library": "plugin_libraries",
-    "profile": "profiles",
-    "shape": "shapes",
+_OWN = {
+    "build": "Build the engine, as by default. Without that it needs no TensorRT, and cannot be run.",
+    "fallback": "Leave to PyTorch the operators that cannot be converted, even by a `decomposition`.",
+    "progress": "Show a progress line. The default is to in a terminal or a notebook.",
 }
+#: The documentation of each keyword of `load`, and of `convert`.
+LOADING = dict(_native.definitions(of_loading=True))
+CONVERTING = LOADING | dict(_native.definitions(of_loading=False)) | _OWN
 
 
-def _each(read: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
-    def read_all(value: Any) -> list[Any]:
-        is_one = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
-        return [read(each) for each in ([value] if is_one else value)]
+class Settings:
+    """Keywords that have been checked. One that is `None` has its default."""
 
-    return read_all
+    def __init__(self, keywords: Mapping[str, Any], known: Collection[str] = CONVERTING) -> None:
+        for name in keywords.keys() - set(known):
+            nearest = "".join(f"; try `{each}`" for each in difflib.get_close_matches(name, known, n=1))
+            raise InputError(f"there is no option `{name}`{nearest}")
+        self.given = {name: _lasting(name, value) for name, value in keywords.items() if value is not None}
+        self.build = self.switch("build", True)
+        self.fallback = self.switch("fallback", False)
+        self.verify = self.switch("verify", True)
+        self.progress = self.switch("progress", False) if "progress" in self.given else None
+        self.native = self._native_options(is_for_part=False)
+        self._check()
 
+    def has(self, name: str) -> bool:
+        return bool(self.given.get(name))
 
-def _flag(value: Any) -> bool:
-    if value not in (True, False):
-        raise ValueError("expected True or False")
-    return bool(value)
+    def switch(self, name: str, default: bool) -> bool:
+        value = self.given.get(name, default)
+        if value not in (True, False):
+            raise InputError(f"`{name}` cannot be {value!r}: expected True or False")
+        return bool(value)
 
+    def replace(self, **changes: Any) -> "Settings":
+        return Settings(self.given | changes)
 
-def _shape(shape: Shape) -> str:
-    if isinstance(shape, str):
-        return shape
-    return "x".join("..".join(map(str, axis)) if isinstance(axis, Sequence) else str(axis) for axis in shape)
+    def exact(self) -> "Settings":
+        """The same in the model's own types, with no verification and no file written."""
+        numerics = (
+            "precision max_error keep_fp32 half_io quantize calibration scales save_scales dump_network"
+        )
+        return self.replace(**dict.fromkeys(numerics.split()), verify=False)
 
+    def for_part(self) -> _native.Options:
+        """A pattern of `keep_fp32` need not match anything in one part of a model."""
+        return self._native_options(is_for_part=True)
 
-def _shapes(shapes: Shapes) -> list[str]:
-    if isinstance(shapes, str):
-        return shapes.split(";")
-    if isinstance(shapes, Mapping):
-        return [f"{name}={_shape(shape)}" for name, shape in shapes.items()]
-    if any(shape is None for shape in shapes):
-        return _shapes({str(position): shape for position, shape in enumerate(shapes) if shape is not None})
-    return [_shape(shape) for shape in shapes if shape is not None]
+    def check(self, model: Path | None = None) -> str:
+        """Describes the target, or fails now if the engine could not be built or saved."""
+        return self.native.check(self.build, model)
 
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        return Settings, (self.given,)
 
-def _precision(value: Any) -> str:
-    names = {"torch.float32": "fp32", "torch.float16": "fp16", "torch.bfloat16": "bf16"}
-    return names.get(str(value), str(value))
+    def _native_options(self, is_for_part: bool) -> _native.Options:
+        sources = self.given.get("calibration", [])
+        keywords = {name: value for name, value in self.given.items() if name not in _OWN}
+        keywords["calibration"] = [each for each in sources if isinstance(each, str)]
+        return _native.Options(keywords, [each for each in sources if not isinstance(each, str)], is_for_part)
 
-
-def _option(read: Callable[[Any], Any], default: Any = None) -> Any:
-    if default == []:
-        return field(default_factory=list, metadata={"read": read})
-    return field(default=default, metadata={"read": read})
-
-
-@dataclass
-class Loading:
-    """`LoadKeywords`, in the forms that the native module reads."""
-
-    cuda_graphs: bool = _option(_flag, False)
-    runtime_cache: str | None = _option(os.fspath)
-    plugin_libraries: list[str] = _option(_each(os.fspath), [])
-    allow_host_code: bool = _option(_flag, False)
-
-    def update(self, keywords: Mapping[str, Any]) -> None:
-        """Takes a user's keywords. `None` leaves the default."""
-        known = self.__dataclass_fields__
-        for given, value in keywords.items():
-            name = _SINGULARS.get(given, given)
-            if name not in known:
-                nearest = difflib.get_close_matches(name, known, n=1)
-                raise InputError(f"there is no option `{given}`" + "".join(f"; try `{n}`" for n in nearest))
-            try:
-                if value is not None:
-                    setattr(self, name, known[name].metadata["read"](value))
-            except (TypeError, ValueError) as error:
-                raise InputError(f"`{given}` cannot be {value!r}: {error}") from None
-
-
-@dataclass
-class Settings(Loading):
-    """`Keywords`, in the forms that the native module reads. It parses the texts as the command does."""
-
-    shapes: list[str] = _option(_shapes, [])
-    profiles: list[list[str]] = _option(_each(_shapes), [])
-    samples: list[str] = _option(_each(os.fspath), [])
-    precision: str = _option(_precision, "fp32")
-    half_io: bool = _option(_flag, False)
-    tf32: bool = _option(_flag, False)
-    fallback: bool = _option(_flag, False)
-    keep_fp32: list[str] = _option(_each(str), [])
-    max_error: str | None = _option(str)
-    quantize: str | None = _option(str)
-    calibration: list[str | _calibration.Stream] = _option(_calibration.sources, [])
-    scales: str | None = _option(os.fspath)
-    save_scales: str | None = _option(os.fspath)
-    tolerance: str | None = _option(str)
-    verify: bool = _option(_flag, True)
-    build: bool = _option(_flag, True)
-    capacity: str | None = _option(str)
-    input_names: list[str] = _option(_each(str), [])
-    output_names: list[str] = _option(_each(str), [])
-    tensorrt: str | None = _option(str)
-    stats: bool = _option(_flag, False)
-    workspace: str | None = _option(str)
-    optimization_level: str | None = _option(str)
-    gpus: list[str] = _option(_each(str), [])
-    timing_cache: str | None = _option(os.fspath)
-    hardware_compatibility: str | None = _option(str)
-    version_compatible: bool = _option(_flag, False)
-    plugins: bool = _option(_flag, False)
-    embed_plugins: bool = _option(_flag, False)
-    load_libraries: list[str] = _option(_each(os.fspath), [])
-    declare_ops: list[str] = _option(_each(str), [])
-    dump_network: str | None = _option(os.fspath)
-    output: str | None = _option(os.fspath)
-    progress: bool | None = _option(_flag)
-
-    def update(self, keywords: Mapping[str, Any]) -> None:
-        keywords = dict(keywords)
-        if keywords.pop("no_verify", False):
-            keywords["verify"] = False
-        super().update(keywords)
-        if self.quantize and self.fallback:
+    def _check(self) -> None:
+        if self.fallback and self.has("quantize"):
             raise InputError(
                 "`quantize` cannot go with `fallback`, since calibration needs one whole network"
             )
-        if self.output is not None and not self.build:
-            raise InputError("`output` cannot go with `build=False`, which makes no engine to save")
-        if self.save_scales and not self.quantize:
-            raise InputError("`save_scales` needs `quantize`")
-        if self.half_io and self.fallback:
+        if self.fallback and self.has("half_io"):
             raise InputError(
                 "`half_io` cannot go with `fallback`, whose parts in PyTorch keep the model's types"
             )
+        if self.has("output") and not self.build:
+            raise InputError("`output` cannot go with `build=False`, which makes no engine to save")
+
+
+class Loading(Settings):
+    """The options in an engine that an earlier release pickled."""
+
+    def __setstate__(self, keywords: Mapping[str, Any]) -> None:
+        super().__init__(keywords)
+
+
+def documentation(options: Mapping[str, str]) -> str:
+    """A section of a docstring."""
+    entries = (f"{name}: {' '.join(doc.split())}" for name, doc in options.items())
+    lines = (
+        textwrap.fill(entry, 110, initial_indent=" " * 8, subsequent_indent=" " * 12) for entry in entries
+    )
+    return "\n    Options:\n" + "\n".join(lines)
+
+
+def _lasting(name: str, value: Any) -> Any:
+    """Settings are read more than once, and an iterator can be read only once."""
+    if name != "calibration":
+        return list(value) if isinstance(value, Iterator) else value
+    try:
+        return streams.sources(value)
+    except TypeError as error:
+        raise InputError(f"`calibration` cannot be {value!r}: {error}") from None

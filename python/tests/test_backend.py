@@ -16,7 +16,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tch2trt
-from tch2trt._backend import backend
+from tch2trt._integrations.backend import backend
 
 
 class Net(nn.Module):
@@ -267,12 +267,13 @@ class CacheTest(Case):
     @unittest.skipIf(torch.cuda.is_available(), "there is a GPU")
     def test_another_process_finds_the_engine_and_needs_a_gpu_to_run_it(self):
         script = """if True:
-            import logging, torch, tch2trt._backend
+            import logging, torch, tch2trt._integrations.backend
             logging.basicConfig()
             logging.getLogger("tch2trt").setLevel(logging.INFO)
             torch.manual_seed(0)
             model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU())
-            torch.compile(model, backend=tch2trt._backend.backend, dynamic=True)(torch.randn(3, 4))
+            backend = tch2trt._integrations.backend.backend
+            torch.compile(model, backend=backend, dynamic=True)(torch.randn(3, 4))
         """
         torch.manual_seed(0)
         model = nn.Sequential(nn.Linear(4, 4), nn.GELU())

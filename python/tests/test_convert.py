@@ -136,10 +136,13 @@ class Options(unittest.TestCase):
     def test_every_flag_of_the_command_is_a_keyword(self):
         command = [sys.executable, "-m", "tch2trt", "convert", "-h"]
         flags = re.findall(r"^ +(?:-., )?--([\w-]+)", subprocess.check_output(command, text=True), re.M)
-        keywords = {flag.replace("-", "_"): None for flag in flags if flag not in ("help", "verbose")}
-        self.assertGreater(len(keywords), 20)
-        del keywords["precision"]
-        tch2trt.convert(small(), image(), build=False, **keywords)
+        self.assertGreater(len(flags), 20)
+        # A flag that repeats is a keyword in the plural.
+        names = {re.sub("^no_", "", flag.replace("-", "_")) for flag in flags} - {"help", "verbose"}
+        documented = set(re.findall(r"^ {8}(\w+): ", tch2trt.convert.__doc__, re.M))
+        keywords = {name if name in documented else re.sub("y$", "ie", name) + "s" for name in names}
+        self.assertLessEqual(keywords, documented)
+        tch2trt.convert(small(), image(), build=False, **dict.fromkeys(keywords - {"precision"}))
 
     def test_options_reach_the_engine(self):
         with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tch2trt
-from tch2trt import _decompositions
+from tch2trt._capture import decompositions as _decompositions
 
 _numbers = itertools.count()
 

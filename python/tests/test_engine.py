@@ -3,6 +3,7 @@
 import collections
 import copy
 import io
+import pickle
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -66,6 +67,17 @@ class Engines(unittest.TestCase):
                 engine(torch.randn(2, 4), self.shift)
             with self.assertRaisesRegex(tch2trt.Error, "convert it again"):
                 engine.evaluate(torch.randn(2, 4), shift=self.shift)
+
+    def test_a_pickle_may_name_the_modules_of_an_earlier_release(self):
+        current = pickle.dumps(self.engine, protocol=2)
+        earlier = current.replace(b"tch2trt._engine.engine\n", b"tch2trt._engine\n")
+        self.assertNotEqual(earlier, current)
+        self.assertEqual(self.files(pickle.loads(earlier)), self.files(self.engine))
+        self.assertIs(pickle.loads(b"ctch2trt._torch2trt\nTRTModule\n."), tch2trt.TRTModule)
+        language_model = pickle.loads(b"ctch2trt._generation.language_model\nLanguageModel\n.")
+        self.assertIs(language_model, tch2trt.LanguageModel)
+        options = pickle.loads(b"ctch2trt._options\nLoading\n)\x81(dVcuda_graphs\nI01\nsb.")
+        self.assertTrue(options.has("cuda_graphs"))
 
     def test_a_copy_evaluates_on_other_threads(self):
         engine = copy.deepcopy(self.engine)

@@ -14,7 +14,7 @@ import torch
 
 import tch2trt
 from tch2trt import _native
-from tch2trt._self_test import checks, layers, supervisor
+from tch2trt._integrations.self_test import checks, layers, supervisor
 
 EVALUATOR = checks.Device(is_gpu=False)
 EXPORTS_WHILE_LOOPS = torch.__version__ >= (2, 7)

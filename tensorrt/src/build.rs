@@ -3,24 +3,20 @@
 use std::collections::HashSet;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tch2trt_network::{DType, Layer, Network, Node, Port, Tensor, if_conversion};
+use tch2trt_network::files::{check_writable, failed, write_atomically};
+use tch2trt_network::program::{Error, Profile, Program, Result};
+use tch2trt_network::{DType, Layer, Network, Node, Tensor, if_conversion};
 
 use crate::api::{Definition, registry};
 use crate::cuda;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::files::{check_writable, failed, write_atomically};
 use crate::library::{Library, default_target};
-use crate::logger::Transcript;
 use crate::lower::lower;
-use crate::manifest::{
-    Argument, Batching, FORMAT_VERSION, Flavor, Manifest, Padding, PlanDigest, PluginId, Precision,
-    STATE_FORMAT_VERSION, State, Structure, TensorRt, TensorSpec,
-};
+use crate::manifest::{Batching, FORMAT_VERSION, Flavor, Manifest, PlanDigest, PluginId, TensorRt};
 use crate::options::{BuildOptions, Gpu};
-use crate::stats::{BuildStats, Gathering, LazyStats};
+use crate::stats::BuildStats;
 
 /// Fails now if [`build`] would for want of something other than a good network: the library, a GPU for a
 /// builder that needs one, an option, or plugin layers.
@@ -39,21 +35,22 @@ pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()>
     Ok(())
 }
 
-/// Builds `network` into an engine. Any error that TensorRT logs fails the build.
+/// Builds `program` into an engine. Any error that TensorRT logs fails the build.
 ///
 /// One build runs at a time in a process; others wait.
-pub fn build(network: &Network, options: &BuildOptions) -> Result<Engine> {
-    build_or_rewrite(network, options, None).map(|(engine, _)| engine)
+pub fn build(program: &Program, options: &BuildOptions) -> Result<Engine> {
+    build_or_rewrite(program, options, None).map(|(engine, _)| engine)
 }
 
-/// As [`build`], and gives the network that was built if that is a rewrite of `network`.
+/// As [`build`], and gives the network that was built if that is a rewrite of the program's.
 ///
 /// Another thread may set `cancelled` to end the build at its next step.
 pub fn build_or_rewrite(
-    network: &Network,
+    program: &Program,
     options: &BuildOptions,
     cancelled: Option<&AtomicBool>,
 ) -> Result<(Engine, Option<Network>)> {
+    let Program { network, profiles, .. } = program;
     let plugins = PluginId::all_in(network);
     check_can_build(options, !plugins.is_empty())?;
     let mut options = options.clone();
@@ -68,8 +65,9 @@ pub fn build_or_rewrite(
         registry::provide(library, &options.plugin_libraries, &plugins)?;
     }
 
-    let lowered =
-        |network: &Network| define(library, network, network.nodes(), &named_outputs(network), &options);
+    let lowered = |network: &Network| {
+        define(library, network, network.nodes(), &named_outputs(network), profiles, &options)
+    };
     let mut rewritten =
         if_conversion::for_target(network, &target).map_err(|error| Error::build(error.to_string()))?;
     let legal = rewritten.as_ref().unwrap_or(network);
@@ -85,8 +83,8 @@ pub fn build_or_rewrite(
             let Some(built) =
                 flat.as_ref().and_then(|flat| lowered(flat).and_then(|flat| flat.build(cancelled)).ok())
             else {
-                return Err(match culprit(library, legal, &options) {
-                    Some(node) => error.at(&node.origin),
+                return Err(match culprit(library, legal, profiles, &options) {
+                    Some(node) => error.blamed_on(&node.origin),
                     None => error,
                 });
             };
@@ -97,44 +95,19 @@ pub fn build_or_rewrite(
             built
         }
     };
-    let built_network = rewritten.as_ref().unwrap_or(network);
-    let stats = stats(built_network, &options, started.elapsed(), &built.transcript);
+    let stats = options.stats.then(|| BuildStats {
+        build_time: started.elapsed(),
+        kernels: built.transcript.kernels.count,
+        traffic_bytes: built.transcript.kernels.traffic_bytes(),
+        activation_bytes: built.transcript.activation_bytes,
+    });
     if let Some((path, timings)) = options.timing_cache.as_ref().zip(built.timings)
         && let Err(error) = write_atomically(&[(path, &timings)])
     {
         log::warn!("the timing cache is not saved: {error}");
     }
-    let manifest = flat_manifest(network, &built.plan, library.release().into(), &options);
+    let manifest = manifest_of(program, &built.plan, library.release().into(), &options);
     Ok((Engine { plan: built.plan, manifest, stats }, rewritten))
-}
-
-/// The figures of a build of `network` that took `build_time`, as the options want them gathered.
-fn stats(
-    network: &Network,
-    options: &BuildOptions,
-    build_time: Duration,
-    said: &Transcript,
-) -> Option<LazyStats> {
-    let stats = BuildStats {
-        build_time,
-        kernels: said.kernels.count,
-        traffic_bytes: said.kernels.traffic_bytes(),
-        activation_bytes: said.activation_bytes,
-    };
-    match options.stats {
-        Gathering::Never => None,
-        Gathering::WhileBuilding => Some(LazyStats::new(move || Some(stats))),
-        Gathering::OnDemand => {
-            let network = network.clone();
-            let detailed = BuildOptions { stats: Gathering::WhileBuilding, ..options.clone() };
-            Some(LazyStats::new(move || {
-                let again = build(&network, &detailed)
-                    .inspect_err(|error| log::warn!("the engine's kernels are not counted: {error}"));
-                let BuildStats { kernels, traffic_bytes, .. } = again.ok()?.stats()?;
-                Some(BuildStats { kernels, traffic_bytes, ..stats })
-            }))
-        }
-    }
 }
 
 /// Lends `inspect` the `INetworkDefinition` that `network` lowers to, or else an empty one, and the `ILogger`.
@@ -144,48 +117,33 @@ pub fn with_definition<T>(
 ) -> Result<T> {
     let library = Library::for_target(&default_target())?;
     let lowered = |network: &Network| {
-        define(library, network, network.nodes(), &named_outputs(network), &BuildOptions::default())
+        define(library, network, network.nodes(), &named_outputs(network), &[], &BuildOptions::default())
     };
     let definition = network.map_or_else(|| Definition::new(library), lowered)?;
     Ok(inspect(definition.as_ptr(), definition.logger()))
 }
 
-/// The manifest of a model that takes and returns its tensors flat, and whose state starts at zero.
-fn flat_manifest(network: &Network, plan: &[u8], tensorrt: TensorRt, options: &BuildOptions) -> Manifest {
-    let leaf = |port: &Port| Structure::Tensor(port.name.clone());
-    let state: Vec<_> = network.states().iter().filter_map(|state| State::of(network, state)).collect();
-    let passed = network.inputs().iter().filter(|port| state.iter().all(|state| state.input != port.name));
-    let returned =
-        network.outputs().iter().filter(|port| state.iter().all(|state| state.output != port.name));
-    let arguments = passed.map(|port| Argument::new(&port.name, leaf(port))).collect();
-    let result = Structure::Tuple(returned.map(leaf).collect());
+fn manifest_of(program: &Program, plan: &[u8], tensorrt: TensorRt, options: &BuildOptions) -> Manifest {
+    let network = &program.network;
     Manifest {
-        format_version: if state.is_empty() { FORMAT_VERSION } else { STATE_FORMAT_VERSION },
+        format_version: FORMAT_VERSION,
         producer: concat!("tch2trt ", env!("CARGO_PKG_VERSION")).into(),
         tensorrt,
         plan: PlanDigest::of(plan),
-        precision: Precision::Fp32,
-        quantization: None,
-        calling: Default::default(),
+        precision: program.precision,
+        quantization: program.quantization.clone(),
         tf32: options.tf32,
         gpus: options.gpus.iter().map(ToString::to_string).collect(),
         hardware_compatibility: options.hardware_compatibility,
         version_compatible: options.version_compatible,
         plugins: PluginId::all_in(network),
         plugins_embedded: options.embed_plugins,
-        batching: Batching::new(network, &options.profiles),
-        inputs: network.inputs().iter().map(TensorSpec::from).collect(),
-        outputs: network.outputs().iter().map(TensorSpec::from).collect(),
-        model_types: Default::default(),
-        noise: Vec::new(),
-        state,
-        padding: Padding::default(),
-        profiles: options.profiles.clone(),
-        arguments,
-        result,
+        batching: Batching::new(network, &program.profiles),
+        interface: program.interface.clone(),
+        profiles: program.profiles.clone(),
         requirements: network.requirements().iter().map(ToString::to_string).collect(),
-        verification: None,
-        python: None,
+        verification: program.verification,
+        python: program.python.clone(),
     }
 }
 
@@ -198,6 +156,7 @@ fn define(
     network: &Network,
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
+    profiles: &[Profile],
     options: &BuildOptions,
 ) -> Result<Definition> {
     let read = |path: &std::path::Path| {
@@ -211,12 +170,17 @@ fn define(
         }
         other => other,
     })?;
-    lower(&definition, network, nodes, outputs, options)?;
+    lower(&definition, network, nodes, outputs, profiles, options)?;
     Ok(definition)
 }
 
 /// The node that makes the build fail, found by bisection: TensorRT blames a whole fused region.
-fn culprit<'a>(library: Library, network: &'a Network, options: &BuildOptions) -> Option<&'a Node> {
+fn culprit<'a>(
+    library: Library,
+    network: &'a Network,
+    profiles: &[Profile],
+    options: &BuildOptions,
+) -> Option<&'a Node> {
     let builds = |&count: &usize| {
         let nodes = &network.nodes()[..count];
         let read: HashSet<_> = nodes.iter().flat_map(|node| &node.inputs).map(Tensor::id).collect();
@@ -229,7 +193,7 @@ fn culprit<'a>(library: Library, network: &'a Network, options: &BuildOptions) -
             made.filter(|tensor| !read.contains(&tensor.id()) && tensor.weights().is_none()).collect();
         let names: Vec<_> = (0..loose.len()).map(|index| format!("#{index}")).collect();
         let outputs: Vec<_> = names.iter().map(String::as_str).zip(loose).collect();
-        define(library, network, nodes, &outputs, options).and_then(|part| part.build(None)).is_ok()
+        define(library, network, nodes, &outputs, profiles, options).and_then(|part| part.build(None)).is_ok()
     };
     log::debug!("the build failed; looking for the node at fault");
     // Half a loop cannot be built.

@@ -1,12 +1,13 @@
 //! A built engine, and its two files.
 
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fs, io};
 
-use crate::error::Result;
-use crate::files::{self, check_replaceable, failed, write_atomically};
+use tch2trt_network::files::{self, check_replaceable, failed, write_atomically};
+use tch2trt_network::program::Result;
+
 use crate::manifest::{Manifest, PlanDigest};
-use crate::stats::{BuildStats, LazyStats};
+use crate::stats::BuildStats;
 
 /// The first entry in the file of an engine in several parts.
 const PARTS_INDEX: &[u8] = b"tch2trt-parts.json";
@@ -15,11 +16,12 @@ const PARTS_INDEX: &[u8] = b"tch2trt-parts.json";
 const ZIP_HEADER: usize = 30;
 
 /// A TensorRT plan, and what we know about it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Engine {{ manifest: {manifest:?}, .. }}")]
 pub struct Engine {
     pub(crate) plan: Vec<u8>,
     pub(crate) manifest: Manifest,
-    pub(crate) stats: Option<LazyStats>,
+    pub(crate) stats: Option<BuildStats>,
 }
 
 impl Engine {
@@ -33,17 +35,9 @@ impl Engine {
         &self.manifest
     }
 
-    /// The manifest, for a front end to add what it knows of the model.
-    #[doc(hidden)]
-    pub fn manifest_mut(&mut self) -> &mut Manifest {
-        &mut self.manifest
-    }
-
-    /// What the builder reported. An engine that was loaded from a file has none.
-    ///
-    /// By default the first call takes as long as the build did: see [`Gathering`](crate::Gathering).
+    /// What the builder reported, if the options asked for `stats`. An engine that was loaded from a file has none.
     pub fn stats(&self) -> Option<BuildStats> {
-        self.stats.as_ref()?.get()
+        self.stats
     }
 
     /// Where the manifest of the plan at `path` is: `path` with `.json` added. If `path` is a link, and the file that
@@ -152,10 +146,4 @@ pub(crate) fn read_plan(path: &Path) -> Result<Vec<u8>> {
         return Err(failed("use", path)(io::Error::new(io::ErrorKind::InvalidData, reason)));
     }
     Ok(content)
-}
-
-impl fmt::Debug for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Engine").field("manifest", &self.manifest).finish_non_exhaustive()
-    }
 }

@@ -1,10 +1,10 @@
-//! The TensorRT side of tch2trt: builds engines from a [`Network`](tch2trt_network::Network), reads and
+//! The TensorRT side of tch2trt: builds engines from a [`Program`](tch2trt_network::program::Program), reads and
 //! writes their files, and runs them. It never needs libtorch, so a server can depend on this crate alone.
 //!
 //! It has a shim for each set of headers that it is compiled against. A TensorRT is loaded on first use, and only if it
 //! matches one of them. Its messages go to [`log`], under the target `tensorrt`.
 //!
-//! Imports run one way. From the bottom up, the modules are: errors, files, the search for libraries, and the shims;
+//! Imports run one way. From the bottom up, the modules are: the search for libraries, and the shims;
 //! the logger, manifests and CUDA; the library and plugins; options; the safe API; lowering and engines; and the builder,
 //! the runtime and Triton entries.
 
@@ -12,9 +12,6 @@ mod api;
 mod build;
 mod cuda;
 mod engine;
-mod error;
-#[doc(hidden)]
-pub mod files;
 mod library;
 mod logger;
 mod lower;
@@ -28,14 +25,15 @@ mod stats;
 pub mod triton;
 
 pub use build::{build, check_can_build};
+pub use cuda::{driver_version, gpu_count, gpu_names, has_nvrtc};
 pub use engine::Engine;
-pub use error::{Error, Result};
 pub use library::{compiled_versions, default_target, set_install_advice};
 pub use manifest::{Flavor, Manifest};
 pub use options::{BuildOptions, Gpu};
 pub use search::{add_library_folder, find_plugin_library};
-pub use stats::{BuildStats, Gathering};
+pub use stats::BuildStats;
 pub use tch2trt_network::Target;
+pub use tch2trt_network::program::{Error, Result};
 
 /// The flavour of the default headers, those in `TENSORRT_INCLUDE_DIR`. [`compiled_versions`] has the others too.
 pub const FLAVOR: Flavor = if shim::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavor::Standard };
@@ -43,26 +41,6 @@ pub const FLAVOR: Flavor = if shim::sys::T2T_IS_RTX { Flavor::Rtx } else { Flavo
 /// Loads the TensorRT of the [`default_target`], if it is not loaded yet, and says which one it is.
 pub fn version() -> Result<manifest::TensorRt> {
     Ok(library::Library::for_target(&default_target())?.release().into())
-}
-
-/// The number of GPUs, or why there is none.
-pub fn gpu_count() -> Result<usize> {
-    cuda::gpu_count()
-}
-
-/// The name of each GPU, or why there is none.
-pub fn gpu_names() -> Result<Vec<String>> {
-    cuda::gpu_names()
-}
-
-/// The major and the minor version of the newest CUDA that NVIDIA's driver supports, if there is a driver.
-pub fn driver_version() -> Option<(u32, u32)> {
-    cuda::driver_version()
-}
-
-/// Loads NVRTC, which compiles the plugins' kernels, and says whether it is there.
-pub fn has_nvrtc() -> bool {
-    cuda::load_nvrtc()
 }
 
 /// What this crate's macros expand to, and what our own tests look through. Not part of the API.

@@ -6,8 +6,8 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use log::Level;
+use tch2trt_network::program::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::shim::Shim;
 use crate::stats::Kernels;
 

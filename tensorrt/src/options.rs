@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use tch2trt_network::options::Options;
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{FIRST_GPU_WITH_FP8, Target};
 
-use crate::error::{Error, Result};
 use crate::library::default_target;
-use crate::manifest::{Flavor, HardwareCompatibility, Profile};
-use crate::stats::Gathering;
+use crate::manifest::{Flavor, HardwareCompatibility};
 
 /// A kind of GPU that TensorRT-RTX can build for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,36 +62,47 @@ impl FromStr for Gpu {
 }
 
 /// What TensorRT's builder is told, beside the network. Each default but that of `tf32` is TensorRT's own.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Options)]
 #[non_exhaustive]
 pub struct BuildOptions {
-    /// The TensorRT that builds. `None` means [`default_target`].
+    /// The TensorRT that the network is for: rtx, or a version such as 10.3. The default is the one that would build.
+    ///
+    /// Only building needs it to be installed. Naming one also refuses plugins if it has none, and types that its GPUs lack.
+    #[option(group = Network, keyword = "tensorrt", setter = target, value = "rtx|VERSION")]
     pub target: Option<Target>,
-    /// The most scratch memory that a layer may use.
+    /// Gather the builder's figures. The command prints them as JSON, and then its summary goes to standard error.
+    ///
+    /// That gives the plan detailed profiling, which slows each run unless the runtime turns it down, as tch2trt's do.
+    #[option(group = Building)]
+    pub stats: bool,
+    /// Let fp32 products and convolutions round to TF32, which is faster from Ampere on and is not verified.
+    #[option(group = Building)]
+    pub tf32: bool,
+    /// The most scratch memory that a layer may use, in bytes or as 512M or 2G.
+    #[option(group = Building, keyword = "workspace", setter = workspace_limit, value = "BYTES", read = bytes)]
     pub workspace_bytes: Option<usize>,
     /// From 0, the quickest build, to 5, the quickest engine.
+    #[option(group = Building, value = "LEVEL", read = whole::<_, 0, 5>)]
     pub optimization_level: Option<u8>,
-    /// The optimization profiles. Empty means one, of the inputs' whole ranges.
-    pub profiles: Vec<Profile>,
-    /// TensorRT-RTX only: the GPUs that the engine must run on. Empty means those of `target`, or else SM 80, 86, 89,
-    /// 120 and 121.
+    /// The GPUs that TensorRT-RTX builds for: sm75, sm80, sm86, sm89, sm120, sm121, or current alone. The default is those
+    /// from sm80 to sm121.
+    #[option(group = Building, flag = "gpu", value = "GPU", list)]
     pub gpus: Vec<Gpu>,
-    /// Standard TensorRT only: a file of kernel timings that speeds up later builds. It is read if it is
-    /// there, and written after the build.
+    /// A file of kernel timings that speeds up later builds of standard TensorRT. It is read if it is there, and then written.
+    #[option(group = Standard)]
     pub timing_cache: Option<PathBuf>,
-    /// Standard TensorRT only: other GPUs than the builder's that the engine must run on.
+    /// Other GPUs that a plan of standard TensorRT must run on: ampere-plus or same-capability.
+    #[option(group = Standard, value = "LEVEL")]
     pub hardware_compatibility: Option<HardwareCompatibility>,
-    /// Standard TensorRT only: whether later releases of the same major version must be able to run the plan.
+    /// Let later releases of the same major version of standard TensorRT run the plan.
+    #[option(group = Standard)]
     pub version_compatible: bool,
-    /// Standard TensorRT only: libraries of plugins that the network uses. Those that are linked into the
-    /// program need none.
+    /// A library of plugins for standard TensorRT. Plugins that are linked into the program need none.
+    #[option(group = Standard, flag = "plugin-library")]
     pub plugin_libraries: Vec<PathBuf>,
-    /// Whether to store `plugin_libraries` in the plan.
+    /// Store the plugin libraries in the plan. If none is named, that is the one beside this program.
+    #[option(group = Standard)]
     pub embed_plugins: bool,
-    /// Whether fp32 products and convolutions may round their operands to TF32, which keeps 10 bits of mantissa.
-    pub tf32: bool,
-    /// When [`Engine::stats`](crate::Engine::stats) are gathered.
-    pub stats: Gathering,
 }
 
 impl BuildOptions {

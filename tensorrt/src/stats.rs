@@ -1,7 +1,5 @@
-//! The builder's figures for an engine, and when they are gathered.
+//! The builder's figures for an engine.
 
-use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 /// What TensorRT reported while it built an engine.
@@ -18,38 +16,6 @@ pub struct BuildStats {
     pub traffic_bytes: Option<u64>,
     /// The GPU memory that one execution context needs, if TensorRT said.
     pub activation_bytes: Option<u64>,
-}
-
-/// When [`Engine::stats`](crate::Engine::stats) are gathered.
-///
-/// The builder lists its kernels only for a plan with detailed profiling. That slows each run unless the runtime turns
-/// it down, as tch2trt's do and Triton's TensorRT back end may not.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Gathering {
-    /// The first call builds a second plan for them. Until then the engine keeps the network, with its weights.
-    #[default]
-    OnDemand,
-    /// The engine's own plan has detailed profiling.
-    WhileBuilding,
-    /// There are none.
-    Never,
-}
-
-type Gather = Box<dyn FnOnce() -> Option<BuildStats> + Send>;
-
-/// Figures that are computed when they are first read. Clones share them.
-#[derive(Clone)]
-pub(crate) struct LazyStats(Arc<AssertUnwindSafe<LazyLock<Option<BuildStats>, Gather>>>);
-
-impl LazyStats {
-    pub(crate) fn new(gather: impl FnOnce() -> Option<BuildStats> + Send + 'static) -> Self {
-        Self(Arc::new(AssertUnwindSafe(LazyLock::new(Box::new(gather)))))
-    }
-
-    pub(crate) fn get(&self) -> Option<BuildStats> {
-        *self.0.0
-    }
 }
 
 /// The builder's names for the types that do not take one byte. `BFloat16` must come before `Float`.

@@ -74,7 +74,7 @@ const BLOCK: &str = "q, k, v = torch.linear(a, self.w([192, 64]) / 9, self.w([19
 fn an_odd_length_costs_no_kernels_and_half_precision_fuses_attention() {
     let kernels = |shape, options: Options| {
         let case = Case::new(shape, BLOCK);
-        options.convert(case.file.path(), &case.inputs(0.4)).unwrap().stats().unwrap().kernels
+        options.stats(true).convert(case.file.path(), &case.inputs(0.4)).unwrap().stats().unwrap().kernels
     };
     assert!(kernels("2x49x64", Options::new()) <= kernels("2x48x64", Options::new()));
     // A cast at each end, three linear layers, and attention with a kernel for its query.
@@ -213,7 +213,8 @@ fn neither_a_mask_nor_the_keys_and_values_cost_a_copy() {
     let traffic = |mask: &str| {
         let case = Case::new("4x128x64 4x128:bool", &layer("torch.layer_norm(a, [64])", "x", mask));
         let options = case.options().precision(Precision::Fp16).half_io(true);
-        let stats = options.convert(case.file.path(), &case.inputs(0.4)).unwrap().stats().unwrap();
+        let stats =
+            options.stats(true).convert(case.file.path(), &case.inputs(0.4)).unwrap().stats().unwrap();
         stats.traffic_bytes.unwrap() as f64 / (4 * 128 * 64 * 2) as f64
     };
     // In activations: 2 for the norm, 4 for the projections, 2 for the query, 4 for attention, 2 for the output

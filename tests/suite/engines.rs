@@ -116,13 +116,11 @@ fn a_plan_is_detailed_only_when_its_kernels_are_counted() {
     let engine = |options: Options| options.convert(folder.path("model.pt"), &[randn(&[2, 4])]).unwrap();
     let by_default = engine(Options::new());
     let detailed = engine(Options::new().stats(true));
-    let plain = engine(Options::new().stats(false));
-    assert!(by_default.plan() == plain.plan() && detailed.plan() != plain.plan());
-    assert_eq!(plain.stats(), None);
-    for stats in [by_default.stats().unwrap(), detailed.stats().unwrap()] {
-        assert_eq!((stats.kernels, stats.traffic_bytes), (1, Some(2 * 8 * 4)));
-        assert!(stats.activation_bytes.is_some());
-    }
+    assert!(detailed.plan() != by_default.plan());
+    assert_eq!(by_default.stats(), None);
+    let stats = detailed.stats().unwrap();
+    assert_eq!((stats.kernels, stats.traffic_bytes), (1, Some(2 * 8 * 4)));
+    assert!(stats.activation_bytes.is_some());
     let printed = folder.run("convert model.pt --shape 2x4 -o m.engine --stats");
     assert!(printed.succeeds().contains("\"traffic_bytes\":64"), "{}", printed.stdout);
     let printed = folder.run("convert model.pt --shape 1..2x4 -o m.engine --stats");

@@ -61,7 +61,6 @@ pub fn ranges(conversion: &Conversion) -> Vec<[i64; 2]> {
     let range = |size| match size {
         Size::Fixed(size) => [size; 2],
         Size::Dynamic { min, max, .. } => [min, max],
-        other => panic!("{other:?}"),
     };
     conversion.inputs().into_iter().flat_map(|spec| spec.shape).map(range).collect()
 }

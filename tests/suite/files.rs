@@ -1,8 +1,7 @@
 //! No output replaces a file that is not ours, and a plan changes together with its manifest.
 
-use std::fs;
 use std::os::unix::fs::symlink;
-use std::thread;
+use std::{fs, thread};
 
 use tch2trt::{Engine, Precision, tensor_files};
 

@@ -30,7 +30,8 @@ fn a_wrong_score_beside_large_boxes_is_no_rounding() {
 
 #[test]
 fn only_a_tensor_that_tensorrt_cannot_read_is_copied() {
-    let readable = |x: &Tensor| to_tch(&stages::readable(&from_tch(x.shallow_clone()), "cpu").unwrap());
+    let readable =
+        |x: &Tensor| to_tch(&tch2trt_driver::readable(&from_tch(x.shallow_clone()), "cpu").unwrap());
     let memory = Tensor::arange(1024, FLOAT_CPU);
     let start = (memory.data_ptr() as u64).wrapping_neg() % ALIGNMENT / 4;
     let at = |offset: u64| memory.narrow(0, (start + offset) as i64, 6).view([2, 3]);

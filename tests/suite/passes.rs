@@ -157,7 +157,7 @@ fn an_activation_fuses_into_a_linear_layer_of_any_rank() {
             format!("torch.gelu(torch.linear(a, self.w([64, 32]) / 9, self.w([64])){view}).view(-1, 64)");
         let case = Case::new(shape, &body);
         case.check().unwrap();
-        let options = case.options().precision(Precision::Fp16).half_io(true);
+        let options = case.options().precision(Precision::Fp16).half_io(true).stats(true);
         let engine = options.convert(case.file.path(), &case.inputs(0.4)).unwrap();
         engine.stats().unwrap().kernels
     };

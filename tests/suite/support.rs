@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use tch::{CModule, IValue, Kind, Tensor, kind::FLOAT_CPU};
+use tch::kind::FLOAT_CPU;
+use tch::{CModule, IValue, Kind, Tensor};
 use tch2trt::{Conversion, Error, Options, Precision, Report};
 use tempfile::NamedTempFile;
 use zip::write::SimpleFileOptions;

@@ -38,7 +38,7 @@ fn a_cumulative_sum_is_composed_before_10_8() {
         assert_eq!(count(compared(&case, name).network(), "CumulativeSum"), layers, "{name}");
     }
     // TensorRT-RTX stands in for the older builder, as it has all that one's layers.
-    tch2trt::tensorrt::build(compared(&case, "10.3").network(), &Default::default()).unwrap();
+    tch2trt::tensorrt::build(&compared(&case, "10.3").network().clone().into(), &Default::default()).unwrap();
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn attention_is_a_layer_only_where_that_is_leaner() {
             assert_eq!(count(half.network(), "Attention"), layers, "{name}: {rest}");
             assert!(half.verify().unwrap().reduced_error.unwrap() < 0.02, "{name}: {rest}");
             if name == "10.3" {
-                tch2trt::tensorrt::build(half.network(), &Default::default()).unwrap();
+                tch2trt::tensorrt::build(&half.network().clone().into(), &Default::default()).unwrap();
             }
         }
         assert_eq!(count(compared(&case, "11.4").network(), "Attention"), 0, "{rest}");
@@ -96,7 +96,8 @@ fn a_nested_conditional_is_a_select_only_for_rtx_with_dynamic_shapes() {
 #[test]
 fn the_builder_converts_nested_conditionals_of_a_raw_network() {
     let conversion = compared(&Case::new("1..4x3", NESTED), "11.4");
-    let (_, rewritten) = build_or_rewrite(conversion.network(), &Default::default(), None).unwrap();
+    let (_, rewritten) =
+        build_or_rewrite(&conversion.network().clone().into(), &Default::default(), None).unwrap();
     assert_eq!(count(&rewritten.unwrap(), "Conditional"), 1);
 }
 
@@ -147,7 +148,8 @@ fn views_are_computed_only_for_the_builder_that_fails_on_them() {
         let [rtx, standard] = ["rtx", "11.4"].map(|name| compared(&case, name));
         assert!(count(rtx.network(), "Binary(Sub)") > count(standard.network(), "Binary(Sub)"), "{body}");
         // The rewrite is enough: the builder need not fall back on computing both branches.
-        let (_, rewritten) = build_or_rewrite(rtx.network(), &Default::default(), None).unwrap();
+        let (_, rewritten) =
+            build_or_rewrite(&rtx.network().clone().into(), &Default::default(), None).unwrap();
         assert!(rewritten.is_none(), "{body}");
     }
 }
@@ -181,7 +183,7 @@ fn the_builder_takes_the_gpus_of_the_target() {
     let build = |gpu| {
         let mut options = tch2trt::tensorrt::BuildOptions::default();
         options.target = Some(target("rtx").for_gpus([gpu]));
-        tch2trt::tensorrt::build(&network, &options)
+        tch2trt::tensorrt::build(&network.clone().into(), &options)
     };
     assert_eq!(build(86).unwrap().manifest().gpus, ["sm86"]);
     assert!(build(90).unwrap_err().to_string().contains("cannot build for `sm90`"));

@@ -1,6 +1,7 @@
 //! Programs that older versions of PyTorch saved, from `tests/versions/write.py`.
 
-use tch::{Tensor, kind::FLOAT_CPU};
+use tch::Tensor;
+use tch::kind::FLOAT_CPU;
 use tch2trt::{Assumption, Conversion, Options, Samples};
 
 use crate::exported::names;

@@ -155,9 +155,7 @@ impl Fourier {
 
 /// `x` cut to `length` along `axis`, or padded with zeros.
 pub(super) fn fitted(ctx: &mut Context, x: &Tensor, axis: usize, length: &Dim) -> Result<Tensor> {
-    let mut amounts = vec![(Dim::from(0), Dim::from(0)); x.rank() - axis];
-    amounts[0].1 = length - x.size(axis);
-    ctx.pad(x, &amounts, 0)
+    ctx.pad_axis(x, axis, (0.into(), length - x.size(axis)), 0)
 }
 
 /// The whole spectrum of a real signal of this length, from its first half.

@@ -84,9 +84,7 @@ pub(crate) fn take_along(ctx: &mut Context, x: &Tensor, axis: usize, indices: &T
 
 /// `x` moved `by` positions along `axis`, with `fill` in the places that it leaves.
 pub(crate) fn shifted(ctx: &mut Context, x: &Tensor, axis: usize, by: i64, fill: Scalar) -> Result<Tensor> {
-    let mut amounts = vec![(Dim::from(0), Dim::from(0)); x.rank() - axis];
-    amounts[0] = (by.into(), (-by).into());
-    ctx.pad(x, &amounts, fill)
+    ctx.pad_axis(x, axis, (by.into(), (-by).into()), fill)
 }
 
 /// `x` without its last element along `axis`, and without its first.

@@ -1,10 +1,10 @@
 //! Walks a model with inputs that are as free as it can take.
 
-use crate::error::{Error, Result};
 use crate::frontend::Module;
 use crate::inputs::Inputs;
 use crate::options::Options;
 use crate::walk::{Mode, Walked, walk};
+use crate::{Error, Result};
 
 /// Dynamic integers that are in the way of a conversion are frozen.
 pub(super) fn walk_freely(module: &Module, inputs: &Inputs, options: &Options) -> Result<(Inputs, Walked)> {

@@ -1,15 +1,10 @@
 //! Verifying on other inputs than the samples, where there is reason to doubt that those show all that the model does.
 
-use tch2trt_network::Origin;
-use tch2trt_tensorrt::Error as TensorRtError;
-
 use super::{Conversion, mismatch};
-use crate::error::{Error, Result};
 use crate::frontend::Doubt;
 use crate::host::Tensor;
 use crate::inputs::Inputs;
-use crate::report::{Obstacle, Report};
-use crate::verify;
+use crate::{Error, Result, verify};
 
 impl Conversion {
     /// The inputs whose values show most: the samples, or random ones in place of all zeros or the like.
@@ -35,14 +30,14 @@ impl Conversion {
     }
 
     /// The inputs of each doubt about the export that the engine takes.
-    pub(super) fn doubted_inputs(&self) -> impl Iterator<Item = (Inputs, &Doubt)> {
+    fn doubted_inputs(&self) -> impl Iterator<Item = (Inputs, &Doubt)> {
         let doubts = self.model.0.original.iter().flat_map(|original| &original.doubts);
         doubts.filter_map(|doubt| Some((self.telling_inputs().for_doubt(&self.model.0, doubt).ok()?, doubt)))
     }
 
-    /// Whether the model gives another result when one tensor is passed for several inputs. `has_repeats` says that
-    /// the samples are like that, which is refused then, since the network is of separate tensors.
-    pub(super) fn tells_tensors_apart(&self, has_repeats: bool) -> Result<bool> {
+    /// Whether the model gives another result when one tensor is passed for several inputs. If the samples are like
+    /// that, it is refused, since the network is of separate tensors.
+    pub(super) fn tells_tensors_apart(&self) -> Result<bool> {
         let groups = self.inputs.interchangeable();
         if groups.is_empty() || !self.rules.writes.is_empty() {
             return Ok(false);
@@ -57,16 +52,15 @@ impl Conversion {
         let Ok((result, left)) = inputs.run_in_place(module, &values, Vec::new()) else { return Ok(false) };
         let differs = match verify::outputs_of(module.host, &self.result, &result) {
             Ok(outputs) => {
-                let differences = verify::differences(&self.exact, &[outputs, left].concat(), &apart)?;
+                let differences = self.differences(&[outputs, left].concat(), &apart)?;
                 differences.iter().any(|each| each.overall > verify::default_tolerance(&self.exact))
             }
             Err(_) => true,
         };
-        if differs && has_repeats {
+        if differs && self.has_repeats {
             let reason = "one tensor is passed twice, and the model computes something else for that than for two \
                           equal ones; wrap it in a module that takes the tensor once";
-            let origin = Origin::new("the model's arguments", "", None);
-            return Err(Report::new([Obstacle::new(origin, Some(reason.into()), Vec::new())]).into());
+            return Err(Error::refusal("the model's arguments", reason));
         }
         Ok(differs)
     }
@@ -91,7 +85,7 @@ impl Conversion {
     fn judge_if_taken(&self, inputs: &Inputs, tolerance: f64, place: &str) -> Result<f64> {
         let expected = self.reference(&inputs.samples());
         match expected.and_then(|expected| self.judge(inputs, &expected, tolerance, place)) {
-            Err(why @ (Error::Model(_) | Error::Inputs(_) | Error::TensorRt(TensorRtError::Check(_)))) => {
+            Err(why @ (Error::Model(_) | Error::Inputs(_) | Error::Limit(_) | Error::Check(_))) => {
                 log::debug!("nothing is compared{place}: {why}");
                 Ok(0.0)
             }

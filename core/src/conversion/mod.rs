@@ -2,7 +2,7 @@
 
 mod attempts;
 mod beyond;
-mod compiled;
+mod engines;
 mod in_parts;
 mod quantized;
 mod reduced;
@@ -12,36 +12,35 @@ mod ties;
 
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 use std::sync::Once;
 
-use tch2trt_network::{Layer, Network, Origin, Symbol};
-use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::Error as TensorRtError;
-use tch2trt_tensorrt::files::{check_replaceable, head, write_atomically};
-use tch2trt_tensorrt::manifest::{CallRules, ModelType, Padding, State, Structure, TensorSpec, Verification};
+use tch2trt_network::files::{check_replaceable, head, write_atomically};
+use tch2trt_network::program::{
+    CallRules, Interface, ModelType, Padding, Profile, Program, State, Structure, TensorSpec, Verification,
+};
+use tch2trt_network::{Network, Origin, Symbol};
 
-pub use self::compiled::Compiled;
-pub use self::in_parts::compare;
+pub use self::engines::EngineUnderTest;
+pub use self::in_parts::{Parts, Rounding};
 use self::quantized::Quantized;
 use self::reduced::Reduced;
 pub use self::shapes::TriedSizes;
 use crate::assumption::Assumption;
-use crate::error::{Error, Result};
+use crate::calls::{Callee, Caller, Named};
 use crate::frontend::attributes;
-use crate::gpu::{Benchmark, Runner, bench};
-use crate::host::{Host, Tensor};
+use crate::host::{self, Host, Tensor};
 use crate::inputs::Inputs;
-use crate::interface::Interface;
 use crate::model::Model;
 use crate::options::{Options, Stage};
 use crate::samples::Samples;
 use crate::state::CarriedState;
 use crate::verify::{self, Difference};
-use crate::{eval, passes};
+use crate::{Error, Result, eval, passes};
 
 /// A converted model, ready to be verified, evaluated on the CPU, or built.
+#[derive(derive_more::Debug)]
+#[debug("Conversion {{ inputs: {:?}, outputs: {:?}, .. }}", self.inputs(), self.outputs())]
 pub struct Conversion {
     model: Model,
     options: Options,
@@ -49,6 +48,12 @@ pub struct Conversion {
     /// The same with random values, if the samples are degenerate and PyTorch takes those.
     varied: OnceCell<Option<Inputs>>,
     rules: CallRules,
+    profiles: Vec<Profile>,
+    /// What is verified in place of the network, if the model runs in several parts.
+    parts: Option<Parts>,
+    /// Whether one tensor was given as the sample of two inputs.
+    has_repeats: bool,
+    idle_patterns: Vec<String>,
     tolerance: OnceCell<f64>,
     result: Structure,
     model_types: BTreeMap<String, ModelType>,
@@ -69,19 +74,9 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// Converts the model that `load` gives to a network. This needs neither TensorRT nor a GPU, and fails with
-    /// [`Error::Unsupported`] if anything in the model is in the way.
-    pub fn new<E: From<Error>>(
-        load: impl FnOnce() -> Result<Model, E>,
-        samples: Samples,
-        options: Options,
-    ) -> Result<Self, E> {
-        options.validate()?;
-        options.begin(Stage::Loading);
-        Ok(Self::of(load()?, samples, options)?)
-    }
-
-    fn of(model: Model, samples: Samples, mut options: Options) -> Result<Self> {
+    /// Converts a model to a network, with options that have been validated. It fails with [`Error::Unsupported`] if
+    /// anything in the model is in the way.
+    pub fn new(model: Model, samples: Samples, options: Options) -> Result<Self> {
         let has_repeats = samples.has_repeats();
         let inputs = Inputs::resolve(&model.0, samples, &options)?;
         options.begin(Stage::Converting);
@@ -99,7 +94,8 @@ impl Conversion {
             })?;
         let assumptions = [&inputs.assumptions[..], &walked.assumptions].concat();
         // Verification against the model itself, at the smallest sizes, shows a branch that export has dropped.
-        let sees_original = model.0.has_original() && !options.skip_verification;
+        let sees_original =
+            options.verify && model.0.original.as_ref().is_some_and(|original| original.is_live);
         let unchecked = assumptions
             .iter()
             .filter(|assumption| !(sees_original && matches!(assumption, Assumption::SizeOfOne { .. })));
@@ -111,23 +107,27 @@ impl Conversion {
         let is_idle = |pattern: &&String| {
             !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
         };
-        if let Some(pattern) = options.pinned.iter().find(is_idle) {
+        let idle_patterns: Vec<_> = options.keep_fp32.iter().filter(is_idle).cloned().collect();
+        if let Some(pattern) = idle_patterns.first().filter(|_| !options.allows_idle_patterns) {
             return Err(Error::Inputs(format!(
                 "`{pattern}` matches no module and no operator of the network, so it keeps nothing in fp32"
             )));
         }
-        options.build.profiles = inputs.profiles()?;
         let mut rules = walked.rules;
         if model.0.rules.is_none() {
             rules.required = inputs.required_arguments(&model.0);
         }
         let may_compare_tensors = walked.compares_tensors || sees_original;
-        let target = options.build.effective_target();
+        let target = options.target.clone();
         let mut conversion = Self {
             exact: passes::finish(model.0.host, exact.clone(), &target)?,
             model,
             options,
+            profiles: inputs.profiles()?,
             inputs,
+            parts: None,
+            has_repeats,
+            idle_patterns,
             varied: OnceCell::new(),
             rules,
             tolerance: OnceCell::new(),
@@ -144,7 +144,7 @@ impl Conversion {
             may_keep_more: walked.may_keep_more,
         };
         if may_compare_tensors {
-            conversion.rules.distinct |= conversion.tells_tensors_apart(has_repeats)?;
+            conversion.rules.distinct |= conversion.tells_tensors_apart()?;
         }
         conversion.reduce(&exact)?;
         if !conversion.options.profiles.is_empty()
@@ -155,10 +155,8 @@ impl Conversion {
                 None => conversion.exact = lean,
             }
         }
-        // Unless a target is named, a network with plugins can be verified and evaluated whatever would build.
-        let any_plugins = conversion.options.build.target.is_none();
-        passes::refuse_obstacles(conversion.network(), &target, any_plugins)?;
-        conversion.state = conversion.inputs.manifest_state(conversion.network())?;
+        passes::refuse_obstacles(conversion.network(), &target, conversion.options.allows_any_plugins)?;
+        conversion.state = conversion.inputs.program_state(conversion.network())?;
         conversion.carried = CarriedState::new(&conversion.state).into();
         Ok(conversion)
     }
@@ -168,6 +166,16 @@ impl Conversion {
         &self.assumptions
     }
 
+    /// The patterns of `keep_fp32` that match nothing.
+    pub fn idle_patterns(&self) -> &[String] {
+        &self.idle_patterns
+    }
+
+    /// The options that it was made with.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     /// The dynamic sizes that [`Conversion::verify`] has compared at, if there are any and it has run.
     pub fn tried_sizes(&self) -> Option<TriedSizes> {
         self.tried.borrow().clone().filter(|tried| !tried.names.is_empty())
@@ -175,15 +183,15 @@ impl Conversion {
 
     /// The engine's input tensors.
     pub fn inputs(&self) -> Vec<TensorSpec> {
-        self.network().inputs().iter().map(TensorSpec::from).collect()
+        TensorSpec::all(self.network().inputs())
     }
 
     /// The engine's output tensors, with any counts and status.
     pub fn outputs(&self) -> Vec<TensorSpec> {
-        self.network().outputs().iter().map(TensorSpec::from).collect()
+        TensorSpec::all(self.network().outputs())
     }
 
-    /// The network that [`Conversion::build`] builds.
+    /// The network of [`Conversion::compile`].
     pub fn network(&self) -> &Network {
         self.reduced.as_ref().map_or(&self.exact, |reduced| &reduced.network)
     }
@@ -199,15 +207,8 @@ impl Conversion {
     }
 
     /// Computes the engine's outputs on the CPU, by name and trimmed. The model itself takes no part.
-    pub fn evaluate(&self, feed: Samples) -> Result<Vec<(String, Tensor)>> {
-        compiled::evaluate(
-            self.host(),
-            self.network(),
-            &self.padding,
-            &self.interface(),
-            feed,
-            &mut self.carried(),
-        )
+    pub fn evaluate(&self, feed: Samples) -> Result<Named> {
+        Caller::new(self.host(), &self.interface()).evaluate(self.network(), feed, &mut self.carried())
     }
 
     /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
@@ -223,65 +224,28 @@ impl Conversion {
         let error = error.max(self.judge_later_calls(&calls, tolerance)?);
         self.judge_drift(&calls)?;
         let error = error.max(self.judge_at_other_sizes(tolerance)?);
-        for (port, value) in self.exact.outputs().iter().zip(&expected) {
+        for (name, value) in self.output_names().iter().zip(&expected) {
             if value.numel() > 0 && value.isnan()?.all()?.is_nonzero()? {
-                log::warn!(
-                    "PyTorch gives only NaN for `{}`, so these samples prove little about it",
-                    port.name
-                );
+                log::warn!("PyTorch gives only NaN for `{name}`, so these samples prove little about it");
             }
         }
         Ok(Verification::new(error, tolerance, self.judge_precision(&calls, tolerance)?))
     }
 
-    /// Times an engine of this model on the samples, and then libtorch on the same GPU if it can use one.
-    pub fn bench(&self, runner: &mut Runner, runs: usize) -> Result<Benchmark> {
-        let samples = self.feed_for(runner, &self.inputs.samples())?;
-        bench::compare(&self.model.0, &self.inputs, samples, runner, runs)
-    }
-
-    /// `values`, which stand in place of the samples, in the engine's types and without the state. A manifest knows the
-    /// inputs by their paths, whatever they were named.
-    fn feed_for(&self, runner: &Runner, values: &[Tensor]) -> Result<Samples> {
-        let runtime = runner.runtime();
-        let mut named = Vec::new();
-        let passed = self.inputs.tensors.iter().zip(values).filter(|(input, _)| !input.is_state());
-        for (position, (input, value)) in passed.enumerate() {
-            let (name, spec) = match runtime.manifest() {
-                Some(_) => (&input.path, runtime.inputs().get(position)),
-                None => (&input.name, runtime.inputs().iter().find(|spec| spec.name == input.name)),
-            };
-            let dtype = spec.map_or(input.ty.dtype, |spec| spec.dtype);
-            named.push((name.clone(), eval::across_port(value, dtype)?.copy()?));
-        }
-        Ok(Samples::Named(named))
-    }
-
-    /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
-    pub fn build(&self) -> Result<Engine> {
-        let has_plugins = self.exact.nodes().iter().any(|node| matches!(node.layer, Layer::Plugin(_)));
-        tch2trt_tensorrt::check_can_build(&self.options.build, has_plugins)?;
-        let compiled = self.compile()?;
-        self.options.begin(Stage::Building);
-        compiled.build(None)
-    }
-
-    /// All that evaluating and building need, after [`Conversion::verify`] unless the options say otherwise.
-    pub fn compile(&self) -> Result<Compiled> {
-        let verification = (!self.options.skip_verification).then(|| self.verify()).transpose()?;
+    /// The program, after [`Conversion::verify`] unless the options say otherwise.
+    pub fn compile(&self) -> Result<Program> {
+        let verification = self.options.verify.then(|| self.verify()).transpose()?;
         let samples = eval::across_ports(&self.inputs.samples(), self.network().inputs())?;
-        let samples = samples.iter().map(Tensor::to_weights);
-        Ok(Compiled {
-            host: self.host(),
+        let samples = samples.iter().map(|sample| sample.copy()?.to_weights().map_err(host::Error::from));
+        Ok(Program {
             network: self.own_network()?,
-            padding: self.padding.clone(),
             interface: self.interface(),
+            profiles: self.profiles.clone(),
             precision: passes::main_precision(self.network(), self.options.precision),
             quantization: self.quantization().cloned(),
-            unquantized: self.quantized.as_ref().and_then(|quantized| quantized.plain.clone()),
             verification,
-            samples: samples.collect::<Result<_, _>>().map_err(|error| Error::Inputs(error.to_string()))?,
-            options: self.options.build.clone(),
+            samples: samples.collect::<host::Result<_>>()?,
+            python: None,
         })
     }
 
@@ -290,12 +254,12 @@ impl Conversion {
         let is_graphviz = path.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
         let text = if is_graphviz { self.network().to_dot() } else { self.network().to_string() };
         Self::check_dump_destination(path)?;
-        Ok(write_atomically(&[(path, text.as_bytes())])?)
+        write_atomically(&[(path, text.as_bytes())])
     }
 
     /// Fails now if [`Conversion::dump_network`] would refuse `path`, as it does any file but an earlier dump.
     pub fn check_dump_destination(path: &Path) -> Result<()> {
-        Ok(check_replaceable(path, "a network", || Network::is_dump(&head(path, 64)))?)
+        check_replaceable(path, "a network", || Network::is_dump(&head(path, 64)))
     }
 
     /// The network that is built, with no constant that the model could still change.
@@ -311,7 +275,7 @@ impl Conversion {
 
     /// The worst error at the sizes that both PyTorch and the engine take the samples at.
     fn judge_at_other_sizes(&self, tolerance: f64) -> Result<f64> {
-        let mut tried = shapes::choose(&self.exact, &self.inputs.symbols());
+        let mut tried = self.sizes_to_try();
         let mut worst = 0_f64;
         let mut skipped = Vec::new();
         for point in tried.points.split_off(1) {
@@ -342,7 +306,7 @@ impl Conversion {
                 }
                 // Cropping can make values meaningless, such as indices into what was cut off, and repeating can take
                 // a count past its capacity. Neither gives a wrong result.
-                Err(why @ (Error::Model(_) | Error::Limit(_) | Error::TensorRt(TensorRtError::Check(_)))) => {
+                Err(why @ (Error::Model(_) | Error::Limit(_) | Error::Check(_))) => {
                     skipped.push((shapes, why));
                 }
                 Err(other) => return Err(other),
@@ -366,7 +330,10 @@ impl Conversion {
             difference,
             tolerance,
             place,
-            verify::first_difference(&self.model.0, inputs, &self.options, tolerance),
+            self.parts
+                .is_none()
+                .then(|| verify::first_difference(&self.model.0, inputs, &self.options, tolerance))
+                .flatten(),
         ))
     }
 
@@ -375,14 +342,15 @@ impl Conversion {
         if let Some(known) = self.options.tolerance.or(self.tolerance.get().copied()) {
             return Ok(known);
         }
-        let tolerance = verify::default_tolerance(&self.exact).max(self.error_of_flips()?);
+        let tolerance =
+            self.exact_networks().map(verify::default_tolerance).fold(self.error_of_flips()?, f64::max);
         Ok(*self.tolerance.get_or_init(|| tolerance))
     }
 
     /// How `network` is called, whose ports may have other types than the engine's.
     fn interface_of(&self, network: &Network) -> Result<Interface> {
-        let inputs = network.inputs().iter().map(TensorSpec::from).collect();
-        Ok(Interface { inputs, state: self.inputs.manifest_state(network)?, ..self.interface() })
+        let inputs = TensorSpec::all(network.inputs());
+        Ok(Interface { inputs, state: self.inputs.program_state(network)?, ..self.interface() })
     }
 
     fn interface(&self) -> Interface {
@@ -392,7 +360,9 @@ impl Conversion {
         Interface {
             inputs: self.inputs(),
             arguments: self.inputs.manifest_arguments(),
-            rules: self.rules.clone(),
+            outputs: self.outputs(),
+            padding: self.padding.clone(),
+            calling: self.rules.clone(),
             noise: self.inputs.noise(),
             state: self.state.clone(),
             result: self.result.clone(),
@@ -400,21 +370,23 @@ impl Conversion {
         }
     }
 
-    fn host(&self) -> &'static dyn Host {
+    /// The PyTorch that it computes with.
+    pub fn host(&self) -> &'static dyn Host {
         self.model.0.host
-    }
-
-    fn run(&self, network: &Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        eval::run(self.host(), network, &self.padding, inputs)
     }
 }
 
-impl fmt::Debug for Conversion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Conversion")
-            .field("inputs", &self.inputs())
-            .field("outputs", &self.outputs())
-            .finish_non_exhaustive()
+impl Callee for Conversion {
+    fn run_named(&mut self, feed: Samples) -> Result<Named> {
+        self.evaluate(feed)
+    }
+
+    fn state(&mut self) -> Result<Named> {
+        self.carried().get(self.host())
+    }
+
+    fn set_state(&mut self, values: &[(String, Tensor)]) -> Result<()> {
+        self.carried().set(values)
     }
 }
 

@@ -4,21 +4,20 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use tch2trt_network::files::check_replaceable;
+use tch2trt_network::program::{Quantization, Scheme};
 use tch2trt_network::{DType, Flavor, Layer, Network};
-use tch2trt_tensorrt::files::check_replaceable;
-use tch2trt_tensorrt::manifest::{Quantization, Scheme};
 
 use super::Conversion;
 use super::reduced::{Reduced, reduced_type};
-use crate::error::{Error, Result};
+use crate::calls::Named;
 use crate::frontend::attributes::{self, StateValues};
 use crate::host::{Data, Tensor};
 use crate::inputs::nudged;
-use crate::interface::Named;
 use crate::passes::quantize::without_rounding;
 use crate::quantization::{self, Job};
 use crate::trials::Trials;
-use crate::{tensor_files, verify};
+use crate::{Error, Result, tensor_files, verify};
 
 /// PyTorch's inputs are moved by this share of themselves, which takes a few activations to their next level.
 const NUDGE: f64 = 1e-3;
@@ -34,13 +33,18 @@ pub(super) struct Quantized {
     pub(super) report: Quantization,
     scales: Named,
     /// The finished network without quantisation, if the builder says how many bytes an engine moves.
-    pub(super) plain: Option<Network>,
+    plain: Option<Network>,
 }
 
 impl Conversion {
     /// The quantisation that was asked for, and what it cost.
     pub fn quantization(&self) -> Option<&Quantization> {
         self.quantized.as_ref().map(|quantized| &quantized.report)
+    }
+
+    /// The network that a quantised one is to move fewer bytes than, if the builder can tell.
+    pub fn unquantized(&self) -> Option<&Network> {
+        self.quantized.as_ref()?.plain.as_ref()
     }
 
     /// Writes the scales of that quantisation, for [`Options::scales`](crate::Options::scales).
@@ -54,7 +58,7 @@ impl Conversion {
     /// Fails now if [`Conversion::save_scales`] would refuse `path`, as it does any file but one of scales.
     pub fn check_scales_destination(path: &Path) -> Result<()> {
         let names_scheme = || tensor_files::names_in(path).iter().any(|name| name.parse::<Scheme>().is_ok());
-        Ok(check_replaceable(path, "a file of scales", names_scheme)?)
+        check_replaceable(path, "a file of scales", names_scheme)
     }
 
     /// Replaces the network that is built by a quantised one. `exact` is not finished.
@@ -76,7 +80,7 @@ impl Conversion {
             finish: &|network| Ok(reduce(network)?.network),
         };
         let quantization::Quantized { network, report, scales } = quantization::quantize(&job)?;
-        let lists_traffic = self.options.build.effective_target().flavor() == Flavor::Rtx;
+        let lists_traffic = self.options.target.flavor() == Flavor::Rtx;
         let plain = lists_traffic.then(|| self.network().clone());
         self.reduced.get_or_insert_default().replace_network(network);
         self.quantized = Some(Quantized { report, scales, plain });
@@ -87,7 +91,8 @@ impl Conversion {
     /// between two levels, the last digit of its arithmetic decides which it gets. So this is how far PyTorch's own
     /// result moves when its inputs move a little, and the network takes no part.
     pub(super) fn error_of_flips(&self) -> Result<f64> {
-        if without_rounding(&self.exact)?.is_none() {
+        let unrounded = self.exact_networks().map(without_rounding).collect::<Result<Vec<_>>>()?;
+        if unrounded.iter().all(Option::is_none) {
             return Ok(0.0);
         }
         let module = &self.model.0;
@@ -102,9 +107,7 @@ impl Conversion {
             let weights = if is_unmoved { self.nudged_vectors(seed)? } else { Vec::new() };
             let (result, _) = inputs.run_with_weights(module, &moved, weights)?;
             let got = verify::outputs_of(module.host, &self.result, &result)?;
-            let error =
-                verify::worst(verify::differences_as_sets(&self.exact, &self.padding, &got, &expected)?)
-                    .error;
+            let error = verify::worst(self.differences_as_sets(&got, &expected)?).error;
             moved_most = moved_most.max(error);
         }
         Ok((FLIP_MARGIN * moved_most).min(MOST_FOR_FLIPS))

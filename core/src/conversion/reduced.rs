@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
+use tch2trt_network::program::{Padding, Precision};
 use tch2trt_network::{DType, Network, Origin};
-use tch2trt_tensorrt::manifest::{Padding, Precision, State, Verification};
 
 use super::steps::Call;
-use super::{Conversion, mismatch};
-use crate::error::{Error, Result};
-use crate::gpu::Runner;
+use super::{Conversion, Rounding};
 use crate::host::{Host, Tensor};
 use crate::inputs::Inputs;
 use crate::options::{Options, Stage};
@@ -16,10 +14,7 @@ use crate::passes::{self, Calibration, Overflow, Pin, PinReason, Reduction};
 use crate::pinning::{Case, Search, Trial};
 use crate::trials::Trials;
 use crate::verify::{self, Deviation, Diagnosis, Difference};
-use crate::{eval, interface};
-
-/// The limit on a reduced precision's error when the options set none.
-pub(super) const DEFAULT_MAX_ERROR: f64 = 0.02;
+use crate::{Error, Result, eval};
 
 #[derive(Default)]
 pub(super) struct Reduced {
@@ -49,7 +44,7 @@ impl Reduced {
             let chosen = Self::new(host, &unrounded, padding, trials, options)?.unwrap_or_default().chosen;
             return Self::with_pins(host, exact.clone(), &chosen, trials, options).map(Some);
         }
-        let target = options.build.effective_target();
+        let target = options.target.clone();
         let (calibration, outputs) = Calibration::new(host, exact, &trials.samples, &trials.probes())?;
         let mut cases =
             vec![Case { inputs: trials.samples.clone(), exact: eval::trimmed(exact, padding, outputs)? }];
@@ -59,7 +54,7 @@ impl Reduced {
             }
         }
         let reduction = Reduction::new(host, exact, dtype, &calibration, options);
-        let limit = options.max_error.unwrap_or(DEFAULT_MAX_ERROR);
+        let limit = options.error_limit();
         let search = Search { target: &target, reduction: &reduction, padding, cases: &cases, limit };
         let Trial { reduced, chosen, mut outputs, mut worst, .. } = search.run()?;
         // With everything pinned the network equals the fp32 one here, but no GPU would round as this CPU does.
@@ -87,7 +82,7 @@ impl Reduced {
         trials: &Trials,
         options: &Options,
     ) -> Result<Self> {
-        let target = options.build.effective_target();
+        let target = options.target.clone();
         let Some(dtype) = reduced_type(options.precision) else {
             return Ok(Self { network: passes::finish(host, network, &target)?, ..Self::default() });
         };
@@ -164,57 +159,6 @@ impl Conversion {
         verify::diagnose(&self.model.0, &self.inputs, &self.options, dtype, self.pins())
     }
 
-    /// Runs an engine of this model on the GPU, and compares it with PyTorch on the samples. Rows that depend on the
-    /// data, such as detections, are matched as sets.
-    pub fn verify_engine(&self, runner: &mut Runner) -> Result<Verification> {
-        self.options.begin(Stage::Verifying);
-        let usual = self.tolerance()?;
-        let tolerance = self.options.tolerance.or(self.options.max_error).unwrap_or_else(|| {
-            let manifest = runner.runtime().manifest();
-            let recorded = manifest.and_then(|manifest| manifest.verification?.reduced_error).unwrap_or(0.0);
-            let precision = manifest.map_or(self.options.precision, |manifest| manifest.precision);
-            // TF32 has the digits of fp16.
-            let unreduced =
-                if manifest.is_some_and(|manifest| manifest.tf32) { DType::F16 } else { DType::F32 };
-            verify::tolerance_of(reduced_type(precision).unwrap_or(unreduced)).max(usual).max(3.0 * recorded)
-        });
-        let calls = self.calls_in_a_row(self.reference(&self.inputs.samples())?)?;
-        let differences = runner.eagerly(|runner| {
-            runner.reset()?;
-            let each = calls.iter().map(|call| self.engine_differences(runner, call, tolerance));
-            let differences = each.collect::<Result<Vec<_>>>();
-            runner.reset().and(differences)
-        })?;
-        let difference = verify::worst(differences.concat());
-        let error = difference.error;
-        match self.options.max_error {
-            Some(limit) if error > limit => Err(difference.too_inexact(limit)),
-            _ if error > tolerance => Err(mismatch(difference, tolerance, "", None)),
-            _ => Ok(Verification::new(error, tolerance, None)),
-        }
-    }
-
-    /// How an engine's outputs and its next state differ from PyTorch's in one call.
-    fn engine_differences(
-        &self,
-        runner: &mut Runner,
-        call: &Call,
-        tolerance: f64,
-    ) -> Result<Vec<Difference>> {
-        let named = runner.run_named(self.feed_for(runner, &call.inputs)?)?;
-        let mut got = runner.in_order_of(&self.result, named)?;
-        let state = runner.state()?;
-        for State { name, .. } in &self.state {
-            got.push(interface::output(&state, name)?);
-        }
-        let got = eval::across_ports(&got, self.exact.outputs())?;
-        let aligned = verify::Aligned::new(&self.exact, &self.padding, &got, &call.expected)?;
-        let mut differences = verify::differences(&self.exact, &aligned.got, &call.expected)?;
-        self.discount_cancellation(&mut differences, &call.inputs, tolerance)?;
-        aligned.count_unmatched(&mut differences);
-        Ok(differences)
-    }
-
     /// How the network in the model's own types differs from `expected` on the samples of `inputs`.
     pub(super) fn measure(&self, inputs: &Inputs, expected: &[Tensor], tolerance: f64) -> Result<Difference> {
         let difference = verify::worst(self.exact_differences(inputs, expected, tolerance)?);
@@ -230,7 +174,7 @@ impl Conversion {
     pub(super) fn judge_precision(&self, calls: &[Call], tolerance: f64) -> Result<Option<f64>> {
         let Some(first) = self.reduced_differences(&calls[0].expected)? else { return Ok(None) };
         // The search holds the default against the fp32 network, which is itself within the tolerance of PyTorch.
-        let limit = self.options.max_error.unwrap_or(DEFAULT_MAX_ERROR);
+        let limit = self.options.error_limit();
         let allowed = self.options.max_error.unwrap_or(limit + tolerance);
         let mut differences = Vec::new();
         let later = self.later_differences(self.network(), calls)?;
@@ -260,10 +204,10 @@ impl Conversion {
         let samples = inputs.samples();
         let known = self.reduced.as_ref().and_then(|reduced| reduced.exact_outputs.as_ref());
         let mut differences = match known {
-            Some(got) if std::ptr::eq(inputs, &self.inputs) => {
-                verify::differences(&self.exact, got, expected)?
+            Some(got) if std::ptr::eq(inputs, &self.inputs) && self.parts.is_none() => {
+                self.differences(got, expected)?
             }
-            _ => verify::differences(&self.exact, &self.run(&self.exact, &samples)?, expected)?,
+            _ => self.differences(&self.run_exact(&samples)?, expected)?,
         };
         self.discount_cancellation(&mut differences, &samples, tolerance)?;
         Ok(differences)
@@ -276,6 +220,13 @@ impl Conversion {
         tolerance: f64,
     ) -> Result<()> {
         let tolerance = self.options.max_error.map_or(tolerance, |limit| limit.min(tolerance));
+        if let Some(parts) = &self.parts {
+            return verify::discount_noise(differences, tolerance, |seed| {
+                let moved =
+                    self.run_parts(parts, Rounding::Perturbed, &verify::in_last_digits(samples, seed)?);
+                moved.ok().map(|moved| self.differences(&moved, &self.run_exact(samples)?)).transpose()
+            });
+        }
         verify::discount_cancellation(
             self.host(),
             differences,
@@ -287,6 +238,12 @@ impl Conversion {
     }
 
     fn reduced_differences(&self, expected: &[Tensor]) -> Result<Option<Vec<Difference>>> {
+        if let Some(parts) = &self.parts {
+            let run = || {
+                self.differences(&self.run_parts(parts, Rounding::Reduced, &self.inputs.samples())?, expected)
+            };
+            return parts.is_reduced.then(run).transpose();
+        }
         let Some(Reduced { network, outputs, .. }) = &self.reduced else { return Ok(None) };
         let compare = |got: &[Tensor]| verify::differences_as_sets(&self.exact, &self.padding, got, expected);
         match outputs {

@@ -3,15 +3,12 @@
 use std::ops::Range;
 
 use tch2trt_network::{DType, Network, Symbol};
-use tch2trt_tensorrt::Error as TensorRtError;
 
-use super::reduced::DEFAULT_MAX_ERROR;
 use super::{Conversion, mismatch};
-use crate::error::{Error, Result};
-use crate::eval;
 use crate::host::Tensor;
 use crate::inputs::Input;
 use crate::verify::{self, Difference};
+use crate::{Error, Result, eval};
 
 /// The call at which one of Python's floats that counts is compared again.
 const LATE_CALL: u32 = 4096;
@@ -102,11 +99,11 @@ impl Conversion {
             &self.inputs.samples_after(&exact, false)?,
             &self.result,
         );
-        let got = self.run(&self.exact, &self.inputs.samples_after(&drifted, false)?);
+        let got = self.run_exact(&self.inputs.samples_after(&drifted, false)?);
         let (Ok(expected), Ok(got)) = (expected, got) else { return Ok(()) };
         let difference =
             verify::worst(verify::differences_as_sets(&self.exact, &self.padding, &got, &expected)?);
-        let limit = self.tolerance()?.max(DEFAULT_MAX_ERROR);
+        let limit = self.tolerance()?.max(self.options.error_limit());
         if difference.overall <= limit {
             return Ok(());
         }
@@ -132,7 +129,7 @@ impl Conversion {
             own.zip(state).for_each(|((_, theirs), ours)| *theirs = ours);
             let got = match eval::run_like(self.host(), network, &self.padding, &inputs, &self.exact) {
                 // Other values can take a count past its capacity, which gives no wrong result.
-                Err(Error::TensorRt(TensorRtError::Check(why))) if index > 0 => {
+                Err(Error::Check(why)) if index > 0 => {
                     log::warn!("only {index} calls in a row are verified: {why}");
                     break;
                 }

@@ -3,9 +3,8 @@
 use tch2trt_network::layer::Along;
 use tch2trt_network::{Layer, Node, Step};
 
-use super::{Machine, unknown};
-use crate::error::Result;
-use crate::{host, limits};
+use super::{Machine, misplaced};
+use crate::{Result, host, limits};
 
 impl Machine<'_> {
     pub(super) fn run_conditional(
@@ -37,7 +36,7 @@ impl Machine<'_> {
     /// The outputs of `end`.
     pub(super) fn run_loop(&mut self, start: &Node, body: &[Step], end: &Node) -> Result<Vec<host::Tensor>> {
         let (Layer::Loop { trips, scans }, Layer::LoopEnd { stacks }) = (&start.layer, &end.layer) else {
-            return Err(unknown(&start.layer).into());
+            return Err(misplaced(&start.layer).into());
         };
         let trips = self.sizes.of(trips);
         let mut scanned = self.get(&start.inputs)?;

@@ -5,6 +5,7 @@
 
 mod attention;
 mod control;
+mod gradients;
 mod movement;
 mod plugin;
 mod pointwise;
@@ -13,14 +14,14 @@ mod spatial;
 
 use std::collections::HashMap;
 
-use tch2trt_network::layer::Reduce;
-use tch2trt_network::{DType, Dim, Layer, Network, Node, Point, Port, Step, Tensor, TensorId};
-use tch2trt_tensorrt::manifest::Padding;
-
 pub(crate) use attention::scores;
+pub(crate) use gradients::{Gradient, gradients};
+use tch2trt_network::layer::Reduce;
+use tch2trt_network::program::Padding;
+use tch2trt_network::{DType, Dim, Layer, Network, Node, Point, Port, Step, Tensor, TensorId};
 
-use crate::error::{Error, Result};
 use crate::host::{self, Host};
+use crate::{Error, Result};
 
 type Outcome<T = host::Tensor> = host::Result<T>;
 
@@ -39,7 +40,7 @@ impl Sizes {
     fn bind(network: &Network, inputs: &[host::Tensor]) -> Result<Self> {
         let mut sizes = Self::default();
         for (port, input) in network.inputs().iter().zip(inputs) {
-            let spec = tch2trt_tensorrt::manifest::TensorSpec::from(port);
+            let spec = tch2trt_network::program::TensorSpec::from(port);
             let misfit = || Error::Inputs(format!("`{}` is {}, and must be {spec}", port.name, input));
             if input.ty().is_none_or(|ty| ty.dtype != spec.dtype || ty.shape.len() != spec.shape.len()) {
                 return Err(misfit());
@@ -147,11 +148,8 @@ pub(crate) fn trimmed(
     Ok(trim(padding, named)?.into_iter().map(|(_, x)| x).collect())
 }
 
-/// As [`trimmed`], for outputs by name.
-pub(crate) fn trim(
-    padding: &Padding,
-    outputs: Vec<(String, host::Tensor)>,
-) -> Result<Vec<(String, host::Tensor)>> {
+/// What the model would return, from all of the outputs by name.
+pub fn trim(padding: &Padding, outputs: Vec<(String, host::Tensor)>) -> Result<Vec<(String, host::Tensor)>> {
     padding.trim(outputs, |x| Ok(x.item()?.to_i64()), |x, axis, length| Ok(x.narrow(axis as i64, 0, length)?))
 }
 
@@ -234,62 +232,63 @@ fn layer(
     sizes: &Sizes,
 ) -> Outcome<Vec<host::Tensor>> {
     let axes = |axes: &[usize]| axes.iter().map(|&axis| axis as i64).collect::<Vec<_>>();
-    Ok(vec![match (layer, inputs) {
-        (Layer::Constant(weights), []) => host.tensor(weights)?,
-        (Layer::Size(dim), []) => host::Tensor::integer(host, sizes.of(dim))?,
-        (Layer::Iota { length }, []) => host::Tensor::arange(host, sizes.of(length))?,
-        (Layer::Cast(dtype), [x]) => x.to_dtype(*dtype)?,
-        (Layer::Quantize { to, axis }, [x, scale]) => quantization::quantize(x, scale, *to, *axis)?,
-        (Layer::Dequantize { axis }, [levels, scale]) => quantization::dequantize(levels, scale, *axis)?,
-        (Layer::Activation(activation), [x]) => pointwise::activation(*activation, x)?,
-        (Layer::ParametricRelu, [x, slope]) => x.gt(0)?.choose(x, &x.mul(slope)?)?,
-        (Layer::Unary(op), [x]) => pointwise::unary(*op, x)?,
-        (Layer::Binary(op), [a, b]) => pointwise::binary(*op, a, b)?,
-        (Layer::Select, [condition, a, b]) => condition.choose(a, b)?,
-        (Layer::Reduce { op, axes: over }, [x]) => reduce(*op, x, &axes(over))?,
-        (Layer::CumulativeSum { axis }, [x]) => x.cumsum(*axis as i64)?,
-        (Layer::Softmax { axis }, [x]) => x.softmax(*axis as i64)?,
-        (Layer::Normalization { first_axis, epsilon }, [x, scale, bias]) => {
-            x.layer_norm(&x.size()[*first_axis..], None, None, *epsilon)?.mul(scale)?.add(bias)?
+    // A network checks how many inputs a layer has when the layer is added.
+    let input = |index: usize| &inputs[index];
+    let x = || input(0);
+    Ok(vec![match layer {
+        Layer::Constant(weights) => host.tensor(weights)?,
+        Layer::Size(dim) => host::Tensor::integer(host, sizes.of(dim))?,
+        Layer::Iota { length } => host::Tensor::arange(host, sizes.of(length))?,
+        Layer::Cast(dtype) => x().to_dtype(*dtype)?,
+        Layer::Quantize { to, axis } => quantization::quantize(x(), input(1), *to, *axis)?,
+        Layer::Dequantize { axis } => quantization::dequantize(x(), input(1), *axis)?,
+        Layer::Activation(activation) => pointwise::activation(*activation, x())?,
+        Layer::ParametricRelu => x().gt(0)?.choose(x(), &x().mul(input(1))?)?,
+        Layer::Unary(op) => pointwise::unary(*op, x())?,
+        Layer::Binary(op) => pointwise::binary(*op, x(), input(1))?,
+        Layer::Select => x().choose(input(1), input(2))?,
+        Layer::Reduce { op, axes: over } => reduce(*op, x(), &axes(over))?,
+        Layer::CumulativeSum { axis } => x().cumsum(*axis as i64)?,
+        Layer::Softmax { axis } => x().softmax(*axis as i64)?,
+        Layer::Normalization { first_axis, epsilon } => {
+            x().layer_norm(&x().size()[*first_axis..], None, None, *epsilon)?.mul(input(1))?.add(input(2))?
         }
-        (Layer::MatMul { transpose_b: false }, [a, b]) => a.matmul(b)?,
-        (Layer::MatMul { transpose_b: true }, [a, b]) => a.matmul(&b.transpose(-1, -2)?)?,
-        (Layer::Convolution { window, groups }, [x, kernel, bias @ ..]) => {
-            spatial::convolution(x, kernel, bias.first(), window, *groups)?
+        Layer::MatMul { transpose_b: false } => x().matmul(input(1))?,
+        Layer::MatMul { transpose_b: true } => x().matmul(&input(1).transpose(-1, -2)?)?,
+        Layer::Convolution { window, groups } => spatial::convolution(inputs, window, *groups)?,
+        Layer::Deconvolution { window, groups } => spatial::deconvolution(inputs, window, *groups)?,
+        Layer::Pooling { op, size, window } => spatial::pooling(*op, x(), size, window)?,
+        Layer::Resize { shape, mode, coordinates } => {
+            spatial::resize(x(), &sizes.of_all(shape), *mode, *coordinates)?
         }
-        (Layer::Deconvolution { window, groups }, [x, kernel, bias @ ..]) => {
-            spatial::deconvolution(x, kernel, bias.first(), window, *groups)?
+        Layer::GridSample { mode, align_corners, outside } => {
+            spatial::grid_sample(x(), input(1), *mode, *align_corners, *outside)?
         }
-        (Layer::Pooling { op, size, window }, [x]) => spatial::pooling(*op, x, size, window)?,
-        (Layer::Resize { shape, mode, coordinates }, [x]) => {
-            spatial::resize(x, &sizes.of_all(shape), *mode, *coordinates)?
+        Layer::Attention { causal } => attention::attention(x(), input(1), input(2), inputs.get(3), *causal)?,
+        Layer::Reshape(shape) => x().reshape(&sizes.of_all(shape))?,
+        Layer::Transpose(order) => x().permute(&axes(order))?,
+        Layer::Slice { start, size, stride, outside } => {
+            movement::slice(x(), &sizes.of_all(start), &sizes.of_all(size), stride, *outside, inputs.get(1))?
         }
-        (Layer::GridSample { mode, align_corners, outside }, [x, grid]) => {
-            spatial::grid_sample(x, grid, *mode, *align_corners, *outside)?
-        }
-        (Layer::Attention { causal }, [query, key, value, mask @ ..]) => {
-            attention::attention(query, key, value, mask.first(), *causal)?
-        }
-        (Layer::Reshape(shape), [x]) => x.reshape(&sizes.of_all(shape))?,
-        (Layer::Transpose(order), [x]) => x.permute(&axes(order))?,
-        (Layer::Slice { start, size, stride, outside }, [x, fill @ ..]) => {
-            movement::slice(x, &sizes.of_all(start), &sizes.of_all(size), stride, *outside, fill.first())?
-        }
-        (Layer::Concat { axis }, _) => host::Tensor::cat(inputs, *axis as i64)?,
-        (Layer::Gather { axis }, [data, indices]) => movement::gather(data, *axis, indices)?,
-        (Layer::GatherElements { axis }, [data, at]) => data.gather(*axis as i64, &long(at)?)?,
-        (Layer::ScatterElements { axis }, [data, at, updates]) => {
-            data.scatter(*axis as i64, &long(at)?, updates)?
-        }
-        (Layer::CacheUpdate, [cache, update, start]) => movement::update_cache(cache, update, start)?,
-        (Layer::TopK { largest, k, axis }, [x]) => {
-            let (values, indices) = x.sort(true, *axis as i64, *largest)?;
+        Layer::Concat { axis } => host::Tensor::cat(inputs, *axis as i64)?,
+        Layer::Gather { axis } => movement::gather(x(), *axis, input(1))?,
+        Layer::GatherElements { axis } => x().gather(*axis as i64, &long(input(1))?)?,
+        Layer::ScatterElements { axis } => x().scatter(*axis as i64, &long(input(1))?, input(2))?,
+        Layer::CacheUpdate => movement::update_cache(x(), input(1), input(2))?,
+        Layer::TopK { largest, k, axis } => {
+            let (values, indices) = x().sort(true, *axis as i64, *largest)?;
             return [values, indices]
                 .iter()
                 .map(|sorted| sorted.narrow(*axis as i64, 0, sizes.of(k)))
                 .collect();
         }
-        (other, _) => return Err(unknown(other)),
+        Layer::Loop { .. }
+        | Layer::While
+        | Layer::LoopEnd { .. }
+        | Layer::Conditional
+        | Layer::Count(_)
+        | Layer::Check(_)
+        | Layer::Plugin(_) => return Err(misplaced(layer)),
     }])
 }
 
@@ -309,7 +308,6 @@ fn reduce(op: Reduce, x: &host::Tensor, axes: &[i64]) -> Outcome {
         Reduce::Max => x.amax(axes, true),
         Reduce::Min => x.amin(axes, true),
         Reduce::Prod => axes.iter().try_fold(x.clone(), |x, &axis| x.prod(axis, true)),
-        other => Err(unknown(other)),
     }
 }
 
@@ -317,8 +315,8 @@ fn long(indices: &host::Tensor) -> Outcome {
     indices.to_dtype(DType::I64)
 }
 
-fn unknown(what: impl std::fmt::Debug) -> host::Error {
-    host::Error::Other(format!("the evaluator does not know {what:?}"))
+fn misplaced(what: impl std::fmt::Debug) -> host::Error {
+    host::Error::Other(format!("the evaluator cannot compute {what:?} here"))
 }
 
 /// The largest finite magnitude in `x`, or 0.

@@ -2,7 +2,7 @@
 
 use tch2trt_network::layer::Outside;
 
-use super::{Outcome, long, unknown};
+use super::{Outcome, long};
 use crate::host::{self, Tensor};
 
 pub(super) fn slice(
@@ -39,7 +39,6 @@ pub(super) fn slice(
                 let period = (2 * length - 2).max(1);
                 Ok((at.abs() % period).min(period - at.abs() % period))
             }
-            Some(other) => Err(unknown(other)),
         };
         let sources =
             (0..size[axis]).map(|index| source(first + index * step)).collect::<Outcome<Vec<_>>>()?;

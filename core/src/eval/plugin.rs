@@ -2,7 +2,6 @@
 
 use tch2trt_network::Weights;
 use tch2trt_network::plugin::PluginCall;
-use tch2trt_tensorrt::plugin::Creator;
 
 use super::Outcome;
 use crate::host::{self, Host, Tensor};
@@ -14,17 +13,8 @@ pub(super) fn run(
     sizes: &[i64],
 ) -> Outcome<Vec<Tensor>> {
     let failed = |error: &dyn ToString| host::Error::Other(error.to_string());
-    let creator = Creator::find(&call.into())
-        .map_err(|error| failed(&format!("{error}, so it cannot run on the CPU")))?;
-    let inputs = inputs
-        .iter()
-        .map(Tensor::to_weights)
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(|error| failed(&error))?;
-    let outputs = creator
-        .create(&call.fields)
-        .and_then(|plugin| plugin.run_on_host(&inputs, sizes))
-        .map_err(|error| failed(&error))?;
+    let inputs = inputs.iter().map(Tensor::to_weights).collect::<Result<Vec<_>, _>>()?;
+    let outputs = call.run_on_host(&inputs, sizes).map_err(|error| failed(&error))?;
     if outputs.iter().map(Weights::dtype).ne(call.outputs.iter().map(|ty| ty.dtype)) {
         return Err(failed(&format!(
             "the plugin {} makes {outputs:?}, which its converter does not declare",

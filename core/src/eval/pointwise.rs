@@ -2,7 +2,7 @@
 
 use tch2trt_network::layer::{Activation, Binary, Unary};
 
-use super::{Outcome, unknown};
+use super::Outcome;
 use crate::host::Tensor;
 
 pub(super) fn activation(activation: Activation, x: &Tensor) -> Outcome {
@@ -16,7 +16,6 @@ pub(super) fn activation(activation: Activation, x: &Tensor) -> Outcome {
         Activation::HardSigmoid { alpha, beta } => x.mul(alpha)?.add(beta)?.clamp(0.0, 1.0),
         Activation::GeluErf => x.gelu("none"),
         Activation::GeluTanh => x.gelu("tanh"),
-        other => Err(unknown(other)),
     }
 }
 
@@ -47,7 +46,6 @@ pub(super) fn unary(op: Unary, x: &Tensor) -> Outcome {
         Unary::Round => x.round(),
         Unary::IsInf => x.isinf(),
         Unary::IsNan => x.isnan(),
-        other => Err(unknown(other)),
     }
 }
 
@@ -69,6 +67,5 @@ pub(super) fn binary(op: Binary, a: &Tensor, b: &Tensor) -> Outcome {
         Binary::Equal => a.eq(b),
         Binary::Greater => a.gt(b),
         Binary::Less => a.lt(b),
-        other => Err(unknown(other)),
     }
 }

@@ -3,39 +3,26 @@
 use tch2trt_network::DType;
 use tch2trt_network::layer::{Coordinates, Interpolation, Outside, Pooling, Window};
 
-use super::{Outcome, unknown};
+use super::{Outcome, misplaced};
 use crate::host::Tensor;
 
-pub(super) fn convolution(
-    x: &Tensor,
-    kernel: &Tensor,
-    bias: Option<&Tensor>,
-    window: &Window,
-    groups: i64,
-) -> Outcome {
+pub(super) fn convolution(inputs: &[Tensor], window: &Window, groups: i64) -> Outcome {
+    let x = &inputs[0];
     let zeros = vec![0; window.stride.len()];
     let (x, padding) = if window.before == window.after {
         (x.clone(), &window.before)
     } else {
         (pad(x, window, 1, 0.0)?, &zeros)
     };
-    x.convolution(kernel, bias, &window.stride, padding, &window.dilation, false, &zeros, groups)
+    x.convolution(&inputs[1], inputs.get(2), &window.stride, padding, &window.dilation, false, &zeros, groups)
 }
 
-pub(super) fn deconvolution(
-    x: &Tensor,
-    kernel: &Tensor,
-    bias: Option<&Tensor>,
-    window: &Window,
-    groups: i64,
-) -> Outcome {
-    let zeros = vec![0; window.stride.len()];
-    pad(
-        &x.convolution(kernel, bias, &window.stride, &zeros, &window.dilation, true, &zeros, groups)?,
-        window,
-        -1,
-        0.0,
-    )
+pub(super) fn deconvolution(inputs: &[Tensor], window: &Window, groups: i64) -> Outcome {
+    let Window { stride, dilation, .. } = window;
+    let zeros = vec![0; stride.len()];
+    let whole =
+        inputs[0].convolution(&inputs[1], inputs.get(2), stride, &zeros, dilation, true, &zeros, groups)?;
+    pad(&whole, window, -1, 0.0)
 }
 
 pub(super) fn pooling(op: Pooling, x: &Tensor, size: &[i64], window: &Window) -> Outcome {
@@ -57,7 +44,6 @@ pub(super) fn pooling(op: Pooling, x: &Tensor, size: &[i64], window: &Window) ->
         (Pooling::Max, _) => pad(x, window, 1, f64::NEG_INFINITY)?.max_pool3d(size, stride),
         (Pooling::Average { count_padding: true }, _) => average(x),
         (Pooling::Average { count_padding: false }, _) => average(x)?.div(&average(&x.full_like(1.0)?)?),
-        (other, _) => Err(unknown(other)),
     }
 }
 
@@ -79,8 +65,8 @@ pub(super) fn resize(x: &Tensor, shape: &[i64], mode: Interpolation, coordinates
     for (axis, (from, &to)) in
         x.size().into_iter().zip(shape).enumerate().filter(|(_, (from, to))| from != *to)
     {
-        let taps = (0..to).map(|index| taps(position(index, from, to, coordinates)?, mode, coordinates));
-        let taps = taps.collect::<Outcome<Vec<_>>>()?;
+        let taps: Vec<_> =
+            (0..to).map(|index| taps(position(index, from, to, coordinates), mode, coordinates)).collect();
         let mut along = vec![1; shape.len()];
         along[axis] = to;
         let term = |tap: usize| {
@@ -99,20 +85,19 @@ pub(super) fn resize(x: &Tensor, shape: &[i64], mode: Interpolation, coordinates
     Ok(x)
 }
 
-fn position(index: i64, from: i64, to: i64, coordinates: Coordinates) -> Outcome<f32> {
+fn position(index: i64, from: i64, to: i64, coordinates: Coordinates) -> f32 {
     let index = index as f32;
     let from = from as f32;
     let to = to as f32;
     match coordinates {
-        Coordinates::AlignCorners => Ok(index * ((from - 1.0) / (to - 1.0).max(1.0))),
-        Coordinates::Asymmetric => Ok(index * (from / to)),
-        Coordinates::HalfPixel => Ok((index + 0.5) * (from / to) - 0.5),
-        other => Err(unknown(other)),
+        Coordinates::AlignCorners => index * ((from - 1.0) / (to - 1.0).max(1.0)),
+        Coordinates::Asymmetric => index * (from / to),
+        Coordinates::HalfPixel => (index + 0.5) * (from / to) - 0.5,
     }
 }
 
 /// The elements that make up the value at `position`, with their weights.
-fn taps(position: f32, mode: Interpolation, coordinates: Coordinates) -> Outcome<Vec<(i64, f32)>> {
+fn taps(position: f32, mode: Interpolation, coordinates: Coordinates) -> Vec<(i64, f32)> {
     const A: f32 = -0.75;
     let below = position.floor() as i64;
     let fraction = position - position.floor();
@@ -123,15 +108,14 @@ fn taps(position: f32, mode: Interpolation, coordinates: Coordinates) -> Outcome
             ((d - 5.0) * d + 8.0) * d * A - 4.0 * A
         }
     };
-    Ok(match mode {
+    match mode {
         Interpolation::Nearest if coordinates == Coordinates::Asymmetric => vec![(below, 1.0)],
         Interpolation::Nearest => vec![((position + 0.5).floor() as i64, 1.0)],
         Interpolation::Linear => vec![(below, 1.0 - fraction), (below + 1, fraction)],
         Interpolation::Cubic => {
             (-1..=2).map(|offset| (below + offset, cubic((offset as f32 - fraction).abs()))).collect()
         }
-        other => return Err(unknown(other)),
-    })
+    }
 }
 
 /// NVIDIA defines this layer as ONNX does, and ONNX as PyTorch does.
@@ -147,6 +131,6 @@ pub(super) fn grid_sample(
         .position(|known| *known == mode);
     let padding =
         [Outside::Fill, Outside::Clamp, Outside::Reflect].iter().position(|known| *known == outside);
-    let (mode, padding) = mode.zip(padding).ok_or_else(|| unknown(outside))?;
+    let (mode, padding) = mode.zip(padding).ok_or_else(|| misplaced(outside))?;
     x.grid_sampler(grid, mode as i64, padding as i64, align_corners)
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::error::{Error, Result};
 use crate::host::{self, Extension, Host};
+use crate::{Error, Result};
 
 /// The operators that have a declaration and no code, each with its schema. `None` is for a stand-in that
 /// takes any arguments.

@@ -37,6 +37,8 @@ pub(crate) struct Node {
     pub(crate) source: Option<Source>,
     /// The path of its module, where calls have been inlined.
     pub(crate) module: Option<Rc<str>>,
+    /// The number that an exported program gave it.
+    pub(crate) number: Option<u32>,
 }
 
 impl Block {

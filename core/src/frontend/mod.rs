@@ -20,21 +20,20 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use tch2trt_network::DType;
-use tch2trt_tensorrt::manifest::CallRules;
-
 use attributes::StateValues;
 pub(crate) use export::StoredInput;
-pub use export::{Doubt, Original, Program};
+pub use export::{Doubt, Exported, Original};
 pub(crate) use graph::{Block, Node, ValueId};
 pub(crate) use hooks::{Hooks, Passed};
 use identify::Format;
 pub(crate) use operator::Operator;
 pub(crate) use schema::{Parameter, Schema, Type, TypeKind};
 pub(crate) use source::Source;
+use tch2trt_network::DType;
+use tch2trt_network::program::CallRules;
 
-use crate::error::{Error, Result};
 use crate::host::{self, Data, Host, Script, Tensor};
+use crate::{Error, Result};
 
 pub(crate) struct Module {
     pub(crate) host: &'static dyn Host,
@@ -78,7 +77,7 @@ impl Module {
         torchscript::read(host, script)
     }
 
-    pub(crate) fn from_program(host: &'static dyn Host, program: Program) -> Result<Self> {
+    pub(crate) fn from_program(host: &'static dyn Host, program: Exported) -> Result<Self> {
         export::read(host, program)
     }
 

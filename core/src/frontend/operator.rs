@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fmt;
 use std::rc::Rc;
 
 use super::extensions;
@@ -12,6 +11,8 @@ use crate::host::{Data, Host, Result};
 /// The namespaces of PyTorch's own operators, which never change while a process runs.
 const BUILT_IN: [&str; 3] = ["aten::", "prim::", "prims::"];
 
+#[derive(derive_more::Debug)]
+#[debug("{schema:?}")]
 pub(crate) struct Operator {
     host: &'static dyn Host,
     pub(crate) schema: Schema,
@@ -79,11 +80,5 @@ impl Operator {
     /// As [`Operator::call`], but it stops before it allocates a tensor of more than `bytes`.
     pub(crate) fn call_within(&self, bytes: usize, arguments: &[Data]) -> Result<Vec<Data>> {
         self.host.call(&self.schema.name, &self.schema.overload, arguments, bytes)
-    }
-}
-
-impl fmt::Debug for Operator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.schema.fmt(f)
     }
 }

@@ -1,6 +1,6 @@
 //! Operators' schemas, and TorchScript's types.
 
-use tch2trt_tensorrt::manifest::Structure;
+use tch2trt_network::program::Structure;
 
 use crate::host::Data;
 

@@ -10,10 +10,9 @@ use std::path::Path;
 use tch2trt_network::Origin;
 
 use super::{Hooks, Module, Schema, Source, extensions, identify};
-use crate::error::{Error, Result};
 use crate::host::{self, Data, Host, Script};
-use crate::report::{Obstacle, Report};
 use crate::zip_file::Zip;
+use crate::{Error, Obstacle, Report, Result};
 
 pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
     check_entries(path)?;
@@ -33,9 +32,7 @@ pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
                 declared.push(origin);
             }
             _ if declared.iter().any(is_missing) => {
-                return Err(
-                    Report::new(declared.into_iter().filter(is_missing).map(Obstacle::not_loaded)).into()
-                );
+                return Err(Report::new(declared.into_iter().filter(is_missing).map(not_loaded)).into());
             }
             _ if message.contains("maximum supported version") => {
                 return Err(Error::Model(identify::newer_than(host)));
@@ -98,4 +95,12 @@ pub(super) fn call(script: &dyn Script, function: &str, arguments: &[Data]) -> h
 fn unknown_operator(message: &str) -> Option<Origin> {
     let (op, rest) = message.split_once("Unknown builtin op: ")?.1.split_once('.')?;
     Some(Origin::new(op, "", rest.lines().find_map(Source::of_frame).map(|source| source.line)))
+}
+
+fn not_loaded(origin: Origin) -> Obstacle {
+    Obstacle::new(
+        origin,
+        Some(format!("{}. The rest of the model was not examined", Obstacle::NOT_LOADED)),
+        Vec::new(),
+    )
 }

@@ -1,7 +1,7 @@
 //! Concrete values, as they pass to and from a host.
 
+use tch2trt_network::program::{Key, Structure};
 use tch2trt_network::{DType, Scalar};
-use tch2trt_tensorrt::manifest::{Key, Structure};
 
 use super::Tensor;
 

@@ -26,13 +26,13 @@ mod operators;
 mod tensor;
 
 use std::path::Path;
-use tch2trt_tensorrt::manifest::Distribution;
 
 #[cfg(test)]
 pub(crate) use absent::Absent;
 pub(crate) use complex::{complex_type, part_type};
 pub use data::Data;
 use tch2trt_network::Weights;
+use tch2trt_network::program::Distribution;
 pub use tensor::{Bytes, Handle, Layout, Tensor};
 
 /// One PyTorch. Unless a [`Mode`] says otherwise, it records no gradients.
@@ -133,7 +133,7 @@ pub(crate) fn within<T>(host: &dyn Host, mode: Mode, mut body: impl FnMut() -> T
 }
 
 /// Why a host failed.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, derive_more::From)]
 #[non_exhaustive]
 pub enum Error {
     /// An operator asked for this many bytes, which is more than it was allowed.
@@ -141,24 +141,19 @@ pub enum Error {
     TooLarge(usize),
     /// PyTorch's message, with no backtrace of its own code.
     #[error("{0}")]
+    #[from(String, &str)]
     Other(String),
-}
-
-impl From<String> for Error {
-    fn from(message: String) -> Self {
-        Self::Other(message)
-    }
-}
-
-impl From<&str> for Error {
-    fn from(message: &str) -> Self {
-        Self::Other(message.to_owned())
-    }
 }
 
 impl From<tch2trt_network::Error> for Error {
     fn from(error: tch2trt_network::Error) -> Self {
         Self::Other(error.to_string())
+    }
+}
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        Self::Host(error.to_string())
     }
 }
 

@@ -11,7 +11,8 @@ macro_rules! operators {
     ($($method:ident($($argument:ident: $ty:ty),*) $(-> $result:ty)? = $name:literal $(. $overload:literal)? $([$($rest:expr),*])?;)*) => {
         impl Tensor {$(
             #[allow(clippy::too_many_arguments, reason = "they are the operator's")]
-            pub(crate) fn $method(&self, $($argument: $ty),*) -> Result<operators!(@result $($result)?)> {
+            #[doc = concat!("`aten::", $name, "`.")]
+            pub fn $method(&self, $($argument: $ty),*) -> Result<operators!(@result $($result)?)> {
                 let arguments = [self.into() $(, $argument.into())* $($(, $rest.into())*)?];
                 call(self.host(), concat!("aten::", $name), concat!($($overload)?), &arguments)
             }
@@ -179,7 +180,8 @@ impl Tensor {
         call(host, "aten::zeros", "", &[sizes.into(), scalar_type.into(), Data::None, Data::Device])
     }
 
-    pub(crate) fn empty(host: &dyn Host, sizes: &[i64], dtype: DType, device: &str) -> Result<Self> {
+    /// A tensor whose elements have any values.
+    pub fn empty(host: &dyn Host, sizes: &[i64], dtype: DType, device: &str) -> Result<Self> {
         call(host, "aten::empty", "memory_format", &[sizes.into(), dtype.into(), Data::None, device.into()])
     }
 

@@ -63,7 +63,8 @@ pub struct Layout {
 }
 
 /// A tensor of a [`Host`]. Clones are the same tensor.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Tensor({self})")]
 pub struct Tensor {
     host: &'static dyn Host,
     handle: Rc<dyn Handle>,
@@ -104,11 +105,13 @@ impl Tensor {
         self.host
     }
 
-    pub(crate) fn layout(&self) -> Layout {
+    /// Where its elements lie.
+    pub fn layout(&self) -> Layout {
         self.handle.layout()
     }
 
-    pub(crate) fn size(&self) -> Vec<i64> {
+    /// The size of each axis.
+    pub fn size(&self) -> Vec<i64> {
         self.layout().sizes
     }
 
@@ -189,7 +192,7 @@ impl Tensor {
     }
 
     /// Shares the tensor's storage if it is contiguous. Nothing may write to it afterwards.
-    pub(crate) fn to_weights(&self) -> tch2trt_network::Result<Weights> {
+    pub fn to_weights(&self) -> tch2trt_network::Result<Weights> {
         use tch2trt_network::Error;
         let ty = self.ty().ok_or_else(|| Error::Unsupported(format!("TensorRT cannot hold {self}")))?;
         let bytes = || self.to_cpu()?.resolve_neg()?.contiguous()?.handle.bytes();
@@ -229,11 +232,5 @@ impl fmt::Display for Tensor {
             (None, None) => write!(f, "{name}{sizes:?}"),
             (None, Some(_)) => f.write_str("a tensor that is not dense"),
         }
-    }
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({self})")
     }
 }

@@ -1,13 +1,13 @@
 //! From the values of one call to an engine's input tensors.
 
 use tch2trt_network::DType;
-use tch2trt_tensorrt::manifest::{Argument, CallRules, Structure};
+use tch2trt_network::program::{Argument, CallRules, Structure};
 
 use super::nesting::canonical;
 use super::{Samples, integers, no_such_input};
-use crate::error::{Error, Result};
 use crate::eval::largest_finite;
 use crate::host::{Host, Tensor};
+use crate::{Error, Result};
 
 /// The most that rounding an f64 input may change an element, as a share of how far its elements are apart.
 const MOST_LOST_SPREAD: f64 = 1e-3;

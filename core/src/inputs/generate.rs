@@ -3,9 +3,8 @@
 use tch2trt_network::DType;
 
 use super::Shape;
-use crate::error::Result;
 use crate::host::{Host, Tensor};
-use crate::limits;
+use crate::{Result, limits};
 
 /// Floats are uniform in -1..1 and bytes cover their range. Other integers are 0 or 1, which suits token ids,
 /// masks and indices alike. The values depend on `seed` alone, and PyTorch's generator is left as it is.

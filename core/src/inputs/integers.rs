@@ -1,7 +1,7 @@
 //! Integer arguments that were exported as dynamic. An engine takes each as an `I64` tensor of rank 0.
 
 use tch2trt_network::Scalar;
-use tch2trt_tensorrt::manifest::Structure;
+use tch2trt_network::program::Structure;
 
 use super::{Input, Inputs};
 use crate::assumption::Assumption;

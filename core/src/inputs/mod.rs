@@ -14,19 +14,17 @@ mod supply;
 
 pub(crate) use feed::{as_engine_takes, check_rules, order};
 pub(crate) use probes::nudged;
+use tch2trt_network::program::{Argument, CallRules, Distribution, Structure};
 use tch2trt_network::{DType, Origin, Scalar, TensorType};
-use tch2trt_tensorrt::manifest::{Argument, CallRules, Distribution, Structure};
 
 use crate::assumption::Assumption;
-use crate::error::{Error, Result};
 use crate::frontend::attributes::{self, StateValues};
 use crate::frontend::{Module, Parameter};
 use crate::host::{self, Data, Tensor};
-use crate::limits;
 use crate::options::Options;
-use crate::report::{Obstacle, Report};
 use crate::samples::Samples;
 use crate::shape::Shape;
+use crate::{Error, Obstacle, Report, Result, limits};
 
 #[derive(Clone)]
 pub(crate) struct Inputs {

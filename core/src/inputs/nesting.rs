@@ -1,12 +1,11 @@
 //! From samples to the arguments of `forward`, by its signature.
 
-use tch2trt_tensorrt::manifest::{Key, Structure};
+use tch2trt_network::program::{Key, Structure};
 
 use super::integers;
-use crate::error::{Error, Result};
 use crate::frontend::{Parameter, Type, TypeKind};
 use crate::host::{self, Data, Host, Tensor};
-use crate::limits;
+use crate::{Error, Result, limits};
 
 /// `name` with its leading position, if it has one, replaced by that argument's name.
 pub(super) fn canonical<'a>(mut arguments: impl Iterator<Item = &'a str>, name: &str) -> String {

@@ -1,12 +1,11 @@
 //! The inputs that stand for random numbers. PyTorch gets the same numbers, so that the two can be compared.
 
+use tch2trt_network::program::{Distribution, Noise};
 use tch2trt_network::{Point, TensorType};
-use tch2trt_tensorrt::manifest::{Distribution, Noise};
 
 use super::{Input, Inputs, Source};
-use crate::error::Result;
 use crate::host::{self, Host, Mode, Tensor};
-use crate::limits;
+use crate::{Result, limits};
 
 impl Input {
     fn distribution(&self) -> Option<Distribution> {

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
+use tch2trt_network::program::Distribution;
 use tch2trt_network::{DType, Dim, Network, Symbol};
-use tch2trt_tensorrt::manifest::Distribution;
 
 use super::{Input, Inputs, Source};
 use crate::assumption::Assumption;
-use crate::error::{Error, Result};
 use crate::eval::across_port;
 use crate::frontend::{Doubt, Module};
 use crate::host::{self, Tensor};
+use crate::{Error, Result};
 
 /// The values of an image that was not scaled.
 const PIXELS: Range<f64> = 0.0..255.0;

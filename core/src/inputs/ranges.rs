@@ -1,12 +1,12 @@
 //! The inputs' dynamic sizes: their ranges and their profiles.
 
+use tch2trt_network::program::Profile;
 use tch2trt_network::{DType, Dim, Point, Relation, Requirement, Symbol};
-use tch2trt_tensorrt::manifest::Profile;
 
 use super::{Input, Inputs};
 use crate::assumption::Assumption;
-use crate::error::{Error, Result};
 use crate::shape::{Axis, Shape};
+use crate::{Error, Result};
 
 impl Inputs {
     /// The dynamic sizes, each once.

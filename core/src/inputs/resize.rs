@@ -3,10 +3,9 @@
 use tch2trt_network::{DType, Symbol};
 
 use super::Inputs;
-use crate::error::Result;
 use crate::frontend::Module;
 use crate::host::Tensor;
-use crate::limits;
+use crate::{Result, limits};
 
 impl Inputs {
     /// These inputs with samples in which each dynamic size is what `size_of` gives.

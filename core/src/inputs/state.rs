@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
-use tch2trt_network::{Network, Scalar, State};
-use tch2trt_tensorrt::manifest;
+use tch2trt_network::{Network, Scalar, State, program};
 
 use super::{Input, Inputs, Source};
-use crate::error::{Error, Result};
 use crate::frontend::Module;
 use crate::frontend::attributes::{StateValues, as_tensor, leaves};
 use crate::host::{self, Data, Tensor};
+use crate::{Error, Result};
 
 impl Input {
     pub(crate) fn is_state(&self) -> bool {
@@ -67,10 +66,10 @@ impl Inputs {
         self.tensors.iter().map(sample).collect()
     }
 
-    /// What the manifest says of the state of `network`, whose types may be narrower than the model's.
-    pub(crate) fn manifest_state(&self, network: &Network) -> Result<Vec<manifest::State>> {
-        let states = network.states().iter().filter_map(|state| manifest::State::of(network, state));
-        let started = |(state, input): (manifest::State, &Input)| {
+    /// What a program says of the state of `network`, whose types may be narrower than the model's.
+    pub(crate) fn program_state(&self, network: &Network) -> Result<Vec<program::State>> {
+        let states = network.states().iter().filter_map(|state| program::State::of(network, state));
+        let started = |(state, input): (program::State, &Input)| {
             let first = input.sample.to_dtype(state.dtype)?.to_weights().map_err(host::Error::from)?;
             Ok(state.starting_at(&first))
         };

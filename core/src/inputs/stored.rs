@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use tch2trt_network::{Dim, Point, Symbol};
 
 use super::{Inputs, Shape, resize};
+use crate::Result;
 use crate::assumption::Assumption;
-use crate::error::Result;
 use crate::frontend::Module;
 use crate::frontend::guards::{Freedom, Range, Term, Variable};
 use crate::shape::Axis;

@@ -1,12 +1,12 @@
 //! Samples for the inputs that the user gave none for: an exported program's own, or else generated ones.
 
 use tch2trt_network::DType;
-use tch2trt_tensorrt::manifest::Structure;
+use tch2trt_network::program::Structure;
 
 use super::generate::generate;
 use super::{Samples, Shape, nesting, resize};
+use crate::Result;
 use crate::assumption::Assumption;
-use crate::error::Result;
 use crate::frontend::{Module, StoredInput};
 use crate::host::Tensor;
 use crate::options::Options;

@@ -29,11 +29,11 @@ pub(crate) use precision::{
 };
 pub use precision::{Overflow, Pin, PinReason};
 pub(crate) use simplify::pruned;
+use tch2trt_network::program::{Padding, Precision};
 use tch2trt_network::{DType, Layer, Network, Node};
-use tch2trt_tensorrt::manifest::{Padding, Precision};
 
 use self::pass::{Pass, run};
-use crate::error::Result;
+use crate::Result;
 use crate::host::Host;
 use crate::options::Options;
 
@@ -89,16 +89,16 @@ pub(crate) fn prepare(host: &dyn Host, network: &Network, options: &Options) -> 
     if let Some(clean) = run(host, &network, CLEANING)? {
         network = Cow::Owned(clean);
     }
-    fuse(host, &mut network, FUSIONS, &options.pinned)?;
+    fuse(host, &mut network, FUSIONS, &options.keep_fp32)?;
     let is_half = |node: &Node| options.precision != Precision::Fp32 || node.outputs[0].dtype() != DType::F32;
     let has_half_attention =
         network.nodes().iter().any(|node| matches!(node.layer, Layer::Attention { .. }) && is_half(node));
-    let fuses_products = has_half_attention && options.build.effective_target().fuses_attention_products();
+    let fuses_products = has_half_attention && options.target.clone().fuses_attention_products();
     fuse(
         host,
         &mut network,
         if fuses_products { LAYOUT_FOR_FUSED_PRODUCTS } else { LAYOUT },
-        &options.pinned,
+        &options.keep_fp32,
     )?;
     Ok((network.into_owned(), padding))
 }

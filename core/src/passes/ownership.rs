@@ -5,7 +5,7 @@ use std::ops::Range;
 use tch2trt_network::{Layer, Network, Weights};
 
 use super::rewrite::{copy, rewrite};
-use crate::error::Result;
+use crate::Result;
 
 /// `network` with a copy of each constant that lies in one of `borrowed`, which are ranges of addresses.
 pub(crate) fn with_own_weights(network: &Network, borrowed: &[Range<usize>]) -> Result<Network> {

@@ -5,7 +5,7 @@ use tch2trt_network::layer::{Binary, Reduce, Unary};
 use tch2trt_network::{DType, Layer, Network};
 
 use super::rewrite::{copy, rewrite};
-use crate::error::Result;
+use crate::Result;
 
 /// Moves the result of each layer that rounds by one to three units in its last place.
 pub(crate) fn perturb(network: &Network) -> Result<Network> {

@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use tch2trt_network::{DType, Layer, Network, Node, Origin, Port, Tensor, TensorId, TensorType, Weights};
 
 use super::graph::{Graph, Readers, readers};
-use crate::error::{Error, Result};
-use crate::host;
-use crate::report::{Obstacle, Report};
+use crate::{Error, Obstacle, Report, Result, host};
 
 /// The result of adding layers. Its error does not name the node yet.
 pub(super) type Built<T> = tch2trt_network::Result<T>;

@@ -34,18 +34,14 @@ fn without_dead_nodes(network: &Network) -> Outcome {
     if network.nodes().iter().all(|node| is_live(&live, node)) {
         return Ok(None);
     }
-    let pruned =
-        rewrite(
-            network,
-            |new, node, inputs| {
-                if is_live(&live, node) { copy(new, node, inputs) } else { Ok(Vec::new()) }
-            },
-        )?;
-    Ok(Some(pruned))
+    let keep_live = |new: &mut Network, node: &Node, inputs: &[Tensor]| {
+        if is_live(&live, node) { copy(new, node, inputs) } else { Ok(Vec::new()) }
+    };
+    rewrite(network, keep_live).map(Some)
 }
 
 /// `network` without the nodes that no output depends on.
-pub(crate) fn pruned(network: Network) -> crate::error::Result<Network> {
+pub(crate) fn pruned(network: Network) -> crate::Result<Network> {
     Ok(without_dead_nodes(&network)?.unwrap_or(network))
 }
 
@@ -80,7 +76,7 @@ pub(super) fn fold(host: &dyn Host, new: &mut Network, node: &Node) -> Built<Vec
     let results =
         values.map_err(Into::into).and_then(|values| evaluate_node(host, node, &values, &Sizes::default()));
     let results = results.map_err(|error| match error {
-        crate::error::Error::Operator { message, .. } => Error::Invalid(message),
+        crate::Error::Operator { message, .. } => Error::Invalid(message),
         other => Error::Invalid(other.to_string()),
     })?;
     let folded = |(output, value): (&Tensor, crate::host::Tensor)| {

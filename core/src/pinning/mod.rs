@@ -9,15 +9,14 @@ mod sensitivity;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use tch2trt_network::program::Padding;
 use tch2trt_network::{Origin, Target};
-use tch2trt_tensorrt::manifest::Padding;
 
-use crate::error::Result;
-use crate::eval;
 use crate::host::Tensor;
 use crate::passes::{Reduced, Reduction};
 use crate::trials::Batch;
 use crate::verify::{self, Difference};
+use crate::{Result, eval};
 
 /// A search may compute this many bytes of activations, within the bounds of [`TRIALS`].
 const WORK: usize = 4 << 30;

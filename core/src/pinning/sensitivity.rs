@@ -5,12 +5,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tch2trt_network::program::Padding;
 use tch2trt_network::{DType, Network, TensorId};
-use tch2trt_tensorrt::manifest::Padding;
 
-use crate::error::Result;
-use crate::eval::{evaluate, trimmed};
-use crate::host::{self, Host, Mode, Tensor};
+use crate::Result;
+use crate::eval::{Gradient, gradients, trimmed};
+use crate::host::{Host, Tensor};
 use crate::verify::scales;
 
 /// The squared effect of rounding each activation of `network` to `reduced`. `got` are the trimmed outputs of the
@@ -23,17 +23,7 @@ pub(super) fn sensitivities(
     reduced: DType,
     got: &[Tensor],
 ) -> Result<HashMap<TensorId, f64>> {
-    let (effects, _) = host::within(host, Mode::Gradients, || {
-        let wanted = differentiable(network);
-        let mut ids = Vec::new();
-        let mut values = Vec::new();
-        let outputs = evaluate(host, network, samples, &mut |tensor, value| {
-            if wanted.contains(&tensor.id()) {
-                ids.push(tensor.id());
-                values.push(if value.requires_grad()? { value.clone() } else { value.require_grad()? });
-            }
-            Ok(())
-        })?;
+    let terms = |outputs| {
         let mut terms = Vec::new();
         for (output, got) in trimmed(network, padding, outputs)?.iter().zip(got) {
             if output.requires_grad()? && output.size() == got.size() {
@@ -49,24 +39,17 @@ pub(super) fn sensitivities(
                 );
             }
         }
-        if terms.is_empty() {
-            return Ok(HashMap::new());
-        }
-        let loss = Tensor::stack(&terms, 0)?.sum_all(DType::F32)?;
-        let gradients = loss.gradients(&values)?;
-
-        let mut effects = HashMap::new();
-        for ((id, value), gradient) in ids.into_iter().zip(values).zip(gradients) {
-            // A tensor may take no part, as a loop's last state does.
-            let Some(gradient) = gradient else { continue };
-            let value = value.detach()?;
-            let rounding = value.sub(&value.to_dtype(reduced)?)?;
-            let effect = rounding.mul(&gradient)?.nan_to_num(0.0, 0.0, 0.0)?.norm()?.item()?.to_f64();
-            *effects.entry(id).or_default() += effect * effect;
-        }
-        Ok(effects)
-    })?;
-    effects
+        Ok(terms)
+    };
+    let mut effects = HashMap::new();
+    for Gradient { id, value, gradient } in
+        gradients(host, network, samples, &differentiable(network), terms)?
+    {
+        let rounding = value.sub(&value.to_dtype(reduced)?)?;
+        let effect = rounding.mul(&gradient)?.nan_to_num(0.0, 0.0, 0.0)?.norm()?.item()?.to_f64();
+        *effects.entry(id).or_default() += effect * effect;
+    }
+    Ok(effects)
 }
 
 /// The fp32 activations from which floats lead to an output.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tch2trt_network::{DType, Network, TensorId};
 
 use super::statistics::Statistics;
-use crate::error::Result;
+use crate::Result;
 use crate::eval::evaluate;
 use crate::host::{self, Host, Tensor};
 use crate::passes::quantize::Quantizable;
@@ -72,15 +72,17 @@ impl<'a> Calibration<'a> {
     }
 
     fn observe(&mut self, batch: Batch) -> Result<()> {
-        evaluate(
-            self.host,
-            self.network,
-            &batch,
-            &mut |tensor, value| match self.inputs.get(&tensor.id()) {
-                Some(axis) => self.statistics.entry(tensor.id()).or_default().add(value, *axis),
-                None => Ok(()),
-            },
-        )?;
+        if !self.inputs.is_empty() {
+            evaluate(
+                self.host,
+                self.network,
+                &batch,
+                &mut |tensor, value| match self.inputs.get(&tensor.id()) {
+                    Some(axis) => self.statistics.entry(tensor.id()).or_default().add(value, *axis),
+                    None => Ok(()),
+                },
+            )?;
+        }
         if self.first.is_none() {
             // A batch may be a view of a whole file.
             self.first = Some(batch.iter().map(Tensor::copy).collect::<host::Result<_>>()?);

@@ -3,17 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tch2trt_network::program::{CallRules, Interface, TensorSpec, check_inputs};
 use tch2trt_network::{DType, Network};
-use tch2trt_tensorrt::manifest::{CallRules, TensorSpec};
-use tch2trt_tensorrt::runtime::check_inputs;
 
-use crate::error::{Error, Result};
+use crate::calls::{Caller, Named, describe};
 use crate::host::{Host, Tensor};
-use crate::interface::{Interface, Named, describe};
 use crate::options::CalibrationData;
 use crate::samples::Samples;
 use crate::state::CarriedState;
-use crate::{eval, tensor_files};
+use crate::{Error, Result, eval, tensor_files};
 
 /// A batch has this many rows, if the network lets it.
 const ROWS: i64 = 16;
@@ -67,7 +65,7 @@ impl<'a> Batches<'a> {
             progress(done, total);
             let in_item = |error| match error {
                 Error::Inputs(why) if why.contains(&name) => Error::Inputs(why),
-                Error::Inputs(_) | Error::TensorRt(_) | Error::Operator { .. } => {
+                Error::Inputs(_) | Error::Check(_) | Error::Plugin(_) | Error::Operator { .. } => {
                     Error::Inputs(format!("cannot calibrate on {name}: {error}"))
                 }
                 other => other,
@@ -138,7 +136,7 @@ impl<'a> Batches<'a> {
                 *x = x.reshape(&[&[1], &x.size()[..]].concat())?;
             }
             if let (Some(_), Some(rows)) = (self.rows, x.size().first()) {
-                spec.shape[0] = tch2trt_tensorrt::manifest::Size::Fixed(*rows);
+                spec.shape[0] = tch2trt_network::program::Size::Fixed(*rows);
             }
         }
         check_inputs(&specs, &describe(&inputs)?)?;
@@ -147,11 +145,9 @@ impl<'a> Batches<'a> {
 
     /// A batch with the state at its first value, and with noise.
     fn completed(&self, batch: Named) -> Result<Vec<Tensor>> {
-        self.interface.network_inputs(
-            self.host,
-            Samples::Named(batch),
-            &CarriedState::new(&self.interface.state),
-        )
+        let caller = Caller::new(self.host, self.interface);
+        caller
+            .with_state(caller.inputs_for(Samples::Named(batch))?, &CarriedState::new(&self.interface.state))
     }
 }
 

@@ -13,8 +13,8 @@ mod weights;
 
 use std::time::Instant;
 
+use tch2trt_network::program::{Interface, Padding, Quantization, Scheme};
 use tch2trt_network::{DType, Network};
-use tch2trt_tensorrt::manifest::{Padding, Quantization, Scheme};
 
 use self::calibration::Calibration;
 use self::data::Batches;
@@ -22,14 +22,14 @@ use self::scales::Choice;
 use self::search::Search;
 use self::weights::Scales;
 use crate::assumption::Assumption;
-use crate::error::{Error, Result};
+use crate::calls::Named;
 use crate::host::Host;
 use crate::inputs::Inputs;
-use crate::interface::{Interface, Named};
 use crate::options::{Options, Stage};
 use crate::passes::quantize::{Quantizable, quantizable};
 use crate::passes::recurrent;
 use crate::trials::{Batch, Trials};
+use crate::{Error, Result};
 
 /// What is to be quantised.
 pub(crate) struct Job<'a> {
@@ -59,8 +59,8 @@ pub(crate) struct Quantized {
 pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
     let Job { host, network, options, scheme, .. } = *job;
     let started = Instant::now();
-    let target = options.build.effective_target();
-    let mut layers = quantizable(network, scheme, &target, &options.pinned);
+    let target = options.target.clone();
+    let mut layers = quantizable(network, scheme, &target, &options.keep_fp32);
     let recurrent = recurrent(network);
     layers.retain(|layer| !recurrent.contains(&layer.output().id()));
     if layers.is_empty() {
@@ -132,7 +132,9 @@ fn with_state_of(job: &Job, mut batch: Batch, other: &Batch) -> Batch {
 fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a>> {
     let Job { host, network, options, scheme, .. } = *job;
     options.begin(Stage::Calibrating);
-    let mut calibration = Calibration::new(host, network, layers);
+    // With saved scales, the data serves only to measure the error.
+    let mut calibration =
+        Calibration::new(host, network, if options.scales.is_some() { &[] } else { layers });
     if !options.calibration.is_empty() {
         let progress =
             |done, total| options.calibration_progress.iter().for_each(|report| report(done, total));

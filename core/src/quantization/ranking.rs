@@ -5,15 +5,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use tch2trt_network::program::Distribution;
 use tch2trt_network::{DType, Network, TensorId};
-use tch2trt_tensorrt::manifest::Distribution;
 
 use super::scales::Choice;
 use super::weights;
-use crate::error::Result;
-use crate::eval::evaluate;
+use crate::Result;
 use crate::eval::quantization::{dequantize, quantize};
-use crate::host::{self, Host, Mode, Tensor};
+use crate::eval::{self, Gradient};
+use crate::host::{self, Host, Tensor};
 use crate::passes::quantize::{InputScale, Quantizable};
 
 /// The squared error that each layer's rounding gives the outputs, each of which counts as having a norm of 1.
@@ -62,16 +62,7 @@ fn gradients(
     batch: &[Tensor],
     wanted: &HashSet<TensorId>,
 ) -> Result<HashMap<TensorId, (Tensor, Tensor)>> {
-    let (gradients, _) = host::within(host, Mode::Gradients, || {
-        let mut ids = Vec::new();
-        let mut values = Vec::new();
-        let outputs = evaluate(host, network, batch, &mut |tensor, value| {
-            if wanted.contains(&tensor.id()) {
-                ids.push(tensor.id());
-                values.push(if value.requires_grad()? { value.clone() } else { value.require_grad()? });
-            }
-            Ok(())
-        })?;
+    let terms = |outputs: Vec<Tensor>| {
         let is_state = |name: &String| network.states().iter().any(|state| state.output == *name);
         let mut terms = Vec::new();
         for (port, output) in network.outputs().iter().zip(outputs) {
@@ -83,19 +74,10 @@ fn gradients(
                 terms.push(finite.mul(&signs)?.sum_all(DType::F32)?.div(&norm)?);
             }
         }
-        if terms.is_empty() {
-            return Ok(HashMap::new());
-        }
-        let gradients = Tensor::stack(&terms, 0)?.sum_all(DType::F32)?.gradients(&values)?;
-        let mut found = HashMap::new();
-        for ((id, value), gradient) in ids.into_iter().zip(values).zip(gradients) {
-            if let Some(gradient) = gradient {
-                found.insert(id, (value.detach()?.to_dtype(DType::F32)?, gradient));
-            }
-        }
-        Ok(found)
-    })?;
-    gradients
+        Ok(terms)
+    };
+    let entry = |Gradient { id, value, gradient }| Ok((id, (value.to_dtype(DType::F32)?, gradient)));
+    eval::gradients(host, network, batch, wanted, terms)?.into_iter().map(entry).collect()
 }
 
 fn rounding_error(x: &Tensor, input: &InputScale, levels: DType) -> host::Result<Tensor> {

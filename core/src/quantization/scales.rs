@@ -4,17 +4,16 @@ use std::collections::HashMap;
 use std::f64::consts::SQRT_2;
 use std::path::Path;
 
+use tch2trt_network::program::Scheme;
 use tch2trt_network::{DType, TensorId};
-use tch2trt_tensorrt::manifest::Scheme;
 
 use super::statistics::{Channel, Statistics};
 use super::weights::{self, Scales};
 use super::{activations, correction};
-use crate::error::{Error, Result};
+use crate::calls::Named;
 use crate::host::{self, Host, Tensor};
-use crate::interface::Named;
 use crate::passes::quantize::{InputScale, Plan, Quantizable, QuantizedLayer};
-use crate::tensor_files;
+use crate::{Error, Result, tensor_files};
 
 /// The version of the file, which it holds under the name of its scheme. The first had no fingerprints.
 const FORMAT: i64 = 2;

@@ -1,17 +1,16 @@
 //! Which layers keep the engine's precision, by what the rest cost on inputs that calibration did not use.
 
+use tch2trt_network::program::Quantization;
 use tch2trt_network::{DType, Network};
-use tch2trt_tensorrt::manifest::Quantization;
 
 use super::scales::Choice;
 use super::{Job, ranking};
-use crate::error::{Error, Result};
 use crate::host::{self, Tensor};
 use crate::passes::quantize::{Quantizable, apply};
 use crate::pinning::{Case, fewest};
 use crate::trials::Batch;
 use crate::verify::{self, Difference};
-use crate::{eval, passes};
+use crate::{Error, Result, eval, passes};
 
 /// With no limit on the error, each output must have this ratio of signal to noise,
 const LEAST_DECIBELS: f64 = 12.0;

@@ -1,7 +1,7 @@
 //! The scales and the levels of weights.
 
+use tch2trt_network::program::Scheme;
 use tch2trt_network::{DType, Weights};
-use tch2trt_tensorrt::manifest::Scheme;
 
 use crate::eval::quantization::{dequantize, levels_of, quantize};
 use crate::host::{self, Host, Tensor};

@@ -7,12 +7,10 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use safetensors::names_in;
 pub use safetensors::{check_destination, save};
-
 use tch2trt_network::{DType, Weights};
 
-use crate::error::{Error, Result};
 use crate::host::{Host, Tensor};
-use crate::limits;
+use crate::{Error, Result, limits};
 
 /// Reads a `.safetensors`, `.npz` or `.npy` file, whichever its content shows it to be.
 ///

@@ -4,10 +4,9 @@ use std::io::Cursor;
 
 use tch2trt_network::DType;
 
-use crate::error::{Error, Result};
 use crate::host::{Host, Tensor};
-use crate::limits;
 use crate::zip_file::{Zip, ZipFault};
+use crate::{Error, Result, limits};
 
 const TYPES: [(&str, DType); 8] = [
     ("f2", DType::F16),

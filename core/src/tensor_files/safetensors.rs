@@ -5,10 +5,10 @@ use std::path::Path;
 
 use ::safetensors::tensor::{Dtype, Metadata, SafeTensors, TensorView};
 use tch2trt_network::DType;
-use tch2trt_tensorrt::files::{check_replaceable, head, write_atomically};
+use tch2trt_network::files::{check_replaceable, head, write_atomically};
 
-use crate::error::{Error, Result};
 use crate::host::{Host, Tensor};
+use crate::{Error, Result};
 
 const TYPES: [(DType, Dtype); 9] = [
     (DType::F32, Dtype::F32),
@@ -30,7 +30,7 @@ const LONGEST_HEADER: u64 = 16 << 20;
 /// Fails now if results cannot be saved to `path`, or would replace anything but earlier results.
 pub fn check_destination(path: &Path) -> Result<()> {
     let producer = || header(path)?.metadata().as_ref()?.get(MARK[0]).cloned();
-    Ok(check_replaceable(path, "a file of results", || producer().is_some_and(|name| name == MARK[1]))?)
+    check_replaceable(path, "a file of results", || producer().is_some_and(|name| name == MARK[1]))
 }
 
 /// The names of a file's tensors, or none if it is not a safetensors file.
@@ -84,5 +84,5 @@ pub fn save(path: &Path, named: &[(String, Tensor)]) -> Result<()> {
     let bytes = (views.collect::<Result<Vec<_>, _>>())
         .and_then(|views| ::safetensors::serialize(named.iter().map(|(name, _)| name).zip(views), Some(mark)))
         .map_err(|error| failed(error.to_string()))?;
-    Ok(write_atomically(&[(path, &bytes)])?)
+    write_atomically(&[(path, &bytes)])
 }

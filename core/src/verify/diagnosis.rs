@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use tch2trt_network::{DType, Network, Origin};
 
 use super::{Difference, difference_as_a_whole};
-use crate::error::{Error, Result};
 use crate::eval::{evaluate, run};
 use crate::frontend::Module;
 use crate::inputs::Inputs;
 use crate::options::Options;
 use crate::passes::{self, Calibration, Pin, PinReason, Reduction};
 use crate::walk::{Mode, Walked, walk};
+use crate::{Error, Result};
 
 /// How far one output, or the result of one module, is from PyTorch's on the samples.
 #[derive(Debug, Clone, PartialEq)]
@@ -19,7 +19,7 @@ use crate::walk::{Mode, Walked, walk};
 pub struct Deviation {
     /// The output's name, or the module's path.
     pub name: String,
-    /// The error in the model's own types, as [`Verification`](tch2trt_tensorrt::manifest::Verification)
+    /// The error in the model's own types, as [`Verification`](tch2trt_network::program::Verification)
     /// measures it. A module's result is measured as a whole, and not part by part.
     pub error: f64,
     /// The error at the engine's precision, if that is fp16 or bf16.
@@ -80,7 +80,7 @@ pub(crate) fn diagnose(
         let origins = exact.nodes().iter().map(|node| node.origin.clone());
         let pinned: Vec<_> = origins.filter(|origin| is_pinned(origin)).collect();
         let reduced = Reduction::new(module.host, &exact, dtype, &calibration, options).apply(&pinned)?;
-        errors(&passes::finish(module.host, reduced.network, &options.build.effective_target())?)
+        errors(&passes::finish(module.host, reduced.network, &options.target.clone())?)
     };
     let reduced = reduced.map(reduced_errors).transpose()?;
     let exact = errors(&exact)?;

@@ -8,15 +8,14 @@ pub use diagnosis::{Deviation, Diagnosis, Loss};
 pub(crate) use diagnosis::{diagnose, first_difference};
 pub(crate) use parts::scales;
 pub(crate) use tables::Aligned;
+use tch2trt_network::program::{Padding, Structure};
 use tch2trt_network::{DType, Network, Scalar};
-use tch2trt_tensorrt::manifest::{Padding, Structure};
 
-use crate::error::{Error, Result};
 use crate::eval::largest_finite;
 use crate::frontend::Module;
 use crate::host::{self, Data, Host, Tensor};
 use crate::inputs::{Inputs, nudged};
-use crate::{eval, passes};
+use crate::{Error, Result, eval, passes};
 
 /// An error up to this many times what another rounding makes of the same output is put down to rounding.
 const ROUNDING_MARGIN: f64 = 8.0;
@@ -147,6 +146,20 @@ fn flatten(
     Ok(true)
 }
 
+/// The output of `got` that is furthest from `expected`: its name, its error and how it differs.
+pub fn compare(got: &Data, expected: &Data) -> Result<(String, f64, String)> {
+    let got = got.to_structure().map_err(|what| Error::Model(format!("the result holds {what}")))?;
+    let leaves = got.leaves("output");
+    let (_, first) = leaves.first().ok_or_else(|| Error::Model("the result holds no tensor".into()))?;
+    let expected = outputs_of(first.host(), &got.map(|_| String::new()), expected)?;
+    let each = leaves
+        .iter()
+        .zip(&expected)
+        .map(|((name, got), expected)| named_difference(name, &got.as_network_holds()?, expected));
+    let Difference { output, error, detail, .. } = worst(each.collect::<Result<_>>()?);
+    Ok((output, error, detail))
+}
+
 /// The output that is furthest off.
 pub(crate) fn worst(differences: Vec<Difference>) -> Difference {
     differences
@@ -190,10 +203,7 @@ pub(crate) fn discount_cancellation(
 ) -> Result<()> {
     let mut unmoved = None;
     discount_noise(all, tolerance, |seed| {
-        // The first rounding keeps the inputs, and the others move them in their last digits too.
-        let share = |x: &Tensor| x.dtype().and_then(passes::last_place).filter(|_| seed > 0).unwrap_or(0.0);
-        let moved = samples.iter().map(|x| nudged(x, 2.0 * share(x), seed));
-        let moved = moved.collect::<host::Result<Vec<_>>>()?;
+        let moved = in_last_digits(samples, seed)?;
         let Ok(moved) = eval::run(host, &passes::perturb(network)?, padding, &moved) else { return Ok(None) };
         let unmoved = match &unmoved {
             Some(known) => known,
@@ -201,6 +211,12 @@ pub(crate) fn discount_cancellation(
         };
         differences(network, &moved, unmoved).map(Some)
     })
+}
+
+/// The inputs of the rounding with this number. The first keeps them, and the others move them in their last digits.
+pub(crate) fn in_last_digits(samples: &[Tensor], seed: u64) -> host::Result<Vec<Tensor>> {
+    let share = |x: &Tensor| x.dtype().and_then(passes::last_place).filter(|_| seed > 0).unwrap_or(0.0);
+    samples.iter().map(|x| nudged(x, 2.0 * share(x), seed)).collect()
 }
 
 /// As [`discount_cancellation`]. `noise` gives how far the rounding with some number moves each output, if it can tell.

@@ -3,8 +3,8 @@
 //! Rounding can swap two rows with nearly equal scores, or move one across a threshold and shift all that follow.
 //! Outputs that share a count are the columns of one table, so each row is paired with the nearest in the other.
 
+use tch2trt_network::program::Padding;
 use tch2trt_network::{DType, Network};
-use tch2trt_tensorrt::manifest::Padding;
 
 use super::Difference;
 use super::parts::scales;

@@ -10,7 +10,7 @@ use super::Walk;
 use super::stop::{Result, Stop};
 use super::values::arithmetic::on_sizes;
 use super::values::value::Value;
-use crate::error::Error;
+use crate::Error;
 use crate::frontend::guards::{Freedom, Function, Guard, Range, Term, TermId};
 
 /// An integer with a maximum up to this can be a size without `--capacity`.

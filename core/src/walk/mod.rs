@@ -26,7 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tch2trt_network::Network;
 use tch2trt_network::converter::Registry;
-use tch2trt_tensorrt::manifest::{CallRules, ModelType, Structure};
+use tch2trt_network::program::{CallRules, ModelType, Structure};
 
 use self::signature::NamedResult;
 use self::state::budget::Budget;
@@ -41,8 +41,8 @@ pub(crate) use self::state::sampler::{Mode, Probe};
 use self::state::states::States;
 use self::stop::Stop;
 use self::values::value::Value;
+use crate::Result;
 use crate::assumption::Assumption;
-use crate::error::Result;
 use crate::frontend::Module;
 use crate::inputs::Inputs;
 use crate::options::Options;

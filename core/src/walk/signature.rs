@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use tch2trt_network::converter::Complex;
+use tch2trt_network::program::{Key, ModelType, Structure};
 use tch2trt_network::{DType, Origin, Scalar, Tensor};
-use tch2trt_tensorrt::manifest::{Key, ModelType, Structure};
 
 use super::stop::{Result, Stop};
 use super::values::value::{Content, Slot, TensorRef, Value};

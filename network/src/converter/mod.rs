@@ -12,13 +12,16 @@ pub(crate) mod registry;
 
 pub use args::{Arg, Args};
 pub use complex::Complex;
-pub use context::{Context, UNBOUNDED};
+pub use context::Context;
 pub use operand::{Operand, result_type};
-pub use registry::{Converter, Outputs, Registry, RegistryError};
+pub use registry::{Converter, Outputs, Registry};
+
+pub use crate::error::RegistryError;
 pub use tch2trt_macros::tensorrt_converter;
 
-pub use crate::layer::{Activation, Along, Binary, Coordinates, Interpolation, Layer, Outside, Pooling};
-pub use crate::layer::{Reduce, Unary, Window};
+pub use crate::layer::{
+    Activation, Along, Binary, Coordinates, Interpolation, Layer, Outside, Pooling, Reduce, Unary, Window,
+};
 pub use crate::plugin::{Field, PluginCall};
 pub use crate::{
     DType, Dim, Error, Real, Result, Scalar, Tensor, TensorType, Weights, decline, ensure, unsupported,

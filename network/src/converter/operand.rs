@@ -3,10 +3,11 @@
 use crate::{DType, Dim, Scalar, Tensor};
 
 /// A tensor or a number.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, derive_more::From)]
 #[non_exhaustive]
 pub enum Operand {
     /// A tensor.
+    #[from]
     Tensor(Tensor),
     /// A number that is known now.
     Scalar(Scalar),
@@ -59,12 +60,6 @@ pub fn result_type(operands: &[&Operand]) -> DType {
     let combine =
         |strong: DType, weak: DType| if weak.category() > strong.category() { weak } else { strong };
     (0..3).filter_map(of_tier).reduce(combine).unwrap_or(DType::F32)
-}
-
-impl From<Tensor> for Operand {
-    fn from(tensor: Tensor) -> Self {
-        Self::Tensor(tensor)
-    }
 }
 
 impl From<&Tensor> for Operand {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::complex::Complex;
 use super::{Args, Context};
+use crate::error::RegistryError;
 use crate::{Result, Tensor};
 
 /// What a converter returns: the operator's results in order, or the elements of its one list.
@@ -115,21 +116,6 @@ impl Converter {
         self.overrides == other.overrides
             && (self.op == other.op || (!same_crate && (covers_all(self) || covers_all(other))))
     }
-}
-
-/// Two converters claim one operator.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "{op} has two converters, in `{}` and `{}`; remove one, or mark exactly one with `override`",
-    modules[0],
-    modules[1]
-)]
-#[non_exhaustive]
-pub struct RegistryError {
-    /// The operator.
-    pub op: &'static str,
-    /// The Rust modules that register it.
-    pub modules: [&'static str; 2],
 }
 
 /// Every converter in the program.

@@ -20,12 +20,6 @@ impl fmt::Display for Dim {
     }
 }
 
-impl fmt::Debug for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 /// Its maps are keyed by fingerprint.
 struct Writer<'a> {
     out: &'a mut dyn fmt::Write,

@@ -52,7 +52,8 @@ impl Symbol {
 /// An integer that is either a number or an expression over [`Symbol`]s.
 ///
 /// `==` compares forms: equal forms have equal values, while different forms may still agree.
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Debug)]
+#[debug("{self}")]
 pub struct Dim {
     /// Sorted by monomial, with no zero coefficient. The constant term, if any, comes first.
     terms: Vec<(Monomial, i64)>,

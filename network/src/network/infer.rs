@@ -2,15 +2,20 @@
 
 use super::control;
 use crate::layer::{Binary, Interpolation, MAX_TOP_K, Outside, Pooling, Reduce, Unary, Window};
-use crate::{DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType};
-use crate::{ensure, unsupported};
+use crate::{
+    DType, Dim, Error, Layer, MAX_RANK, Network, Relation, Result, Tensor, TensorType, ensure, unsupported,
+};
 
 pub(super) fn output_types(
     network: &mut Network,
     layer: &Layer,
     inputs: &[&Tensor],
 ) -> Result<Vec<TensorType>> {
-    let mut types = match layer {
+    let single = |network: &mut Network| -> Result<_> {
+        let dtype = output_dtype(layer, inputs)?;
+        Ok(vec![TensorType { dtype, shape: output_shape(network, layer, inputs)? }])
+    };
+    let types = match layer {
         Layer::Plugin(call) => call.outputs.clone(),
         Layer::Loop { trips, scans } => control::open(network, trips, scans, inputs)?,
         Layer::While => control::open_while(inputs)?,
@@ -18,10 +23,23 @@ pub(super) fn output_types(
         Layer::Conditional => control::choose(network, inputs)?,
         Layer::Count(_) => vec![control::scalar(inputs, DType::I64)?],
         Layer::Check(_) => vec![control::scalar(inputs, DType::Bool)?],
-        _ => vec![TensorType {
-            dtype: output_dtype(layer, inputs)?,
-            shape: output_shape(network, layer, inputs)?,
-        }],
+        Layer::Constant(_) | Layer::Size(_) | Layer::Iota { .. } | Layer::Cast(_) => single(network)?,
+        Layer::Quantize { .. } | Layer::Dequantize { .. } | Layer::Select => single(network)?,
+        Layer::Activation(_) | Layer::ParametricRelu | Layer::Unary(_) | Layer::Binary(_) => single(network)?,
+        Layer::Reduce { .. } | Layer::CumulativeSum { .. } | Layer::Softmax { .. } => single(network)?,
+        Layer::Normalization { .. } | Layer::MatMul { .. } | Layer::Attention { .. } => single(network)?,
+        Layer::Convolution { .. } | Layer::Deconvolution { .. } | Layer::Pooling { .. } => single(network)?,
+        Layer::Resize { .. } | Layer::GridSample { .. } | Layer::CacheUpdate => single(network)?,
+        Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { .. } | Layer::Concat { .. } => {
+            single(network)?
+        }
+        Layer::Gather { .. } | Layer::GatherElements { .. } | Layer::ScatterElements { .. } => {
+            single(network)?
+        }
+        Layer::TopK { .. } => {
+            let values = single(network)?.remove(0);
+            vec![values.clone(), TensorType { dtype: DType::I64, ..values }]
+        }
     };
     ensure!(!types.is_empty(), "a layer needs an output");
     for TensorType { dtype, shape } in &types {
@@ -30,9 +48,6 @@ pub(super) fn output_types(
         } else if shape.len() > MAX_RANK {
             unsupported!("it needs a tensor of rank {}, and TensorRT's limit is {MAX_RANK}", shape.len());
         }
-    }
-    if let Layer::TopK { .. } = layer {
-        types.push(TensorType { dtype: DType::I64, ..types[0].clone() });
     }
     Ok(types)
 }

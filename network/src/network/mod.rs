@@ -14,8 +14,9 @@ use crate::layer::Binary;
 use crate::{DType, Dim, Layer, MAX_RANK, Point, Result, Tensor, TensorId, TensorType, ensure, unsupported};
 
 /// Where in the model something came from.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
+#[display("{op} in {}", self.place())]
 pub struct Origin {
     /// The operator, such as `aten::conv2d`.
     pub op: String,
@@ -23,24 +24,21 @@ pub struct Origin {
     pub module: String,
     /// The Python file and line, such as `model.py:41`, if the model records them.
     pub source: Option<String>,
+    /// The number that a program gave its node, so that whoever wrote the program can find that again.
+    #[doc(hidden)]
+    pub node: Option<u32>,
 }
 
 impl Origin {
     /// The place where `module` uses `op`.
     pub fn new(op: impl Into<String>, module: impl Into<String>, source: Option<String>) -> Self {
-        Self { op: op.into(), module: module.into(), source }
+        Self { op: op.into(), module: module.into(), source, node: None }
     }
 
     /// The module and the source line, as in `encoder.filter (model.py:41)`.
     pub fn place(&self) -> String {
         let module = if self.module.is_empty() { "forward" } else { &self.module };
         self.source.as_ref().map_or_else(|| module.to_owned(), |source| format!("{module} ({source})"))
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", self.op, self.place())
     }
 }
 
@@ -158,11 +156,6 @@ impl Network {
     #[doc(hidden)]
     pub fn skip_predicate(&self) -> Option<&Tensor> {
         self.skip_predicate.as_ref()
-    }
-
-    /// The same as [`Network::producer`].
-    pub fn maker(&self, tensor: &Tensor) -> Option<&Node> {
-        self.producer(tensor)
     }
 
     /// The node that produces `tensor`, unless it is an input.

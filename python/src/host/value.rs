@@ -1,10 +1,9 @@
 //! Values on their way between Python and the compiler.
 
-use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::{IntoPyObjectExt, intern};
 use tch2trt_core::host::{Data, Tensor};
 
 use super::tensor::TorchTensor;

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _trees
-from .._calls import Call, Rules
-from .._errors import refusal
+from .._base.errors import refusal
+from .._host import trees
+from .._host.calls import Call, Rules
 from . import survey
 from .loan import memory_of
 from .rehearsal import NOW, FirstCall, Rehearsal
@@ -100,7 +100,7 @@ def _rotated(value: Any) -> Any:
 
 
 def _is_default(value: Any, default: Any) -> bool:
-    leaves, structure = _trees.flatten(value)
-    defaults, own = _trees.flatten(default)
+    leaves, structure = trees.flatten(value)
+    defaults, own = trees.flatten(default)
     is_plain = not any(isinstance(leaf, Tensor) for leaf in (*leaves, *defaults))
     return is_plain and structure == own and all(map(survey.is_same, leaves, defaults))

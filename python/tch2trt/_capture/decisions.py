@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._calls import Call
-from .._errors import refusal
+from .._base.errors import refusal
+from .._host.calls import Call
 from . import source
 from .dataflow import Decision, WouldWrite
 from .original import Doubt

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from .. import _decompositions, _trees
-from .._calls import Call
-from . import fake_quantization, patches, shapes, state, survey, torchao
+from .._host import trees
+from .._host.calls import Call
+from . import decompositions, fake_quantization, patches, shapes, state, survey, torchao
 from .loan import Loan, unwrapped
 from .sizes import SizeUses
 from .state import Carried
@@ -57,9 +57,9 @@ class Export:
         try:
             program = self._export(wants_program=True)
         except CaptureError:
-            if not _decompositions.Inlining.may_help():
+            if not decompositions.Inlining.may_help():
                 raise
-            with _decompositions.Inlining():
+            with decompositions.Inlining():
                 program = self._export(wants_program=True)
         self._rename(program)
         return program
@@ -109,11 +109,11 @@ class Export:
             for each, buffer in zip(self.carried.values(), buffers):
                 if each.is_replaced:
                     _store(survey.read(modules, each.places[0]), buffer)
-            leaves, self.result = _trees.flatten(result)
+            leaves, self.result = trees.flatten(result)
             known = {place for each in self.carried.values() for place in each.places}
             changes = [] if untouched.is_intact() else untouched.changes(Survey(modules))
             self.changes = [change for change in changes if change.place not in known]
-            return _trees.fill(self.result, iter(leaves))
+            return trees.fill(self.result, iter(leaves))
         finally:
             # A function under `lru_cache` may have kept a fake tensor.
             for cache in untouched.grown_caches():

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from .._errors import ModelError, refusal
+from .._base.errors import ModelError, refusal
 from . import survey
 from .survey import Place, Survey
 

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from .. import _trees
-from .._calls import Call, Rules
-from .._errors import Error, ExportError, InputError, ModelError, refusal
-from .._logs import logger
+from .._base.errors import Error, ExportError, InputError, ModelError, refusal
+from .._base.logs import logger
+from .._host import trees
+from .._host.calls import Call, Rules
 from .._options import Settings
 from . import advice, arguments, decisions, shapes, state, survey
 from .dataflow import WouldWrite
@@ -175,6 +175,6 @@ def _require_same_state(rehearsal: Rehearsal, carried: list[Carried], line: str)
 
 
 def _require_rebuildable(value: Any, what: str) -> None:
-    if not _trees.survives_rebuilding(value):
+    if not trees.survives_rebuilding(value):
         reason = f"a container among its {what} changes the values that it is made from; use a plain one"
         raise refusal(f"the model's {what}", reason, "")

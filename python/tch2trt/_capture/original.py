@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import _trees
-from .._calls import Call
-from .._errors import ModelError
+from .._base.errors import ModelError
+from .._host import trees
+from .._host.calls import Call
 from . import state, survey
 from .loan import Loan, unwrapped
 from .state import Carried
@@ -38,6 +38,7 @@ class Original:
         self.numbers = [name for name, each in carried.items() if not isinstance(each.first, Tensor)]
         #: Whether the program's parameters are the model's own memory, which the network must not keep.
         self.owns_weights = any(weight.is_cpu for weight in loan.model.parameters())
+        self.is_live = True
         self._loan = loan
         self._call = call
         self._carried = carried
@@ -49,7 +50,7 @@ class Original:
         with torch.random.fork_rng([], enabled=self._has_draws), self._loan.lent():
             for name, value in before:
                 self._put(name, value)
-            result = _trees.plain(self._loan.model(*call.args, **call.kwargs))
+            result = trees.plain(self._loan.model(*call.args, **call.kwargs))
             return result, [self._get(name) for name, _ in before]
 
     def _put(self, name: str, value: Any) -> None:

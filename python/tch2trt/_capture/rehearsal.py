@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _trees
-from .._calls import Call
+from .._host import trees
+from .._host.calls import Call
 from .dataflow import Dataflow, Record, WouldWrite
 from .loan import Loan, is_dense, memory_of
 from .survey import Change, Place, Survey, assign
@@ -88,7 +88,7 @@ class Rehearsal:
                 result = self.loan.model(*call.args, **call.kwargs)
         finally:
             self._has_drawn |= bool(record.draws)
-        formula = self.dataflow.formula([_trees.plain(result), list(variables), record.recalled])
+        formula = self.dataflow.formula([trees.plain(result), list(variables), record.recalled])
         return Outcome(call, variables, result, formula, record)
 
     def once(self, call: Call | None = None) -> Outcome:
@@ -135,7 +135,7 @@ class Rehearsal:
 
 def is_close(got: Any, expected: Any, share: float) -> bool:
     """Whether two results differ by at most a share of each tensor's largest value."""
-    own, theirs = ([x for x in _trees.flatten(each)[0] if isinstance(x, Tensor)] for each in (got, expected))
+    own, theirs = ([x for x in trees.flatten(each)[0] if isinstance(x, Tensor)] for each in (got, expected))
     if [x.shape for x in own] != [x.shape for x in theirs]:
         return False
     pairs = [(a.cdouble().nan_to_num(), b.cdouble().nan_to_num()) for a, b in zip(own, theirs) if b.numel()]

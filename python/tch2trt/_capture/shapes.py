@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from .. import _host, _native
-from .._calls import Call
-from .._errors import InputError
+from .._base.errors import InputError
+from .._host.calls import Call
 from .._options import Settings
 
 #: The least and the greatest size of each axis of each tensor among the arguments.
@@ -20,8 +20,8 @@ _SMALLEST_DYNAMIC = 2
 def bounds_of(call: Call, settings: Settings) -> Bounds:
     """They take in the samples and every profile."""
     bounds = [[(size, size) for size in tensor.shape] for _, tensor in call.tensors()]
-    for shapes in [settings.shapes, *settings.profiles]:
-        for index, ranges in _assign(call, shapes, settings.input_names):
+    for shapes in settings.native.profiles:
+        for index, ranges in _assign(call, shapes, settings.native.input_names):
             bounds[index] = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(bounds[index], ranges)]
     return bounds
 
@@ -64,13 +64,13 @@ def for_export(call: Call, bounds: Bounds) -> tuple[Call, torch.export.ShapesCol
     return call.with_tensors(samples), None if is_static else dynamic
 
 
-def stand_ins(model: torch.nn.Module, shapes: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+def stand_ins(model: torch.nn.Module, settings: Settings) -> tuple[list[Any], dict[str, Any]]:
     """Arguments that are zeros of these shapes, for a model that was given no samples."""
     floats = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
     default = next(floats, torch.float32)
     args: list[torch.Tensor] = []
     kwargs = {}
-    for name, axes, code in map(_native.parse_shape, shapes):
+    for name, axes, code, _ in settings.native.profiles[0]:
         sizes = [greatest if tuned is None else tuned for _, tuned, greatest in axes]
         zeros = torch.zeros((), dtype=default if code is None else _host.DTYPES[code]).expand(sizes)
         if name is None or name == str(len(args)):
@@ -81,14 +81,13 @@ def stand_ins(model: torch.nn.Module, shapes: Sequence[str]) -> tuple[list[Any],
 
 
 def _assign(
-    call: Call, shapes: Sequence[str], input_names: Sequence[str]
+    call: Call, shapes: "Sequence[_native.Shape]", input_names: Sequence[str]
 ) -> Iterator[tuple[int, list[tuple[int, int]]]]:
     """The index of the tensor that each shape is for, and the bounds of its axes."""
     tensors = call.tensors()
     paths = [path for path, _ in tensors]
     unnamed = iter(range(len(paths)))
-    for shape in shapes:
-        name, axes, _ = _native.parse_shape(shape)
+    for name, axes, _, shape in shapes:
         if name is None:
             index = next(unnamed, None)
         elif name in input_names[: len(paths)]:

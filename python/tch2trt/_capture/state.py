@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
-from .. import _trees
-from .._calls import Call
-from .._errors import refusal
+from .._base.errors import refusal
+from .._host import trees
+from .._host.calls import Call
 from . import survey, tripwire
 from .loan import memory_of
 from .rehearsal import NOW, FirstCall, Rehearsal, is_close, with_other_values
@@ -126,7 +126,7 @@ def _written(first: FirstCall, rehearsal: Rehearsal) -> list[Carried]:
 def _replaced(first: FirstCall) -> list[Carried]:
     """The tensors that are read and then replaced, or that move to another place to be read later."""
     outcome = first.outcome
-    passed_on = [_trees.plain(outcome.result), [change.after for change in first.changes]]
+    passed_on = [trees.plain(outcome.result), [change.after for change in first.changes]]
     tensors = Survey(passed_on).leaves(Tensor)
     read = outcome.record.used | set(map(id, tensors))
     written = {place for _, places in first.written for place in places}
@@ -210,7 +210,7 @@ def _tripped(wired: list[Place], rehearsal: Rehearsal, carried: list[Carried]) -
             return wired
         # What has moved to another place may be read there, some calls later.
         moved = [change.after for change in now.changes(Survey(modules)) if change.place not in aliases]
-        return tripwire.places_in([_trees.plain(result), moved])
+        return tripwire.places_in([trees.plain(result), moved])
 
 
 def _require_fresh_draws(rehearsal: Rehearsal) -> None:

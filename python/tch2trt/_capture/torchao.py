@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from .._errors import refusal
-from .._logs import logger
+from .._base.errors import refusal
+from .._base.logs import logger
 
 
 class _Dequantized(nn.Module):  # type: ignore[misc]

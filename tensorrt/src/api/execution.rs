@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::CudaStream;
 use tch2trt_network::DType;
+use tch2trt_network::program::{Error, Result};
 
 use super::{bytes_of, dims, dtype, sizes, validity};
-use crate::error::{Error, Result};
 use crate::library::Library;
 use crate::logger::{checked, confirmed};
 use crate::manifest::{Size, TensorSpec};

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, CString, c_void};
 
 use tch2trt_network::plugin::{Field, Fields};
+use tch2trt_network::program::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::shim::sys::PluginFieldType as Type;
 use crate::shim::{c_string, sys};
 

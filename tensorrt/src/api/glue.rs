@@ -8,12 +8,12 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use tch2trt_network::plugin::Fields;
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{DType, Dim, Expr, MAX_RANK, Operator, Symbol};
 
 use super::fields::{self, RawFields};
 use super::{data_type, dtype, sizes, slice};
 use crate::cuda;
-use crate::error::{Error, Result};
 use crate::library::Library;
 use crate::plugin::{Creator, Description, Instance};
 use crate::shim::sys::DimensionOperation as Op;

@@ -10,9 +10,9 @@ mod validity;
 
 pub(crate) use definition::{Definition, Layer, Loop, Tensor};
 pub(crate) use execution::{EngineOptions, Execution, LoadedEngine};
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{DType, MAX_RANK};
 
-use crate::error::{Error, Result};
 use crate::shim::{Owned, Shim, sys};
 
 /// A network's ranks are at most `MAX_RANK`, so nothing is cut off.

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use tch2trt_network::files::failed;
+use tch2trt_network::program::{Error, Result};
+
 use super::glue::{LOGGER_FINDER, guarded, make_creator};
 use crate::cuda;
-use crate::error::{Error, Result};
-use crate::files::failed;
 use crate::library::{self, Library};
 use crate::logger::confirmed;
 use crate::manifest::PluginId;
@@ -70,7 +71,7 @@ pub(crate) fn provide(library: Library, plugin_libraries: &[PathBuf], needed: &[
 fn load(library: Library, path: &Path) -> Result<()> {
     let registry = library.plugin_registry()?;
     // The plugin library does not know the folders that this program was given, but finds what is loaded.
-    cuda::load_nvrtc();
+    cuda::has_nvrtc();
     // SAFETY: this runs the initialisers of the library that the user named. Many plugin libraries register
     // there, and have no entry points for `loadLibrary`.
     let plugins = unsafe { libloading::Library::new(path) }.map_err(|error| {

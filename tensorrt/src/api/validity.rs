@@ -1,6 +1,7 @@
 //! What TensorRT-RTX says of a plan's fitness for the GPU, in words.
 
-use crate::error::{Error, Result};
+use tch2trt_network::program::{Error, Result};
+
 use crate::shim::sys::t2t_validity as Validity;
 
 /// Fails if the plan cannot run here, and warns if it will run slowly.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, DevicePtr};
 use tch2trt_network::Weights;
+use tch2trt_network::program::{Error, Result};
 
 use super::launch::Description;
-use crate::error::{Error, Result};
 
 /// Used on one stream only, in whose order it is also allocated and freed.
 #[derive(Default)]

@@ -1,38 +1,7 @@
 //! What a plugin asks the GPU to do, as plain data.
 
-use tch2trt_network::{DType, Error, Result, Weights};
-
-/// A tensor's type and shape in one run.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub struct Description {
-    pub dtype: DType,
-    pub shape: Vec<i64>,
-}
-
-impl Description {
-    /// A tensor of this type and shape.
-    pub fn new(dtype: DType, shape: &[i64]) -> Self {
-        Self { dtype, shape: shape.to_vec() }
-    }
-
-    /// The number of elements.
-    pub fn count(&self) -> usize {
-        self.shape.iter().fold(1, |count, &size| count.saturating_mul(size.max(0) as usize))
-    }
-
-    /// The number of bytes.
-    pub fn bytes(&self) -> usize {
-        self.count().saturating_mul(self.dtype.size())
-    }
-}
-
-impl From<&Weights> for Description {
-    fn from(weights: &Weights) -> Self {
-        Self::new(weights.dtype(), weights.shape())
-    }
-}
+pub use tch2trt_network::program::Description;
+use tch2trt_network::{Error, Result};
 
 /// One argument of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -10,32 +10,34 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 pub(crate) use buffer::Buffer;
+use cudarc::driver::result;
 use cudarc::driver::sys::{self as driver, CUdevice_attribute as Attribute};
-use cudarc::driver::{DriverError, result};
 use cudarc::nvrtc;
 pub use launch::{Argument, Description, Launch};
+use tch2trt_network::program::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::search::SearchPath;
 use crate::shim::c_string;
 
 // SAFETY: this loads NVIDIA's driver library, if there is one.
 static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { driver::is_culib_present() });
 
-pub(crate) fn driver_version() -> Option<(u32, u32)> {
+/// The major and the minor version of the newest CUDA that NVIDIA's driver supports, if there is a driver.
+pub fn driver_version() -> Option<(u32, u32)> {
     let mut version = 0;
     // SAFETY: the driver is there, and this call needs no initialisation.
     let found = *HAS_DRIVER && unsafe { driver::cuDriverGetVersion(&mut version) }.result().is_ok();
     if found { Some((version as u32 / 1000, version as u32 % 1000 / 10)) } else { None }
 }
 
-pub(crate) fn gpu_names() -> Result<Vec<String>> {
+/// The name of each GPU, or why there is none.
+pub fn gpu_names() -> Result<Vec<String>> {
     (0..gpu_count()? as i32).map(|index| Ok(result::device::get_name(result::device::get(index)?)?)).collect()
 }
 
-/// The number of GPUs, which is at least 1. Call this before anything else that needs one: cudarc panics
-/// without a driver, and TensorRT returns junk.
-pub(crate) fn gpu_count() -> Result<usize> {
+/// The number of GPUs, or why there is none.
+// Call this before anything else that needs one: cudarc panics without a driver, and TensorRT returns junk.
+pub fn gpu_count() -> Result<usize> {
     if !*HAS_DRIVER {
         return Err(Error::NoGpu("there is no NVIDIA driver (libcuda.so.1)".into()));
     }
@@ -46,14 +48,9 @@ pub(crate) fn gpu_count() -> Result<usize> {
     }
 }
 
-impl From<DriverError> for Error {
-    fn from(error: DriverError) -> Self {
-        Self::Runtime(format!("CUDA failed with {:?}", error.0))
-    }
-}
-
-/// Whether NVRTC is there. Once it is loaded, cudarc and any plugin library find it by its soname.
-pub(crate) fn load_nvrtc() -> bool {
+/// Loads NVRTC, which compiles the plugins' kernels, and says whether it is there.
+// Once it is loaded, cudarc and any plugin library find it by its soname.
+pub fn has_nvrtc() -> bool {
     static IS_LOADED: AtomicBool = AtomicBool::new(false);
     if !IS_LOADED.load(Ordering::Acquire) {
         let search = SearchPath::for_nvrtc();
@@ -70,7 +67,7 @@ pub(crate) fn load_nvrtc() -> bool {
 /// Compiles `source` to machine code for one architecture, such as 86. That, unlike PTX, loads under a
 /// driver that is older than NVRTC.
 pub(crate) fn compile(name: &str, source: &str, architecture: u32) -> Result<Vec<u8>> {
-    if !load_nvrtc() {
+    if !has_nvrtc() {
         let advice = "Install the CUDA toolkit, or set NVRTC_LIB_DIR to the folder that holds libnvrtc.so";
         return Err(Error::Plugin(format!("the plugin {name} needs NVRTC. {advice}.")));
     }

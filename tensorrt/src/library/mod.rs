@@ -5,15 +5,14 @@ mod file;
 mod release;
 
 use std::ffi::c_void;
-use std::fmt;
 use std::sync::OnceLock;
 
 pub(crate) use file::cause;
 use file::{File, in_process};
 use release::{Release, listed};
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{Flavor, Target};
 
-use crate::error::{Error, Result};
 use crate::logger;
 use crate::manifest::TensorRt;
 use crate::search::SearchPath;
@@ -72,7 +71,8 @@ pub fn default_target() -> Target {
 }
 
 /// A loaded TensorRT, and the shim that calls it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("Library({})", file.release)]
 pub(crate) struct Library {
     file: &'static File,
     pub(crate) shim: &'static Shim,
@@ -193,12 +193,6 @@ impl Library {
             return Err(Error::Library("this TensorRT has no plugin registry".into()));
         }
         Ok(registry)
-    }
-}
-
-impl fmt::Debug for Library {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Library({})", self.file.release)
     }
 }
 

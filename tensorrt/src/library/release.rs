@@ -1,13 +1,12 @@
 //! Which of the releases that there are shims for suits a library, a target or a plan. Nothing here loads anything.
 
-use std::fmt;
-
 use tch2trt_network::{Flavor, Target};
 
 use crate::manifest::TensorRt;
 
 /// A release of TensorRT, as a set of headers or a library states it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]
+#[display("{}", TensorRt::from(*self))]
 pub(crate) struct Release {
     pub(crate) flavor: Flavor,
     /// `major * 10000 + minor * 100 + patch`.
@@ -54,12 +53,6 @@ impl From<Release> for TensorRt {
     fn from(release: Release) -> Self {
         let version = format!("{}.{}.{}", release.major(), release.minor(), release.version % 100);
         Self { flavor: release.flavor, version }
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        TensorRt::from(*self).fmt(f)
     }
 }
 

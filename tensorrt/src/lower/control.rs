@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use tch2trt_network::layer::Along;
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{Dim, Node, Step};
 
 use super::Lowering;
 use crate::api;
-use crate::error::{Error, Result};
 use crate::shim::sys;
 
 /// A loop that has not been closed yet.

@@ -2,19 +2,13 @@
 
 use tch2trt_network::layer::{Activation, Binary, Coordinates, Interpolation, Outside, Reduce, Unary};
 
-use crate::error::{Error, Result};
 use crate::shim::sys;
-
-pub(super) fn unknown(what: impl std::fmt::Debug) -> Error {
-    Error::build(format!("{what:?} has no lowering"))
-}
 
 macro_rules! mappings {
     ($($name:ident: $ours:ident => $theirs:ident { $($from:ident => $to:ident),* $(,)? })*) => {$(
-        pub(super) fn $name(value: $ours) -> Result<sys::$theirs> {
+        pub(super) fn $name(value: $ours) -> sys::$theirs {
             match value {
-                $($ours::$from => Ok(sys::$theirs::$to),)*
-                other => Err(unknown(other)),
+                $($ours::$from => sys::$theirs::$to,)*
             }
         }
     )*};
@@ -42,9 +36,9 @@ mappings! {
 }
 
 /// The type, alpha and beta.
-pub(super) fn activation(activation: Activation) -> Result<(sys::ActivationType, f64, f64)> {
+pub(super) fn activation(activation: Activation) -> (sys::ActivationType, f64, f64) {
     use sys::ActivationType as Type;
-    Ok(match activation {
+    match activation {
         Activation::Relu => (Type::kRELU, 0.0, 0.0),
         Activation::Sigmoid => (Type::kSIGMOID, 0.0, 0.0),
         Activation::Tanh => (Type::kTANH, 0.0, 0.0),
@@ -54,6 +48,5 @@ pub(super) fn activation(activation: Activation) -> Result<(sys::ActivationType,
         Activation::HardSigmoid { alpha, beta } => (Type::kHARD_SIGMOID, alpha, beta),
         Activation::GeluErf => (Type::kGELU_ERF, 0.0, 0.0),
         Activation::GeluTanh => (Type::kGELU_TANH, 0.0, 0.0),
-        other => return Err(unknown(other)),
-    })
+    }
 }

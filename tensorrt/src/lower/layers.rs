@@ -1,123 +1,127 @@
 //! The TensorRT calls that make each layer.
 
 use tch2trt_network::layer::{Coordinates, Pooling, Window};
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{DType, Dim, Layer, Node, Point};
 
 use super::sizes::provisional;
 use super::{Lowering, enums};
 use crate::api::{self, Definition, data_type, dims};
-use crate::error::Result;
 use crate::shim::sys;
 
 impl<'a> Lowering<'a> {
     /// Adds `node` and returns its outputs.
     pub(super) fn layer(&mut self, node: &Node) -> Result<Vec<api::Tensor<'a>>> {
         let trt = self.trt;
-        if let Layer::Convolution { window, groups } | Layer::Deconvolution { window, groups } = &node.layer {
-            return Ok(vec![self.convolution(node, window, *groups)?]);
-        }
-        let inputs = node.inputs.iter().map(|tensor| self.tensor(tensor)).collect::<Result<Vec<_>>>()?;
-        let layer = match (&node.layer, &inputs[..]) {
-            (Layer::Size(dim), []) => trt.identity(self.scalar_size(dim)?)?,
-            (Layer::Iota { length }, []) => {
+        // A convolution takes a constant kernel and bias as weights, so those must not become layers.
+        let is_convolution = matches!(node.layer, Layer::Convolution { .. } | Layer::Deconvolution { .. });
+        let read = if is_convolution { &node.inputs[..1] } else { &node.inputs };
+        let inputs = read.iter().map(|tensor| self.tensor(tensor)).collect::<Result<Vec<_>>>()?;
+        let layer = match &node.layer {
+            Layer::Size(dim) => trt.identity(self.scalar_size(dim)?)?,
+            Layer::Iota { length } => {
                 self.shaped(0, std::slice::from_ref(length), |shape| trt.iota(shape))?
             }
-            (Layer::Cast(dtype), &[x]) => trt.cast(x, data_type(*dtype)?)?,
-            (Layer::Quantize { to, axis }, &[x, scale]) => {
-                trt.quantize(x, scale, data_type(*to)?, axis.map_or(-1, |axis| axis as i32))?
+            Layer::Cast(dtype) => trt.cast(inputs[0], data_type(*dtype)?)?,
+            Layer::Quantize { to, axis } => {
+                trt.quantize(inputs[0], inputs[1], data_type(*to)?, axis.map_or(-1, |axis| axis as i32))?
             }
-            (Layer::Dequantize { axis }, &[levels, scale]) => {
+            Layer::Dequantize { axis } => {
                 let to = data_type(node.outputs[0].dtype())?;
-                trt.dequantize(levels, scale, to, axis.map_or(-1, |axis| axis as i32))?
+                trt.dequantize(inputs[0], inputs[1], to, axis.map_or(-1, |axis| axis as i32))?
             }
-            (Layer::Activation(activation), &[x]) => {
-                let (kind, alpha, beta) = enums::activation(*activation)?;
-                trt.activation(x, kind, alpha as f32, beta as f32)?
+            Layer::Activation(activation) => {
+                let (kind, alpha, beta) = enums::activation(*activation);
+                trt.activation(inputs[0], kind, alpha as f32, beta as f32)?
             }
-            (Layer::ParametricRelu, &[x, slope]) => trt.parametric_relu(x, slope)?,
-            (Layer::Unary(op), &[x]) => trt.unary(x, enums::unary(*op)?)?,
-            (Layer::Binary(op), &[a, b]) => trt.element_wise(a, b, enums::binary(*op)?)?,
-            (Layer::Select, &[condition, a, b]) => trt.select(condition, a, b)?,
-            (Layer::Reduce { op, axes }, &[x]) => {
-                trt.reduce(x, enums::reduce(*op)?, mask(axes.iter().copied()))?
+            Layer::ParametricRelu => trt.parametric_relu(inputs[0], inputs[1])?,
+            Layer::Unary(op) => trt.unary(inputs[0], enums::unary(*op))?,
+            Layer::Binary(op) => trt.element_wise(inputs[0], inputs[1], enums::binary(*op))?,
+            Layer::Select => trt.select(inputs[0], inputs[1], inputs[2])?,
+            Layer::Reduce { op, axes } => {
+                trt.reduce(inputs[0], enums::reduce(*op), mask(axes.iter().copied()))?
             }
-            (Layer::CumulativeSum { axis }, &[x]) => {
-                trt.cumulative_sum(x, self.number(DType::I32, &[], *axis as i64)?)?
+            Layer::CumulativeSum { axis } => {
+                trt.cumulative_sum(inputs[0], self.number(DType::I32, &[], *axis as i64)?)?
             }
-            (Layer::Softmax { axis }, &[x]) => trt.softmax(x, mask([*axis]))?,
-            (Layer::Normalization { first_axis, epsilon }, &[x, scale, bias]) => {
-                trt.normalization(x, scale, bias, mask(*first_axis..node.inputs[0].rank()), *epsilon as f32)?
+            Layer::Softmax { axis } => trt.softmax(inputs[0], mask([*axis]))?,
+            Layer::Normalization { first_axis, epsilon } => {
+                let axes = mask(*first_axis..node.inputs[0].rank());
+                trt.normalization(inputs[0], inputs[1], inputs[2], axes, *epsilon as f32)?
             }
-            (Layer::MatMul { transpose_b }, &[a, b]) => {
+            Layer::MatMul { transpose_b } => {
                 let on_b =
                     if *transpose_b { sys::MatrixOperation::kTRANSPOSE } else { sys::MatrixOperation::kNONE };
-                trt.matrix_multiply(a, b, on_b)?
+                trt.matrix_multiply(inputs[0], inputs[1], on_b)?
             }
-            (Layer::Pooling { op, size, window }, &[x]) => match op {
-                Pooling::Max => trt.pooling(x, sys::PoolingType::kMAX, sliding(size, window), false)?,
-                Pooling::Average { count_padding } => {
-                    trt.pooling(x, sys::PoolingType::kAVERAGE, sliding(size, window), *count_padding)?
-                }
-                other => return Err(enums::unknown(other)),
-            },
-            (Layer::Resize { shape, mode, coordinates }, &[x]) => {
+            Layer::Convolution { window, groups } | Layer::Deconvolution { window, groups } => {
+                self.convolution(node, inputs[0], window, *groups)?
+            }
+            Layer::Pooling { op: Pooling::Max, size, window } => {
+                trt.pooling(inputs[0], sys::PoolingType::kMAX, sliding(size, window), false)?
+            }
+            Layer::Pooling { op: Pooling::Average { count_padding }, size, window } => {
+                trt.pooling(inputs[0], sys::PoolingType::kAVERAGE, sliding(size, window), *count_padding)?
+            }
+            Layer::Resize { shape, mode, coordinates } => {
                 let asymmetric = *coordinates == Coordinates::Asymmetric;
                 let rounding =
                     if asymmetric { sys::ResizeRoundMode::kFLOOR } else { sys::ResizeRoundMode::kHALF_UP };
-                let mode = enums::interpolation(*mode)?;
-                let coordinates = enums::coordinates(*coordinates)?;
-                self.shaped(1, shape, |shape| trt.resize(x, shape, mode, coordinates, rounding))?
+                let mode = enums::interpolation(*mode);
+                let coordinates = enums::coordinates(*coordinates);
+                self.shaped(1, shape, |shape| trt.resize(inputs[0], shape, mode, coordinates, rounding))?
             }
-            (Layer::GridSample { mode, align_corners, outside }, &[x, grid]) => trt.grid_sample(
-                x,
-                grid,
-                enums::interpolation(*mode)?,
-                *align_corners,
-                enums::outside(*outside)?,
-            )?,
-            (Layer::Reshape(shape), &[x]) => self.shaped(1, shape, |shape| trt.reshape(x, shape))?,
-            (Layer::Transpose(order), &[x]) => {
+            Layer::GridSample { mode, align_corners, outside } => {
+                let mode = enums::interpolation(*mode);
+                trt.grid_sample(inputs[0], inputs[1], mode, *align_corners, enums::outside(*outside))?
+            }
+            Layer::Reshape(shape) => self.shaped(1, shape, |shape| trt.reshape(inputs[0], shape))?,
+            Layer::Transpose(order) => {
                 let order = std::array::from_fn(|axis| *order.get(axis).unwrap_or(&axis) as i32);
-                trt.transpose(x, sys::Permutation { order })?
+                trt.transpose(inputs[0], sys::Permutation { order })?
             }
-            (Layer::Slice { start, size, stride, outside }, &[x, ref fill @ ..]) => {
-                let mode = outside.map_or(Ok(sys::SampleMode::kSTRICT_BOUNDS), enums::outside)?;
-                let layer =
-                    self.shaped(2, size, |size| trt.slice(x, provisional(start), size, dims(stride), mode))?;
+            Layer::Slice { start, size, stride, outside } => {
+                let mode = outside.map_or(sys::SampleMode::kSTRICT_BOUNDS, enums::outside);
+                let slice = |size| trt.slice(inputs[0], provisional(start), size, dims(stride), mode);
+                let layer = self.shaped(2, size, slice)?;
                 self.set_if_dynamic(layer, 1, start)?;
-                fill.iter().try_for_each(|value| trt.set_input(layer, 4, *value))?;
+                inputs.get(1).map(|fill| trt.set_input(layer, 4, *fill)).transpose()?;
                 layer
             }
-            (Layer::Concat { axis }, _) => trt.concatenation(&inputs, *axis as i32)?,
-            (Layer::Gather { axis }, &[data, at]) => {
-                trt.gather(data, at, sys::GatherMode::kDEFAULT, *axis as i32)?
+            Layer::Concat { axis } => trt.concatenation(&inputs, *axis as i32)?,
+            Layer::Gather { axis } => {
+                trt.gather(inputs[0], inputs[1], sys::GatherMode::kDEFAULT, *axis as i32)?
             }
-            (Layer::GatherElements { axis }, &[data, at]) => {
-                trt.gather(data, at, sys::GatherMode::kELEMENT, *axis as i32)?
+            Layer::GatherElements { axis } => {
+                trt.gather(inputs[0], inputs[1], sys::GatherMode::kELEMENT, *axis as i32)?
             }
-            (Layer::ScatterElements { axis }, &[data, at, updates]) => {
-                trt.scatter_elements(data, at, updates, *axis as i32)?
+            Layer::ScatterElements { axis } => {
+                trt.scatter_elements(inputs[0], inputs[1], inputs[2], *axis as i32)?
             }
-            (Layer::CacheUpdate, &[cache, update, start]) => trt.cache_update(cache, update, start)?,
-            (Layer::TopK { largest, k, axis }, &[x]) => return self.top_k(x, *largest, k, *axis),
-            (Layer::Attention { causal }, &[query, key, value, ref mask @ ..]) => {
+            Layer::CacheUpdate => trt.cache_update(inputs[0], inputs[1], inputs[2])?,
+            Layer::TopK { largest, k, axis } => return self.top_k(inputs[0], *largest, k, *axis),
+            Layer::Attention { causal } => {
+                let operands = [inputs[0], inputs[1], inputs[2]];
                 return Ok(vec![trt.attention(
-                    [query, key, value],
-                    mask.first().copied(),
+                    operands,
+                    inputs.get(3).copied(),
                     *causal,
                     &self.next_name(),
                 )?]);
             }
-            (Layer::Loop { trips, scans }, _) => return self.open_loop(Some(trips), scans, &inputs),
-            (Layer::While, _) => return self.open_loop(None, &[], &inputs),
-            (Layer::LoopEnd { stacks }, [_, rest @ ..]) => return self.close_loop(stacks, rest),
-            (Layer::Plugin(call), _) => {
+            Layer::Loop { trips, scans } => return self.open_loop(Some(trips), scans, &inputs),
+            Layer::While => return self.open_loop(None, &[], &inputs),
+            Layer::LoopEnd { stacks } => return self.close_loop(stacks, &inputs[1..]),
+            Layer::Plugin(call) => {
                 let sizes = if call.sizes.is_empty() { None } else { Some(self.shape_tensor(&call.sizes)?) };
                 let layer = trt.plugin(call, &inputs, sizes)?;
                 self.name(layer)?;
                 return (0..call.outputs.len()).map(|index| trt.output(layer, index as i32)).collect();
             }
-            (other, _) => return Err(enums::unknown(other)),
+            // The first two are steps of their own, and padding has replaced the others.
+            Layer::Constant(_) | Layer::Conditional | Layer::Count(_) | Layer::Check(_) => {
+                return Err(Error::build(format!("{:?} has no lowering", node.layer)));
+            }
         };
         Ok(vec![self.finish(layer)?])
     }
@@ -134,10 +138,15 @@ impl<'a> Lowering<'a> {
         Ok(layer)
     }
 
-    fn convolution(&mut self, node: &Node, window: &Window, groups: i64) -> Result<api::Tensor<'a>> {
+    fn convolution(
+        &mut self,
+        node: &Node,
+        x: api::Tensor<'a>,
+        window: &Window,
+        groups: i64,
+    ) -> Result<api::Layer<'a>> {
         let transposed = matches!(node.layer, Layer::Deconvolution { .. });
         let add = if transposed { Definition::deconvolution } else { Definition::convolution };
-        let x = self.tensor(&node.inputs[0])?;
         let kernel = &node.inputs[1];
         let bias = node.inputs.get(2);
         let size: Vec<_> = kernel.shape()[2..].iter().map(|dim| dim.at(Point::Opt)).collect();
@@ -148,7 +157,7 @@ impl<'a> Lowering<'a> {
         for (index, input) in (1..).zip(&node.inputs[1..]).filter(|(_, input)| input.weights().is_none()) {
             self.trt.set_input(layer, index, self.tensor(input)?)?;
         }
-        self.finish(layer)
+        Ok(layer)
     }
 
     fn top_k(

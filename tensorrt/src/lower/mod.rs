@@ -9,12 +9,12 @@ mod sizes;
 
 use std::collections::{HashMap, HashSet};
 
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{
     DType, Dim, Layer, Network, Node, Origin, Point, Port, Step, Target, Tensor, TensorId, Weights,
 };
 
 use crate::api::{self, Definition};
-use crate::error::{Error, Result};
 use crate::manifest::Profile;
 use crate::options::BuildOptions;
 
@@ -24,6 +24,7 @@ pub(crate) fn lower(
     network: &Network,
     nodes: &[Node],
     outputs: &[(&str, &Tensor)],
+    profiles: &[Profile],
     options: &BuildOptions,
 ) -> Result<()> {
     let mut lowering = Lowering {
@@ -38,10 +39,10 @@ pub(crate) fn lower(
         layer_count: 0,
     };
     lowering.inputs(network)?;
-    add_profiles(definition, network, &options.profiles)?;
+    add_profiles(definition, network, profiles)?;
     for requirement in network.requirements() {
         lowering.enter(&requirement.origin);
-        lowering.assert(requirement).map_err(|error| error.at(&requirement.origin))?;
+        lowering.assert(requirement).map_err(|error| error.blamed_on(&requirement.origin))?;
     }
     lowering
         .steps(&Step::all_in(nodes, &outputs.iter().map(|(_, x)| Tensor::clone(x)).collect::<Vec<_>>()))?;
@@ -60,7 +61,7 @@ fn add_profiles(definition: &Definition, network: &Network, profiles: &[Profile]
             network.requirements().iter().find(|requirement| profile.range_of(&requirement.holds()) != [1; 3])
         {
             return Err(Error::build(format!("{unmet}, and one of the profiles does not meet that"))
-                .at(&unmet.origin));
+                .blamed_on(&unmet.origin));
         }
         let shapes = |port: &Port| {
             [0, 1, 2].map(|at| port.tensor.shape().iter().map(|dim| profile.range_of(dim)[at]).collect())
@@ -113,7 +114,7 @@ impl<'a> Lowering<'a> {
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
         steps.iter().try_for_each(|step| {
             self.enter(&step.last().origin);
-            self.step(step).map_err(|error| error.at(&step.last().origin))
+            self.step(step).map_err(|error| error.blamed_on(&step.last().origin))
         })
     }
 

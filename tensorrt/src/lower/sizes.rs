@@ -1,10 +1,10 @@
 //! Symbolic sizes as TensorRT's shape tensors, made only when a layer needs one.
 
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{DType, Dim, Expr, Operator, Point, Relation, Requirement, Scalar, Weights};
 
 use super::Lowering;
 use crate::api::{self, dims};
-use crate::error::{Error, Result};
 use crate::shim::sys;
 use crate::shim::sys::{ElementWiseOperation as Op, SampleMode};
 

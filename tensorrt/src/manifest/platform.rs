@@ -1,28 +1,21 @@
 //! What a plan needs of the machine that runs it.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use tch2trt_network::plugin::PluginCall;
+use tch2trt_network::program::Error;
 use tch2trt_network::{Flavor, Layer, Network};
 
-use crate::error::Error;
-
 /// Which TensorRT.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[non_exhaustive]
+#[display("{flavor} {version}")]
 pub struct TensorRt {
     /// The product.
     pub flavor: Flavor,
     /// `major.minor.patch`.
     pub version: String,
-}
-
-impl fmt::Display for TensorRt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.flavor, self.version)
-    }
 }
 
 /// The GPUs, beside the builder's own, that a standard plan runs on. Each costs some speed.
@@ -49,9 +42,10 @@ impl FromStr for HardwareCompatibility {
 }
 
 /// What a plugin is registered as.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[non_exhaustive]
 #[allow(missing_docs)]
+#[display("{namespace}{}{name} version {version}", if namespace.is_empty() { "" } else { "::" })]
 pub struct PluginId {
     pub name: String,
     pub version: String,
@@ -76,12 +70,5 @@ impl PluginId {
 impl From<&PluginCall> for PluginId {
     fn from(call: &PluginCall) -> Self {
         Self::new(&call.name, &call.version, &call.namespace)
-    }
-}
-
-impl fmt::Display for PluginId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separator = if self.namespace.is_empty() { "" } else { "::" };
-        write!(f, "{}{separator}{} version {}", self.namespace, self.name, self.version)
     }
 }

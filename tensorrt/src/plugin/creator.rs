@@ -1,15 +1,17 @@
 //! Registered plugins, with their types erased and their answers checked.
 
-use std::fmt;
+use tch2trt_network::plugin::HostVersion;
+use tch2trt_network::program::{Error, Result};
 
 use super::{DType, Description, Dim, Field, Fields, Launch, Plugin, Weights};
 use crate::cuda::{self, Buffer};
-use crate::error::{Error, Result};
 use crate::manifest::PluginId;
 
 type Answer<T> = super::Result<T>;
 
 /// Makes one kind of plugin that is written in Rust.
+#[derive(derive_more::Debug)]
+#[debug("Creator({})", self.id())]
 pub struct Creator {
     pub(crate) name: &'static str,
     pub(crate) version: &'static str,
@@ -34,6 +36,19 @@ impl Creator {
             fields: P::FIELDS,
             source: P::SOURCE,
             new,
+        }
+    }
+
+    /// How the evaluator runs `P`.
+    #[doc(hidden)]
+    pub const fn host_version_of<P: Plugin>() -> HostVersion {
+        HostVersion {
+            name: P::NAME,
+            version: P::VERSION,
+            run: |call, inputs, sizes| {
+                let plugin = Self::find(&call.into()).and_then(|creator| creator.create(&call.fields));
+                plugin.and_then(|plugin| plugin.run_on_host(inputs, sizes)).map_err(|error| error.to_string())
+            },
         }
     }
 
@@ -80,13 +95,9 @@ impl Creator {
     }
 }
 
-impl fmt::Debug for Creator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Creator({})", self.id())
-    }
-}
-
 /// A plugin that has been created. Running it both ways is how to test its kernels.
+#[derive(derive_more::Debug)]
+#[debug("Instance({})", creator.id())]
 pub struct Instance {
     pub(crate) creator: &'static Creator,
     plugin: Box<dyn Erased>,
@@ -174,12 +185,6 @@ impl Instance {
             }
         }
         Err(Error::Plugin(format!("{name} must have {inputs} inputs and {outputs} outputs")))
-    }
-}
-
-impl fmt::Debug for Instance {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Instance({})", self.creator.id())
     }
 }
 

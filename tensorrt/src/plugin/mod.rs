@@ -6,10 +6,11 @@
 
 mod creator;
 
-pub use crate::cuda::{Argument, Description, Launch};
 pub use creator::{Creator, Instance};
 pub use tch2trt_network::plugin::{Field, Fields};
 pub use tch2trt_network::{DType, Dim, Error, Result, Weights, ensure, unsupported};
+
+pub use crate::cuda::{Argument, Description, Launch};
 
 /// An `IPluginV3` plugin over dense, row-major tensors. It is stored in a plan as the fields that it was
 /// created from.
@@ -55,6 +56,7 @@ pub trait Plugin: Send + Sync + Sized + 'static {
 macro_rules! register_plugin {
     ($plugin:ty) => {
         $crate::__private::submit! { $crate::plugin::Creator::of::<$plugin>() }
+        $crate::__private::submit! { $crate::plugin::Creator::host_version_of::<$plugin>() }
     };
 }
 

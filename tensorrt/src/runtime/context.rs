@@ -2,20 +2,19 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::fmt;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{
     CUevent_wait_flags, CUgraphInstantiate_flags as Flags, CUstream, CUstreamCaptureMode as Mode,
 };
 use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
+use tch2trt_network::program::{Error, Result};
 
 use super::replay::{Action, Replay};
 use super::state::DeviceState;
 use super::{Description, Runtime, Weights, check_inputs, choose_profile, missing_noise};
 use crate::api::Execution;
 use crate::cuda::Buffer;
-use crate::error::{Error, Result};
 use crate::manifest::{Size, TensorSpec};
 use crate::shim::c_string;
 
@@ -24,6 +23,8 @@ pub const ALIGNMENT: u64 = 256;
 
 /// Runs an engine on one stream, and keeps its buffers and its [state](crate::manifest::State) between runs. Each thread
 /// needs its own.
+#[derive(derive_more::Debug)]
+#[debug("Context({runtime:?})")]
 pub struct Context {
     // The fields are dropped in this order.
     replay: Replay<Graph>,
@@ -321,11 +322,5 @@ impl Drop for Context {
     fn drop(&mut self) {
         // TensorRT's context must outlive its work. This also makes the CUDA context current.
         let _ = self.stream.synchronize();
-    }
-}
-
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("runtime", &self.runtime).finish_non_exhaustive()
     }
 }

@@ -12,44 +12,49 @@
 
 mod context;
 mod replay;
-mod signature;
 mod state;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs};
 
 pub use context::{ALIGNMENT, Context};
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream};
-pub use signature::{check_inputs, choose_profile, missing_noise};
+use tch2trt_network::files::{failed, write_atomically};
+use tch2trt_network::options::Options;
+use tch2trt_network::program::{Error, Result};
+pub use tch2trt_network::program::{check_inputs, choose_profile, missing_noise};
 pub use tch2trt_network::{DType, Weights};
 
 use crate::api::{EngineOptions, LoadedEngine, registry};
 use crate::cuda;
 pub use crate::cuda::Description;
-use crate::engine::Engine;
-use crate::engine::{is_plan, read_plan};
-use crate::error::{Error, Result};
-use crate::files::{failed, write_atomically};
+use crate::engine::{Engine, is_plan, read_plan};
 use crate::library::{Library, default_target};
-use crate::manifest::{Flavor, Manifest, State, TensorSpec};
+use crate::manifest::{Flavor, Manifest, State, TensorRt, TensorSpec};
 
 /// How to load an engine.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Options)]
 #[non_exhaustive]
 pub struct LoadOptions {
     /// The GPU's index.
+    #[option(group = Running, value = "INDEX")]
     pub device: usize,
-    /// Whether to replay runs as CUDA graphs while their shapes and addresses stay the same.
+    /// Replay runs as CUDA graphs while their shapes and addresses stay the same.
+    #[option(group = Running)]
     pub cuda_graphs: bool,
-    /// Where TensorRT-RTX keeps the kernels that it compiles when it runs. The file is read if it is there,
-    /// and written by [`Runtime::save_cache`]. It implies [`LoadOptions::eager_kernels`], and contexts take turns to
-    /// enqueue.
+    /// Where TensorRT-RTX keeps the kernels that it compiles. The file is read if it is there.
+    ///
+    /// The command writes it at the end, and a program when it saves the cache. It implies eager kernels, and contexts take
+    /// turns to enqueue.
+    #[option(group = Running)]
     pub runtime_cache: Option<PathBuf>,
-    /// Libraries of plugins that the engine needs. Those that are linked into the program need none.
+    /// A library of plugins that the engine needs. Plugins that are linked into the program need none.
+    #[option(group = Running, flag = "plugin-library")]
     pub plugin_libraries: Vec<PathBuf>,
-    /// Whether the plan may bring code for the CPU, as one with embedded plugins or version compatibility does.
+    /// Trust a plan that holds code for the CPU: embedded plugins, or version compatibility.
+    #[option(group = Running)]
     pub allow_host_code: bool,
     /// Whether TensorRT-RTX compiles the kernels for a new shape before it runs that shape. Otherwise it runs slower
     /// fallback kernels, with no CUDA graph, while it compiles in the background.
@@ -64,7 +69,8 @@ impl LoadOptions {
 }
 
 /// An engine on a GPU. Clones share it, and it can be shared between threads.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Runtime {{ inputs: {:?}, outputs: {:?}, .. }}", _0.inputs, _0.outputs)]
 pub struct Runtime(Arc<Shared>);
 
 struct Shared {
@@ -110,7 +116,7 @@ impl Runtime {
         }
         let library = Library::for_plan(builder)?;
         if let Some(manifest) = manifest {
-            signature::check_plan(manifest, &library.release().into(), options.allow_host_code)?;
+            check_plan(manifest, &library.release().into(), options.allow_host_code)?;
         }
         let needed = manifest
             .filter(|manifest| !manifest.plugins_embedded)
@@ -207,12 +213,22 @@ impl Drop for Shared {
     }
 }
 
-impl fmt::Debug for Runtime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime")
-            .field("inputs", &self.inputs())
-            .field("outputs", &self.outputs())
-            .finish_non_exhaustive()
+fn check_plan(manifest: &Manifest, ours: &TensorRt, allow_host_code: bool) -> Result<()> {
+    let theirs = &manifest.tensorrt;
+    let numbers =
+        |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
+    let built = numbers(&theirs.version);
+    let running = numbers(&ours.version);
+    let later = manifest.version_compatible && built.first() == running.first() && built <= running;
+    if theirs.flavor != ours.flavor || !(built == running || later) {
+        let advice = "Convert the model again here, or use that TensorRT";
+        Err(Error::Runtime(format!("the plan was built by {theirs}, and this program has {ours}. {advice}.")))
+    } else if (manifest.version_compatible || manifest.plugins_embedded) && !allow_host_code {
+        Err(Error::Runtime(
+            "the plan holds code for the CPU; if you trust it, allow host code (--allow-host-code)".into(),
+        ))
+    } else {
+        Ok(())
     }
 }
 

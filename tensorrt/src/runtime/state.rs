@@ -4,10 +4,10 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
+use tch2trt_network::program::Result;
 
 use super::{Description, Weights};
 use crate::cuda::Buffer;
-use crate::error::Result;
 use crate::manifest::State;
 use crate::shim::c_string;
 

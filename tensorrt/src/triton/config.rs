@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use tch2trt_network::DType;
+use tch2trt_network::program::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::manifest::{Flavor, Manifest, Size, State, TensorSpec};
 
 /// How many sequences each instance of a model with state works on at a time. The rest wait for one to end.

@@ -10,9 +10,10 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use tch2trt_network::files::{failed, write_atomically};
+use tch2trt_network::program::{Error, Result};
+
 use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::files::{failed, write_atomically};
 use crate::manifest::{Flavor, State};
 
 /// A Python module that runs a plan on NumPy arrays. The TorchServe example uses it too.

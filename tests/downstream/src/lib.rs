@@ -1,6 +1,8 @@
 //! What the tests share. Each test file is a program of its own, with its own registry.
 
-use tch::{Device, Tensor, kind::FLOAT_CPU, nn::VarStore};
+use tch::kind::FLOAT_CPU;
+use tch::nn::VarStore;
+use tch::{Device, Tensor};
 use tch2trt::{Engine, Model};
 
 /// Traces `function` on a random matrix, and converts it.

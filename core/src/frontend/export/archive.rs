@@ -11,11 +11,10 @@ use super::faults::{malformed, refusal};
 use super::saved::{Fault, Saved};
 use super::schema::{self, SymInt, TensorMeta};
 use super::storage::{Storages, View};
-use crate::error::{Error, Result};
 use crate::frontend::identify::FLAT_GRAPH;
 use crate::host::{Host, Tensor};
-use crate::limits;
 use crate::zip_file::Zip;
+use crate::{Error, Result, limits};
 
 const PICKLED: &str = "it is stored as a pickle, as a tensor subclass or an object is, and none is ever run";
 const UNKNOWN_TYPE: &str = "it has a type that TensorRT lacks";

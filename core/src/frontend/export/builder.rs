@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tch2trt_tensorrt::manifest::{Key, Structure};
+use tch2trt_network::program::{Key, Structure};
 
 use crate::frontend::{Block, Node, Operator, Source, ValueId};
 use crate::host::{Data, Host};
@@ -14,11 +14,12 @@ pub(super) struct Builder {
     /// Where the nodes that are added now come from.
     pub(super) module: Option<Rc<str>>,
     pub(super) source: Option<Source>,
+    pub(super) number: Option<u32>,
 }
 
 impl Builder {
     pub(super) fn new(host: &'static dyn Host) -> Self {
-        Self { host, block: Block::default(), values: 0, module: None, source: None }
+        Self { host, block: Block::default(), values: 0, module: None, source: None, number: None }
     }
 
     pub(super) fn input(&mut self) -> ValueId {
@@ -35,6 +36,7 @@ impl Builder {
             outputs: outputs.clone(),
             module: self.module.clone(),
             source: self.source.clone(),
+            number: self.number,
             ..node
         });
         outputs
@@ -115,9 +117,9 @@ impl Builder {
         body: impl FnOnce(&mut Self) -> crate::Result<Vec<ValueId>>,
     ) -> crate::Result<Block> {
         let outer = std::mem::take(&mut self.block);
-        let place = (self.module.clone(), self.source.clone());
+        let place = (self.module.clone(), self.source.clone(), self.number);
         let outputs = body(self)?;
-        (self.module, self.source) = place;
+        (self.module, self.source, self.number) = place;
         Ok(Block { outputs, ..std::mem::replace(&mut self.block, outer) })
     }
 

@@ -2,8 +2,7 @@
 
 use tch2trt_network::Origin;
 
-use crate::error::Error;
-use crate::report::{Obstacle, Report};
+use crate::{Error, Obstacle, Report};
 
 pub(super) fn malformed(reason: impl std::fmt::Display) -> Error {
     Error::Model(format!("the exported program is damaged: {reason}"))

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::faults::malformed;
 use super::schema::ExportedProgram;
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 /// A new minor version only adds fields.
 const MAJOR_VERSION: u32 = 8;

@@ -23,10 +23,10 @@ use faults::{malformed, refusal};
 pub(super) use interpret::forward;
 use schema::{Argument, ExportedProgram, InputSpec, OutputSpec, SymInt};
 pub(crate) use stored::StoredInput;
-use tch2trt_tensorrt::manifest::{CallRules, Structure};
+use tch2trt_network::program::{CallRules, Structure};
 
 use super::{Module, Parameter, ValueId};
-use crate::error::Result;
+use crate::Result;
 use crate::host::{self, Data, Host, Tensor};
 
 const CLASS: &str = "Program";
@@ -38,7 +38,7 @@ type Forward = Box<dyn Fn(&[Data], &mut Vec<(String, Data)>) -> host::Result<Dat
 
 /// An exported program that is in memory.
 #[derive(Default)]
-pub struct Program {
+pub struct Exported {
     /// The graph, in the JSON that `torch.export.save` writes.
     pub graph: Vec<u8>,
     /// The parameters, buffers and constants, by name. Nothing may write to them afterwards.
@@ -61,6 +61,8 @@ pub struct Original {
     pub doubts: Vec<Doubt>,
     /// Whether the program's weights are its own tensors, which it may change once the conversion is over.
     pub owns_weights: bool,
+    /// Whether it is a live module, and not itself a program, which shows nothing that export has dropped.
+    pub is_live: bool,
 }
 
 /// Inputs that verification must try, whatever that costs.
@@ -81,7 +83,7 @@ pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
     Ok(module)
 }
 
-pub(super) fn read(host: &'static dyn Host, program: Program) -> Result<Module> {
+pub(super) fn read(host: &'static dyn Host, program: Exported) -> Result<Module> {
     let module = translate(host, &json::parse(&program.graph)?, program.weights, program.samples)?;
     Ok(Module { original: program.original, rules: program.rules, ..module })
 }

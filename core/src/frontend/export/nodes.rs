@@ -8,11 +8,10 @@ use tch2trt_network::Origin;
 use super::builder::Builder;
 use super::faults::malformed;
 use super::schema::{self, Argument, Graph, Symbolic};
-use crate::error::Result;
 use crate::frontend::guards::abridged;
 use crate::frontend::{Node, Operator, Source, ValueId};
 use crate::host::Data;
-use crate::report::{Obstacle, Report};
+use crate::{Obstacle, Report, Result};
 
 /// These restate what the graph's types say, or what `_assert_scalar` checks beside them.
 const REDUNDANT: [&str; 3] =
@@ -58,6 +57,7 @@ impl<'a> Scope<'a> {
             let path = node.metadata.nn_module_stack.as_deref().and_then(|stack| stack.rsplit(',').nth(1));
             builder.module = path.filter(|path| !path.starts_with("_empty_nn_module")).map(Rc::from);
             builder.source = node.metadata.stack_trace.as_deref().and_then(Source::of_traceback);
+            builder.number = node.metadata.number;
             let results = match node.target.strip_prefix("torch.ops.").and_then(|rest| rest.split_once('.')) {
                 Some(("higher_order", name)) => self.region(builder, node, name)?,
                 Some((namespace, rest)) => {
@@ -164,7 +164,8 @@ impl<'a> Scope<'a> {
         let shifted = meta.storage_offset.sample() != Some(0) && node.inputs.iter().any(absolute);
         let Some(order) = meta.storage_order().filter(|_| !shifted) else {
             let place = builder.source.as_ref().map(|source| source.line.clone());
-            let origin = Origin::new(name, builder.module.as_deref().unwrap_or_default(), place);
+            let mut origin = Origin::new(name, builder.module.as_deref().unwrap_or_default(), place);
+            origin.node = builder.number;
             let reason = "`self` is only a part of its storage; call `clone()` on it first".into();
             return Err(Report::new([Obstacle::new(origin, Some(reason), Vec::new())]).into());
         };

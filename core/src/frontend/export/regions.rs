@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::faults::malformed;
 use super::nodes::Scope;
 use super::schema::{self, Argument, Graph};
-use crate::error::Result;
+use crate::Result;
 use crate::frontend::{Node, ValueId};
 use crate::host::Data;
 

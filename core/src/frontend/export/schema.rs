@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-
 use tch2trt_network::DType;
 
 use super::faults::malformed;
-use crate::error::Result;
+use crate::Result;
 use crate::host::Data;
 
 #[derive(Deserialize)]
@@ -121,6 +120,8 @@ pub(super) struct Node {
 pub(super) struct Metadata {
     pub(super) stack_trace: Option<String>,
     pub(super) nn_module_stack: Option<String>,
+    /// The Python package adds this, to learn which nodes are in the way.
+    pub(super) number: Option<u32>,
 }
 
 #[derive(Deserialize)]

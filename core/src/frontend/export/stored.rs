@@ -3,7 +3,7 @@
 use tch2trt_network::DType;
 
 use super::schema::{self, Argument, ExportedProgram, Graph, SymInt, Symbolic};
-use crate::error::Result;
+use crate::Result;
 use crate::frontend::guards::{Declaration, Guards, Leaf};
 use crate::host::{self, Host, Tensor};
 

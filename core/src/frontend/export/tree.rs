@@ -2,13 +2,12 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use tch2trt_tensorrt::manifest::{Key, Structure};
+use tch2trt_network::program::{Key, Structure};
 
 use super::faults::malformed;
 use super::schema::Call;
-use crate::error::Result;
 use crate::frontend::Parameter;
-use crate::limits;
+use crate::{Result, limits};
 
 #[derive(Deserialize)]
 struct Spec {

@@ -9,10 +9,11 @@ mod reader;
 mod small_sizes;
 mod terms;
 
-pub(crate) use self::reader::abridged;
 pub(super) use reader::{Declaration, Leaf};
 use terms::Terms;
 pub(crate) use terms::{Function, Term, TermId};
+
+pub(crate) use self::reader::abridged;
 
 /// Export takes every dynamic size to be at least this, and records no comparison that this decides.
 pub(crate) const ASSUMED_MINIMUM: i64 = 2;

@@ -3,17 +3,13 @@
 use std::sync::LazyLock;
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::layer::Binary;
 use tch2trt_network::{Layer, Tensor};
 
 use crate::passes::graph::Graph;
-use crate::passes::pattern::{Pattern, constant, layer};
+use crate::passes::pattern::{Pattern, linear};
 use crate::passes::rewrite::Built;
 
-static LINEAR: LazyLock<Pattern> = LazyLock::new(|| {
-    let product = layer!(Layer::MatMul { .. }, "x", constant("weight")).named("product");
-    product.optionally(|product| layer!(Layer::Binary(Binary::Add), product, constant("bias")))
-});
+static LINEAR: LazyLock<Pattern> = LazyLock::new(linear);
 
 /// A product with one constant matrix, plus any constant row. Each row of the result comes from that row of `x`.
 pub(super) struct Linear {

@@ -1,10 +1,10 @@
 //! Layers composed from others, for the versions and types in which TensorRT lacks them or does better without.
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{Dim, Layer, Network, Node, Target, Tensor};
+use tch2trt_network::{Layer, Network, Node, Target, Tensor};
 
 use super::products;
-use crate::error::Result;
+use crate::Result;
 use crate::passes::rewrite::{Built, copy, rewrite};
 
 /// Whether `node` must be composed from other layers for `target`.
@@ -46,9 +46,7 @@ pub(super) fn compose(network: &Network, target: &Target) -> Result<Network> {
 fn running_sums(ctx: &mut Context, x: &Tensor, axis: usize) -> Built<Tensor> {
     let mut shifts = (0..63).map(|power| 1_i64 << power).take_while(|shift| *shift < x.size(axis).bounds().1);
     shifts.try_fold(x.clone(), |sums, shift| {
-        let mut amounts = vec![(Dim::from(0), Dim::from(0)); x.rank() - axis];
-        amounts[0] = (shift.into(), (-shift).into());
-        let shifted = ctx.pad(&sums, &amounts, 0)?;
+        let shifted = ctx.pad_axis(&sums, axis, (shift.into(), (-shift).into()), 0)?;
         ctx.add(sums, shifted)
     })
 }

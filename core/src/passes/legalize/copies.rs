@@ -7,13 +7,12 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::layer::Binary;
 use tch2trt_network::{Dim, Fault, Layer, MAX_RANK, Network, Node, Target, Tensor, TensorId, Weights};
 
 use crate::host::{self, Host};
 use crate::passes::graph::Graph;
 use crate::passes::pass::run;
-use crate::passes::pattern::{Pattern, constant, layer};
+use crate::passes::pattern::{Pattern, linear};
 use crate::passes::rewrite::{self, Built, Outcome, copy, replace_matches, rewrite};
 
 /// The builder pads no product whose width is a multiple of this.
@@ -21,11 +20,8 @@ const ALIGNMENT: i64 = 8;
 /// Heads are often this wide. The builder sees through a slice of one group, so each has two or more.
 const LARGEST_GROUP: i64 = 64;
 
-static LINEAR: LazyLock<Pattern> = LazyLock::new(|| {
-    let product = layer!(Layer::MatMul { .. }, "x", constant("weight")).named("product");
-    let biased = product.optionally(|product| layer!(Layer::Binary(Binary::Add), product, constant("bias")));
-    biased.through(|layer| matches!(layer, Layer::Reshape(_)))
-});
+static LINEAR: LazyLock<Pattern> =
+    LazyLock::new(|| linear().through(|layer| matches!(layer, Layer::Reshape(_))));
 
 /// For a finished network with several profiles. It only moves values.
 pub(crate) fn store_weights_once(host: &dyn Host, network: &Network, target: &Target) -> Outcome {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Fault, Layer, Network, Node, Target, Tensor, Weights};
 
-use crate::error::Result;
+use crate::Result;
 use crate::passes::graph::Graph;
 use crate::passes::pattern::{Pattern, constant, layer};
 use crate::passes::rewrite::replace_matches;

@@ -17,9 +17,8 @@ use tch2trt_network::{Layer, Network, Node, Origin, Target, if_conversion};
 use super::pass::run;
 use super::rewrite::model_error;
 use super::simplify;
-use crate::error::Result;
 use crate::host::Host;
-use crate::report::{Obstacle, Report};
+use crate::{Obstacle, Report, Result};
 
 /// What `target`'s builder is given, once the types are settled.
 pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Result<Network> {

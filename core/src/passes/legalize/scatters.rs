@@ -3,26 +3,24 @@
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Fault, Layer, Network, Node, Target};
 
-use crate::error::Result;
-use crate::passes::rewrite::{copy, rewrite};
+use crate::Result;
+use crate::passes::graph::Graph;
+use crate::passes::rewrite::replace_matches;
+use crate::passes::simplify::pruned;
 
 /// Pads the data of each such scatter to the length of its updates, and cuts the result back.
 pub(super) fn make_room(network: Network, target: &Target) -> Result<Network> {
-    if !target.has_fault(Fault::CrowdedScatter) || network.nodes().iter().all(|node| shortage(node).is_none())
-    {
+    if !target.has_fault(Fault::CrowdedScatter) {
         return Ok(network);
     }
-    rewrite(&network, |new, node, inputs| {
-        let (Some((axis, missing)), [data, indices, updates]) = (shortage(node), inputs) else {
-            return copy(new, node, inputs);
-        };
+    let find = |_: Graph, node: &Node| Some((shortage(node)?, node.inputs.clone()));
+    let padded = replace_matches(&network, find, |new, ((axis, missing), inputs)| {
         let mut ctx = Context::new(new);
-        let mut amounts = vec![(Dim::from(0), Dim::from(0)); data.rank() - axis];
-        amounts[0].1 = missing;
-        let roomy = ctx.pad(data, &amounts, 0)?;
-        let scattered = ctx.layer(node.layer.clone(), &[&roomy, indices, updates])?;
-        Ok(vec![ctx.narrow(&scattered, axis, 0, data.size(axis))?])
-    })
+        let roomy = ctx.pad_axis(&inputs[0], axis, (0.into(), missing), 0)?;
+        let scattered = ctx.layer(Layer::ScatterElements { axis }, &[&roomy, &inputs[1], &inputs[2]])?;
+        Ok(vec![ctx.narrow(&scattered, axis, 0, inputs[0].size(axis))?])
+    })?;
+    padded.map_or(Ok(network), pruned)
 }
 
 /// A scatter's axis, and by how much its updates are longer than its data there, if they can be.

@@ -6,7 +6,7 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::layer::Reduce;
 use tch2trt_network::{Dim, Fault, Layer, Network, Target, TensorId};
 
-use crate::error::Result;
+use crate::Result;
 use crate::passes::rewrite::{copy, rewrite};
 
 /// With this many changes of axis in one kernel, the builder still takes well under a second.

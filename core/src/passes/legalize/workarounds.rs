@@ -6,7 +6,7 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::layer::Binary;
 use tch2trt_network::{DType, Dim, Fault, Layer, Network, Node, Target, Tensor, TensorId};
 
-use crate::error::Result;
+use crate::Result;
 use crate::passes::graph::readers;
 use crate::passes::rewrite::{Built, copy, rewrite};
 

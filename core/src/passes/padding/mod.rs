@@ -11,13 +11,13 @@ mod movement;
 mod sequences;
 
 use tch2trt_network::converter::Context;
+use tch2trt_network::program::{Count, Padding};
 use tch2trt_network::{DType, Layer, Network, Node, Origin, Port, Tensor};
-use tch2trt_tensorrt::manifest::{Count, Padding};
 
 use self::capacity::{capacities, clamp, fit, is_padded, refuse};
 use self::counts::Counts;
 use super::rewrite::{Built, copy, model_error, rewrite_nodes};
-use crate::error::Result;
+use crate::Result;
 
 const STATUS: &str = "status";
 

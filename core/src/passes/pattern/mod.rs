@@ -29,9 +29,10 @@ use tch2trt_network::{Layer, Tensor, Weights};
 use super::graph::Graph;
 
 /// A description of a tensor by how it is computed.
-#[derive(Clone)]
+#[derive(Clone, derive_more::From)]
 pub(super) enum Pattern {
     Any,
+    #[from]
     Number(f64),
     Layer(fn(&Layer) -> bool, Vec<Pattern>),
     OneOf(Vec<Pattern>),
@@ -166,12 +167,6 @@ impl From<&'static str> for Pattern {
     }
 }
 
-impl From<f64> for Pattern {
-    fn from(value: f64) -> Self {
-        Self::Number(value)
-    }
-}
-
 impl<T: Into<Pattern>> Add<T> for Pattern {
     type Output = Self;
 
@@ -202,6 +197,12 @@ impl<T: Into<Pattern>> Div<T> for Pattern {
     fn div(self, other: T) -> Self {
         layer!(Layer::Binary(Binary::Div), self, other)
     }
+}
+
+/// A `product` of `x` with a constant `weight`, and then any constant `bias`.
+pub(super) fn linear() -> Pattern {
+    let product = layer!(Layer::MatMul { .. }, "x", constant("weight")).named("product");
+    product.optionally(|product| layer!(Layer::Binary(Binary::Add), product, constant("bias")))
 }
 
 /// The tensors that a pattern's names stand for.

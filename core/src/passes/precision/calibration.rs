@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
-use crate::error::Result;
+use crate::Result;
 use crate::eval::{evaluate, largest_finite, scores};
 use crate::host::{self, Host};
 

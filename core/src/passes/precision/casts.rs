@@ -11,7 +11,7 @@ use super::masks::{ShiftedMask, reduced_fill};
 use super::pins::{Overflow, Pin, PinReason, is_pinned_by};
 use super::policy::{Policy, is_table_lookup, policy, rearranges};
 use super::reduction::Reduction;
-use crate::error::Result;
+use crate::Result;
 use crate::passes::fuse::normalizations::RmsNorm;
 use crate::passes::legalize::finish;
 use crate::passes::rewrite::{Built, cast, constant, rewrite};

@@ -39,8 +39,17 @@ pub(super) fn policy(node: &Node, reduced: DType) -> Policy {
             Policy::Follow
         }
         Layer::Pooling { .. } | Layer::Resize { .. } | Layer::Quantize { .. } => Policy::Follow,
-        other if rearranges(other) => Policy::Follow,
-        _ => Policy::Full,
+        Layer::Constant(_) | Layer::Reshape(_) | Layer::Transpose(_) | Layer::Select => Policy::Follow,
+        Layer::Slice { .. } | Layer::Concat { .. } | Layer::Gather { .. } => Policy::Follow,
+        Layer::GatherElements { .. } | Layer::ScatterElements { .. } => Policy::Follow,
+        Layer::Size(_) | Layer::Iota { .. } | Layer::Cast(_) | Layer::Count(_) | Layer::Check(_) => {
+            Policy::Full
+        }
+        Layer::Unary(_) | Layer::Reduce { .. } | Layer::CumulativeSum { .. } | Layer::TopK { .. } => {
+            Policy::Full
+        }
+        Layer::Loop { .. } | Layer::While | Layer::LoopEnd { .. } | Layer::Conditional => Policy::Full,
+        Layer::GridSample { .. } | Layer::Plugin(_) => Policy::Full,
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use tch2trt_network::{DType, Layer, Network, Port, State};
 
 use super::reduction::Reduction;
-use crate::error::{Error, Result};
 use crate::passes::graph::readers;
 use crate::passes::pattern::{Pattern, layer};
 use crate::passes::rewrite::{Built, cast, copy, model_error, rewrite_with_inputs};
 use crate::passes::simplify::pruned;
+use crate::{Error, Result};
 
 /// An fp32 cache that is narrowed, updated and widened again.
 static UPDATED_IN_HALF: LazyLock<Pattern> = LazyLock::new(|| {

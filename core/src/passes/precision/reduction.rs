@@ -60,7 +60,7 @@ impl<'a> Reduction<'a> {
             recurrent: recurrent(network),
             fills: Fills::new(network),
             half_inputs: options.half_io,
-            patterns: &options.pinned,
+            patterns: &options.keep_fp32,
         }
     }
 

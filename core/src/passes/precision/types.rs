@@ -1,10 +1,10 @@
 //! The floating-point type that a network computes in, and networks that come in a half type of their own.
 
+use tch2trt_network::program::Precision;
 use tch2trt_network::{DType, Layer, Network, Node, Port};
-use tch2trt_tensorrt::manifest::Precision;
 
 use super::policy::rearranges;
-use crate::error::Result;
+use crate::Result;
 use crate::host::Host;
 use crate::passes::rewrite::{cast, constant, model_error, rewrite_with_inputs};
 use crate::passes::simplify::pruned;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use tch2trt_network::layer::Binary;
+use tch2trt_network::program::Scheme;
 use tch2trt_network::{Layer, Network, Node, Step, Target, Tensor, TensorId, Weights};
-use tch2trt_tensorrt::manifest::Scheme;
 
 use crate::host::{self, Host};
 use crate::passes::graph::readers;

@@ -11,7 +11,7 @@ use tch2trt_network::converter::Context;
 use tch2trt_network::{DType, Dim, Layer, Network, Tensor, TensorId, Weights};
 
 use super::layers::Quantizable;
-use crate::error::Result;
+use crate::Result;
 use crate::passes::rewrite::{Built, cast, copy, rewrite};
 
 /// How a tensor is quantised for the layers that read it.

@@ -63,9 +63,9 @@ impl Walk<'_> {
         let Some(operator) = &node.operator else {
             let is_built_in = node.kind.starts_with("prim::") || node.kind.starts_with("higher_order::");
             return Err(if is_built_in {
-                Stop::Unsupported(None)
+                Stop::Unsupported(Default::default())
             } else {
-                Stop::unsupported(crate::report::NOT_LOADED)
+                Stop::unsupported(crate::Obstacle::NOT_LOADED)
             });
         };
         if self.module.is_traced || node.source.as_ref().is_some_and(|source| source.is_traced) {

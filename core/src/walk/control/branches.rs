@@ -7,7 +7,7 @@ use tch2trt_network::layer::Unary;
 use tch2trt_network::{Dim, Layer, Relation, Tensor};
 
 use super::blocks::Frame;
-use crate::error::Error;
+use crate::Error;
 use crate::frontend::Block;
 use crate::host::Data;
 use crate::walk::Walk;

@@ -1,6 +1,6 @@
 //! The functional form of an operator: folded by libtorch, or given to its converter.
 
-use tch2trt_network::converter::{Arg, Converter, UNBOUNDED};
+use tch2trt_network::converter::{Arg, Converter};
 use tch2trt_network::{DType, Error as NetworkError, Tensor};
 
 use super::arguments::operator_args;
@@ -11,7 +11,7 @@ use super::folding::{fold, fold_if_small};
 use crate::frontend::{Operator, Schema, TypeKind};
 use crate::host::Data;
 use crate::walk::Walk;
-use crate::walk::stop::{Result, Stop};
+use crate::walk::stop::{Refusal, Result, Stop};
 use crate::walk::values::schemas::{makes_tensors, written_tensor};
 use crate::walk::values::value::{Content, Placeholder, Value};
 
@@ -60,7 +60,7 @@ impl Walk<'_> {
     /// A converter that refuses numbers which depend on the data is tried again with counts in their place.
     fn convert_with_counts(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Vec<Value>> {
         match self.convert(operator, inputs) {
-            Err(Stop::Unsupported(Some(_)))
+            Err(Stop::Unsupported(Refusal { reason: Some(_), .. }))
                 if let Some(counted) =
                     with_counts(&mut self.builder.context(), &operator.schema, inputs)? =>
             {
@@ -86,7 +86,7 @@ impl Walk<'_> {
             args.push("channels_last", Arg::Bool(true), false);
         }
         let outputs = match self.builder.run_converter(converter, &args) {
-            Err(NetworkError::Unsupported(reason)) if reason == UNBOUNDED => {
+            Err(NetworkError::Unbounded) => {
                 let capacity = self.capacity_from_samples(operator, inputs)?;
                 self.builder.run_converter_within(Some(capacity), converter, &args)?
             }
@@ -127,7 +127,7 @@ impl Walk<'_> {
     fn usable_converter(&self, operator: &Operator, inputs: &[Value]) -> Result<&'static Converter> {
         let schema = &operator.schema;
         if operator.is_only_declared() && schema.arguments.is_empty() {
-            return Err(Stop::unsupported(crate::report::NOT_LOADED));
+            return Err(Stop::unsupported(crate::Obstacle::NOT_LOADED));
         }
         let has_unknown_input = inputs.iter().any(Value::has_unknown_part);
         // With its inputs known, the walk itself might have dealt with an operator that makes no tensor.
@@ -135,7 +135,7 @@ impl Walk<'_> {
         let for_complex =
             inputs.iter().any(Value::is_complex).then(|| self.builder.complex_converter(schema));
         match for_complex.flatten().or_else(|| self.builder.operator_converter(schema)) {
-            None if needs_converter || !has_unknown_input => Err(Stop::Unsupported(None)),
+            None if needs_converter || !has_unknown_input => Err(Stop::Unsupported(Refusal::default())),
             Some(converter) if !has_unknown_input && makes_tensors(schema) => Ok(converter),
             Some(_) if !has_unknown_input => {
                 Err(Stop::unsupported("it computes with a number that depends on the data"))
@@ -154,9 +154,7 @@ impl Walk<'_> {
             return Err(Stop::Invalid(format!("its converter made {} results of {declared}", results.len())));
         }
         for index in results.len()..declared {
-            let refusal =
-                format!("it uses result {index} of {}, which is not converted", self.builder.origin());
-            results.push(Placeholder::Omitted(refusal).into());
+            results.push(Placeholder::Omitted(index, self.builder.origin().clone()).into());
         }
         Ok(results)
     }

@@ -1,12 +1,12 @@
 //! Numbers that depend on the data, where an operator wants a size.
 
-use tch2trt_network::converter::{Context, UNBOUNDED};
+use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Point, Tensor};
 
 use crate::frontend::{Operator, Schema, Type, TypeKind};
 use crate::host::Data;
 use crate::walk::Walk;
-use crate::walk::stop::{Result, Stop};
+use crate::walk::stop::Result;
 use crate::walk::values::containers;
 use crate::walk::values::schemas::argument;
 use crate::walk::values::value::Value;
@@ -20,7 +20,7 @@ impl Walk<'_> {
     pub(super) fn capacity_from_samples(&mut self, operator: &Operator, inputs: &[Value]) -> Result<i64> {
         self.sampler.require()?;
         let Some(samples) = self.sampler.run(operator, inputs, self.builder.origin()) else {
-            return Err(Stop::unsupported(UNBOUNDED));
+            return Err(tch2trt_network::Error::Unbounded.into());
         };
         let longest = samples.iter().flat_map(Data::tensors).flat_map(|x| x.size()).max().unwrap_or(0);
         let sizes = inputs.iter().filter_map(Value::tensor_type).flat_map(|ty| ty.shape);

@@ -1,7 +1,7 @@
 //! Random numbers, as inputs of the network.
 
+use tch2trt_network::program::Distribution;
 use tch2trt_network::{DType, Dim, Tensor, TensorType};
-use tch2trt_tensorrt::manifest::Distribution;
 
 use super::counts::with_counts;
 use crate::frontend::Schema;

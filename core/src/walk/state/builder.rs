@@ -66,7 +66,7 @@ impl<'a> Builder<'a> {
     pub(crate) fn context(&mut self) -> Context<'_> {
         Context::new(&mut self.network)
             .preferring_plugins(self.options.plugins)
-            .with_capacity(self.options.capacity)
+            .with_capacity(self.options.capacity.map(i64::from))
     }
 
     pub(crate) fn origin(&self) -> &Arc<Origin> {
@@ -199,7 +199,7 @@ impl<'a> Builder<'a> {
         converter: &Converter,
         args: &Args,
     ) -> Result<Outputs, NetworkError> {
-        self.run_converter_within(self.options.capacity, converter, args)
+        self.run_converter_within(self.options.capacity.map(i64::from), converter, args)
     }
 
     /// As [`Builder::run_converter`], with `capacity` as the limit of each count.

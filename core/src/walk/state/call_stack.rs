@@ -36,7 +36,8 @@ impl CallStack {
         let own = node.source.as_ref();
         let caller = own.filter(|own| !own.in_torch).or(self.current.caller.as_ref());
         let module = node.module.as_ref().unwrap_or(&self.current.module);
-        let origin = Origin::new(&node.kind, &**module, caller.or(own).map(|source| source.line.clone()));
+        let mut origin = Origin::new(&node.kind, &**module, caller.or(own).map(|source| source.line.clone()));
+        origin.node = node.number;
         self.push(Scope {
             module: module.clone(),
             caller: caller.cloned(),

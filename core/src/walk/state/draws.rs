@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use tch2trt_network::program::{Distribution, Noise};
 use tch2trt_network::{Layer, Network, Tensor};
-use tch2trt_tensorrt::manifest::{Distribution, Noise};
 
 /// A walk learns only at its end which draws nothing reads. It then starts again, and gives those no input.
 #[derive(Default)]

@@ -9,9 +9,9 @@ use super::builder::Builder;
 use super::traces::TracedConstants;
 use crate::assumption::Assumption;
 use crate::frontend::Schema;
-use crate::report::{Obstacle, Report};
 use crate::walk::stop::{Result, Stop};
 use crate::walk::values::value::Value;
+use crate::{Obstacle, Report};
 
 #[derive(Default)]
 pub(crate) struct Findings {
@@ -31,9 +31,9 @@ impl Findings {
     /// earlier obstacle.
     pub(crate) fn absorb(&mut self, stop: Stop, origin: &Origin, inputs: &[Value]) -> Result<()> {
         match stop {
-            Stop::Unsupported(reason) => {
+            Stop::Unsupported(refusal) => {
                 let types = inputs.iter().flat_map(Value::tensors).map(|tensor| tensor.describe()).collect();
-                self.obstacles.push(Obstacle::new(origin.clone(), reason, types));
+                self.obstacles.push(refusal.at(origin, types));
                 Ok(())
             }
             Stop::Invalid(_) if self.has_obstacles() => Ok(()),

@@ -4,17 +4,17 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use tch2trt_network::program::{Key, Structure};
 use tch2trt_network::{DType, Dim, Real, Scalar, Symbol, Tensor, TensorType};
-use tch2trt_tensorrt::manifest::{Key, Structure};
 
 use super::moment::Moment;
 use super::storage::Storage;
 use crate::frontend::attributes::{join, key_name};
 use crate::frontend::{Operator, Passed};
 use crate::host::{self, Data};
-use crate::walk::stop::{Result, Stop};
+use crate::walk::stop::{Refusal, Result, Stop};
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::From)]
 pub(crate) enum Value {
     None,
     /// A truth, held as 1 or 0.
@@ -33,6 +33,7 @@ pub(crate) enum Value {
     Dict(Rc<Container<(Value, Value)>>),
     Object(Rc<Object>),
     Other(Rc<str>),
+    #[from(Placeholder)]
     Placeholder(Rc<Placeholder>),
     /// A value that follows from an obstacle, or that is never used.
     Unknown,
@@ -42,8 +43,8 @@ pub(crate) type List = Rc<Container<Value>>;
 
 /// A value that the network does not hold as such. Any operator that does not know of it refuses it.
 pub(crate) enum Placeholder {
-    /// A result that its converter left off, with the refusal for using it.
-    Omitted(String),
+    /// The result at this position, which the converter of this operator left off.
+    Omitted(usize, std::sync::Arc<tch2trt_network::Origin>),
     /// What a loop appended to a list, as one tensor with an axis for the iterations.
     Rows(Value),
     Nested(NestedTensor),
@@ -493,17 +494,14 @@ impl Placeholder {
         "it uses a nested tensor, other than in the fused layers of `nn.TransformerEncoder`";
 
     pub(crate) fn refusal(&self) -> Stop {
-        Stop::unsupported(match self {
-            Self::Omitted(refusal) => refusal,
-            Self::Rows(_) => Self::LIST_REFUSAL,
-            Self::Nested(_) => Self::NESTED_REFUSAL,
-        })
-    }
-}
-
-impl From<Placeholder> for Value {
-    fn from(placeholder: Placeholder) -> Self {
-        Self::Placeholder(placeholder.into())
+        match self {
+            Self::Omitted(index, origin) => {
+                let reason = format!("it uses result {index} of {origin}, which is not converted");
+                Stop::Unsupported(Refusal { reason: Some(reason), cause: origin.node })
+            }
+            Self::Rows(_) => Stop::unsupported(Self::LIST_REFUSAL),
+            Self::Nested(_) => Stop::unsupported(Self::NESTED_REFUSAL),
+        }
     }
 }
 

@@ -3,10 +3,6 @@
 use super::Context;
 use crate::{DType, Dim, Layer, Result, Symbol, Tensor, unsupported};
 
-/// The refusal of a count that has no capacity.
-#[doc(hidden)]
-pub const UNBOUNDED: &str = "a size depends on the data, and nothing bounds it; give a limit with --capacity";
-
 impl Context<'_> {
     /// Limits every [`Context::count`] to `capacity`.
     #[must_use]
@@ -23,7 +19,7 @@ impl Context<'_> {
         self.outside_loops("a size depends on the data")?;
         let most = most.map(|most| most.bounds().1);
         let Some(capacity) = most.into_iter().chain(self.capacity).min() else {
-            unsupported!("{UNBOUNDED}");
+            return Err(crate::Error::Unbounded);
         };
         let value = self.reshape(value, &[])?;
         let value = self.cast(value, DType::I64)?;

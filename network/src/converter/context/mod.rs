@@ -7,8 +7,6 @@ mod movement;
 mod reduction;
 mod value_ranges;
 
-pub use counts::UNBOUNDED;
-
 use std::f64::consts::LN_2;
 
 use super::Operand;

@@ -160,6 +160,19 @@ impl Context<'_> {
         self.padded(&[x, &value], amounts, Outside::Fill)
     }
 
+    /// As [`Context::pad`], along one axis.
+    pub fn pad_axis(
+        &mut self,
+        x: &Tensor,
+        axis: usize,
+        amount: (Dim, Dim),
+        value: impl Into<Operand>,
+    ) -> Result<Tensor> {
+        let mut amounts = vec![amount];
+        amounts.resize(x.rank().saturating_sub(axis), (0.into(), 0.into()));
+        self.pad(x, &amounts, value)
+    }
+
     /// As [`Context::pad`], with the new elements taken from `x` itself.
     pub fn extend(&mut self, x: &Tensor, amounts: &[(Dim, Dim)], outside: Outside) -> Result<Tensor> {
         self.padded(&[x], amounts, outside)

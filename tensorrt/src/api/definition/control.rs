@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use tch2trt_network::layer::Along;
+use tch2trt_network::program::Result;
 
 use super::{Definition, Layer, Tensor};
-use crate::error::Result;
 use crate::shim::sys;
 
 #[derive(Clone, Copy)]

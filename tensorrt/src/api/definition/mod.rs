@@ -2,24 +2,22 @@
 
 mod control;
 
-pub(crate) use control::Loop;
-
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicBool;
 
+pub(crate) use control::Loop;
 use tch2trt_network::plugin::PluginCall;
+use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{DType, Weights};
 
 use super::fields::RawFields;
 use super::{bytes_of, data_type, dims, dtype, registry, sizes};
-use crate::error::{Error, Result};
 use crate::library::Library;
 use crate::logger::{self, Listener, Transcript};
 use crate::manifest::{HardwareCompatibility, PluginId};
 use crate::options::BuildOptions;
 use crate::shim::{Owned, Shim, c_path, c_string, sys};
-use crate::stats::Gathering;
 
 /// Every method fails if TensorRT has logged an error. Only one definition exists at a time, so a
 /// [`Tensor`] or [`Layer`] that is alive belongs to it.
@@ -285,7 +283,7 @@ impl Definition {
             if options.tf32 {
                 self.shim().t2t_config_allow_tf32(config);
             }
-            if options.stats == Gathering::WhileBuilding {
+            if options.stats {
                 self.shim().t2t_config_list_kernels(config);
             }
             if let Some(bytes) = options.workspace_bytes {

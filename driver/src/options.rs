@@ -1,0 +1,148 @@
+//! All the options of a conversion, and the steps that they ask for around the compiler's own.
+
+use std::path::{Path, PathBuf};
+
+use tch2trt_core::host::Host;
+use tch2trt_core::{CalibrationData, Conversion, Error, Model, Result, Samples, Stage};
+use tch2trt_network::options::{self, Definition, Given, Reading, Table};
+use tch2trt_network::program::Scheme;
+use tch2trt_tensorrt::{BuildOptions, Engine};
+
+use crate::files::check_destinations;
+
+/// The options that the command and Python have in place of Rust's functions.
+#[derive(Debug, Clone, options::Options)]
+pub struct Files {
+    /// Sample inputs, as a .safetensors, .npz or .npy file.
+    ///
+    /// Each tensor is named by its argument's name or position, then list indices and dict keys, joined by dots, as in
+    /// images.0 or 0.0. Each .npy file is the next argument. A .pt2 file has its own samples.
+    #[option(group = Inputs)]
+    pub samples: Vec<PathBuf>,
+    /// A library of custom operators that the model uses.
+    #[option(group = Network, flag = "load-library")]
+    pub load_libraries: Vec<PathBuf>,
+    /// The schema of a custom operator whose library is not at hand, as in mine::op(Tensor x) -> Tensor.
+    #[option(group = Network, flag = "declare-op", value = "SCHEMA")]
+    pub declare_ops: Vec<String>,
+    /// Write the network as text, or for Graphviz if the file's name ends in .dot or .gv.
+    #[option(group = Network)]
+    pub dump_network: Option<PathBuf>,
+    /// Where to write the engine. Its manifest goes beside it, with .json added.
+    #[option(group = Building)]
+    pub output: Option<PathBuf>,
+    /// Write the scales of `quantize`, for `scales`.
+    #[option(group = Building, requires = "quantize")]
+    pub save_scales: Option<PathBuf>,
+}
+
+/// How to convert a model and build its engine.
+#[derive(Debug, Clone, Default)]
+#[allow(missing_docs)]
+pub struct Options {
+    pub compiler: tch2trt_core::Options,
+    pub builder: BuildOptions,
+    pub files: Files,
+}
+
+impl Options {
+    /// Every option.
+    pub fn definitions() -> impl Iterator<Item = &'static Definition> {
+        [Files::DEFINITIONS, tch2trt_core::Options::DEFINITIONS, BuildOptions::DEFINITIONS]
+            .into_iter()
+            .flatten()
+    }
+
+    /// As [`Table::set`].
+    pub fn set(&mut self, keyword: &str, given: &Given) -> Reading<()> {
+        self.compiler.set(keyword, given)?;
+        self.builder.set(keyword, given)?;
+        self.files.set(keyword, given)
+    }
+
+    /// Fails if the options make no sense.
+    pub fn validate(&self) -> Result<()> {
+        self.compiler.validate()?;
+        let builder = self.for_builder();
+        builder.validate()?;
+        if self.compiler.quantize == Some(Scheme::Fp8) {
+            builder.gpus_for_fp8()?;
+        } else if self.compiler.quantize.is_none() && self.files.save_scales.is_some() {
+            return Err(Error::Inputs("saving scales needs --quantize".into()));
+        }
+        Ok(())
+    }
+
+    /// Fails now, and not after a long conversion, if TensorRT, a GPU that it needs or an option is missing.
+    pub fn check_can_build(&self) -> Result<()> {
+        tch2trt_tensorrt::check_can_build(&self.for_builder(), self.compiler.plugins)
+    }
+
+    /// The files that a conversion reads, beside the model.
+    pub fn read_files(&self) -> impl Iterator<Item = &Path> {
+        let calibration = self.compiler.calibration.iter().filter_map(|data| match data {
+            CalibrationData::Files(path) => Some(path),
+            CalibrationData::Stream(_) => None,
+        });
+        let libraries = self.files.load_libraries.iter().chain(&self.builder.plugin_libraries);
+        self.files
+            .samples
+            .iter()
+            .chain(&self.compiler.scales)
+            .chain(calibration)
+            .chain(libraries)
+            .map(PathBuf::as_path)
+    }
+
+    /// Fails before any long work if an output cannot be written, or would replace an input, another output, or a file
+    /// that we did not write.
+    pub fn check_outputs(&self, model: Option<&Path>) -> Result<()> {
+        let Files { output, dump_network, save_scales, .. } = &self.files;
+        let manifest = output.as_ref().map(Engine::manifest_path);
+        let written = [output, &manifest, dump_network, save_scales, &self.builder.timing_cache];
+        check_destinations(
+            written.into_iter().flatten().map(PathBuf::as_path),
+            self.read_files().chain(model),
+        )?;
+        output.iter().try_for_each(Engine::check_destination)?;
+        dump_network.iter().try_for_each(|path| Conversion::check_dump_destination(path))?;
+        save_scales.iter().try_for_each(|path| Conversion::check_scales_destination(path))
+    }
+
+    /// Converts the model that `load` gives to a network. This needs neither TensorRT nor a GPU.
+    pub fn prepare<E: From<Error>>(
+        &self,
+        host: &'static dyn Host,
+        load: impl FnOnce() -> Result<Model, E>,
+        samples: Samples,
+    ) -> Result<Conversion, E> {
+        self.validate()?;
+        self.files
+            .load_libraries
+            .iter()
+            .try_for_each(|path| tch2trt_core::load_operator_library(host, path))?;
+        self.files.declare_ops.iter().try_for_each(|schema| tch2trt_core::declare_operator(host, schema))?;
+        let options = tch2trt_core::Options {
+            target: self.builder.effective_target(),
+            allows_any_plugins: self.builder.target.is_none(),
+            ..self.compiler.clone()
+        };
+        options.begin(Stage::Loading);
+        let conversion = Conversion::new(load()?, samples, options)?;
+        self.files.dump_network.iter().try_for_each(|path| conversion.dump_network(path))?;
+        Ok(conversion)
+    }
+
+    /// What the builder is told. Our own plugin library is embedded if no other is named.
+    pub fn for_builder(&self) -> BuildOptions {
+        let mut builder = self.builder.clone();
+        builder.plugin_libraries = plugin_libraries(&builder.plugin_libraries, builder.embed_plugins);
+        builder
+    }
+}
+
+/// The libraries that were named, or else if `wanted` our own, which is beside this program or in the wheel.
+pub fn plugin_libraries(named: &[PathBuf], wanted: bool) -> Vec<PathBuf> {
+    let own = tch2trt_tensorrt::find_plugin_library().filter(|_| wanted && named.is_empty());
+    named.iter().cloned().chain(own).collect()
+}

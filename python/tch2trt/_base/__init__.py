@@ -1,0 +1,1 @@
+"""What needs no PyTorch: the exceptions, the logs, and where the shared libraries are."""

@@ -1,0 +1,87 @@
+"""The way in."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .. import _host
+from .._base.errors import InputError, UnsupportedError
+from .._base.logs import Progress
+from .._capture import decompositions
+from .._capture.description import Exported
+from .._engine.engine import Engine
+from .._engine.parts import Body
+from .._options import CONVERTING, Path, Settings, Shapes, documentation
+from . import jobs
+
+
+def convert(
+    model: torch.nn.Module | torch.export.ExportedProgram | Path,
+    args: Sequence[Any] | torch.Tensor = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    shapes: Shapes | None = None,
+    precision: str | torch.dtype = "fp32",
+    fallback: bool = False,
+    **options: Any,
+) -> Engine:
+    """Converts a model, compares the result with PyTorch on the CPU, and builds a TensorRT engine.
+
+    The model is left as it is, and may be on a GPU. TensorRT-RTX builds with no GPU.
+
+    Args:
+        model: An `nn.Module`, a `ScriptModule`, an `ExportedProgram`, or the path of a saved one.
+        args: Sample positional arguments, which may nest in lists, tuples, dicts and dataclasses. Whatever
+            is not a tensor is fixed in the engine. With no samples, they are generated from `shapes`.
+        kwargs: Sample keyword arguments.
+        shapes: The shapes that the inputs may have, as a list by position or a dict by name. Each is like
+            `"1..8x3x224x224"`, where a range is `min..max` or `min..opt..max`. The default is the samples'.
+        precision: `"fp32"`, `"fp16"` or `"bf16"`. Without `half_io`, inputs and outputs keep their types.
+        fallback: Whether to leave to PyTorch the operators that cannot be converted, even by a
+            `decomposition`. `Engine.parts` then lists what runs where.
+        **options: Those below, which are also the command's. One whose flag repeats takes a list.
+
+    Raises:
+        UnsupportedError: Some operators cannot be converted. It lists them all.
+        ExportError: `torch.export` cannot capture the model.
+        MismatchError: The network does not compute what PyTorch does.
+        Error: Anything else went wrong. It is the base of the others.
+    """
+    settings = Settings({"shapes": shapes, "precision": precision, "fallback": fallback, **options})
+    if isinstance(args, torch.Tensor):
+        args = (args,)
+    if not isinstance(args, tuple | list | None) or not isinstance(kwargs, Mapping | None):
+        raise InputError("`args` must be a tuple of positional arguments, and `kwargs` a dict of the others")
+    settings.check(model if isinstance(model, str | os.PathLike) else None)
+
+    with Progress(settings.progress) as progress, _host.plain_pytorch():
+        with jobs.COMPILING:
+            job = jobs.prepare(model, args or (), dict(kwargs or {}), settings, progress)
+        engine = Engine(body_of(job, settings, progress))
+    if settings.has("output"):
+        engine.save(settings.given["output"])
+    return engine
+
+
+convert.__doc__ = f"{convert.__doc__}{documentation(CONVERTING)}"
+
+
+def body_of(job: jobs.Job, settings: Settings, progress: Progress) -> Body:
+    """Only a model that needs them pays for decompositions and the fallback."""
+    if isinstance(job.model, Exported):
+        has_decompositions = decompositions.apply_to(job.model.program)
+    else:
+        has_decompositions = isinstance(job.model, str) and decompositions.apply_to_file(job.model)
+    refusal = None
+    if not has_decompositions:
+        try:
+            network = jobs.verified_network(job, settings, progress)
+            return jobs.build(network, job.calling, settings, progress)
+        except UnsupportedError as error:
+            refusal = error
+    from .recovery import recover
+
+    with jobs.COMPILING:
+        return recover(job, refusal, settings, progress)

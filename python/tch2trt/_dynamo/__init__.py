@@ -1,1 +1,0 @@
-"""What the `torch.compile` backend needs to know of Dynamo's graphs."""

@@ -1,0 +1,204 @@
+"""What an engine is made of."""
+
+import copy
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import torch
+
+from .. import _host, _native
+from .._base.errors import Error, InputError
+from .._host import calls, trees
+from .._options import Path, Settings
+
+
+class Part(Protocol):
+    """A stretch of a model that runs in one place."""
+
+    @property
+    def kind(self) -> Literal["tensorrt", "pytorch"]:
+        """Where it runs."""
+
+    @property
+    def operators(self) -> list[str]:
+        """What it holds, such as `aten::conv2d`, in order. It is empty for an engine in one part."""
+
+
+#: Where a state is: on the CPU, or in a context on a GPU.
+Memory = _native.State | _native.Runner
+
+
+class Body(Protocol):
+    """A whole model, in one part or in several."""
+
+    @property
+    def parts(self) -> Sequence[Part]: ...
+
+    @property
+    def assumptions(self) -> Sequence[str]: ...
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def save(self, path: Path) -> None: ...
+
+    def with_own_state(self) -> "Body":
+        """The same engine, with a state that is its own and starts at the first value."""
+
+    @property
+    def memory(self) -> "Memory | None":
+        """What holds the state now."""
+
+    def files(self) -> dict[str, bytes]:
+        """All that `save` writes, by name."""
+
+
+@dataclass
+class Calling:
+    """What Python needs to know of a model beyond the compiler's lists, tuples and dicts."""
+
+    #: How many arguments may be passed by position. `None` means all.
+    positional: int | None = None
+    #: The classes of the result's containers.
+    result: trees.TreeSpec | None = None
+    #: What `generate` needs, if `causal_lm` made the engine.
+    generation: dict[str, Any] | None = None
+    #: The fields of the named tuples in each argument that has any.
+    fields: dict[str, list[list[str]]] = field(default_factory=dict)
+    #: The keywords whose order matters to the model.
+    keywords: list[str] = field(default_factory=list)
+
+    def describe(self) -> dict[str, Any]:
+        described = {"positional": self.positional, "result": self.result and trees.describe(self.result)}
+        optional = {"generation": self.generation, "fields": self.fields, "keywords": self.keywords}
+        return described | {key: value for key, value in optional.items() if value}
+
+    @staticmethod
+    def restore(description: Mapping[str, Any]) -> "Calling":
+        return Calling(
+            description.get("positional"),
+            trees.restore(description.get("result")),
+            description.get("generation"),
+            description.get("fields", {}),
+            description.get("keywords", []),
+        )
+
+    def values(
+        self,
+        arguments: Sequence[tuple[str, tuple[Any] | None]],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> list[Any]:
+        """The plain value of each of an engine's `arguments` in a call."""
+        values = calls.in_order(arguments, self.positional, args, kwargs)
+        if [name for name in kwargs if name in self.keywords] != self.keywords:
+            raise InputError(
+                f"the order of its keywords matters to the model: pass {', '.join(self.keywords)}"
+            )
+        given = dict(zip((name for name, _ in arguments), args)) | dict(kwargs)
+        for name, fields in self.fields.items():
+            if trees.field_names(given.get(name)) not in (fields, []):
+                raise InputError(f"the named tuples in `{name}` must have the fields {fields}, in that order")
+        return values
+
+
+class TensorRTPart:
+    """One TensorRT engine. It has a plan unless it was not built, and a network unless it was loaded."""
+
+    kind: Literal["tensorrt"] = "tensorrt"
+
+    def __init__(
+        self, plan: _native.Plan | None, network: _native.Compiled | None, calling: Calling, loading: Settings
+    ) -> None:
+        self.plan = plan
+        self.network = network
+        self.operators: list[str] = []
+        self.calling = calling
+        self._loading = loading
+        self._arguments = (network or self._built()).arguments
+        self._runners: dict[int, _native.Runner] = {}
+        #: A runner on each GPU that the plan is loaded on, which the copies of this part share.
+        self._loaded: dict[int, _native.Runner] = {}
+        self._loading_lock = threading.Lock()
+        self._on_cpu = (network or self._built()).first_state()
+        self.memory: Memory = self._on_cpu
+
+    @staticmethod
+    def of_plan(plan: _native.Plan, loading: Settings) -> "TensorRTPart":
+        calling = Calling.restore(json.loads(plan.manifest).get("python", {}))
+        return TensorRTPart(plan, None, calling, loading)
+
+    @staticmethod
+    def of_files(files: Mapping[str, bytes], loading: Settings) -> "TensorRTPart":
+        return TensorRTPart.of_plan(_native.Plan.from_bytes(files["engine"], files["engine.json"]), loading)
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return [self]
+
+    @property
+    def assumptions(self) -> Sequence[str]:
+        return self.network.assumptions if self.network else []
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        values = self.calling.values(self._arguments, args, kwargs)
+        gpus = (leaf.device.index for leaf in trees.leaves(values) if getattr(leaf, "is_cuda", False))
+        gpu = next(gpus, None)
+        if gpu is None:
+            gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        with self._loading_lock:
+            if gpu in self._loaded and gpu not in self._runners:
+                self._runners[gpu] = self._loaded[gpu].another()
+            elif gpu not in self._runners:
+                # Arguments that are wrong anywhere are reported as such even on a machine with no GPU.
+                self._built().check(values)
+                self._runners[gpu] = self._loaded[gpu] = self._built().runner(gpu, self._loading.native)
+            self._move_state(self._runners[gpu])
+        return self._result(self._runners[gpu].run(values))
+
+    def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.network is None:
+            raise Error(
+                "a saved engine holds TensorRT's plan alone; to evaluate it on the CPU, convert it again"
+            )
+        values = self.calling.values(self._arguments, args, kwargs)
+        with _host.plain_pytorch(keeps_inference_mode=True):
+            self._move_state(self._on_cpu)
+            return self._result(self.network.evaluate(values, self._on_cpu))
+
+    def with_own_state(self) -> "TensorRTPart":
+        other = copy.copy(self)
+        other._runners = {}
+        other.memory = other._on_cpu = (self.network or self._built()).first_state()
+        return other
+
+    def save(self, path: Path) -> None:
+        _native.Plan.save_all([(self._built(), path)])
+
+    def files(self) -> dict[str, bytes]:
+        return {"engine": self._built().plan, "engine.json": self._built().manifest.encode()}
+
+    def save_runtime_cache(self) -> None:
+        for runner in self._loaded.values():
+            runner.save_cache()
+
+    def __repr__(self) -> str:
+        return f"tensorrt({', '.join(name for name, _ in self._arguments)})"
+
+    def _move_state(self, memory: Memory) -> None:
+        """The state follows the calls, from the CPU to a GPU and back."""
+        if memory is not self.memory:
+            memory.set_state(dict(self.memory.get_state()))
+            self.memory = memory
+
+    def _built(self) -> _native.Plan:
+        if self.plan is None:
+            raise Error("the engine was converted with `build=False`, so it can only be evaluated")
+        return self.plan
+
+    def _result(self, value: Any) -> Any:
+        return value if self.calling.result is None else trees.rebuild(self.calling.result, value)

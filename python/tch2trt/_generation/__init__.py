@@ -1,1 +1,0 @@
-"""Text generation: a model of transformers as an engine whose state is its cache."""
