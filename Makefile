@@ -25,7 +25,7 @@ test-rust test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
 test-python corpus bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
 
 .PHONY: build wheel setup python-tools check-tools demo lint corpus sweep
-.PHONY: test test-rust test-python test-examples test-serving test-corpus test-wheel test-gpu quick-patterns
+.PHONY: test test-shims test-rust test-python test-examples test-serving test-corpus test-wheel test-gpu quick-patterns
 .PHONY: bench bench-python bench-cases bench-scaling bench-stages bench-generation bench-quantization
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
@@ -54,7 +54,7 @@ demo: python-tools build
 # The tests' dependencies turn on features of others, so building them apart would compile much twice.
 test: TARGETS := --lib --bins --tests --examples
 # `test-wheel` runs the Python tests. It is last because the wheel's libraries replace those of `build`.
-test: lint test-rust test-examples test-serving test-corpus test-wheel
+test: lint test-shims test-rust test-examples test-serving test-corpus test-wheel
 
 lint: check-tools
 	cargo fmt --all --check
@@ -64,6 +64,11 @@ lint: check-tools
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
+
+# Each shim must compile to the same code against the headers of the other releases that it serves.
+test-shims: check-tools
+	cd .deps/tensorrt && $(CURDIR)/scripts/compare_headers.py include include-rtx-1.6 include-rtx-1.5
+	cd .deps/tensorrt && $(CURDIR)/scripts/compare_headers.py include-11.4 include-11.1 include-11.0
 
 test-rust: python-tools build
 	cargo test --release --locked --workspace

@@ -28,7 +28,7 @@ class SentenceEncoder(torch.nn.Module):  # type: ignore[misc]
 
 
 def resnet18() -> torch.jit.ScriptModule:
-    """Traced, with pretrained weights if the hub can be reached."""
+    """Scripted, with pretrained weights if the hub can be reached."""
     model = torchvision.models.resnet18().eval()
     try:
         weights = hf_hub_download(RESNET, "model.safetensors")
@@ -37,7 +37,7 @@ def resnet18() -> torch.jit.ScriptModule:
     else:
         model.load_state_dict(load_file(weights))
         print(f"using the pretrained weights of {RESNET}", file=sys.stderr)
-    return torch.jit.trace(model, torch.zeros(1, 3, 224, 224))
+    return torch.jit.script(model)
 
 
 def deeplabv3() -> torch.jit.ScriptModule:

@@ -26,7 +26,7 @@ def set_up(may_install: bool) -> None:
     with setup.locked():
         setup.check_tools()
         setup.ensure_libclang(may_install)
-        setup.ensure_headers(setup.HEADERS)
+        setup.ensure_headers(setup.WHEEL_HEADERS)
     os.environ.update(setup.wheel_variables())
     # A build remembers these folders. Were they unset, cargo would take them from `.cargo/config.toml`.
     os.environ.update(TENSORRT_LIB_DIR="", NVRTC_LIB_DIR="")

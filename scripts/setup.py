@@ -44,8 +44,10 @@ HEADERS = {
     "include-rtx-1.5": ("0.9.1", "TRT-RTX-1.5"),
     "include-rtx-1.4": ("0.9.1", "TRT-RTX-1.4"),
 }
-#: These are the ones that `.cargo/config.toml` names. A wheel is built with all.
+#: These are the ones that `.cargo/config.toml` names.
 CHECKOUT_HEADERS = "include", "include-11.4"
+#: A wheel has a shim for each major version, and one for TensorRT-RTX 1.4, whose vtables differ.
+WHEEL_HEADERS = *CHECKOUT_HEADERS, "include-10.16", "include-rtx-1.4"
 #: For the serving tests. Triton's Python back end needs an older NumPy than torch does.
 TRITON = "nvidia-pytriton==0.7.0", "numpy<2", "safetensors==0.8.0"
 #: For `make wheel`. `pyproject.toml` asks for the same major version.
@@ -278,8 +280,8 @@ def print_environment() -> None:
 
 
 def wheel_variables() -> dict[str, str]:
-    """The variables that make a build carry a shim for every set of headers."""
-    default, *others = (str(DEPS / "tensorrt" / name) for name in HEADERS)
+    """The variables that make a build carry a shim for every major version."""
+    default, *others = (str(DEPS / "tensorrt" / name) for name in WHEEL_HEADERS)
     # Headers that the user has, such as those of a Jetson's TensorRT, are carried too.
     for variable in ("TENSORRT_INCLUDE_DIR", "TENSORRT_EXTRA_INCLUDE_DIRS"):
         others += filter(None, os.environ.get(variable, "").split(os.pathsep))
@@ -308,7 +310,7 @@ def main() -> int:
     parser.add_argument(
         "--wheel-env",
         action="store_true",
-        help="install only TensorRT's headers, in every release, and print the variables that name them",
+        help="install only TensorRT's headers, of each major version, and print their variables",
     )
     args = parser.parse_args()
     with locked():
@@ -316,7 +318,7 @@ def main() -> int:
             check_tools()
             ensure_libclang()
             if args.wheel_env:
-                ensure_headers(HEADERS)
+                ensure_headers(WHEEL_HEADERS)
                 for variable, value in wheel_variables().items():
                     print(f"export {variable}={shlex.quote(value)}")
                 return 0
@@ -328,7 +330,7 @@ def main() -> int:
             link_nvrtc(venv)
             if args.checks:
                 ensure_linters()
-                ensure_headers(CHECKOUT_HEADERS)
+                ensure_headers(HEADERS)
                 venv.install(TORCHSERVE, *QUANTIZERS)
                 if not shutil.which("java"):
                     install_from_system("java")

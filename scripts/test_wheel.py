@@ -18,7 +18,7 @@ from pathlib import Path
 from setup import ROOT, TORCH_VERSION, Environment
 
 #: The tests use these beside torch, in the versions that `requirements.txt` has.
-TEST_PACKAGES = "peft", "safetensors", "transformers"
+TEST_PACKAGES = "onnx", "onnxruntime", "peft", "safetensors", "transformers"
 #: These could lead the package to a library or a module that the installation did not bring.
 HIDDEN_VARIABLES = "PYTHONPATH", "TENSORRT_LIB_DIR", "NVRTC_LIB_DIR", "LD_LIBRARY_PATH"
 

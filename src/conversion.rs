@@ -6,6 +6,7 @@ use tch::Tensor;
 use tch2trt_core::{Assumption, Deviation, Diagnosis, Overflow, Pin, TriedSizes};
 use tch2trt_driver::Benchmark;
 use tch2trt_network::Network;
+use tch2trt_network::files::is_onnx_name;
 use tch2trt_tensorrt::manifest::{Precision, Quantization, TensorSpec, Verification};
 use tch2trt_tensorrt::{BuildOptions, Engine};
 
@@ -84,6 +85,21 @@ impl Conversion {
     /// Builds the engine, after [`Conversion::verify`] unless the options say otherwise.
     pub fn build(&self) -> Result<Engine> {
         Ok(tch2trt_driver::build(&self.0, &self.1)?)
+    }
+
+    /// Writes the model to `path`, after [`Conversion::verify`] unless the options say otherwise.
+    ///
+    /// A name that ends in `.onnx` gets an ONNX file for [`Options::target`](crate::Options::target), which needs no TensorRT, and
+    /// the result is the `trtexec` command that builds it. Any other gets the plan and the manifest of [`Conversion::build`].
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
+        let path = path.as_ref();
+        tch2trt_driver::check_output(path)?;
+        if !is_onnx_name(path) {
+            self.build()?.save(path)?;
+            return Ok(None);
+        }
+        let saved = tch2trt_onnx::save(&self.0.compile()?, path)?;
+        Ok(tch2trt_driver::trtexec_command(path, &saved.manifest, &self.1))
     }
 
     /// The precision that was asked for.

@@ -1,9 +1,10 @@
 //! The builder for a conversion's options.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tch2trt_core::CalibrationData;
+use tch2trt_onnx::OnnxFile;
 
 use crate::conversion::Conversion;
 use crate::error::Result;
@@ -82,6 +83,11 @@ impl Options {
     pub fn convert(&self, model: impl ToModel, samples: impl Into<Samples>) -> Result<Engine> {
         self.check_can_build()?;
         self.prepare(model, samples)?.build()
+    }
+
+    /// Builds an ONNX file that [`Conversion::save`] wrote, with NVIDIA's parser. Only the builder's options count.
+    pub fn build_onnx(&self, path: impl AsRef<Path>) -> Result<Engine> {
+        Ok(tch2trt_driver::build_onnx(&OnnxFile::read(path)?, &self.0.for_builder())?)
     }
 
     /// Fails now, and not after a long conversion, if TensorRT, a GPU that it needs or an option is missing.

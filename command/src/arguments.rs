@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tch2trt_network::options::Group;
 
 use crate::flags::{self, NUMERICS, SOURCE};
@@ -11,6 +11,7 @@ use crate::flags::{self, NUMERICS, SOURCE};
 const AFTER_HELP: &str = "\
 Examples:
   tch2trt convert model.pt --shape 1..8x3x224x224 --precision fp16 -o model.engine
+  tch2trt convert model.pt2 --precision fp16 --tensorrt 10.3 -o model.onnx
   tch2trt check model.pt --samples samples.safetensors
 
 Exit status: 0 done, 1 failed, 2 usage, 3 the model uses something unsupported.";
@@ -30,11 +31,13 @@ impl Cli {
     /// It also gives the subcommand's matches, which hold its options. It exits on a usage error.
     pub fn read(arguments: impl IntoIterator<Item = OsString>) -> (Self, ArgMatches) {
         let building = [Group::Verification, Group::Building, Group::Standard];
+        let required_output = |output: Arg| output.short('o').required(true).help_heading(None::<&str>);
         let command = Self::command()
             .mut_subcommand("convert", |own| {
                 let own = own.args(flags::of_conversion(&[&SOURCE, &NUMERICS, &building]));
-                own.mut_arg("output", |output| output.short('o').required(true).help_heading(None::<&str>))
+                own.mut_arg("output", required_output)
             })
+            .mut_subcommand("build", |own| own.args(flags::of_building()).mut_arg("output", required_output))
             .mut_subcommand("check", |own| own.args(flags::of_conversion(&[&SOURCE])))
             .mut_subcommand("verify", |own| {
                 own.args(flags::of_conversion(&[&SOURCE, &NUMERICS, &[Group::Verification]]))
@@ -53,8 +56,14 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Convert a model, verify it, and write the engine and its manifest
+    /// Convert a model, verify it, and write the engine and its manifest, or an ONNX file
     Convert(Source),
+    /// Build an ONNX file that `convert` wrote into an engine and its manifest; needs no PyTorch
+    Build {
+        /// The ONNX file
+        #[arg(value_name = "FILE")]
+        model: PathBuf,
+    },
     /// List what is unsupported in a model, without building anything
     Check {
         #[command(flatten)]

@@ -4,10 +4,12 @@ use std::path::Path;
 
 use serde_json::json;
 use tch2trt_core::host::Host;
-use tch2trt_core::{Conversion, Error, Model, Result, Samples, tensor_files};
-use tch2trt_driver::{Options, Runner};
+use tch2trt_core::{Conversion, Error, Model, Result, Samples, Stage, tensor_files};
+use tch2trt_driver::{Options, Runner, build_onnx, encoder_path, has_encoder};
 use tch2trt_network::converter::Registry;
 use tch2trt_network::program::Precision;
+use tch2trt_onnx::OnnxFile;
+use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::LoadOptions;
 
 use crate::arguments::{Command, Source};
@@ -19,6 +21,15 @@ use crate::{engines, interrupt, precision, summary};
 pub struct Output {
     pub results: String,
     pub messages: String,
+}
+
+impl Output {
+    /// Statistics are the only thing on standard output, so the summary becomes a message.
+    fn make_room_for(&mut self, stats: Option<serde_json::Value>) {
+        if let Some(stats) = stats {
+            self.messages = std::mem::replace(&mut self.results, format!("{stats}\n"));
+        }
+    }
 }
 
 /// One run of the command.
@@ -33,6 +44,7 @@ impl Invocation {
         let host = self.host;
         match command {
             Command::Convert(source) => self.convert(source, out)?,
+            Command::Build { model } => self.build(model, out)?,
             Command::Check { source, json } => {
                 let outcome = self.prepare(source);
                 out.results = match (&outcome, json) {
@@ -88,21 +100,59 @@ impl Invocation {
     }
 
     fn convert(&self, source: &Source, out: &mut Output) -> Result<()> {
-        let files = &self.options.files;
-        let output = files.output.as_deref().unwrap_or(Path::new(""));
+        let Options { files, .. } = &self.options;
+        let output = self.output();
+        let builder = self.options.for_builder();
         self.options.check_outputs(Some(&source.model))?;
-        self.options.check_can_build()?;
-        let conversion = self.prepare(source)?;
-        let engine = tch2trt_driver::build(&conversion, &self.options.for_builder())?;
-        interrupt::finish_first();
-        engine.save(output)?;
-        files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
-        out.results = summary::engine(&engine, &conversion, output) + &precision::quantization(&conversion);
-        out.results += &precision::kept(&conversion);
-        if let Some(stats) = summary::stats(&engine) {
-            out.messages = std::mem::replace(&mut out.results, format!("{stats}\n"));
+        if !self.options.writes_onnx() {
+            self.options.check_can_build()?;
         }
+        let conversion = self.prepare(source)?;
+        let mut stats = None;
+        out.results = if self.options.writes_onnx() {
+            let program = conversion.compile()?;
+            interrupt::finish_first();
+            let saved = tch2trt_onnx::save(&program, output)?;
+            summary::onnx(&saved.manifest, output)
+                + &summary::conditions(&conversion)
+                + &summary::next_steps(&saved, output, &builder)
+        } else {
+            let engine = tch2trt_driver::build(&conversion, &builder)?;
+            interrupt::finish_first();
+            engine.save(output)?;
+            stats = summary::stats(&engine);
+            summary::engine(&engine, output) + &summary::conditions(&conversion)
+        };
+        files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
+        out.results += &precision::quantization(&conversion);
+        out.results += &precision::kept(&conversion);
+        out.make_room_for(stats);
         Ok(())
+    }
+
+    fn build(&self, model: &Path, out: &mut Output) -> Result<()> {
+        let output = self.output();
+        self.options.check_outputs(Some(model))?;
+        Engine::check_destination(output)?;
+        let mut jobs = vec![(OnnxFile::read(model)?, output.to_owned())];
+        if has_encoder(jobs[0].0.manifest()) {
+            Engine::check_destination(encoder_path(output))?;
+            jobs.push((OnnxFile::read(encoder_path(model))?, encoder_path(output)));
+        }
+        self.options.compiler.begin(Stage::Building);
+        let builder = self.options.for_builder();
+        let engines = jobs.iter().map(|(file, _)| build_onnx(file, &builder)).collect::<Result<Vec<_>>>()?;
+        let outputs: Vec<_> = engines.iter().zip(jobs.iter().map(|(_, path)| &**path)).collect();
+        interrupt::finish_first();
+        Engine::save_all(&outputs)?;
+        out.results = outputs.iter().map(|(engine, path)| summary::engine(engine, path)).collect();
+        out.make_room_for(summary::stats(&engines[0]));
+        Ok(())
+    }
+
+    /// The parser requires it of each subcommand that asks.
+    fn output(&self) -> &Path {
+        self.options.files.output.as_deref().unwrap_or(Path::new(""))
     }
 
     fn verify(&self, source: &Source, per_module: bool, out: &mut Output) -> Result<()> {

@@ -6,6 +6,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches};
 use tch2trt_driver::Options;
 use tch2trt_network::options::{Arity, Definition, Given, Group, Reading, Table};
+use tch2trt_tensorrt::BuildOptions;
 use tch2trt_tensorrt::runtime::LoadOptions;
 
 /// The groups of options that describe a model and its inputs,
@@ -18,6 +19,17 @@ pub fn of_conversion(groups: &[&[Group]]) -> Vec<Arg> {
     let set = |keyword: &str, given: &Given| Options::default().set(keyword, given);
     let in_group = |group| Options::definitions().filter(move |option| option.group == group);
     groups.concat().into_iter().flat_map(in_group).map(|option| flag(option, set)).collect()
+}
+
+/// A flag for each option of the builder, and the one for its output.
+pub fn of_building() -> impl Iterator<Item = Arg> {
+    let is_wanted = |flag: &Arg| {
+        BuildOptions::DEFINITIONS.iter().any(|option| flag.get_id() == option.keyword)
+            || flag.get_id() == "output"
+    };
+    let flags =
+        of_conversion(&[&[Group::Network, Group::Building, Group::Standard]]).into_iter().filter(is_wanted);
+    flags.map(|flag| if flag.get_id() == "output" { flag.long_help(None::<&str>) } else { flag })
 }
 
 /// A flag for each option of loading an engine.

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use indicatif::HumanBytes;
 use tch2trt_core::{Assumption, Conversion, Deviation};
-use tch2trt_driver::{Benchmark, Latency};
+use tch2trt_driver::{Benchmark, Latency, trtexec_command};
+use tch2trt_onnx::Saved;
 use tch2trt_tensorrt::manifest::{State, TensorSpec, Verification};
 use tch2trt_tensorrt::triton::Entry;
-use tch2trt_tensorrt::{Engine, Flavor, Manifest};
+use tch2trt_tensorrt::{BuildOptions, Engine, Flavor, Manifest};
 
 pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec], state: &[State]) -> String {
     const STATES_SHOWN: usize = 6;
@@ -83,14 +84,21 @@ pub fn deviations(heading: &str, deviations: &[Deviation], precision: &str) -> S
     )
 }
 
-pub fn engine(engine: &Engine, conversion: &Conversion, path: &Path) -> String {
-    let manifest = engine.manifest();
-    let size = HumanBytes(engine.plan().len() as u64);
+pub fn engine(engine: &Engine, path: &Path) -> String {
+    output("engine", engine.manifest(), path)
+}
+
+pub fn onnx(manifest: &Manifest, path: &Path) -> String {
+    output("onnx", manifest, path)
+}
+
+fn output(label: &str, manifest: &Manifest, path: &Path) -> String {
+    let size = HumanBytes(manifest.plan.bytes);
     let precision = match &manifest.quantization {
         Some(quantization) => format!("{} and {}", quantization.scheme, manifest.precision),
         None => manifest.precision.to_string(),
     };
-    format!("engine  {}  ({size}, {precision}, {})\n", path.display(), manifest.tensorrt)
+    format!("{label:7} {}  ({size}, {precision}, {})\n", path.display(), manifest.tensorrt)
         + &tensors(&manifest.inputs, &manifest.outputs, &manifest.state)
         + &verification(manifest.verification, &precision)
         + if manifest.tf32 {
@@ -98,7 +106,16 @@ pub fn engine(engine: &Engine, conversion: &Conversion, path: &Path) -> String {
         } else {
             ""
         }
-        + &conditions(conversion)
+}
+
+/// How to build the ONNX file at `path` on its target.
+pub fn next_steps(Saved { manifest, data }: &Saved, path: &Path, options: &BuildOptions) -> String {
+    let weights =
+        data.as_ref().map(|data| format!("weights {}, which must stay beside it\n", data.display()));
+    let command = trtexec_command(path, manifest, options);
+    let command = command
+        .unwrap_or("with `tch2trt build`, since trtexec takes no comma or quote in an input's name".into());
+    format!("{}build   {command}\n", weights.unwrap_or_default())
 }
 
 pub fn benchmark(benchmark: &Benchmark) -> String {

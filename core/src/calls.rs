@@ -50,15 +50,25 @@ impl<'a> Caller<'a> {
 
     /// Makes the call on the CPU, with `network`. The state advances unless the call fails.
     pub fn evaluate(self, network: &Network, feed: Samples, state: &mut CarriedState) -> Result<Named> {
+        self.evaluate_with(feed, state, |inputs| {
+            eval::evaluate(self.host, network, &inputs, &mut |_, _| Ok(()))
+        })
+    }
+
+    /// The same with any function from all the inputs to all the outputs.
+    pub fn evaluate_with(
+        self,
+        feed: Samples,
+        state: &mut CarriedState,
+        compute: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+    ) -> Result<Named> {
         self.call(feed, |inputs| {
-            let values =
-                eval::run(self.host, network, &self.interface.padding, &self.with_state(inputs, state)?)?;
+            let values = compute(self.with_state(inputs, state)?)?;
+            let outputs = self.interface.outputs.iter().map(|spec| spec.name.clone()).zip(values).collect();
             // They are copied, because an output can share memory with the weights or the feed.
-            let copies = network
-                .outputs()
-                .iter()
-                .zip(values)
-                .map(|(port, value)| Ok((port.name.clone(), value.copy()?)));
+            let copies = trim(&self.interface.padding, outputs)?
+                .into_iter()
+                .map(|(name, value)| Ok((name, value.copy()?)));
             state.take_from(copies.collect::<Result<_>>()?)
         })
     }
@@ -70,8 +80,15 @@ impl<'a> Caller<'a> {
         Ok(inputs)
     }
 
-    /// The engine's inputs in order, without the state. Noise is given by its name, or after the arguments. PyTorch's generator draws
-    /// any that is not, where the other inputs are.
+    /// The same check, of all the inputs in order.
+    pub fn check_all(self, profiles: &[Profile], inputs: &[Tensor]) -> Result<()> {
+        let specs = &self.interface.inputs;
+        let named: Named = specs.iter().map(|spec| spec.name.clone()).zip(inputs.iter().cloned()).collect();
+        choose_profile(profiles, specs, &describe(&named)?).map(drop)
+    }
+
+    /// The engine's inputs in order, without the state. Noise is given by its name, or after the arguments. PyTorch's
+    /// generator draws any that is not, where the other inputs are.
     pub fn inputs_for(self, feed: Samples) -> Result<Named> {
         let Self { host, interface } = self;
         let (feed, mut noise) = self.take_noise(feed)?;

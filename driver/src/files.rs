@@ -4,7 +4,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use tch2trt_core::{Error, Result};
-use tch2trt_network::files::{check_writable, destination};
+use tch2trt_network::files::{check_writable, destination, is_onnx_name};
+use tch2trt_tensorrt::Engine;
+
+/// Fails if `path` cannot be written, or holds anything but an earlier output in the format that its name chooses.
+pub fn check_output(path: &Path) -> Result<()> {
+    if is_onnx_name(path) { tch2trt_onnx::check_destination(path) } else { Engine::check_destination(path) }
+}
 
 /// Fails if one of `written` cannot be written, or is one of `read` or another of them.
 pub fn check_destinations<'a>(

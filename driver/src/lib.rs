@@ -7,13 +7,15 @@ extern crate tch2trt_kernels as _;
 mod bench;
 mod build;
 mod files;
+mod onnx;
 mod options;
 mod plugin_kernel;
 mod runner;
 
 pub use bench::{Benchmark, Latency};
 pub use build::{build, build_program};
-pub use files::check_destinations;
+pub use files::{check_destinations, check_output};
+pub use onnx::{build_onnx, encoder_path, has_encoder, trtexec_command};
 pub use options::{Files, Options, plugin_libraries};
 pub use plugin_kernel::run_plugin;
 pub use runner::{Runner, readable};

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use tch2trt_core::host::Host;
 use tch2trt_core::{CalibrationData, Conversion, Error, Model, Result, Samples, Stage};
+use tch2trt_network::files::is_onnx_name;
 use tch2trt_network::options::{self, Definition, Given, Reading, Table};
 use tch2trt_network::program::Scheme;
 use tch2trt_tensorrt::{BuildOptions, Engine};
 
-use crate::files::check_destinations;
+use crate::files::{check_destinations, check_output};
 
 /// The options that the command and Python have in place of Rust's functions.
 #[derive(Debug, Clone, options::Options)]
@@ -29,6 +30,8 @@ pub struct Files {
     #[option(group = Network)]
     pub dump_network: Option<PathBuf>,
     /// Where to write the engine. Its manifest goes beside it, with .json added.
+    ///
+    /// A name that ends in .onnx gets an ONNX file for `tensorrt` in its place, and then no TensorRT is needed.
     #[option(group = Building)]
     pub output: Option<PathBuf>,
     /// Write the scales of `quantize`, for `scales`.
@@ -65,6 +68,11 @@ impl Options {
         self.compiler.validate()?;
         let builder = self.for_builder();
         builder.validate()?;
+        if builder.stats && self.writes_onnx() {
+            return Err(Error::Option(
+                "the statistics are the builder's, and writing ONNX builds nothing".into(),
+            ));
+        }
         if self.compiler.quantize == Some(Scheme::Fp8) {
             builder.gpus_for_fp8()?;
         } else if self.compiler.quantize.is_none() && self.files.save_scales.is_some() {
@@ -76,6 +84,11 @@ impl Options {
     /// Fails now, and not after a long conversion, if TensorRT, a GPU that it needs or an option is missing.
     pub fn check_can_build(&self) -> Result<()> {
         tch2trt_tensorrt::check_can_build(&self.for_builder(), self.compiler.plugins)
+    }
+
+    /// Whether the output's name chooses ONNX.
+    pub fn writes_onnx(&self) -> bool {
+        self.files.output.as_deref().is_some_and(is_onnx_name)
     }
 
     /// The files that a conversion reads, beside the model.
@@ -98,13 +111,13 @@ impl Options {
     /// that we did not write.
     pub fn check_outputs(&self, model: Option<&Path>) -> Result<()> {
         let Files { output, dump_network, save_scales, .. } = &self.files;
-        let manifest = output.as_ref().map(Engine::manifest_path);
+        let manifest = output.as_ref().filter(|_| !self.writes_onnx()).map(Engine::manifest_path);
         let written = [output, &manifest, dump_network, save_scales, &self.builder.timing_cache];
         check_destinations(
             written.into_iter().flatten().map(PathBuf::as_path),
             self.read_files().chain(model),
         )?;
-        output.iter().try_for_each(Engine::check_destination)?;
+        output.iter().try_for_each(|path| check_output(path))?;
         dump_network.iter().try_for_each(|path| Conversion::check_dump_destination(path))?;
         save_scales.iter().try_for_each(|path| Conversion::check_scales_destination(path))
     }

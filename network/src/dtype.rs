@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// The type of a tensor's elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum DType {
     Bool,

@@ -13,12 +13,23 @@ use crate::program::{Error, Result};
 /// How long to wait for a folder's lock. Another program may hold it for good, as `flock FOLDER COMMAND` does.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Replaces all of `files` or none. Each is written in full beside its destination, and then they are renamed in order.
+/// What writes the content of one file.
+pub type Content<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + 'a>;
+
+/// As [`write_streams`], for contents that are in memory.
 pub fn write_atomically(files: &[(&Path, &[u8])]) -> Result<()> {
+    let content = |&(path, bytes): &(&Path, _)| -> (_, Content) {
+        (path.to_owned(), Box::new(move |file| file.write_all(bytes)))
+    };
+    write_streams(files.iter().map(content).collect())
+}
+
+/// Replaces all of `files` or none. Each is written in full beside its destination, and then they are renamed in order.
+pub fn write_streams(files: Vec<(PathBuf, Content)>) -> Result<()> {
     let mut staged = Vec::new();
-    for (path, bytes) in files {
-        let (mut file, target) = stage(path).map_err(failed("write", path))?;
-        file.write_all(bytes).and_then(|()| file.as_file().sync_all()).map_err(failed("write", path))?;
+    for (path, write) in files {
+        let (mut file, target) = stage(&path).map_err(failed("write", &path))?;
+        write(&mut file).and_then(|()| file.as_file().sync_all()).map_err(failed("write", &path))?;
         staged.push((file, target));
     }
     let _lock = staged.last().and_then(|(_, target)| lock_folder(target, File::try_lock));
@@ -47,6 +58,11 @@ pub fn check_replaceable(path: &Path, kind: &str, is_ours: impl FnOnce() -> bool
         return Err(failed("replace", path)(io::Error::new(io::ErrorKind::AlreadyExists, reason)));
     }
     Ok(())
+}
+
+/// Whether the name ends in `.onnx`, which is what chooses that format.
+pub fn is_onnx_name(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
 /// The first `length` bytes of a file, or as many as can be read.

@@ -58,7 +58,7 @@ pub enum Layer {
     /// `[x]`, floating-point. Linear resizes at most the last 3 axes, and cubic the last 2.
     Resize { shape: Vec<Dim>, mode: Interpolation, coordinates: Coordinates },
     /// `[x, grid]`, floating-point, of rank 4 or 5, laid out as in PyTorch. Standard TensorRT has rank 5
-    /// only from 11.4.
+    /// only from 11.2.
     GridSample { mode: Interpolation, align_corners: bool, outside: Outside },
     /// `[x]`.
     Reshape(Vec<Dim>),

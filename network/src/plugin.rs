@@ -6,7 +6,6 @@ use crate::{Dim, Error, Result, TensorType, Weights};
 
 /// The value of one of a plugin's fields.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Field {
     I32(Vec<i32>),

@@ -6,7 +6,6 @@ use crate::{Layer, Network, Node, Tensor, TensorId};
 
 /// One step in running a network.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Step<'a> {
     /// A node that is no boundary of a loop or a conditional.
     Node(&'a Node),

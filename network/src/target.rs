@@ -20,6 +20,8 @@ struct Capabilities {
     fp8_convolution: bool,
     /// The sizes of the blocks that int4 weights may have, from the largest.
     int4_blocks: &'static [i64],
+    /// The highest opset that its ONNX parser is known to take.
+    onnx_opset: i64,
     plugins: bool,
     grid_sample_rank: usize,
     /// How many of a tensor's last axes a TopK may work along.
@@ -35,17 +37,18 @@ const STANDARD_10_3: Capabilities = Capabilities {
     cumulative_sum: false,
     fp8_convolution: true,
     int4_blocks: &[128, 64],
+    onnx_opset: 20,
     plugins: true,
     grid_sample_rank: 4,
     top_k_axes: 4,
     same_capability_plans: false,
-    faults: &[],
+    faults: &[Fault::Bf16Deconvolution],
 };
 const STANDARD_10_8: Capabilities = Capabilities { cumulative_sum: true, ..STANDARD_10_3 };
 const STANDARD_10_9: Capabilities = Capabilities { same_capability_plans: true, ..STANDARD_10_8 };
-const STANDARD_10_14: Capabilities = Capabilities { attention: true, ..STANDARD_10_9 };
-const STANDARD_10_15: Capabilities = Capabilities { cache_update: true, ..STANDARD_10_14 };
-const STANDARD_11_4: Capabilities = Capabilities { grid_sample_rank: 5, ..STANDARD_10_15 };
+const STANDARD_10_14: Capabilities = Capabilities { attention: true, onnx_opset: 23, ..STANDARD_10_9 };
+const STANDARD_10_15: Capabilities = Capabilities { cache_update: true, onnx_opset: 24, ..STANDARD_10_14 };
+const STANDARD_11_2: Capabilities = Capabilities { grid_sample_rank: 5, ..STANDARD_10_15 };
 const RTX_1_7: Capabilities = Capabilities {
     fuses_attention_products: true,
     fp8_convolution: false,
@@ -62,7 +65,7 @@ const RTX_1_7: Capabilities = Capabilities {
         Fault::UnpackedWeights,
         Fault::CopiedWeights,
     ],
-    ..STANDARD_11_4
+    ..STANDARD_11_2
 };
 
 /// The known targets: a flavour, a major version and its minor versions. Each flavour's rows ascend.
@@ -73,8 +76,8 @@ static RELEASES: &[Release] = &[
     Release { flavor: Flavor::Standard, major: 10, minors: 9..=13, can: STANDARD_10_9 },
     Release { flavor: Flavor::Standard, major: 10, minors: 14..=14, can: STANDARD_10_14 },
     Release { flavor: Flavor::Standard, major: 10, minors: 15..=16, can: STANDARD_10_15 },
-    Release { flavor: Flavor::Standard, major: 11, minors: 0..=3, can: STANDARD_10_15 },
-    Release { flavor: Flavor::Standard, major: 11, minors: 4..=4, can: STANDARD_11_4 },
+    Release { flavor: Flavor::Standard, major: 11, minors: 0..=1, can: STANDARD_10_15 },
+    Release { flavor: Flavor::Standard, major: 11, minors: 2..=5, can: STANDARD_11_2 },
 ];
 
 /// The first compute capability that has bfloat16: Ampere's.
@@ -124,6 +127,8 @@ pub enum Fault {
     UnpackedWeights,
     /// Weights that the builder rearranges, in a network with several profiles. The plan holds them again for each.
     CopiedWeights,
+    /// A transposed convolution in bf16, for which it has no kernel.
+    Bf16Deconvolution,
 }
 
 /// The TensorRT that a network is meant for. It reads and prints as `rtx`, or as a version of standard TensorRT.
@@ -236,6 +241,17 @@ impl Target {
         self.can().same_capability_plans
     }
 
+    /// The highest opset that its ONNX parser is known to take.
+    pub fn onnx_opset(&self) -> i64 {
+        self.can().onnx_opset
+    }
+
+    /// Whether the two can build the same.
+    #[doc(hidden)]
+    pub fn is_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self.can(), other.can())
+    }
+
     /// Whether its builder has this fault.
     pub fn has_fault(&self, fault: Fault) -> bool {
         self.can().faults.contains(&fault)
@@ -291,7 +307,7 @@ impl Target {
     }
 }
 
-/// As in `standard TensorRT 11.4, or TensorRT-RTX`.
+/// As in `standard TensorRT 11.2, or TensorRT-RTX`.
 fn first_releases_with(has: &dyn Fn(&Capabilities) -> bool) -> String {
     let first = |flavor| Target::known().find(|target| target.flavor == flavor && has(target.can()));
     let standard = first(Flavor::Standard).map(|target| target.name());
@@ -316,18 +332,25 @@ impl fmt::Display for Target {
     }
 }
 
-/// Reads `rtx`, `10.3`, or a whole version such as `10.3.0.26`.
+/// Reads `rtx`, `10.3`, or a whole version such as `10.3.0.26`. A minor version that is newer than any known one is taken
+/// to be like the newest of its major version.
 impl FromStr for Target {
     type Err = UnknownTarget;
 
     fn from_str(text: &str) -> Result<Self, UnknownTarget> {
         let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
-        let is_named = |target: &Self| match (target.flavor, numbers.as_deref()) {
-            (Flavor::Rtx, _) => text.eq_ignore_ascii_case("rtx"),
-            (Flavor::Standard, Ok(&[major, minor, ..])) => target.version == (major, minor),
-            _ => false,
+        let has_begun = |major: u32, minor: u32| {
+            RELEASES.iter().any(|row| {
+                row.flavor == Flavor::Standard && row.major == major && *row.minors.start() <= minor
+            })
         };
-        Self::known().filter(is_named).last().ok_or_else(|| UnknownTarget(text.to_owned()))
+        match numbers.as_deref() {
+            _ if text.eq_ignore_ascii_case("rtx") => Ok(Self::default()),
+            Ok(&[major, minor, ..]) if has_begun(major, minor) => {
+                Ok(Self::of_release(Flavor::Standard, major, minor))
+            }
+            _ => Err(UnknownTarget(text.to_owned())),
+        }
     }
 }
 
@@ -357,9 +380,9 @@ mod tests {
 
     #[test]
     fn an_unknown_name_gets_the_known_ones() {
-        for name in ["", "10", "10.2", "10.17", "10.30", "11.4.x", "12.0", "1.7", "jetson"] {
+        for name in ["", "10", "10.2", "11.4.x", "12.0", "1.7", "jetson"] {
             let message = name.parse::<Target>().unwrap_err().to_string();
-            assert!(message.contains("are rtx, 10.3, 10.4,") && message.ends_with("11.4"), "{message}");
+            assert!(message.contains("are rtx, 10.3, 10.4,") && message.ends_with("11.5"), "{message}");
         }
     }
 
@@ -381,6 +404,10 @@ mod tests {
 
     #[test]
     fn a_release_that_is_not_listed_is_like_its_neighbour() {
+        for (newer, newest) in [("10.17", "10.16"), ("11.9.0.3", "11.5")] {
+            let [newer, newest] = [newer, newest].map(|name| name.parse::<Target>().unwrap());
+            assert!(newer.is_like(&newest) && newer.version() > newest.version());
+        }
         assert_eq!(Target::of_release(Flavor::Standard, 12, 0).can().grid_sample_rank, 5);
         assert!(Target::of_release(Flavor::Rtx, 1, 5).has_fault(Fault::NestedConditional));
     }

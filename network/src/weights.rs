@@ -13,6 +13,7 @@ pub struct Weights {
     dtype: DType,
     shape: Vec<i64>,
     bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    name: Option<Arc<str>>,
 }
 
 impl Weights {
@@ -20,7 +21,7 @@ impl Weights {
     pub fn new(dtype: DType, shape: &[i64], bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
         let length = bytes.as_ref().len();
         ensure!(Some(length) == byte_count(dtype, shape), "{length} bytes do not make {dtype}{shape:?}");
-        Ok(Self { dtype, shape: shape.to_vec(), bytes: Arc::new(bytes) })
+        Ok(Self { dtype, shape: shape.to_vec(), bytes: Arc::new(bytes), name: None })
     }
 
     /// Converts `values` to `dtype`, as a cast in PyTorch would.
@@ -29,6 +30,11 @@ impl Weights {
         shape: &[i64],
         values: impl IntoIterator<Item = T>,
     ) -> Result<Self> {
+        Self::vector(dtype, values).reshaped(shape)
+    }
+
+    /// As [`Weights::from_values`], with one axis.
+    pub fn vector<T: Into<Scalar>>(dtype: DType, values: impl IntoIterator<Item = T>) -> Self {
         let mut bytes = Vec::new();
         for value in values {
             let value = value.into();
@@ -45,7 +51,19 @@ impl Weights {
                 DType::F64 => bytes.extend(float.to_ne_bytes()),
             }
         }
-        Self::new(dtype, shape, bytes)
+        Self { dtype, shape: vec![(bytes.len() / dtype.size()) as i64], bytes: Arc::new(bytes), name: None }
+    }
+
+    /// The path of the model's parameter or buffer that has these values in this order, if one does.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The same values, with that name or with none.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn named(self, name: Option<&str>) -> Self {
+        Self { name: name.map(Arc::from), ..self }
     }
 
     /// The element type.
@@ -66,6 +84,17 @@ impl Weights {
     /// The raw elements.
     pub fn bytes(&self) -> &[u8] {
         (*self.bytes).as_ref()
+    }
+
+    /// The bytes as TensorRT and ONNX hold them, where two of `I4` share a byte and the first has its low half.
+    #[doc(hidden)]
+    pub fn packed(&self) -> Self {
+        let pack = |pair: &[u8]| i64::from(pair[0] & 0xF | pair.get(1).map_or(0, |second| second << 4));
+        if self.dtype == DType::I4 {
+            Self::vector(DType::U8, self.bytes().chunks(2).map(pack))
+        } else {
+            self.clone()
+        }
     }
 
     /// The elements, in row-major order. An `F8` is given as its byte.
@@ -110,6 +139,12 @@ impl Weights {
         let fits = Some(self.bytes().len()) == byte_count(self.dtype, shape);
         ensure!(fits, "cannot reshape {:?} to {shape:?}", self.shape);
         Ok(Self { shape: shape.to_vec(), ..self.clone() })
+    }
+}
+
+impl AsRef<[u8]> for Weights {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
     }
 }
 

@@ -134,6 +134,11 @@ impl Compiled {
         }
     }
 
+    /// `python` is JSON for the manifest's field of that name.
+    pub(crate) fn program_for(&self, python: &str) -> Program {
+        Program { python: serde_json::from_str(python).ok(), ..self.program.clone() }
+    }
+
     fn caller(&self) -> Caller<'_> {
         Caller::new(PYTHON, &self.program.interface)
     }
@@ -154,10 +159,7 @@ impl Compiled {
     #[getter]
     fn ranges(&self) -> Vec<Ranges> {
         let ranges_in = |profile: &Profile| {
-            let range = |size: &Size| match size {
-                Size::Fixed(size) => [*size; 3],
-                Size::Dynamic { expr, min, opt, max } => profile.get(expr).unwrap_or([*min, *opt, *max]),
-            };
+            let range = |size: &Size| size.range_in(profile);
             self.program
                 .interface
                 .inputs
@@ -212,7 +214,7 @@ impl Compiled {
     }
 
     fn build(&self, py: Python<'_>, options: &Options, python: &str) -> PyResult<Plan> {
-        let program = Program { python: serde_json::from_str(python).ok(), ..self.program.clone() };
+        let program = self.program_for(python);
         let builder = options.all.for_builder();
         let build = || {
             tch2trt_driver::build_program(

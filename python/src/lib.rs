@@ -4,6 +4,7 @@ mod compile;
 mod contexts;
 mod entry;
 mod host;
+mod onnx;
 mod options;
 mod plan;
 mod samples;
@@ -37,13 +38,23 @@ fn write_atomically(py: Python<'_>, path: PathBuf, content: &[u8]) -> PyResult<(
     entry::enter(py, || py.detach(|| tch2trt_network::files::write_atomically(&[(&path, content)])))
 }
 
+#[pyfunction]
+fn check_output(py: Python<'_>, path: PathBuf) -> PyResult<()> {
+    entry::enter(py, || tch2trt_driver::check_output(&path))
+}
+
+#[pyfunction]
+fn encoder_path(path: PathBuf) -> PathBuf {
+    tch2trt_driver::encoder_path(&path)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
-        command, compile::Compiled, compile::compare, compile::compile, compile::verify_parts,
-        contexts::Runner, contexts::State, examine, options::Options, options::definitions,
-        options::read_samples, plan::Plan, set_up_libraries, write_atomically,
+        check_output, command, compile::Compiled, compile::compare, compile::compile, compile::verify_parts,
+        contexts::Runner, contexts::State, encoder_path, examine, onnx::Onnx, options::Options,
+        options::definitions, options::read_samples, plan::Plan, set_up_libraries, write_atomically,
     };
 
     #[pymodule_export]

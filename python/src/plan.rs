@@ -49,11 +49,6 @@ impl Plan {
         enter(py, || py.detach(|| Engine::save_all(&engines)))
     }
 
-    #[staticmethod]
-    fn check_destination(py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        enter(py, || Engine::check_destination(path))
-    }
-
     #[getter]
     fn plan<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
         PyBytes::new(py, self.0.plan())

@@ -1,5 +1,6 @@
 """The compiler and the runtime. Values pass as lists, tuples and dicts of tensors and constants."""
 
+import pathlib
 from collections.abc import Callable
 from typing import Any, NoReturn, final
 
@@ -46,6 +47,11 @@ def compare(got: Any, expected: Any) -> tuple[str, float, str]:
     """The output that is furthest off, its error and how it differs."""
 
 def write_atomically(path: Path, content: bytes) -> None: ...
+def check_output(path: Path) -> None:
+    """Fails if `path` cannot be written, or holds anything but an earlier output of its kind."""
+
+def encoder_path(path: Path) -> pathlib.Path:
+    """Where the encoder of the language model at `path` is saved."""
 
 @final
 class Options:
@@ -124,10 +130,6 @@ class Plan:
     def save_all(plans: list[tuple[Plan, Path]]) -> None:
         """Writes all of the files or none."""
 
-    @staticmethod
-    def check_destination(path: Path) -> None:
-        """Fails if `path` cannot be written, or holds anything but an engine."""
-
     @property
     def plan(self) -> bytes: ...
     @property
@@ -141,6 +143,33 @@ class Plan:
         """Checks the arguments of a run, with no GPU."""
 
     def runner(self, device: int, options: Options) -> Runner: ...
+
+@final
+class Onnx:
+    """An ONNX file that tch2trt wrote."""
+
+    @staticmethod
+    def is_name(path: Path) -> bool: ...
+    @staticmethod
+    def save_all(models: list[tuple[Compiled, str, Path]], options: Options) -> str | None:
+        """Writes all of the files or none, and gives the `trtexec` commands. The text is as for `build`."""
+
+    @staticmethod
+    def load(path: Path) -> Onnx: ...
+    @property
+    def path(self) -> pathlib.Path: ...
+    @property
+    def manifest(self) -> str: ...
+    @property
+    def arguments(self) -> list[tuple[str, tuple[Any] | None]]: ...
+    def first_state(self) -> State: ...
+    def without_bf16(self) -> bytes:
+        """The model with fp32 in place of bf16, and without any external data."""
+
+    def evaluate(
+        self, values: list[Any], state: State, compute: Callable[[list[torch.Tensor]], list[torch.Tensor]]
+    ) -> Any:
+        """`compute` gives all of the graph's outputs for all of its inputs. This advances `state`."""
 
 @final
 class State:

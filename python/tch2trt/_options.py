@@ -17,7 +17,8 @@ Shape = str | Sequence[int | Sequence[int]]
 Shapes = Sequence[Shape | None] | Mapping[str, Shape] | str
 
 _OWN = {
-    "build": "Build the engine, as by default. Without that it needs no TensorRT, and cannot be run.",
+    "build": "Build a plan, as by default unless `output` is ONNX. Without one no TensorRT is needed, and "
+    "the engine can be evaluated or saved as ONNX.",
     "fallback": "Leave to PyTorch the operators that cannot be converted, even by a `decomposition`.",
     "progress": "Show a progress line. The default is to in a terminal or a notebook.",
 }
@@ -34,7 +35,9 @@ class Settings:
             nearest = "".join(f"; try `{each}`" for each in difflib.get_close_matches(name, known, n=1))
             raise InputError(f"there is no option `{name}`{nearest}")
         self.given = {name: _lasting(name, value) for name, value in keywords.items() if value is not None}
-        self.build = self.switch("build", True)
+        output = self.given.get("output")
+        self._writes_onnx = isinstance(output, str | os.PathLike) and _native.Onnx.is_name(output)
+        self.build = self.switch("build", not self._writes_onnx)
         self.fallback = self.switch("fallback", False)
         self.verify = self.switch("verify", True)
         self.progress = self.switch("progress", False) if "progress" in self.given else None
@@ -86,8 +89,8 @@ class Settings:
             raise InputError(
                 "`half_io` cannot go with `fallback`, whose parts in PyTorch keep the model's types"
             )
-        if self.has("output") and not self.build:
-            raise InputError("`output` cannot go with `build=False`, which makes no engine to save")
+        if self.has("output") and not (self.build or self._writes_onnx):
+            raise InputError("`output` cannot go with `build=False`, unless its name ends in .onnx")
 
 
 class Loading(Settings):

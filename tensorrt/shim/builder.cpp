@@ -1,7 +1,14 @@
 // The builder's half of the shim.
+#include <atomic>
+
 #include "shim.h"
 
 namespace {
+
+std::atomic<int32_t> library_version{0};
+
+// `arrival` is from `arrivals.h`.
+[[maybe_unused]] bool library_has(int32_t arrival) { return T2T_IS_RTX || library_version >= arrival; }
 
 struct Logger final : ILogger {
     explicit Logger(t2t_log_function function) : function(function) {}
@@ -35,6 +42,8 @@ ILayer* convolving(Layer* layer, t2t_window const& window, int64_t groups) {
 }
 
 } // namespace
+
+void t2t_use_library(int32_t version) { library_version = version; }
 
 void* t2t_logger(t2t_log_function function) {
     // It is never destroyed, because TensorRT may log while the process exits.
@@ -95,14 +104,14 @@ ILayer* t2t_plugin(Net n, ITensor* const* inputs, int32_t count, ITensor* shape_
 #endif
 
 bool t2t_config_set_hardware_compatibility(IBuilderConfig* config, bool same_capability_only) {
-    auto level = HardwareCompatibilityLevel::kAMPERE_PLUS;
-#if T2T_STANDARD_BEFORE(10, 9)
-    if (same_capability_only) return false;
-#else
-    if (same_capability_only) level = HardwareCompatibilityLevel::kSAME_COMPUTE_CAPABILITY;
+#if T2T_HEADERS_HAVE(T2T_SAME_CAPABILITY)
+    if (same_capability_only && library_has(T2T_SAME_CAPABILITY)) {
+        config->setHardwareCompatibilityLevel(HardwareCompatibilityLevel::kSAME_COMPUTE_CAPABILITY);
+        return true;
+    }
 #endif
-    config->setHardwareCompatibilityLevel(level);
-    return true;
+    if (!same_capability_only) config->setHardwareCompatibilityLevel(HardwareCompatibilityLevel::kAMPERE_PLUS);
+    return !same_capability_only;
 }
 
 void t2t_config_set_version_compatible(IBuilderConfig* config) { config->setFlag(BuilderFlag::kVERSION_COMPATIBLE); }
@@ -184,21 +193,23 @@ ILayer* t2t_activation(Net n, ITensor* x, ActivationType type, float alpha, floa
 
 ILayer* t2t_assertion(Net n, ITensor* condition, char const* message) { return n->addAssertion(*condition, message); }
 
-#if T2T_STANDARD_BEFORE(10, 14)
+#if !T2T_HEADERS_HAVE(T2T_ATTENTION)
 ITensor* t2t_attention(Net, ITensor*, ITensor*, ITensor*, ITensor*, bool, char const*) { return nullptr; }
 #else
 // Unless it may be decomposed, the build fails for every type and size that has no fused kernel.
 ITensor* t2t_attention(Net n, ITensor* query, ITensor* key, ITensor* value, ITensor* mask, bool causal, char const* name) {
+    if (!library_has(T2T_ATTENTION)) return nullptr;
     IAttention* attention = n->addAttention(*query, *key, *value, AttentionNormalizationOp::kSOFTMAX, causal);
     bool ok = attention && attention->setDecomposable(true) && attention->setName(name) && (!mask || attention->setMask(*mask));
     return ok ? attention->getOutput(0) : nullptr;
 }
 #endif
 
-#if T2T_STANDARD_BEFORE(10, 15)
+#if !T2T_HEADERS_HAVE(T2T_CACHE_UPDATE)
 ILayer* t2t_cache_update(Net, ITensor*, ITensor*, ITensor*) { return nullptr; }
 #else
 ILayer* t2t_cache_update(Net n, ITensor* cache, ITensor* update, ITensor* start) {
+    if (!library_has(T2T_CACHE_UPDATE)) return nullptr;
     return n->addKVCacheUpdate(*cache, *update, *start, KVCacheMode::kLINEAR);
 }
 #endif
@@ -215,10 +226,11 @@ ILayer* t2t_convolution(Net n, ITensor* x, int64_t maps, int64_t groups, t2t_win
     return convolving(n->addConvolutionNd(*x, maps, w.size, kernel, bias), w, groups);
 }
 
-#if T2T_STANDARD_BEFORE(10, 8)
+#if !T2T_HEADERS_HAVE(T2T_CUMULATIVE)
 ILayer* t2t_cumulative_sum(Net, ITensor*, ITensor*) { return nullptr; }
 #else
 ILayer* t2t_cumulative_sum(Net n, ITensor* x, ITensor* axis) {
+    if (!library_has(T2T_CUMULATIVE)) return nullptr;
     return n->addCumulative(*x, *axis, CumulativeOperation::kSUM, false, false);
 }
 #endif
@@ -265,12 +277,11 @@ ILayer* t2t_matrix_multiply(Net n, ITensor* a, ITensor* b, MatrixOperation on_b)
 
 ILayer* t2t_normalization(Net n, ITensor* x, ITensor* scale, ITensor* bias, uint32_t axes, float epsilon) {
     // The two differ only in how they read the scale of a group norm, which we never ask for.
-#if T2T_STANDARD_BEFORE(10, 15)
-    auto* layer = n->addNormalization(*x, *scale, *bias, axes);
-#else
-    auto* layer = n->addNormalizationV2(*x, *scale, *bias, axes);
+    auto set_epsilon = [&](auto& l) { l.setEpsilon(epsilon); };
+#if T2T_HEADERS_HAVE(T2T_NORMALIZATION_V2)
+    if (library_has(T2T_NORMALIZATION_V2)) return with(n->addNormalizationV2(*x, *scale, *bias, axes), set_epsilon);
 #endif
-    return with(layer, [&](auto& l) { l.setEpsilon(epsilon); });
+    return with(n->addNormalization(*x, *scale, *bias, axes), set_epsilon);
 }
 
 ILayer* t2t_parametric_relu(Net n, ITensor* x, ITensor* slope) { return n->addParametricReLU(*x, *slope); }

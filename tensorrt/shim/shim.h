@@ -5,23 +5,16 @@
 
 #include <NvInfer.h>
 
+#include "arrivals.h"
+
 using namespace nvinfer1;
-
-#ifdef TRT_MAJOR_RTX
-#define T2T_STANDARD_BEFORE(major, minor) false
-constexpr bool T2T_IS_RTX = true;
-#else
-#define T2T_STANDARD_BEFORE(major, minor) (NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR < major * 100 + minor)
-constexpr bool T2T_IS_RTX = false;
-#endif
-
-#if NV_TENSORRT_MAJOR < 1 || T2T_STANDARD_BEFORE(10, 3)
-#error "tch2trt needs TensorRT 10.3 or later, or TensorRT-RTX. Point TENSORRT_INCLUDE_DIR at such headers."
-#endif
 
 constexpr int32_t T2T_VERSION = NV_TENSORRT_VERSION;
 
 extern "C" {
+
+// Says which release the loaded library is, which may be older than the headers. Call it before any builder is made.
+void t2t_use_library(int32_t version);
 
 using t2t_log_function = void (*)(int32_t severity, char const* message);
 // The process's one logger. TensorRT keeps the first that it is given.
@@ -51,6 +44,13 @@ bool t2t_config_add_profile(IBuilderConfig* config, IOptimizationProfile* profil
 IHostMemory* t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, bool const* cancelled);
 void const* t2t_memory_data(IHostMemory* memory, size_t* size);
 void t2t_memory_destroy(IHostMemory* memory);
+
+// NVIDIA's ONNX parser, which adds a file's layers to the network that it was made for, and owns their weights.
+struct t2t_parser;
+bool t2t_has_parser();
+// It gives null, or else the reason for its failure, which lives as long as the parser.
+char const* t2t_parser_parse(t2t_parser* parser, char const* path);
+void t2t_parser_destroy(t2t_parser* parser);
 
 ITensor* t2t_add_input(INetworkDefinition* network, char const* name, DataType type, Dims shape);
 void t2t_mark_output(INetworkDefinition* network, ITensor* tensor, char const* name);

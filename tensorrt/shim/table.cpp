@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "builder.cpp"
+#include "parser.cpp"
 #include "plugin.cpp"
 #include "runtime.cpp"
 

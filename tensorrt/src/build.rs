@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 use std::ffi::c_void;
+use std::fs;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -9,18 +11,22 @@ use tch2trt_network::files::{check_writable, failed, write_atomically};
 use tch2trt_network::program::{Error, Profile, Program, Result};
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, if_conversion};
 
-use crate::api::{Definition, registry};
+use crate::api::{Built, Definition, registry};
 use crate::cuda;
 use crate::engine::Engine;
 use crate::library::{Library, default_target};
 use crate::lower::lower;
-use crate::manifest::{Batching, FORMAT_VERSION, Flavor, Manifest, PlanDigest, PluginId, TensorRt};
+use crate::manifest::{Flavor, Manifest, PlanDigest, PluginId, TensorRt};
 use crate::options::{BuildOptions, Gpu};
 use crate::stats::BuildStats;
 
 /// Fails now if [`build`] would for want of something other than a good network: the library, a GPU for a
 /// builder that needs one, an option, or plugin layers.
 pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()> {
+    builder_for(options, with_plugins)?.check_layers(&options.effective_target())
+}
+
+fn builder_for(options: &BuildOptions, with_plugins: bool) -> Result<Library> {
     options.validate()?;
     let target = options.effective_target();
     if with_plugins && !target.has_plugins() {
@@ -28,11 +34,104 @@ pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()>
         return Err(Error::Option(format!("TensorRT-RTX has no plugin layers. {advice}.")));
     }
     options.timing_cache.as_deref().map_or(Ok(()), check_writable)?;
-    Library::for_target(&target)?;
+    let library = Library::for_target(&target)?;
     if target.flavor() == Flavor::Standard || options.gpus.contains(&Gpu::Current) {
         cuda::gpu_count()?;
     }
-    Ok(())
+    if target.flavor() == Flavor::Standard {
+        options.check_builds_here(cuda::compute_capability()?)?;
+    }
+    Ok(library)
+}
+
+/// One build, with its options settled.
+struct Job {
+    library: Library,
+    options: BuildOptions,
+}
+
+impl Job {
+    fn new(options: &BuildOptions, plugins: &[PluginId], has_fp8: bool) -> Result<Self> {
+        let library = builder_for(options, !plugins.is_empty())?;
+        let mut options = options.clone();
+        options.gpus = if has_fp8 { options.gpus_for_fp8()? } else { options.effective_gpus()? };
+        options.embed_plugins &= !plugins.is_empty();
+        if !plugins.is_empty() {
+            registry::provide(library, &options.plugin_libraries, plugins)?;
+        }
+        Ok(Self { library, options })
+    }
+
+    /// An empty network, whose builder has the options.
+    fn definition(&self) -> Result<Definition> {
+        let read = |path: &Path| {
+            if path.exists() { fs::read(path).map_err(failed("read", path)) } else { Ok(Vec::new()) }
+        };
+        let timings = self.options.timing_cache.as_deref().map(read).transpose()?;
+        let mut definition = Definition::new(self.library)?;
+        definition.configure(&self.options, timings.as_deref()).map_err(|error| match error {
+            Error::Build { message, .. } => {
+                Error::Option(format!("TensorRT refuses the options or the timing cache: {message}"))
+            }
+            other => other,
+        })?;
+        Ok(definition)
+    }
+
+    fn lowered(&self, network: &Network, profiles: &[Profile]) -> Result<Definition> {
+        let outputs: Vec<_> = network.outputs().iter().map(|port| (&*port.name, &port.tensor)).collect();
+        let definition = self.definition()?;
+        lower(&definition, network, network.nodes(), &outputs, profiles, &self.options)?;
+        Ok(definition)
+    }
+
+    /// `describe` gives the manifest for the TensorRT that built the plan, and for the plan's digest.
+    fn engine(
+        &self,
+        built: Built,
+        started: Instant,
+        describe: impl FnOnce(TensorRt, PlanDigest) -> Manifest,
+    ) -> Engine {
+        let options = &self.options;
+        let stats = options.stats.then(|| BuildStats {
+            build_time: started.elapsed(),
+            kernels: built.transcript.kernels.count,
+            traffic_bytes: built.transcript.kernels.traffic_bytes(),
+            activation_bytes: built.transcript.activation_bytes,
+        });
+        if let Some((path, timings)) = options.timing_cache.as_ref().zip(built.timings)
+            && let Err(error) = write_atomically(&[(path, &timings)])
+        {
+            log::warn!("the timing cache is not saved: {error}");
+        }
+        let mut manifest = describe(self.library.release().into(), PlanDigest::of(&built.plan));
+        manifest.tf32 = options.tf32;
+        manifest.gpus = options.gpus.iter().map(ToString::to_string).collect();
+        manifest.hardware_compatibility = options.hardware_compatibility;
+        manifest.version_compatible = options.version_compatible;
+        manifest.plugins_embedded = options.embed_plugins;
+        Engine { plan: built.plan, manifest, stats }
+    }
+}
+
+/// Builds an ONNX file with NVIDIA's parser. `manifest` is the file's own.
+pub fn build_parsed(
+    file: &Path,
+    manifest: &Manifest,
+    has_fp8: bool,
+    options: &BuildOptions,
+) -> Result<Engine> {
+    let job = Job::new(options, &manifest.plugins, has_fp8)?;
+    let mut definition = job.definition()?;
+    definition.parse(file)?;
+    definition.add_profiles(&manifest.inputs, &manifest.profiles)?;
+    let started = Instant::now();
+    Ok(job.engine(definition.build(None)?, started, |tensorrt, plan| {
+        let mut manifest = manifest.clone();
+        manifest.tensorrt = tensorrt;
+        manifest.plan = plan;
+        manifest
+    }))
 }
 
 /// Builds `program` into an engine. Any error that TensorRT logs fails the build.
@@ -51,23 +150,12 @@ pub fn build_or_rewrite(
     cancelled: Option<&AtomicBool>,
 ) -> Result<(Engine, Option<Network>)> {
     let Program { network, profiles, .. } = program;
-    let plugins = PluginId::all_in(network);
-    check_can_build(options, !plugins.is_empty())?;
-    let mut options = options.clone();
-    options.gpus = options.effective_gpus()?;
-    if network.nodes().iter().any(|node| node.outputs[0].dtype() == DType::F8) {
-        options.gpus = options.gpus_for_fp8()?;
-    }
-    let target = options.effective_target();
-    let library = Library::for_target(&target)?;
-    options.embed_plugins &= !plugins.is_empty();
-    if !plugins.is_empty() {
-        registry::provide(library, &options.plugin_libraries, &plugins)?;
-    }
+    let has_fp8 = network.nodes().iter().any(|node| node.outputs[0].dtype() == DType::F8);
+    let job = Job::new(options, &PluginId::all_in(network), has_fp8)?;
+    let target = job.options.effective_target();
+    job.library.check_layers(&target)?;
 
-    let lowered = |network: &Network| {
-        define(library, network, network.nodes(), &named_outputs(network), profiles, &options)
-    };
+    let lowered = |network: &Network| job.lowered(network, profiles);
     let mut rewritten =
         if_conversion::for_target(network, &target).map_err(|error| Error::build(error.to_string()))?;
     let legal = rewritten.as_ref().unwrap_or(network);
@@ -83,7 +171,7 @@ pub fn build_or_rewrite(
             let Some(built) =
                 flat.as_ref().and_then(|flat| lowered(flat).and_then(|flat| flat.build(cancelled)).ok())
             else {
-                return Err(match culprit(library, legal, profiles, &options) {
+                return Err(match culprit(&job, legal, profiles) {
                     Some(node) => error.blamed_on(&node.origin),
                     None => error,
                 });
@@ -95,19 +183,7 @@ pub fn build_or_rewrite(
             built
         }
     };
-    let stats = options.stats.then(|| BuildStats {
-        build_time: started.elapsed(),
-        kernels: built.transcript.kernels.count,
-        traffic_bytes: built.transcript.kernels.traffic_bytes(),
-        activation_bytes: built.transcript.activation_bytes,
-    });
-    if let Some((path, timings)) = options.timing_cache.as_ref().zip(built.timings)
-        && let Err(error) = write_atomically(&[(path, &timings)])
-    {
-        log::warn!("the timing cache is not saved: {error}");
-    }
-    let manifest = manifest_of(program, &built.plan, library.release().into(), &options);
-    Ok((Engine { plan: built.plan, manifest, stats }, rewritten))
+    Ok((job.engine(built, started, |tensorrt, plan| Manifest::new(program, tensorrt, plan)), rewritten))
 }
 
 /// Lends `inspect` the `INetworkDefinition` that `network` lowers to, or else an empty one, and the `ILogger`.
@@ -115,72 +191,13 @@ pub fn with_definition<T>(
     network: Option<&Network>,
     inspect: impl FnOnce(*mut c_void, *mut c_void) -> T,
 ) -> Result<T> {
-    let library = Library::for_target(&default_target())?;
-    let lowered = |network: &Network| {
-        define(library, network, network.nodes(), &named_outputs(network), &[], &BuildOptions::default())
-    };
-    let definition = network.map_or_else(|| Definition::new(library), lowered)?;
+    let job = Job { library: Library::for_target(&default_target())?, options: BuildOptions::default() };
+    let definition = network.map_or_else(|| job.definition(), |network| job.lowered(network, &[]))?;
     Ok(inspect(definition.as_ptr(), definition.logger()))
 }
 
-fn manifest_of(program: &Program, plan: &[u8], tensorrt: TensorRt, options: &BuildOptions) -> Manifest {
-    let network = &program.network;
-    Manifest {
-        format_version: FORMAT_VERSION,
-        producer: concat!("tch2trt ", env!("CARGO_PKG_VERSION")).into(),
-        tensorrt,
-        plan: PlanDigest::of(plan),
-        precision: program.precision,
-        quantization: program.quantization.clone(),
-        tf32: options.tf32,
-        gpus: options.gpus.iter().map(ToString::to_string).collect(),
-        hardware_compatibility: options.hardware_compatibility,
-        version_compatible: options.version_compatible,
-        plugins: PluginId::all_in(network),
-        plugins_embedded: options.embed_plugins,
-        batching: Batching::new(network, &program.profiles),
-        interface: program.interface.clone(),
-        profiles: program.profiles.clone(),
-        requirements: network.requirements().iter().map(ToString::to_string).collect(),
-        verification: program.verification,
-        python: program.python.clone(),
-    }
-}
-
-fn named_outputs(network: &Network) -> Vec<(&str, &Tensor)> {
-    network.outputs().iter().map(|port| (&*port.name, &port.tensor)).collect()
-}
-
-fn define(
-    library: Library,
-    network: &Network,
-    nodes: &[Node],
-    outputs: &[(&str, &Tensor)],
-    profiles: &[Profile],
-    options: &BuildOptions,
-) -> Result<Definition> {
-    let read = |path: &std::path::Path| {
-        if path.exists() { std::fs::read(path).map_err(failed("read", path)) } else { Ok(Vec::new()) }
-    };
-    let timings = options.timing_cache.as_deref().map(read).transpose()?;
-    let mut definition = Definition::new(library)?;
-    definition.configure(options, timings.as_deref()).map_err(|error| match error {
-        Error::Build { message, .. } => {
-            Error::Option(format!("TensorRT refuses the options or the timing cache: {message}"))
-        }
-        other => other,
-    })?;
-    lower(&definition, network, nodes, outputs, profiles, options)?;
-    Ok(definition)
-}
-
 /// The node that makes the build fail, found by bisection: TensorRT blames a whole fused region.
-fn culprit<'a>(
-    library: Library,
-    network: &'a Network,
-    profiles: &[Profile],
-    options: &BuildOptions,
-) -> Option<&'a Node> {
+fn culprit<'a>(job: &Job, network: &'a Network, profiles: &[Profile]) -> Option<&'a Node> {
     let builds = |&count: &usize| {
         let nodes = &network.nodes()[..count];
         let read: HashSet<_> = nodes.iter().flat_map(|node| &node.inputs).map(Tensor::id).collect();
@@ -193,7 +210,8 @@ fn culprit<'a>(
             made.filter(|tensor| !read.contains(&tensor.id()) && tensor.weights().is_none()).collect();
         let names: Vec<_> = (0..loose.len()).map(|index| format!("#{index}")).collect();
         let outputs: Vec<_> = names.iter().map(String::as_str).zip(loose).collect();
-        define(library, network, nodes, &outputs, profiles, options).and_then(|part| part.build(None)).is_ok()
+        let Ok(part) = job.definition() else { return false };
+        lower(&part, network, nodes, &outputs, profiles, &job.options).is_ok() && part.build(None).is_ok()
     };
     log::debug!("the build failed; looking for the node at fault");
     // Half a loop cannot be built.

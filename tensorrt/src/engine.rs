@@ -51,6 +51,10 @@ impl Engine {
     /// replace a file that is not one of our engines.
     pub fn check_destination(path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
+        if files::is_onnx_name(path) {
+            let reason = "a plan is not ONNX, and cannot be turned into it; convert the model again, or choose another name";
+            return Err(failed("write", path)(io::Error::other(reason)));
+        }
         let is_manifest = |place: &Path| fs::read(place).is_ok_and(|json| Manifest::is_ours(&json));
         check_replaceable(path, "an engine", || {
             let head = files::head(path, (ZIP_HEADER + PARTS_INDEX.len()) as u64);
@@ -74,7 +78,8 @@ impl Engine {
         for (engine, path) in engines {
             Self::check_destination(path)?;
             let json = engine.manifest.to_json().map_err(failed("write", path))?;
-            manifests.extend(manifest_places(path).into_iter().map(|place| (place, json.clone())));
+            manifests
+                .extend(manifest_places(path).into_iter().map(|place| (place, json.clone().into_bytes())));
         }
         // The manifests go first, since a plan is known to be ours by the manifest beside it.
         let manifests = manifests.iter().map(|(place, json)| (&**place, &**json));
@@ -139,6 +144,10 @@ fn has_parts(content: &[u8]) -> bool {
 /// The content of the file at `path`, unless it is an engine in several parts, which only Python can run.
 pub(crate) fn read_plan(path: &Path) -> Result<Vec<u8>> {
     let content = fs::read(path).map_err(failed("read", path))?;
+    if !is_plan(&content) && files::is_onnx_name(path) {
+        let reason = "it is ONNX, and not a plan; `tch2trt build` makes one of it";
+        return Err(failed("use", path)(io::Error::new(io::ErrorKind::InvalidData, reason)));
+    }
     if has_parts(&content) {
         let reason = "it was converted with `fallback=True` and has parts that run in PyTorch, so it is not a \
                       TensorRT plan. Run or serve it from Python with `tch2trt.load`, or give those operators a \

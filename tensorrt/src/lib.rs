@@ -1,8 +1,8 @@
 //! The TensorRT side of tch2trt: builds engines from a [`Program`](tch2trt_network::program::Program), reads and
 //! writes their files, and runs them. It never needs libtorch, so a server can depend on this crate alone.
 //!
-//! It has a shim for each set of headers that it is compiled against. A TensorRT is loaded on first use, and only if it
-//! matches one of them. Its messages go to [`log`], under the target `tensorrt`.
+//! It has a shim for each set of headers that it is compiled against. A TensorRT is loaded on first use, and only if one of
+//! them is of its major version. Its messages go to [`log`], under the target `tensorrt`.
 //!
 //! Imports run one way. From the bottom up, the modules are: the search for libraries, and the shims;
 //! the logger, manifests and CUDA; the library and plugins; options; the safe API; lowering and engines; and the builder,
@@ -49,5 +49,5 @@ pub mod __private {
     pub use inventory::submit;
 
     pub use crate::api::registry::{Exports, set_logger_finder};
-    pub use crate::build::{build_or_rewrite, with_definition};
+    pub use crate::build::{build_or_rewrite, build_parsed, with_definition};
 }

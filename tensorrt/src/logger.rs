@@ -102,6 +102,8 @@ fn record(severity: i32, message: &str) {
     // TensorRT's INFO is chatter to someone converting a model.
     let level = match severity {
         ..=1 => Level::Error,
+        // The parser says this of every input of that type, and our runtimes check the types.
+        2 if message.contains("has Int64 binding") => Level::Debug,
         2 => Level::Warn,
         3 => Level::Debug,
         _ => Level::Trace,

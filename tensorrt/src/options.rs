@@ -11,20 +11,32 @@ use tch2trt_network::{FIRST_GPU_WITH_FP8, Target};
 use crate::library::default_target;
 use crate::manifest::{Flavor, HardwareCompatibility};
 
-/// A kind of GPU that TensorRT-RTX can build for.
+/// A kind of GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Gpu {
     /// The GPU in this machine. It must be the only one named.
     Current,
-    /// Turing: T4, RTX 20. Built for only on request.
+    /// Volta: V100. Only standard TensorRT has it, and only up to 10.4.
+    Sm70,
+    /// Turing: T4, RTX 20. TensorRT-RTX builds for it only on request.
     Sm75,
     /// Ampere: A100.
     Sm80,
     /// Ampere: A10, RTX 30.
     Sm86,
+    /// Ampere: Jetson Orin. Only standard TensorRT has it.
+    Sm87,
     /// Ada: L4, L40, RTX 40.
     Sm89,
+    /// Hopper: H100, H200. Only standard TensorRT has it.
+    Sm90,
+    /// Blackwell: B200. Only standard TensorRT has it.
+    Sm100,
+    /// Blackwell: B300. Only standard TensorRT has it.
+    Sm103,
+    /// Blackwell: Jetson Thor. Only standard TensorRT has it.
+    Sm110,
     /// Blackwell: RTX 50.
     Sm120,
     /// Blackwell: GB10.
@@ -32,13 +44,19 @@ pub enum Gpu {
 }
 
 impl Gpu {
-    const ALL: [Self; 7] =
+    const OF_RTX: [Self; 7] =
         [Self::Current, Self::Sm75, Self::Sm80, Self::Sm86, Self::Sm89, Self::Sm120, Self::Sm121];
+    const OF_STANDARD_ONLY: [Self; 6] =
+        [Self::Sm70, Self::Sm87, Self::Sm90, Self::Sm100, Self::Sm103, Self::Sm110];
 
-    /// Its `nvinfer1::ComputeCapability`.
+    /// Its compute capability, which is also its `nvinfer1::ComputeCapability`.
     pub(crate) fn code(self) -> i32 {
-        [1, 75, 80, 86, 89, 120, 121][self as usize]
+        [1, 70, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121][self as usize]
     }
+}
+
+fn listed(gpus: &[Gpu]) -> String {
+    gpus.iter().map(Gpu::to_string).collect::<Vec<_>>().join(", ")
 }
 
 impl fmt::Display for Gpu {
@@ -54,10 +72,11 @@ impl FromStr for Gpu {
     fn from_str(text: &str) -> Result<Self> {
         let bare = text.to_lowercase().replace(['_', '.'], "");
         let named = |gpu: &Self| [bare.clone(), format!("sm{bare}")].contains(&gpu.to_string());
-        Self::ALL.into_iter().find(named).ok_or_else(|| {
-            let known = Self::ALL.map(|gpu| gpu.to_string()).join(", ");
-            Error::Option(format!("TensorRT-RTX cannot build for `{text}`; it knows {known}"))
-        })
+        let mut all = [&Self::OF_RTX[..], &Self::OF_STANDARD_ONLY].concat();
+        all.sort();
+        let unknown =
+            || Error::Option(format!("`{text}` is not a known GPU; the known ones are {}", listed(&all)));
+        all.iter().copied().find(named).ok_or_else(unknown)
     }
 }
 
@@ -84,8 +103,10 @@ pub struct BuildOptions {
     /// From 0, the quickest build, to 5, the quickest engine.
     #[option(group = Building, value = "LEVEL", read = whole::<_, 0, 5>)]
     pub optimization_level: Option<u8>,
-    /// The GPUs that TensorRT-RTX builds for: sm75, sm80, sm86, sm89, sm120, sm121, or current alone. The default is those
-    /// from sm80 to sm121.
+    /// The GPUs that the engine is for, such as sm86, or current alone. A type that one of them lacks is refused.
+    ///
+    /// TensorRT-RTX builds for sm75, sm80, sm86, sm89, sm120 and sm121, and by default for all but the first. Standard TensorRT
+    /// also takes sm70, sm87, sm90, sm100, sm103 and sm110, and builds only on the GPU that is named.
     #[option(group = Building, flag = "gpu", value = "GPU", list)]
     pub gpus: Vec<Gpu>,
     /// A file of kernel timings that speeds up later builds of standard TensorRT. It is read if it is there, and then written.
@@ -115,7 +136,7 @@ impl BuildOptions {
         }
     }
 
-    /// The GPUs that TensorRT-RTX's builder is told of, in order.
+    /// The GPUs that were named, in order.
     pub(crate) fn effective_gpus(&self) -> Result<Vec<Gpu>> {
         let mut gpus = match &self.target {
             Some(target) if self.gpus.is_empty() && target.flavor() == Flavor::Rtx => {
@@ -147,6 +168,19 @@ impl BuildOptions {
         Ok(if is_open { vec![Gpu::Sm89, Gpu::Sm120, Gpu::Sm121] } else { named })
     }
 
+    /// Standard TensorRT builds for the GPU that it runs on, which has this compute capability.
+    pub(crate) fn check_builds_here(&self, capability: u32) -> Result<()> {
+        let reaches_others = self.hardware_compatibility == Some(HardwareCompatibility::AmperePlus);
+        let is_missed = |gpu: &&Gpu| **gpu != Gpu::Current && gpu.code() as u32 != capability;
+        match self.gpus.iter().find(is_missed).filter(|_| !reaches_others) {
+            Some(gpu) => Err(Error::Option(format!(
+                "standard TensorRT builds for the GPU that it runs on, which is sm{capability} and not {gpu}; convert to an \
+                 .onnx file, and build that on the target"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Checks the options against the target, which need not be installed.
     pub fn validate(&self) -> Result<()> {
         let target = self.effective_target();
@@ -155,7 +189,6 @@ impl BuildOptions {
             return refuse(&format!("the optimization level is 0 to 5, not {level}"));
         }
         for (is_used, flavor, what) in [
-            (!self.gpus.is_empty(), Flavor::Rtx, "choosing GPUs"),
             (self.timing_cache.is_some(), Flavor::Standard, "a timing cache"),
             (self.hardware_compatibility.is_some(), Flavor::Standard, "hardware compatibility"),
             (self.version_compatible, Flavor::Standard, "version compatibility"),
@@ -166,6 +199,15 @@ impl BuildOptions {
             }
         }
         let gpus = self.effective_gpus()?;
+        if let Some(gpu) =
+            gpus.iter().find(|gpu| target.flavor() == Flavor::Rtx && !Gpu::OF_RTX.contains(gpu))
+        {
+            let advice = "Name a version of standard TensorRT with --tensorrt";
+            return refuse(&format!(
+                "TensorRT-RTX cannot build for `{gpu}`; it knows {}. {advice}.",
+                listed(&Gpu::OF_RTX)
+            ));
+        }
         if gpus.contains(&Gpu::Current) && gpus.len() > 1 {
             return refuse("`current` must be the only GPU; name this machine's by its number");
         }

@@ -187,7 +187,7 @@ fn mistakes_get_a_message_and_the_right_status() {
         ("convert model.pt -o m", 1, "`a` needs a sample or a shape"),
         ("convert model.pt --shape 2by4 -o m", 2, "a shape reads like"),
         ("convert model.pt --shape 2x4 -o m --precision int8", 2, "use fp32, fp16 or bf16"),
-        ("convert model.pt --shape 2x4 -o m --gpu sm90", 2, "it knows current, sm75"),
+        ("convert model.pt --shape 2x4 -o m --gpu sm91", 2, "the known ones are current, sm70"),
         ("convert model.pt --shape 2x4 -o m --tolerance nan", 2, "expected a number"),
         ("convert model.pt --shape 2x4 -o ./model.pt", 1, "is an input; write"),
         ("convert model.pt --shape 2x4 -o no/m", 1, "there is no folder no"),

@@ -98,7 +98,7 @@ fn the_current_gpu_cannot_be_named_beside_others() {
     for unlisted in ["sm87", "sm90", "sm100"] {
         folder
             .run(&format!("convert model.pt --shape 2 --gpu {unlisted} -o m.engine"))
-            .fails(2, "cannot build for");
+            .fails(1, "cannot build for");
     }
 }
 

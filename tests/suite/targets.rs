@@ -3,7 +3,7 @@
 use tch2trt::network::{DType, Dim, Layer, Network, TensorType, if_conversion};
 use tch2trt::tensorrt::__private::build_or_rewrite;
 use tch2trt::tensorrt::Flavor;
-use tch2trt::{Conversion, Error, Gpu, HardwareCompatibility, Options, Precision, Target};
+use tch2trt::{Conversion, Error, Gpu, HardwareCompatibility, Options, Precision, Scheme, Target};
 
 use crate::command::Folder;
 use crate::support::{Case, agree};
@@ -63,14 +63,14 @@ fn attention_is_a_layer_only_where_that_is_leaner() {
 #[test]
 fn a_volume_is_sampled_only_by_11_4_and_rtx() {
     let case = Case::new("1x2x3x3x3", VOLUME);
-    for name in ["10.3", "11.3"] {
+    for name in ["10.3", "11.1"] {
         let Err(Error::Unsupported(report)) = prepare(&case, case.options().target(target(name))) else {
             panic!("{name} did not refuse it")
         };
         let message = report.to_string();
-        assert!(["aten::grid_sampler", "11.4", name].iter().all(|part| message.contains(part)), "{message}");
+        assert!(["aten::grid_sampler", "11.2", name].iter().all(|part| message.contains(part)), "{message}");
     }
-    for name in ["11.4", "rtx"] {
+    for name in ["11.2", "11.9", "rtx"] {
         assert_eq!(count(compared(&case, name).network(), "GridSample"), 1, "{name}");
     }
 }
@@ -165,7 +165,10 @@ fn a_named_target_judges_options_and_types() {
     judge(same_capability("10.9")).unwrap();
     assert!(judge(same_capability("10.8")).unwrap_err().contains("needs TensorRT 10.9"));
     assert!(judge(on("rtx").timing_cache("t")).unwrap_err().contains("the target is TensorRT-RTX"));
-    assert!(judge(on("10.3").gpus([Gpu::Sm86])).unwrap_err().contains("needs TensorRT-RTX"));
+    judge(on("10.3").gpus([Gpu::Sm87, Gpu::Sm90])).unwrap();
+    assert!(
+        judge(on("10.3").gpus([Gpu::Sm87]).quantize(Scheme::Fp8)).unwrap_err().contains("sm87 has no fp8")
+    );
 
     let bf16 = |gpu| case.options().target(target("10.3").for_gpus([gpu])).precision(Precision::Bf16);
     judge(bf16(87)).unwrap();
@@ -173,6 +176,36 @@ fn a_named_target_judges_options_and_types() {
     assert!(
         judge(on("rtx").gpus([Gpu::Sm75]).precision(Precision::Bf16)).unwrap_err().contains("has no bf16")
     );
+}
+
+#[test]
+fn standard_tensorrt_gets_no_transposed_convolution_in_bf16() {
+    let case = Case::new("1x4x5x5", "torch.conv_transpose2d(a, self.w([4, 3, 2, 2]), self.w([3]), [2, 2])");
+    for (name, dtype) in [("10.3", DType::F32), ("rtx", DType::BF16)] {
+        let options = case.options().target(target(name)).precision(Precision::Bf16);
+        let conversion = prepare(&case, options).unwrap();
+        conversion.verify().unwrap();
+        let nodes = conversion.network().nodes().iter();
+        let types: Vec<_> = nodes
+            .filter(|node| matches!(node.layer, Layer::Deconvolution { .. }))
+            .map(|node| node.outputs[0].dtype())
+            .collect();
+        assert_eq!(types, [dtype], "{name}");
+    }
+}
+
+#[test]
+fn fp8_leaves_out_convolutions_that_have_few_channels_or_many_taps() {
+    for (kernel, dequantizations) in [("16, 16, 3, 3", 3), ("8, 16, 3, 3", 2), ("16, 16, 7, 7", 2)] {
+        let body = format!("torch.conv2d(a, self.w([{kernel}])), torch.linear(a, self.w([16, 16]))");
+        let case = Case::new("2x16x8x16", &body);
+        let options = case.options().target(target("10.3")).quantize(Scheme::Fp8).max_error(1.0);
+        assert_eq!(
+            count(prepare(&case, options).unwrap().network(), "Dequantize"),
+            dequantizations,
+            "{kernel}"
+        );
+    }
 }
 
 #[test]

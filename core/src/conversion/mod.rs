@@ -103,7 +103,8 @@ impl Conversion {
             log::warn!("{warning}");
         }
         quantized::warn_of_unheld(&walked.network);
-        let (exact, padding) = passes::prepare(model.0.host, &walked.network, &options)?;
+        let named = passes::with_parameter_names(&walked.network, &attributes::tensors(&model.0.root))?;
+        let (exact, padding) = passes::prepare(model.0.host, &named, &options)?;
         let is_idle = |pattern: &&String| {
             !walked.network.nodes().iter().any(|node| passes::is_pinned_by(pattern, &node.origin))
         };
@@ -239,6 +240,7 @@ impl Conversion {
         let samples = samples.iter().map(|sample| sample.copy()?.to_weights().map_err(host::Error::from));
         Ok(Program {
             network: self.own_network()?,
+            target: self.options.target.clone(),
             interface: self.interface(),
             profiles: self.profiles.clone(),
             precision: passes::main_precision(self.network(), self.options.precision),
@@ -268,9 +270,7 @@ impl Conversion {
         if !module.original.as_ref().is_some_and(|original| original.owns_weights) {
             return Ok(self.network().clone());
         }
-        let weights =
-            attributes::leaves(&module.root, "").into_iter().filter_map(|(_, leaf)| leaf.as_tensor());
-        passes::with_own_weights(self.network(), &weights.map(Tensor::addresses).collect::<Vec<_>>())
+        passes::with_own_weights(self.network(), &attributes::tensors(&module.root))
     }
 
     /// The worst error at the sizes that both PyTorch and the engine take the samples at.

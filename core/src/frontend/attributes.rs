@@ -30,6 +30,11 @@ pub(crate) fn leaves<'a>(data: &'a Data, path: &str) -> Vec<(String, &'a Data)> 
     parts.into_iter().flat_map(|(name, part)| leaves(part, &join(path, &name))).collect()
 }
 
+/// The tensors of a model, by their paths.
+pub(crate) fn tensors(root: &Data) -> Vec<(String, &Tensor)> {
+    leaves(root, "").into_iter().filter_map(|(path, leaf)| Some((path, leaf.as_tensor()?))).collect()
+}
+
 /// `data`, which is at `path`, with `values` in place of its own.
 pub(super) fn replaced(data: &Data, path: &str, values: &StateValues) -> Data {
     let part = |name: &str, part: &Data| replaced(part, &join(path, name), values);

@@ -6,8 +6,8 @@ mod fuse;
 mod graph;
 mod legalize;
 mod masks;
-mod ownership;
 mod padding;
+mod parameters;
 mod pass;
 mod pattern;
 mod perturb;
@@ -22,7 +22,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 pub(crate) use legalize::{finish, is_finished, refuse_obstacles, store_weights_once};
-pub(crate) use ownership::with_own_weights;
+pub(crate) use parameters::{with_own_weights, with_parameter_names};
 pub(crate) use perturb::{last_place, perturb};
 pub(crate) use precision::{
     Calibration, Reduced, Reduction, is_pinned_by, main_precision, recurrent, widened,
@@ -93,7 +93,7 @@ pub(crate) fn prepare(host: &dyn Host, network: &Network, options: &Options) -> 
     let is_half = |node: &Node| options.precision != Precision::Fp32 || node.outputs[0].dtype() != DType::F32;
     let has_half_attention =
         network.nodes().iter().any(|node| matches!(node.layer, Layer::Attention { .. }) && is_half(node));
-    let fuses_products = has_half_attention && options.target.clone().fuses_attention_products();
+    let fuses_products = has_half_attention && options.target.fuses_attention_products();
     fuse(
         host,
         &mut network,

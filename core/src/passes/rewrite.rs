@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tch2trt_network::{DType, Layer, Network, Node, Origin, Port, Tensor, TensorId, TensorType, Weights};
 
 use super::graph::{Graph, Readers, readers};
+use crate::host::Host;
 use crate::{Error, Obstacle, Report, Result, host};
 
 /// The result of adding layers. Its error does not name the node yet.
@@ -114,10 +115,23 @@ pub(super) fn cast(new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor>
     match x.weights() {
         _ if x.dtype() == dtype => Ok(x.clone()),
         Some(weights) => {
-            new.add_one(Layer::Constant(Weights::from_values(dtype, weights.shape(), weights.values())?), &[])
+            let converted = Weights::from_values(dtype, weights.shape(), weights.values())?;
+            new.add_one(Layer::Constant(converted.named(weights.name())), &[])
         }
         None => new.add_one(Layer::Cast(dtype), &[x]),
     }
+}
+
+/// `weights` as a constant of `dtype`. The host converts a model's weights many times faster than [`cast`] would.
+pub(super) fn converted(
+    host: &dyn Host,
+    new: &mut Network,
+    weights: &Weights,
+    dtype: DType,
+) -> Built<Tensor> {
+    let value = host.tensor(weights).and_then(|value| value.to_dtype(dtype));
+    let value = value.map_err(|error| tch2trt_network::Error::Invalid(error.to_string()))?;
+    new.add_one(Layer::Constant(value.to_weights()?.named(weights.name())), &[])
 }
 
 pub(super) fn constant(new: &mut Network, value: Result<host::Tensor, host::Error>) -> Built<Tensor> {

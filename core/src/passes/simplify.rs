@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tch2trt_network::converter::Context;
 use tch2trt_network::layer::Binary;
-use tch2trt_network::{Dim, Error, Layer, Network, Node, Tensor, TensorId};
+use tch2trt_network::{Dim, Error, Layer, Network, Node, Tensor, TensorId, Weights};
 
 use super::broadcast::uniform_value;
 use super::graph::Graph;
@@ -79,8 +79,13 @@ pub(super) fn fold(host: &dyn Host, new: &mut Network, node: &Node) -> Built<Vec
         crate::Error::Operator { message, .. } => Error::Invalid(message),
         other => Error::Invalid(other.to_string()),
     })?;
+    let is_same = |x: &Tensor| x.dtype().is_float() && node.outputs[0].dtype().is_float();
+    let name = match (&node.layer, &node.inputs[..]) {
+        (Layer::Reshape(_) | Layer::Cast(_), [x]) if is_same(x) => x.weights().and_then(Weights::name),
+        _ => None,
+    };
     let folded = |(output, value): (&Tensor, crate::host::Tensor)| {
-        new.add_one(Layer::Constant(value.to_weights()?.retyped(output.dtype())?), &[])
+        new.add_one(Layer::Constant(value.to_weights()?.retyped(output.dtype())?.named(name)), &[])
     };
     node.outputs.iter().zip(results).map(folded).collect()
 }
@@ -91,6 +96,17 @@ pub(super) fn eliminate_common_subexpressions(_: &dyn Host, network: &Network) -
     if originals.is_empty() {
         return Ok(None);
     }
+    // A constant that also stands for an equal one from elsewhere is no longer just one parameter.
+    let names: HashMap<_, _> = network
+        .nodes()
+        .iter()
+        .filter_map(|node| Some((node.outputs[0].id(), node.outputs[0].weights()?.name())))
+        .collect();
+    let shared: HashSet<_> = originals
+        .iter()
+        .filter(|(x, first)| names.get(x) != names.get(first))
+        .map(|(_, first)| *first)
+        .collect();
     // The counterparts of each copied node's outputs, by its first output.
     let mut copied = HashMap::<TensorId, Vec<Tensor>>::new();
     let new = rewrite(network, |new, node, inputs| {
@@ -98,7 +114,12 @@ pub(super) fn eliminate_common_subexpressions(_: &dyn Host, network: &Network) -
         if let Some(original) = originals.get(&id) {
             return Ok(copied[original].clone());
         }
-        let outputs = copy(new, node, inputs)?;
+        let outputs = match &node.layer {
+            Layer::Constant(weights) if shared.contains(&id) => {
+                new.add(Layer::Constant(weights.clone().named(None)), &[])?
+            }
+            _ => copy(new, node, inputs)?,
+        };
         copied.insert(id, outputs.clone());
         Ok(outputs)
     })?;

@@ -3,8 +3,10 @@
 mod calling;
 mod error;
 mod interface;
+mod manifest;
 mod noise;
 mod padding;
+mod platform;
 mod profile;
 mod quantization;
 mod report;
@@ -17,23 +19,29 @@ use std::str::FromStr;
 pub use calling::CallRules;
 pub use error::{Error, Result};
 pub use interface::{Argument, Interface, ModelType};
+pub use manifest::{Batching, FORMAT_VERSION, Manifest, PlanDigest};
 pub use noise::{Distribution, Noise};
 pub use padding::{Count, Padding};
+pub use platform::{HardwareCompatibility, PluginId, TensorRt};
 pub use profile::Profile;
 pub use quantization::{Quantization, Scheme};
 pub use report::{Obstacle, Report};
 use serde::{Deserialize, Serialize};
 pub use state::State;
 pub use structure::{Key, Structure};
-pub use tensors::{Description, Size, TensorSpec, check_inputs, choose_profile, missing_noise};
+pub use tensors::{
+    Description, InputRange, Size, TensorSpec, check_inputs, choose_profile, missing_noise, profile_shapes,
+};
 
-use crate::{DType, Network, Weights};
+use crate::{DType, Network, Target, Weights};
 
 /// A converted model. It is plain data, which needs neither PyTorch nor a back end.
 #[derive(Debug, Clone)]
 pub struct Program {
     /// What it computes, in layers that its target has.
     pub network: Network,
+    /// The TensorRT that it is for.
+    pub target: Target,
     /// How it is called as the model was.
     pub interface: Interface,
     /// The optimization profiles, if there are several.
@@ -61,6 +69,7 @@ impl From<Network> for Program {
                 state,
             ),
             network,
+            target: Target::default(),
             profiles: Vec::new(),
             precision: Precision::Fp32,
             quantization: None,

@@ -57,6 +57,16 @@ pub enum Size {
     },
 }
 
+impl Size {
+    /// The minimum, the optimum and the maximum of an input's size in `profile`.
+    pub fn range_in(&self, profile: &Profile) -> [i64; 3] {
+        match self {
+            Self::Fixed(size) => [*size; 3],
+            Self::Dynamic { expr, min, opt, max } => profile.get(expr).unwrap_or([*min, *opt, *max]),
+        }
+    }
+}
+
 /// A tensor's type and shape in one run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -151,6 +161,24 @@ pub fn missing_noise<'a>(
         Some((noise, Description::new(input.dtype, &input.shape.iter().map(size_of).collect::<Vec<_>>())))
     };
     noise.iter().filter(|noise| given_as(&noise.input).is_none()).filter_map(describe).collect()
+}
+
+/// An input's name, with its minimum, optimum and maximum shape.
+pub type InputRange<'a> = (&'a str, [Vec<i64>; 3]);
+
+/// For each of `profiles`, the range of each dynamic input. With none given, there is one profile of the whole ranges, unless
+/// every size is fixed.
+pub fn profile_shapes<'a>(inputs: &'a [TensorSpec], profiles: &[Profile]) -> Vec<Vec<InputRange<'a>>> {
+    let is_dynamic = |spec: &&TensorSpec| spec.shape.iter().any(|size| matches!(size, Size::Dynamic { .. }));
+    let shapes_in = |profile: &Profile| -> Vec<_> {
+        let shapes = |spec: &TensorSpec| {
+            [0, 1, 2].map(|at| spec.shape.iter().map(|size| size.range_in(profile)[at]).collect())
+        };
+        inputs.iter().filter(is_dynamic).map(|spec| (&*spec.name, shapes(spec))).collect()
+    };
+    let whole = [Profile::default()];
+    let profiles = if profiles.is_empty() { &whole } else { profiles };
+    profiles.iter().map(shapes_in).filter(|shapes| !shapes.is_empty()).collect()
 }
 
 /// The index of the first of `profiles` that takes these tensors, after the checks of [`check_inputs`].

@@ -14,7 +14,7 @@ from .._base.errors import InputError, MismatchError
 from .._base.logs import Progress
 from .._engine import generation_options
 from .._engine.engine import Engine
-from .._engine.language_model import LanguageModel, describe, encoder_path
+from .._engine.language_model import LanguageModel, describe
 from .._engine.parts import Body
 from .._host.streams import Stream
 from .._options import Settings
@@ -65,7 +65,7 @@ def causal_lm(
     output = settings.given.get("output")
     precision = settings.native.precision
     if output is not None and model.config.is_encoder_decoder:
-        _native.Plan.check_destination(encoder_path(output))
+        _native.check_output(_native.encoder_path(output))
     from . import steps
 
     with Progress(settings.progress) as progress, _host.plain_pytorch(), torch.no_grad():

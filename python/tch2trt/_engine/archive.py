@@ -32,10 +32,19 @@ def unpack(file: io.BytesIO | Path) -> dict[str, bytes]:
 
 
 def has_parts(path: Path) -> bool:
-    """Whether the file is an engine in several parts. One that cannot be opened is not."""
+    """Whether the file is an engine in several parts."""
+    start = _head(path, _HEADER_BYTES + len(PARTS_INDEX))
+    return start.startswith(b"PK") and start.endswith(PARTS_INDEX.encode())
+
+
+def is_plan(path: Path) -> bool:
+    return _head(path, 4).endswith(b"trt")
+
+
+def _head(path: Path, length: int) -> bytes:
+    """Nothing, if the file cannot be opened. Whoever reads it next says why."""
     try:
         with open(path, "rb") as file:
-            start = file.read(_HEADER_BYTES + len(PARTS_INDEX))
+            return file.read(length)
     except OSError:
-        return False
-    return start.startswith(b"PK") and start.endswith(PARTS_INDEX.encode())
+        return b""

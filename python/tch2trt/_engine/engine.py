@@ -40,7 +40,7 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """Computes the same network on the CPU. The model takes no part, and no GPU is needed.
 
-        Saving keeps TensorRT's plan and not the network, so this needs the engine that `convert` returned.
+        A saved plan does not hold the network, so this needs the engine that `convert` returned, or ONNX.
         """
         return self._filled().evaluate(args, kwargs)
 
@@ -61,13 +61,16 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         elif state:
             raise InputError(f"the engine has no state `{next(iter(state))}`")
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path) -> str | None:
         """Writes the plan to `path` and its manifest to `path.json`, as the command does.
 
         They hold the first value of any state. An engine that has parts in PyTorch is one file, which only
         `load` reads.
+
+        A name that ends in `.onnx` gets an ONNX file for the TensorRT that `convert` was told of. That needs
+        no plan, and the result is then the `trtexec` command that builds the file.
         """
-        self._filled().save(path)
+        return self._filled().save(path)
 
     def save_runtime_cache(self) -> None:
         """Writes the kernels that TensorRT-RTX has compiled so far to the `runtime_cache` file."""
@@ -82,7 +85,7 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
     @property
     def manifest(self) -> dict[str, Any]:
         """The inputs and outputs, how the engine was built, and how it compared with PyTorch."""
-        manifest: dict[str, Any] = json.loads(self._plan().manifest)
+        manifest: dict[str, Any] = json.loads(self._only_part().manifest)
         return manifest
 
     @property
@@ -150,11 +153,17 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
     def _tensorrt_parts(self) -> list[TensorRTPart]:
         return [part for part in self.parts if isinstance(part, TensorRTPart)]
 
-    def _plan(self) -> _native.Plan:
+    def _only_part(self) -> TensorRTPart:
         body = self._filled()
-        if not isinstance(body, TensorRTPart) or body.plan is None:
-            raise Error("only an engine that was built, and in one part, has a manifest and figures")
-        return body.plan
+        if not isinstance(body, TensorRTPart):
+            raise Error("only an engine in one part has a manifest and figures")
+        return body
+
+    def _plan(self) -> _native.Plan:
+        plan = self._only_part().plan
+        if plan is None:
+            raise Error("only an engine that was built has a plan and figures")
+        return plan
 
 
 def body_of_files(files: Mapping[str, bytes], loading: Settings) -> Body:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import threading
 from typing import Any
 
@@ -68,12 +67,12 @@ class LanguageModel(Engine):
                 self._generator.model = stand_in.StandIn(description, self._kind, body, self.encoder)
             return self._generator.model.generate(inputs, evaluate, options)
 
-    def save(self, path: Path) -> None:
-        """Writes the decoder as `Engine.save` does, and any encoder to `path.encoder`."""
-        plans: list[tuple[_native.Plan, Path]] = [(self._plan(), path)]
+    def save(self, path: Path) -> str | None:
+        """As `Engine.save`. Any encoder goes beside it, to `NAME.engine.encoder` or `NAME.encoder.onnx`."""
+        parts = [(self._only_part(), path)]
         if self.encoder is not None:
-            plans.append((self.encoder._plan(), encoder_path(path)))
-        _native.Plan.save_all(plans)
+            parts.append((self.encoder._only_part(), _native.encoder_path(path)))
+        return TensorRTPart.save_all(parts)
 
 
 class _Generator:
@@ -85,10 +84,6 @@ class _Generator:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Generator, ()
-
-
-def encoder_path(path: Path) -> str:
-    return f"{os.fspath(path)}.encoder"
 
 
 def describe(model: Any, max_length: int, batch_size: int, precision: str) -> dict[str, Any]:

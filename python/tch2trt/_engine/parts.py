@@ -44,7 +44,7 @@ class Body(Protocol):
 
     def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
-    def save(self, path: Path) -> None: ...
+    def save(self, path: Path) -> str | None: ...
 
     def with_own_state(self) -> "Body":
         """The same engine, with a state that is its own and starts at the first value."""
@@ -119,12 +119,12 @@ class TensorRTPart:
         self.operators: list[str] = []
         self.calling = calling
         self._loading = loading
-        self._arguments = (network or self._built()).arguments
+        self._arguments = self._compiled().arguments
         self._runners: dict[int, _native.Runner] = {}
         #: A runner on each GPU that the plan is loaded on, which the copies of this part share.
         self._loaded: dict[int, _native.Runner] = {}
         self._loading_lock = threading.Lock()
-        self._on_cpu = (network or self._built()).first_state()
+        self._on_cpu = self._compiled().first_state()
         self.memory: Memory = self._on_cpu
 
     @staticmethod
@@ -161,23 +161,39 @@ class TensorRTPart:
         return self._result(self._runners[gpu].run(values))
 
     def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self.network is None:
-            raise Error(
-                "a saved engine holds TensorRT's plan alone; to evaluate it on the CPU, convert it again"
-            )
         values = self.calling.values(self._arguments, args, kwargs)
         with _host.plain_pytorch(keeps_inference_mode=True):
             self._move_state(self._on_cpu)
-            return self._result(self.network.evaluate(values, self._on_cpu))
+            return self._result(self._compute(values, self._on_cpu))
 
     def with_own_state(self) -> "TensorRTPart":
         other = copy.copy(self)
         other._runners = {}
-        other.memory = other._on_cpu = (self.network or self._built()).first_state()
+        other.memory = other._on_cpu = self._compiled().first_state()
         return other
 
-    def save(self, path: Path) -> None:
-        _native.Plan.save_all([(self._built(), path)])
+    def save(self, path: Path) -> str | None:
+        return self.save_all([(self, path)])
+
+    @staticmethod
+    def save_all(parts: Sequence[tuple["TensorRTPart", Path]]) -> str | None:
+        """Writes all of the files or none, in the format that the first one's name chooses."""
+        first, first_path = parts[0]
+        if not _native.Onnx.is_name(first_path):
+            _native.Plan.save_all([(part._built(), path) for part, path in parts])
+            return None
+        models = []
+        for part, path in parts:
+            if part.network is None:
+                raise Error(
+                    "only the engine that `convert` returned can be saved as ONNX; convert the model again"
+                )
+            models.append((part.network, json.dumps(part.calling.describe()), path))
+        return _native.Onnx.save_all(models, first._loading.native)
+
+    @property
+    def manifest(self) -> str:
+        return self._built().manifest
 
     def files(self) -> dict[str, bytes]:
         return {"engine": self._built().plan, "engine.json": self._built().manifest.encode()}
@@ -195,9 +211,21 @@ class TensorRTPart:
             memory.set_state(dict(self.memory.get_state()))
             self.memory = memory
 
+    def _compiled(self) -> _native.Compiled | _native.Plan | _native.Onnx:
+        return self.network or self._built()
+
+    def _compute(self, values: list[Any], state: _native.State) -> Any:
+        if self.network is None:
+            raise Error(
+                "a saved engine holds TensorRT's plan alone; to evaluate it on the CPU, convert it again"
+            )
+        return self.network.evaluate(values, state)
+
     def _built(self) -> _native.Plan:
         if self.plan is None:
-            raise Error("the engine was converted with `build=False`, so it can only be evaluated")
+            raise Error(
+                "the engine was converted with `build=False`, so it can only be evaluated, or saved as ONNX"
+            )
         return self.plan
 
     def _result(self, value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .. import _host, _native
-from .._base.errors import FileError, InputError
+from .._base.errors import Error, FileError, InputError
 from .._base.logs import held_logs
 from .._host import trees
 from .._host.calls import Rules
@@ -215,7 +215,13 @@ class Whole:
         return None
 
     def save(self, path: Path) -> None:
-        _native.Plan.check_destination(path)
+        if _native.Onnx.is_name(path):
+            left = {name: None for part in self._parts if part.kind == "pytorch" for name in part.operators}
+            raise Error(
+                f"ONNX cannot hold the parts that run in PyTorch: {', '.join(left)}; give those operators a "
+                "`tch2trt.decomposition`, and convert the model without `fallback`"
+            )
+        _native.check_output(path)
         _native.write_atomically(path, archive.pack(self.files()))
 
     def files(self) -> dict[str, bytes]:

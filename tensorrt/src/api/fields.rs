@@ -37,7 +37,6 @@ impl RawFields {
                 Field::F64(values) => parts(values, Type::kFLOAT64),
                 Field::Text(text) => parts(text.as_bytes(), Type::kCHAR),
                 Field::Bytes(bytes) => parts(bytes, Type::kUNKNOWN),
-                _ => parts::<u8>(&[], Type::kUNKNOWN),
             };
             sys::PluginField { name: name.as_ptr(), data, type_, length: length as i32 }
         };

@@ -8,7 +8,7 @@ mod glue;
 pub(crate) mod registry;
 mod validity;
 
-pub(crate) use definition::{Definition, Layer, Loop, Tensor};
+pub(crate) use definition::{Built, Definition, Layer, Loop, Tensor};
 pub(crate) use execution::{EngineOptions, Execution, LoadedEngine};
 use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{DType, MAX_RANK};

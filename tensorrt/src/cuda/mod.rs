@@ -35,6 +35,12 @@ pub fn gpu_names() -> Result<Vec<String>> {
     (0..gpu_count()? as i32).map(|index| Ok(result::device::get_name(result::device::get(index)?)?)).collect()
 }
 
+/// That of the GPU which builds, such as 87 for 8.7.
+pub(crate) fn compute_capability() -> Result<u32> {
+    let (major, minor) = cudarc::driver::CudaContext::new(0)?.compute_capability()?;
+    Ok((major * 10 + minor) as u32)
+}
+
 /// The number of GPUs, or why there is none.
 // Call this before anything else that needs one: cudarc panics without a driver, and TensorRT returns junk.
 pub fn gpu_count() -> Result<usize> {

@@ -1,6 +1,7 @@
 //! A loaded file of TensorRT, which may be of any version.
 
 use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
@@ -29,6 +30,14 @@ impl File {
         log::debug!("loaded {}", file.release);
         opened.insert(name.to_owned(), file);
         Ok(file)
+    }
+
+    /// Loads another library of the same installation, which then stays loaded too.
+    pub(super) fn beside(&self, name: &str) -> Result<ManuallyDrop<Handle>, String> {
+        // SAFETY: this runs the initialisers of a part of the library that the user named.
+        unsafe { Handle::new(self.path.with_file_name(name)) }
+            .map(ManuallyDrop::new)
+            .map_err(|error| cause(&error))
     }
 
     fn load(name: &str, flavor: Flavor) -> Result<Self, libloading::Error> {

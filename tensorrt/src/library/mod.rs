@@ -5,6 +5,7 @@ mod file;
 mod release;
 
 use std::ffi::c_void;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub(crate) use file::cause;
@@ -41,33 +42,21 @@ pub fn compiled_versions() -> Vec<TensorRt> {
 /// The TensorRT that builds unless [`BuildOptions::target`](crate::BuildOptions::target) names another.
 ///
 /// Of the [`compiled_versions`], it is the first that is found, or else the first. This loads a library only if
-/// nothing else tells which of several it is.
+/// nothing else tells which one it is.
 pub fn default_target() -> Target {
     let compiled = compiled();
-    let is_one_target =
-        |releases: &[Release]| releases.iter().all(|release| release.builds_for(&releases[0].target()));
-    if is_one_target(&compiled) {
-        return compiled[0].target();
-    }
     let search = SearchPath::for_tensorrt();
-    let in_folder = |folder: &std::path::PathBuf| {
-        compiled.iter().find(|release| folder.join(release.file_name()).exists())
-    };
-    let found = search
-        .folders
-        .iter()
-        .find_map(in_folder)
-        .or_else(|| compiled.iter().find(|release| open(**release).is_ok()));
-    let Some(&first) = found else { return compiled[0].target() };
-
-    // All the minor versions of a major version have one soname.
-    let mut candidates = compiled.clone();
-    candidates.retain(|release| release.file_name() == first.file_name());
-    if is_one_target(&candidates) {
-        return first.target();
+    let in_folder =
+        |folder: &PathBuf| compiled.iter().find(|release| folder.join(release.file_name()).exists());
+    let found = search.folders.iter().find_map(in_folder);
+    match found.or_else(|| compiled.iter().find(|release| open(**release).is_ok())) {
+        // All the minor versions of a major version have one soname.
+        Some(&release) if release.flavor == Flavor::Standard => {
+            Library::of_series(release).map_or_else(|_| release.target(), |library| library.target())
+        }
+        Some(release) => release.target(),
+        None => compiled[0].target(),
     }
-    let matching = open(first).ok().and_then(|file| release::shim_for_engines(&compiled, file.release));
-    matching.map_or(first, |index| compiled[index]).target()
 }
 
 /// A loaded TensorRT, and the shim that calls it.
@@ -82,7 +71,7 @@ impl Library {
     /// The library that builds for `target`.
     pub(crate) fn for_target(target: &Target) -> Result<Self> {
         let compiled = compiled();
-        let Some(&wanted) = compiled.iter().find(|release| release.builds_for(target)) else {
+        let Some(&wanted) = compiled.iter().find(|release| release.is_of_series(target)) else {
             return Err(Error::Library(format!(
                 "this program cannot build with {}, because it was compiled for {}. \
                  Rebuild it with TENSORRT_INCLUDE_DIR set to that TensorRT's headers.",
@@ -90,18 +79,40 @@ impl Library {
                 listed(&compiled)
             )));
         };
-        let library = Self::for_engines(wanted)?;
-        if !library.file.release.builds_for(target) {
-            let File { path, release, .. } = library.file;
-            let message = format!(
-                "the target is {}, but {} is {release}. {}",
+        let library = Self::of_series(wanted)?;
+        let File { path, release, .. } = library.file;
+        // The target `rtx` stands for every release of TensorRT-RTX.
+        let versions = [release.target().version(), library.target().version()];
+        if release.flavor == Flavor::Standard && !versions.contains(&target.version()) {
+            let found = format!("{} is {release}", path.display());
+            return Err(Error::Library(format!(
+                "the target is {}, but {found}. {}",
                 target.name(),
-                path.display(),
                 install_advice()
-            );
-            return Err(Error::Library(message));
+            )));
         }
         Ok(library)
+    }
+
+    /// What both the library and its shim can build.
+    fn target(&self) -> Target {
+        let own = self.file.release.target();
+        let headers = release_of(self.shim).target();
+        if headers.version() < own.version() && !headers.is_like(&own) { headers } else { own }
+    }
+
+    /// Fails unless the shim can add all the layers of `target`, which only a build that starts from ONNX can do without.
+    pub(crate) fn check_layers(&self, target: &Target) -> Result<()> {
+        let headers = release_of(self.shim);
+        let has_all = target.flavor() == Flavor::Rtx || target.version() == self.target().version();
+        if has_all && headers.defines_layers_in(self.file.release) {
+            return Ok(());
+        }
+        Err(Error::Library(format!(
+            "this program was compiled for {headers}, and cannot add every layer to a network of {}. Convert to an .onnx \
+             file and `tch2trt build` that, or rebuild with TENSORRT_INCLUDE_DIR set to that TensorRT's headers.",
+            self.file.release
+        )))
     }
 
     /// The library that may run a plan from `builder`, which the caller has yet to check. A bare plan, or one from a
@@ -110,7 +121,7 @@ impl Library {
         if let Some(builder) = builder
             && let Some(wanted) = compiled().into_iter().find(|release| release.shares_file_with(builder))
         {
-            return Self::for_engines(wanted)
+            return Self::of_series(wanted)
                 .map_err(|error| Error::Library(format!("the plan was built by {builder}: {error}")));
         }
         Self::for_target(&default_target())
@@ -131,17 +142,17 @@ impl Library {
             Some(file) => file,
             None => open(releases[0])?,
         };
-        Self::paired(file, release::shim_for_plugins)
+        Self::paired(file)
     }
 
-    /// The library with the soname of `wanted`, in whichever minor version there is a shim for.
-    fn for_engines(wanted: Release) -> Result<Self> {
-        Self::paired(open(wanted)?, release::shim_for_engines)
+    /// The library with the soname of `wanted`, in whichever minor version there is.
+    fn of_series(wanted: Release) -> Result<Self> {
+        Self::paired(open(wanted)?)
     }
 
-    fn paired(file: &'static File, choose: fn(&[Release], Release) -> Option<usize>) -> Result<Self> {
+    fn paired(file: &'static File) -> Result<Self> {
         let compiled = compiled();
-        if let Some(index) = choose(&compiled, file.release) {
+        if let Some(index) = release::shim_for(&compiled, file.release) {
             return Ok(Self { file, shim: SHIMS[index] });
         }
         let found = TensorRt::from(file.release).version;
@@ -159,8 +170,11 @@ impl Library {
     }
 
     pub(crate) fn create_builder(&self) -> Result<Option<Owned<sys::IBuilder>>> {
-        // SAFETY: this function makes a builder.
-        unsafe { self.create("createInferBuilder_INTERNAL", self.shim.t2t_builder_destroy) }
+        // SAFETY: the first call only stores a number, and the second function makes a builder.
+        unsafe {
+            self.shim.t2t_use_library(self.file.release.version);
+            self.create("createInferBuilder_INTERNAL", self.shim.t2t_builder_destroy)
+        }
     }
 
     pub(crate) fn create_runtime(&self) -> Result<Option<Owned<sys::IRuntime>>> {
@@ -176,18 +190,50 @@ impl Library {
         destroy: unsafe extern "C" fn(*mut T),
     ) -> Result<Option<Owned<T>>> {
         type Create<T> = unsafe extern "C" fn(*mut c_void, i32) -> *mut T;
-        // SAFETY: the signature is the headers', whose version the library has. The logger lives for ever,
-        // and the caller owns the object.
+        // SAFETY: the signature is the same in every release. The logger lives for ever, and
+        // the caller owns the object.
         unsafe {
             let create = self.file.handle.get::<Create<T>>(function).map_err(incomplete)?;
-            Ok(Owned::new(create(logger::get(self.shim), self.shim.version), destroy))
+            Ok(Owned::new(create(logger::get(self.shim), self.file.release.version), destroy))
+        }
+    }
+
+    /// NVIDIA's ONNX parser, which is a library of its own.
+    ///
+    /// # Safety
+    /// `network` must be one of this library's, and must outlive the parser.
+    pub(crate) unsafe fn create_parser(
+        &self,
+        network: *mut sys::INetworkDefinition,
+    ) -> Result<Option<Owned<sys::t2t_parser>>> {
+        type Version = unsafe extern "C" fn() -> i32;
+        type Create =
+            unsafe extern "C" fn(*mut sys::INetworkDefinition, *mut c_void, i32) -> *mut sys::t2t_parser;
+        // SAFETY: this function takes nothing, and returns a constant.
+        if !unsafe { self.shim.t2t_has_parser() } {
+            let reason = "this program was compiled without NvOnnxParser.h; install libnvonnxparsers-dev, and rebuild it";
+            return Err(Error::Library(reason.into()));
+        }
+        let name = self.file.release.parser_file_name();
+        let missing = |cause| {
+            Error::Library(format!(
+                "cannot load TensorRT's ONNX parser, {name}: {cause}. {}",
+                install_advice()
+            ))
+        };
+        let parser = self.file.beside(&name).map_err(missing)?;
+        // SAFETY: the signatures are the same in every release. The logger lives for ever, and the caller owns the object.
+        unsafe {
+            let version = parser.get::<Version>("getNvOnnxParserVersion").map_err(incomplete)?();
+            let create = parser.get::<Create>("createNvOnnxParser_INTERNAL").map_err(incomplete)?;
+            Ok(Owned::new(create(network, logger::get(self.shim), version), self.shim.t2t_parser_destroy))
         }
     }
 
     /// The library's plugin registry, which is never null and never destroyed.
     pub(crate) fn plugin_registry(&self) -> Result<*mut sys::IPluginRegistry> {
         type Get = unsafe extern "C" fn() -> *mut sys::IPluginRegistry;
-        // SAFETY: the signature is the headers', whose version the library has.
+        // SAFETY: the signature is the same in every release.
         let registry = unsafe { self.file.handle.get::<Get>("getPluginRegistry").map_err(incomplete)?() };
         if registry.is_null() {
             return Err(Error::Library("this TensorRT has no plugin registry".into()));
@@ -198,8 +244,12 @@ impl Library {
 
 /// The release of each of the [`SHIMS`], in their order. There is at least one.
 fn compiled() -> Vec<Release> {
-    let flavor = |shim: &Shim| if shim.is_rtx { Flavor::Rtx } else { Flavor::Standard };
-    SHIMS.iter().map(|shim| Release { flavor: flavor(shim), version: shim.version }).collect()
+    SHIMS.iter().copied().map(release_of).collect()
+}
+
+/// The release of a shim's headers.
+fn release_of(shim: &Shim) -> Release {
+    Release { flavor: if shim.is_rtx { Flavor::Rtx } else { Flavor::Standard }, version: shim.version }
 }
 
 /// The library with the soname of `wanted`, of whatever minor version.

@@ -37,10 +37,36 @@ impl Release {
         Target::of_release(self.flavor, self.major() as u32, self.minor() as u32)
     }
 
-    /// The target `rtx` stands for every release of TensorRT-RTX.
-    pub(super) fn builds_for(self, target: &Target) -> bool {
-        self.flavor == target.flavor()
-            && (self.flavor == Flavor::Rtx || self.target().version() == target.version())
+    /// The soname of its ONNX parser.
+    pub(super) fn parser_file_name(self) -> String {
+        let stem = if self.flavor == Flavor::Rtx { "libtensorrt_onnxparser_rtx" } else { "libnvonnxparser" };
+        format!("{stem}.so.{}", self.major())
+    }
+
+    /// Whether its library has the soname of the one for `target`.
+    pub(super) fn is_of_series(self, target: &Target) -> bool {
+        self.flavor == target.flavor() && self.major() as u32 == target.version().0
+    }
+
+    /// Whether a shim from these headers can call `library`, apart from [`Release::defines_layers_in`].
+    ///
+    /// Within a major version TensorRT only appends to its vtables, and the shim asks the library's version before it calls
+    /// anything new. TensorRT-RTX keeps to that rule from 1.5.
+    fn serves(self, library: Self) -> bool {
+        let first_stable = match (self.flavor, self.major()) {
+            (Flavor::Rtx, 1) => 5,
+            (Flavor::Standard, 10) => 3,
+            _ => 0,
+        };
+        let are_stable = self.minor().min(library.minor()) >= first_stable;
+        self.is_of_series(&library.target()) && (are_stable || self.minor() == library.minor())
+    }
+
+    /// Whether a shim from these headers can add layers to a network of `library`. 10.8 alone has a method in the middle of
+    /// that vtable.
+    pub(super) fn defines_layers_in(self, library: Self) -> bool {
+        let is_odd = |release: Self| release.flavor == Flavor::Standard && release.version / 100 == 1008;
+        is_odd(self) == is_odd(library)
     }
 
     /// Whether its library has the soname of the one that built a plan.
@@ -56,20 +82,12 @@ impl From<Release> for TensorRt {
     }
 }
 
-/// The position of the shim that can build and run with `library`. The vtables of the builder and the runtime differ
-/// between minor versions, and TensorRT does not check.
-pub(super) fn shim_for_engines(shims: &[Release], library: Release) -> Option<usize> {
-    shims.iter().position(|shim| shim.flavor == library.flavor && shim.version / 100 == library.version / 100)
-}
-
-/// The position of the newest shim that can serve plugins to `library`. Within a major version, the registry and the
-/// plugins' interfaces only gain methods, at their ends.
-pub(super) fn shim_for_plugins(shims: &[Release], library: Release) -> Option<usize> {
-    let suits = |shim: &Release| {
-        shim.flavor == library.flavor && shim.major() == library.major() && shim.minor() <= library.minor()
-    };
-    let newest = shims.iter().filter(|shim| suits(shim)).map(|shim| shim.minor()).max()?;
-    shims.iter().position(|shim| suits(shim) && shim.minor() == newest)
+/// The position of the shim that suits `library` best: of those that can do most with it, the newest.
+pub(super) fn shim_for(shims: &[Release], library: Release) -> Option<usize> {
+    let serving = shims.iter().enumerate().rev().filter(|(_, shim)| shim.serves(library));
+    serving
+        .max_by_key(|(_, shim)| (shim.defines_layers_in(library), shim.minor()))
+        .map(|(position, _)| position)
 }
 
 /// As in `TensorRT-RTX 1.7.1, standard TensorRT 11.4.0`.
@@ -90,34 +108,36 @@ mod tests {
         Release { flavor: Flavor::Standard, version }
     }
 
-    const SHIMS: [Release; 5] =
-        [rtx(10_701), standard(110_100), standard(100_801), standard(110_000), rtx(10_701)];
+    const SHIMS: [Release; 6] =
+        [rtx(10_701), standard(110_400), standard(100_801), standard(101_601), rtx(10_701), rtx(10_400)];
 
     #[test]
-    fn plugins_accept_later_releases_of_their_major_version_and_nothing_else_does() {
-        for (library, for_engines, for_plugins) in [
-            (rtx(10_700), Some(0), Some(0)),
-            (rtx(10_600), None, None),
-            (rtx(100_801), None, None),
-            (standard(100_800), Some(2), Some(2)),
-            (standard(100_802), Some(2), Some(2)),
-            (standard(101_600), None, Some(2)),
-            (standard(100_700), None, None),
-            (standard(110_000), Some(3), Some(3)),
-            (standard(110_400), None, Some(1)),
-            (standard(120_100), None, None),
+    fn one_shim_serves_a_major_version_but_for_the_known_exceptions() {
+        for (library, shim) in [
+            (rtx(10_500), Some(0)),
+            (rtx(10_700), Some(0)),
+            (rtx(10_900), Some(0)),
+            (rtx(10_401), Some(5)),
+            (rtx(10_300), None),
+            (rtx(100_801), None),
+            (standard(100_200), None),
+            (standard(100_300), Some(3)),
+            (standard(100_800), Some(2)),
+            (standard(101_700), Some(3)),
+            (standard(110_000), Some(1)),
+            (standard(110_500), Some(1)),
+            (standard(120_100), None),
         ] {
-            assert_eq!(shim_for_engines(&SHIMS, library), for_engines, "{library}");
-            assert_eq!(shim_for_plugins(&SHIMS, library), for_plugins, "{library}");
+            assert_eq!(shim_for(&SHIMS, library), shim, "{library}");
         }
     }
 
     #[test]
-    fn a_target_takes_its_own_minor_version_and_rtx_takes_any() {
-        let builds = |release: Release, name: &str| release.builds_for(&name.parse().unwrap());
-        assert!(builds(standard(101_601), "10.16") && builds(rtx(10_600), "rtx"));
-        assert!(!builds(standard(101_601), "10.3") && !builds(standard(110_400), "rtx"));
-        assert!(!builds(rtx(10_701), "11.4"));
+    fn another_shim_runs_and_parses_with_10_8_and_adds_no_layers() {
+        assert_eq!(shim_for(&[standard(101_601)], standard(100_800)), Some(0));
+        assert!(!standard(101_601).defines_layers_in(standard(100_800)));
+        assert!(!standard(100_800).defines_layers_in(standard(100_900)));
+        assert!(standard(101_601).defines_layers_in(standard(100_300)));
     }
 
     #[test]
@@ -133,6 +153,6 @@ mod tests {
 
     #[test]
     fn each_release_is_listed_once() {
-        assert_eq!(listed(&[SHIMS[0], SHIMS[1], SHIMS[4]]), "TensorRT-RTX 1.7.1, standard TensorRT 11.1.0");
+        assert_eq!(listed(&[SHIMS[0], SHIMS[1], SHIMS[4]]), "TensorRT-RTX 1.7.1, standard TensorRT 11.4.0");
     }
 }

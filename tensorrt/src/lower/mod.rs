@@ -11,11 +11,11 @@ use std::collections::{HashMap, HashSet};
 
 use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{
-    DType, Dim, Layer, Network, Node, Origin, Point, Port, Step, Target, Tensor, TensorId, Weights,
+    DType, Dim, Layer, Network, Node, Origin, Point, Step, Target, Tensor, TensorId, Weights,
 };
 
 use crate::api::{self, Definition};
-use crate::manifest::Profile;
+use crate::manifest::{Profile, TensorSpec};
 use crate::options::BuildOptions;
 
 /// Defines `nodes`, which are the first of `network`'s, with `outputs` as the outputs.
@@ -52,24 +52,13 @@ pub(crate) fn lower(
 
 /// With none given, there is one profile, of the inputs' whole ranges.
 fn add_profiles(definition: &Definition, network: &Network, profiles: &[Profile]) -> Result<()> {
-    let dynamic: Vec<_> =
-        network.inputs().iter().filter(|port| Dim::constants(port.tensor.shape()).is_none()).collect();
-    let whole = [Profile::default()];
-    for profile in if profiles.is_empty() { &whole } else { profiles }.iter().filter(|_| !dynamic.is_empty())
-    {
-        if let Some(unmet) =
-            network.requirements().iter().find(|requirement| profile.range_of(&requirement.holds()) != [1; 3])
-        {
-            return Err(Error::build(format!("{unmet}, and one of the profiles does not meet that"))
-                .blamed_on(&unmet.origin));
+    for requirement in network.requirements() {
+        if profiles.iter().any(|profile| profile.range_of(&requirement.holds()) != [1; 3]) {
+            let message = format!("{requirement}, and one of the profiles does not meet that");
+            return Err(Error::build(message).blamed_on(&requirement.origin));
         }
-        let shapes = |port: &Port| {
-            [0, 1, 2].map(|at| port.tensor.shape().iter().map(|dim| profile.range_of(dim)[at]).collect())
-        };
-        definition
-            .add_profile(&dynamic.iter().map(|port| (&*port.name, shapes(port))).collect::<Vec<_>>())?;
     }
-    Ok(())
+    definition.add_profiles(&TensorSpec::all(network.inputs()), profiles)
 }
 
 struct Lowering<'a> {

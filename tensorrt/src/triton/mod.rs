@@ -88,7 +88,8 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
     let command = command(engine, &model, libraries.iter().map(|(name, _)| folder.join(name)).collect())?;
 
     let json = manifest.to_json().map_err(failed("write", &folder))?;
-    let mut files: Vec<(&str, &[u8])> = vec![("model.plan", engine.plan()), ("model.plan.json", &json)];
+    let mut files: Vec<(&str, &[u8])> =
+        vec![("model.plan", engine.plan()), ("model.plan.json", json.as_bytes())];
     files.extend(libraries.iter().map(|(name, bytes)| (&**name, &**bytes)));
     if manifest.tensorrt.flavor == Flavor::Rtx {
         files.extend([("model.py", PYTHON_MODEL.as_bytes()), ("tch2trt_runner.py", RUNNER.as_bytes())]);

@@ -9,7 +9,7 @@ use super::inputs::{Input, Values};
 use super::programs::Program;
 use super::scripted::{evaluate, is_unmet_requirement, refused_if_aliasing_varies};
 use super::verdict::{Outcome, Verdict, agree};
-use super::worker::Worker;
+use crate::worker::Worker;
 
 /// One of this many programs is decomposed, which takes several times as long as exporting it.
 const DECOMPOSED: u8 = 8;

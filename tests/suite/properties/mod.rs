@@ -8,7 +8,6 @@ mod run;
 mod scripted;
 mod templates;
 mod verdict;
-mod worker;
 
 use tch2trt::Precision;
 

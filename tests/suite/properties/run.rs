@@ -14,8 +14,8 @@ use tch2trt::Precision;
 
 use super::programs::Program;
 use super::verdict::{Outcome, Verdict};
-use super::worker::Worker;
 use super::{exported, reduced, scripted};
+use crate::worker::Worker;
 
 const SHRINKING_TIME: Duration = Duration::from_secs(10);
 const PROGRESS_EVERY: u64 = 500;
@@ -114,7 +114,7 @@ fn a_random_program_builds_and_matches_libtorch_or_is_refused_by_name() {
     // If the process hangs or dies, this says on what.
     let current = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("random-program-{first}"));
     let start = Instant::now();
-    let mut worker = Worker::new();
+    let mut worker = Worker::new("properties/worker.py");
     let mut tallies = BTreeMap::<Leg, Tally>::new();
     for (done, seed) in (1_u64..).zip(first..first + count) {
         std::fs::write(&current, format!("seed {seed}\n")).unwrap();

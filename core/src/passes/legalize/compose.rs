@@ -1,11 +1,11 @@
 //! Layers composed from others, for the versions and types in which TensorRT lacks them or does better without.
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{Layer, Network, Node, Target, Tensor};
+use tch2trt_network::{DType, Fault, Layer, Network, Node, Target, Tensor};
 
 use super::products;
 use crate::Result;
-use crate::passes::rewrite::{Built, copy, rewrite};
+use crate::passes::rewrite::{Built, cast, copy, rewrite};
 
 /// Whether `node` must be composed from other layers for `target`.
 pub(super) fn is_needed(network: &Network, node: &Node, target: &Target) -> bool {
@@ -18,6 +18,9 @@ pub(super) fn is_needed(network: &Network, node: &Node, target: &Target) -> bool
         }
         Layer::CacheUpdate => !is_in_place(network, node, target),
         Layer::CumulativeSum { .. } => !target.has_layer(&node.layer),
+        Layer::Deconvolution { .. } => {
+            node.outputs[0].dtype() == DType::BF16 && target.has_fault(Fault::Bf16Deconvolution)
+        }
         _ => false,
     }
 }
@@ -38,8 +41,15 @@ pub(super) fn compose(network: &Network, target: &Target) -> Result<Network> {
         }
         (Layer::CumulativeSum { axis }, [x]) => Ok(vec![running_sums(&mut Context::new(new), x, *axis)?]),
         (Layer::Attention { causal }, _) => Ok(vec![products::attention(new, inputs, *causal)?]),
+        (Layer::Deconvolution { .. }, _) => Ok(vec![in_fp32(new, node, inputs)?]),
         _ => copy(new, node, inputs),
     })
+}
+
+fn in_fp32(new: &mut Network, node: &Node, inputs: &[Tensor]) -> Built<Tensor> {
+    let wide = inputs.iter().map(|x| cast(new, x, DType::F32)).collect::<Built<Vec<_>>>()?;
+    let result = copy(new, node, &wide)?.remove(0);
+    cast(new, &result, node.outputs[0].dtype())
 }
 
 /// Adds `x` to itself shifted by 1, 2, 4 and so on, up to its largest length.

@@ -14,7 +14,7 @@ use super::reduction::Reduction;
 use crate::Result;
 use crate::passes::fuse::normalizations::RmsNorm;
 use crate::passes::legalize::finish;
-use crate::passes::rewrite::{Built, cast, constant, rewrite};
+use crate::passes::rewrite::{Built, cast, converted, rewrite};
 use crate::passes::simplify::pruned;
 
 /// A network at a reduced precision, and what stayed in fp32.
@@ -175,10 +175,8 @@ impl Caster<'_> {
     fn cast(&mut self, new: &mut Network, x: &Tensor, dtype: DType) -> Built<Tensor> {
         Ok(match self.casts.entry((x.id(), dtype)) {
             Entry::Occupied(known) => known.get().clone(),
-            // The host converts a model's weights many times faster than `cast` would.
             Entry::Vacant(free) if let Some(weights) = x.weights().filter(|_| x.dtype() != dtype) => {
-                let converted = self.reduction.host.tensor(weights).and_then(|value| value.to_dtype(dtype));
-                free.insert(constant(new, converted)?).clone()
+                free.insert(converted(self.reduction.host, new, weights, dtype)?).clone()
             }
             Entry::Vacant(free) => free.insert(cast(new, x, dtype)?).clone(),
         })

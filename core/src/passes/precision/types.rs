@@ -6,7 +6,7 @@ use tch2trt_network::{DType, Layer, Network, Node, Port};
 use super::policy::rearranges;
 use crate::Result;
 use crate::host::Host;
-use crate::passes::rewrite::{cast, constant, model_error, rewrite_with_inputs};
+use crate::passes::rewrite::{cast, converted, model_error, rewrite_with_inputs};
 use crate::passes::simplify::pruned;
 
 /// The type of the convolutions and products, or without those of the other layers that compute. It is `asked` if any
@@ -67,8 +67,7 @@ pub(crate) fn widened(
         let mut layer = node.layer.clone();
         match &mut layer {
             Layer::Constant(weights) if weights.dtype() == other => {
-                let values = host.tensor(weights).and_then(|values| values.to_dtype(DType::F32));
-                return Ok(vec![constant(new, values)?]);
+                return Ok(vec![converted(host, new, weights, DType::F32)?]);
             }
             Layer::Cast(dtype) => return Ok(vec![cast(new, &inputs[0], wide(*dtype))?]),
             Layer::Plugin(call) => call.outputs.iter_mut().for_each(|ty| ty.dtype = wide(ty.dtype)),

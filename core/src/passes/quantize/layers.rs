@@ -10,6 +10,11 @@ use crate::host::{self, Host};
 use crate::passes::graph::readers;
 use crate::passes::precision::is_pinned_by;
 
+/// TensorRT's fp8 convolutions need this many channels in and out,
+const FEWEST_FP8_CHANNELS: i64 = 16;
+/// and a kernel of at most this many taps. NVIDIA's Model Optimizer leaves out the others too.
+const MOST_FP8_TAPS: i64 = 32;
+
 /// A layer with constant weights.
 pub(crate) struct Quantizable<'a> {
     pub(crate) node: &'a Node,
@@ -134,7 +139,10 @@ fn weights_to_quantize<'a>(
             true
         }
         Layer::Convolution { groups, .. } if scheme == Scheme::Fp8 => {
-            groups == 1 && target.has_fp8_convolution()
+            let (channels, taps) = weights.shape().split_at(2);
+            let has_kernel = channels.iter().all(|count| *count >= FEWEST_FP8_CHANNELS)
+                && taps.iter().product::<i64>() <= MOST_FP8_TAPS;
+            groups == 1 && has_kernel && target.has_fp8_convolution()
         }
         Layer::Convolution { .. } | Layer::Deconvolution { groups: 1, .. } => {
             matches!(scheme, Scheme::Int8 | Scheme::Int8Weights)

@@ -1,6 +1,7 @@
 //! A TensorRT network under construction, with the builder that will make its plan.
 
 mod control;
+mod parser;
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -8,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 
 pub(crate) use control::Loop;
 use tch2trt_network::plugin::PluginCall;
-use tch2trt_network::program::{Error, Result};
+use tch2trt_network::program::{Error, InputRange, Profile, Result, TensorSpec, profile_shapes};
 use tch2trt_network::{DType, Weights};
 
 use super::fields::RawFields;
@@ -24,6 +25,7 @@ use crate::shim::{Owned, Shim, c_path, c_string, sys};
 pub(crate) struct Definition {
     // The fields are dropped in this order.
     config: Owned<sys::IBuilderConfig>,
+    parser: Option<Owned<sys::t2t_parser>>,
     network: Owned<sys::INetworkDefinition>,
     timing_cache: Option<Owned<sys::ITimingCache>>,
     plugins: RefCell<Vec<Owned<sys::IPluginV3>>>,
@@ -76,6 +78,7 @@ impl Definition {
         Ok(Self {
             config,
             network,
+            parser: None,
             timing_cache: None,
             plugins: RefCell::default(),
             builder,
@@ -252,8 +255,11 @@ impl Definition {
         self.listener.check(dtype(data_type).zip(sizes(&shape)))
     }
 
-    /// Gives each named input its minimum, optimum and maximum shape.
-    pub(crate) fn add_profile(&self, ranges: &[(&str, [Vec<i64>; 3])]) -> Result<()> {
+    pub(crate) fn add_profiles(&self, inputs: &[TensorSpec], profiles: &[Profile]) -> Result<()> {
+        profile_shapes(inputs, profiles).iter().try_for_each(|ranges| self.add_profile(ranges))
+    }
+
+    fn add_profile(&self, ranges: &[InputRange]) -> Result<()> {
         // SAFETY: the builder is alive, and owns the profile.
         let profile = unsafe { self.shim().t2t_profile_create(self.builder.get()) };
         self.listener.non_null(profile)?;
@@ -269,7 +275,7 @@ impl Definition {
     /// `options` have been validated. `timings` are the content of a timing cache, which may be empty.
     pub(crate) fn configure(&mut self, options: &BuildOptions, timings: Option<&[u8]>) -> Result<()> {
         let config = self.config.get();
-        let gpus: Vec<_> = options.gpus.iter().map(|gpu| gpu.code()).collect();
+        let gpus: Vec<_> = options.gpus.iter().filter(|_| self.shim().is_rtx).map(|gpu| gpu.code()).collect();
         let embedded: Vec<_> = options
             .plugin_libraries
             .iter()
@@ -344,7 +350,7 @@ impl Definition {
         let Some(weights) = weights.filter(|weights| weights.count() > 0) else {
             return Ok(sys::Weights { type_, values: std::ptr::null(), count: 0 });
         };
-        let kept = if weights.dtype() == DType::I4 { two_to_a_byte(weights)? } else { weights.clone() };
+        let kept = weights.packed();
         let values = kept.bytes().as_ptr().cast();
         self.weights.borrow_mut().push(kept);
         Ok(sys::Weights { type_, values, count: weights.count() as i64 })
@@ -357,11 +363,4 @@ impl Definition {
     fn tensor(&self, tensor: *mut sys::ITensor) -> Result<Tensor<'_>> {
         Ok(Tensor(self.listener.non_null(tensor)?, PhantomData))
     }
-}
-
-/// TensorRT takes the first of each two int4 values from the low half of a byte.
-fn two_to_a_byte(weights: &Weights) -> Result<Weights> {
-    let pack = |pair: &[u8]| pair[0] & 0xF | pair.get(1).map_or(0, |second| second << 4);
-    let packed: Vec<_> = weights.bytes().chunks(2).map(pack).collect();
-    Weights::new(DType::U8, &[packed.len() as i64], packed).map_err(|error| Error::build(error.to_string()))
 }

@@ -3,25 +3,31 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use tch2trt_network::plugin::PluginCall;
-use tch2trt_network::program::Error;
-use tch2trt_network::{Flavor, Layer, Network};
+
+use super::Error;
+use crate::plugin::PluginCall;
+use crate::{Flavor, Layer, Network, Target};
 
 /// Which TensorRT.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
-#[non_exhaustive]
 #[display("{flavor} {version}")]
 pub struct TensorRt {
     /// The product.
     pub flavor: Flavor,
-    /// `major.minor.patch`.
+    /// `major.minor.patch`, or `major.minor` for a target.
     pub version: String,
+}
+
+impl From<&Target> for TensorRt {
+    fn from(target: &Target) -> Self {
+        let (major, minor) = target.version();
+        Self { flavor: target.flavor(), version: format!("{major}.{minor}") }
+    }
 }
 
 /// The GPUs, beside the builder's own, that a standard plan runs on. Each costs some speed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum HardwareCompatibility {
     /// Ampere and all later ones.
     AmperePlus,
@@ -58,7 +64,8 @@ impl PluginId {
         Self { name: name.to_owned(), version: version.to_owned(), namespace: namespace.to_owned() }
     }
 
-    pub(crate) fn all_in(network: &Network) -> Vec<Self> {
+    /// Those that `network` uses.
+    pub fn all_in(network: &Network) -> Vec<Self> {
         let used =
             |layer: &Layer| if let Layer::Plugin(call) = layer { Some(Self::from(&**call)) } else { None };
         let all: std::collections::BTreeSet<_> =

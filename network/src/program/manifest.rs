@@ -1,17 +1,14 @@
-//! The manifest: what a bare plan does not say about itself. `docs/manifest.md` gives its JSON form.
-
-mod platform;
+//! The manifest: what a plan or an ONNX graph does not say about itself. `docs/manifest.md` gives its JSON form.
 
 use std::io;
 
-pub use platform::{HardwareCompatibility, PluginId, TensorRt};
 use serde::{Deserialize, Serialize};
-pub use tch2trt_network::Flavor;
-use tch2trt_network::Network;
-pub use tch2trt_network::program::{
-    Argument, CallRules, Count, Distribution, Interface, Key, ModelType, Noise, Padding, Precision, Profile,
-    Quantization, Scheme, Size, State, Structure, TensorSpec, Verification,
+
+use super::{
+    HardwareCompatibility, Interface, PluginId, Precision, Profile, Program, Quantization, TensorRt,
+    Verification,
 };
+use crate::Network;
 
 /// The format that this release writes. It also reads those before it.
 pub const FORMAT_VERSION: u32 = 2;
@@ -24,9 +21,9 @@ pub struct Manifest {
     pub format_version: u32,
     /// The release of tch2trt that built the engine.
     pub producer: String,
-    /// The TensorRT that built the plan, which is the one that can run it.
+    /// The TensorRT that built the plan, which is the one that can run it. For an ONNX file, it is the target.
     pub tensorrt: TensorRt,
-    /// Identifies the plan.
+    /// Identifies the plan, or the nodes and weights of an ONNX file.
     pub plan: PlanDigest,
     /// The type that the engine does most of its work in.
     pub precision: Precision,
@@ -66,12 +63,40 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub(crate) fn to_json(&self) -> io::Result<Vec<u8>> {
-        Ok((serde_json::to_string_pretty(self)? + "\n").into_bytes())
+    /// That of `program`, with the builder's default options.
+    #[doc(hidden)]
+    pub fn new(program: &Program, tensorrt: TensorRt, plan: PlanDigest) -> Self {
+        let network = &program.network;
+        Self {
+            format_version: FORMAT_VERSION,
+            producer: concat!("tch2trt ", env!("CARGO_PKG_VERSION")).into(),
+            tensorrt,
+            plan,
+            precision: program.precision,
+            quantization: program.quantization.clone(),
+            tf32: false,
+            gpus: program.target.gpus().iter().map(|gpu| format!("sm{gpu}")).collect(),
+            hardware_compatibility: None,
+            version_compatible: false,
+            plugins: PluginId::all_in(network),
+            plugins_embedded: false,
+            batching: Batching::new(network, &program.profiles),
+            interface: program.interface.clone(),
+            profiles: program.profiles.clone(),
+            requirements: network.requirements().iter().map(ToString::to_string).collect(),
+            verification: program.verification,
+            python: program.python.clone(),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn to_json(&self) -> io::Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
     }
 
     /// Whether some release wrote `json`, even one whose format this one cannot read.
-    pub(crate) fn is_ours(json: &[u8]) -> bool {
+    #[doc(hidden)]
+    pub fn is_ours(json: &[u8]) -> bool {
         #[derive(Deserialize)]
         struct Header {
             producer: String,
@@ -80,7 +105,8 @@ impl Manifest {
         header.is_ok_and(|header| header.producer.starts_with("tch2trt "))
     }
 
-    pub(crate) fn from_json(json: &[u8]) -> io::Result<Self> {
+    #[doc(hidden)]
+    pub fn from_json(json: &[u8]) -> io::Result<Self> {
         #[derive(Deserialize)]
         struct Header {
             format_version: u32,
@@ -120,7 +146,7 @@ pub struct Batching {
 
 impl Batching {
     /// Whatever a request's other sizes are, the profile that takes them must take a batch of any size too.
-    pub(crate) fn new(network: &Network, profiles: &[Profile]) -> Option<Self> {
+    fn new(network: &Network, profiles: &[Profile]) -> Option<Self> {
         let batch = network.batch()?;
         let ranges = || profiles.iter().filter_map(|profile| profile.get(&batch.name));
         let max_size = ranges().map(|[.., max]| max).min().unwrap_or(batch.max);
@@ -134,7 +160,6 @@ impl Batching {
 
 /// Enough to notice that a plan is damaged, or is not the one that a manifest was written for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct PlanDigest {
     pub bytes: u64,
@@ -142,7 +167,8 @@ pub struct PlanDigest {
 }
 
 impl PlanDigest {
-    pub(crate) fn of(plan: &[u8]) -> Self {
+    /// That of these bytes.
+    pub fn of(plan: &[u8]) -> Self {
         Self { bytes: plan.len() as u64, crc32: crc32fast::hash(plan) }
     }
 }

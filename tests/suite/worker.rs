@@ -1,4 +1,4 @@
-//! The Python process that exports programs. Importing PyTorch takes seconds, so one serves a whole run.
+//! A Python process that answers requests. Importing PyTorch takes seconds, so one serves a whole run.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
@@ -12,11 +12,13 @@ use crate::support::{python, root};
 pub struct Worker {
     process: Option<(Child, BufReader<ChildStdout>)>,
     folder: TempDir,
+    script: &'static str,
 }
 
 impl Worker {
-    pub fn new() -> Self {
-        Self { process: None, folder: tempfile::tempdir().unwrap() }
+    /// `script` is a path within `tests/suite`.
+    pub fn new(script: &'static str) -> Self {
+        Self { script, process: None, folder: tempfile::tempdir().unwrap() }
     }
 
     /// A file in the folder that the process works in.
@@ -37,7 +39,8 @@ impl Worker {
 
     fn start(&self) -> (Child, BufReader<ChildStdout>) {
         let mut child = Command::new(python())
-            .arg(root().join("tests/suite/properties/worker.py"))
+            .arg(root().join("tests/suite").join(self.script))
+            .env("PYTHONPATH", root().join("python"))
             .current_dir(self.folder.path())
             // PyTorch walks sets of symbols, and a seed must give the same file each time.
             .env("PYTHONHASHSEED", "0")
