@@ -20,12 +20,12 @@ QUICK_REWRITTEN := /(masked_attention|bert|llama|tagger|halving|confident_boxes|
 BENCH_CORE := ^(resnet50|densenet121|efficientnet_b0|vit_b_16)$$
 BENCH_ZOO := ^(convnext_tiny|minilm_pretrained|swin_t)$$
 # Tests run side by side, and OpenMP's idle threads would otherwise spin on each other's cores.
-test-rust test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
+test-rust test-simulated test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
 # These use the Python package in place, as `make build` leaves it.
-test-python corpus bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
+test-python test-simulated corpus bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
 
 .PHONY: build wheel setup python-tools check-tools demo lint corpus sweep
-.PHONY: test test-shims test-rust test-python test-examples test-serving test-corpus test-wheel test-gpu quick-patterns
+.PHONY: test test-shims test-rust test-python test-examples test-simulated test-corpus test-wheel test-gpu quick-patterns
 .PHONY: bench bench-python bench-cases bench-scaling bench-stages bench-generation bench-quantization
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
@@ -54,7 +54,7 @@ demo: python-tools build
 # The tests' dependencies turn on features of others, so building them apart would compile much twice.
 test: TARGETS := --lib --bins --tests --examples
 # `test-wheel` runs the Python tests. It is last because the wheel's libraries replace those of `build`.
-test: lint test-shims test-rust test-examples test-serving test-corpus test-wheel
+test: lint test-shims test-rust test-examples test-simulated test-corpus test-wheel
 
 lint: check-tools
 	cargo fmt --all --check
@@ -90,8 +90,14 @@ test-examples: demo
 	$(PYTHON) examples/models.py swish target/demo/swish.pt
 	cd target/demo && ../release/examples/custom_plugin swish.pt
 
-test-serving: check-tools build
-	$(PYTHON) -m unittest discover --verbose tests/serving
+# PyTorch and TensorRT do not look for the driver under this name. The Rust tests read the device's counters, so they take turns.
+test-simulated: export LD_LIBRARY_PATH := $(CURDIR)/target/simulated
+test-simulated: check-tools build
+	rm -rf target/simulated && mkdir -p target/simulated/plans
+	ln -s ../release/libsimulator.so target/simulated/libcuda.so
+	ln -s ../release/simulated-evaluator target/simulated/evaluator
+	cargo test --release --locked --workspace --tests -- --ignored --test-threads 1 simulated::
+	$(PYTHON) -m unittest discover --verbose tests/simulated
 
 quick-patterns: python-tools
 	$(PYTHON) tests/corpus/make.py patterns $(CASES)/quick
@@ -129,7 +135,7 @@ sweep:
 
 # The Python tests skip what needs a GPU only where there is none.
 test-gpu: python-tools build
-	cargo test --release --locked --test suite -- --ignored
+	cargo test --release --locked --test suite -- --ignored gpu::
 	$(MAKE) test-python
 	$(MAKE) corpus SCORE=--gpu
 
@@ -137,6 +143,7 @@ bench: bench-cases
 	@test -f target/bench/whisper.onnx || $(PYTHON) benches/architectures.py target/bench
 	$(PYTHON) benches/traffic.py $(TCH2TRT) target/bench
 	$(PYTHON) benches/compare.py $(TCH2TRT) $(CASES)
+	$(PYTHON) benches/portable.py $(TCH2TRT) target/bench $(CASES)
 
 bench-python: build
 	@python3 scripts/setup.py --bench

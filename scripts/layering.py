@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "python" / "tch2trt"
 #: Each part of the Python package imports only from itself and from those before it.
-PYTHON_ORDER = "_base", "_host", "_options", "_capture", "_engine", "_conversion", "_integrations"
+PYTHON_ORDER = "_base", "_arrays", "_host", "_options", "_capture", "_engine", "_conversion", "_integrations"
 #: Only these may use PyTorch's private names, so that a new PyTorch breaks nothing else.
 NEAR_PYTORCH = "_host", "_capture"
 #: The crates that each must not depend on.

@@ -135,14 +135,18 @@ pub fn benchmark(benchmark: &Benchmark) -> String {
 }
 
 pub fn entry(manifest: &Manifest, entry: &Entry) -> String {
-    let back_end = match manifest.tensorrt.flavor {
-        Flavor::Rtx => format!(
-            "Python, because Triton's TensorRT back end cannot load {}'s plans\n          \
-             its Python needs numpy, cuda-bindings and tensorrt-rtx {}",
-            Flavor::Rtx,
-            manifest.tensorrt.version
-        ),
-        _ => format!("tensorrt_plan, in a Triton that has {}", manifest.tensorrt),
+    let tensorrt = &manifest.tensorrt;
+    let back_end = if entry.needs_wheel {
+        let obstacle = match tensorrt.flavor {
+            Flavor::Rtx => "load TensorRT-RTX's plans",
+            _ => "update a cache in place",
+        };
+        format!(
+            "Python, because Triton's TensorRT back end cannot {obstacle}\n          \
+             its Python needs numpy, tch2trt and {tensorrt}, and no PyTorch"
+        )
+    } else {
+        format!("tensorrt_plan, in a Triton that has {tensorrt}")
     };
     let batching = match manifest.batching.as_ref().map(|batching| &batching.obstacle) {
         _ if !manifest.state.is_empty() => "by sequences, each with its own state".into(),

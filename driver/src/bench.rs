@@ -50,10 +50,11 @@ pub struct Benchmark {
 impl Runner {
     /// Times the engine on the samples of its model's conversion, and then libtorch on the same GPU if it can use one.
     pub fn bench(&mut self, conversion: &Conversion, runs: usize) -> Result<Benchmark> {
-        let cuda = self.runtime().cuda().clone();
+        let runtime = self.runtime().clone();
+        let gpu = runtime.cuda().ordinal();
         let has_cuda = conversion.host().enable_cuda();
-        let device = if has_cuda { format!("cuda:{}", cuda.ordinal()) } else { "cpu".into() };
-        let finish = || cuda.synchronize().map_err(|error| Error::Model(format!("the GPU failed: {error}")));
+        let device = if has_cuda { format!("cuda:{gpu}") } else { "cpu".into() };
+        let finish = || runtime.synchronize();
 
         let mut feed = self.caller().inputs_for(conversion.samples_for(self)?)?;
         for (_, x) in &mut feed {
@@ -71,7 +72,7 @@ impl Runner {
             if !has_cuda {
                 return Err(Error::Model("this libtorch cannot use the GPU".into()));
             }
-            let run = conversion.model_on_gpu(cuda.ordinal())?;
+            let run = conversion.model_on_gpu(gpu)?;
             Latency::measure(runs, || run().and_then(|()| finish()))
         };
         Ok(Benchmark { engine, libtorch: libtorch().map_err(|error| error.to_string()) })

@@ -7,7 +7,7 @@ use tch2trt_core::host::{Host, Tensor};
 use tch2trt_core::{Conversion, EngineUnderTest, Error, Result, Samples};
 use tch2trt_network::program::{Interface, Precision, Structure, Verification};
 use tch2trt_tensorrt::Engine;
-use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, check_inputs};
+use tch2trt_tensorrt::runtime::{ALIGNMENT, Context, Description, Runtime, Sequence, check_inputs};
 
 /// Runs an engine on the GPU, with the model's own arguments and result. Each thread needs its own.
 ///
@@ -33,12 +33,28 @@ impl Runner {
     /// Checks `inputs` against an engine's manifest as [`Runner::run`] would, with no GPU.
     pub fn check(host: &dyn Host, engine: &Engine, inputs: Samples) -> Result<()> {
         let manifest = engine.manifest();
-        Caller::new(host, manifest).check(&manifest.profiles, inputs).map(drop)
+        let inputs = Caller::new(host, manifest).inputs_for(inputs)?;
+        manifest.profile_for(&describe(&inputs)?).map(drop)
     }
 
     /// The loaded engine. Its [`Runtime::context`] makes a runner for another thread.
     pub fn runtime(&self) -> &Runtime {
         self.context.runtime()
+    }
+
+    /// Does `work` on the context while the host's other threads go on. TensorRT may wait for threads that log.
+    pub fn with_context<T: Send>(
+        &mut self,
+        work: impl FnOnce(&mut Context) -> Result<T> + Send,
+    ) -> Result<T> {
+        let mut outcome = Err(Error::Host("the host skipped its work".into()));
+        self.host.unlocked(Box::new(|| outcome = work(&mut self.context)));
+        outcome
+    }
+
+    /// As [`Context::swap`].
+    pub fn swap(&mut self, sequence: &mut Sequence) -> Result<()> {
+        self.context.swap(sequence)
     }
 
     /// What the model's `forward` would return.
@@ -62,7 +78,7 @@ impl Runner {
 
     /// Does `work` on the kernels that the engine settles on, and not on those that TensorRT-RTX starts with.
     pub(crate) fn eagerly<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        match self.context.eager_stand_in()? {
+        match self.with_context(|context| context.eager_stand_in())? {
             Some(context) => work(&mut Self::new(self.host, context)),
             None => work(self),
         }
@@ -85,7 +101,8 @@ impl Runner {
                 x.to_weights().map_err(|error| Error::Inputs(format!("`{name}`: {error}")))?,
             ));
         }
-        self.context.run(&bytes)?.iter().map(|y| Ok(self.host.tensor(y)?.copy()?)).collect()
+        let outputs = self.with_context(|context| context.run(&bytes))?;
+        outputs.iter().map(|y| Ok(self.host.tensor(y)?.copy()?)).collect()
     }
 
     #[allow(unsafe_code)]
@@ -96,14 +113,15 @@ impl Runner {
         let order = check_inputs(self.runtime().inputs(), &described)?;
         let sources =
             order.into_iter().map(|at| readable(&inputs[at].1, &device)).collect::<Result<Vec<_>>>()?;
+        let shapes = self.with_context(|context| context.set_shapes(&described))?;
         let empty = |y: &Description| Tensor::empty(self.host, &y.shape, y.dtype, &device);
-        let targets =
-            self.context.set_shapes(&described)?.iter().map(empty).collect::<Result<Vec<_>, _>>()?;
+        let targets = shapes.iter().map(empty).collect::<Result<Vec<_>, _>>()?;
         let stream = self.host.current_stream(index)?;
-        let addresses = |all: &[Tensor]| all.iter().map(|x| x.layout().address as u64).collect::<Vec<_>>();
+        let [from, to] =
+            [&sources, &targets].map(|all| all.iter().map(|x| x.layout().address as u64).collect::<Vec<_>>());
         // SAFETY: all are dense tensors of these shapes on the engine's GPU. PyTorch reuses memory that it has
         // freed only in the order of its stream, which waits for the run.
-        unsafe { self.context.enqueue_in_order(stream as _, &addresses(&sources), &addresses(&targets))? };
+        self.with_context(|context| unsafe { context.enqueue_in_order(stream as _, &from, &to) })?;
         Ok(targets)
     }
 }
@@ -114,7 +132,7 @@ impl EngineUnderTest for Runner {
     }
 
     fn reset(&mut self) -> Result<()> {
-        self.context.reset()
+        self.with_context(Context::reset)
     }
 }
 
@@ -134,13 +152,14 @@ impl Callee for Runner {
     }
 
     fn state(&mut self) -> Result<Named> {
+        let values = self.with_context(Context::state)?;
         let copy = |(name, value)| Ok((name, self.host.tensor(&value)?.copy()?));
-        self.context.state()?.into_iter().map(copy).collect()
+        values.into_iter().map(copy).collect()
     }
 
     fn set_state(&mut self, values: &[(String, Tensor)]) -> Result<()> {
         let values = calls::as_weights(self.runtime().state(), values)?;
-        self.context.set_state(&values)
+        self.with_context(|context| context.set_state(&values))
     }
 }
 

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::sync::MutexExt;
+use pyo3::types::PyByteArray;
 use tch2trt_core::calls::Callee;
 use tch2trt_core::host::{Data, Tensor};
-use tch2trt_core::{CarriedState, EngineUnderTest, Result};
+use tch2trt_core::{CarriedState, EngineUnderTest, Error, Result};
 use tch2trt_network::program::Interface;
-use tch2trt_tensorrt::runtime::{Context, LoadOptions, Runtime};
+use tch2trt_tensorrt::runtime::{Context, LoadOptions, Runtime, Sequence, Weights};
 
 use crate::entry::{enter, enter_with_logs};
 use crate::host::{PYTHON, Value};
@@ -60,13 +62,27 @@ impl State {
     }
 }
 
-/// Threads take turns with the one execution context.
+/// A tensor's name, element type, shape and bytes.
+type Raw<Bytes> = (String, String, Vec<i64>, Bytes);
+
+/// One state in an execution context. Threads, and the runners that share the context, take turns with it.
 #[pyclass(frozen, module = "tch2trt._native")]
-pub(crate) struct Runner(Mutex<tch2trt_driver::Runner>);
+pub(crate) struct Runner(Option<Share>);
+
+struct Share {
+    /// The state, unless that is the context's own.
+    sequence: Option<Mutex<Sequence>>,
+    runner: Arc<Mutex<tch2trt_driver::Runner>>,
+}
 
 impl Runner {
     pub(crate) fn new(context: Context) -> Self {
-        Self(tch2trt_driver::Runner::new(PYTHON, context).into())
+        let runner = Arc::new(tch2trt_driver::Runner::new(PYTHON, context).into());
+        Self(Some(Share { sequence: None, runner }))
+    }
+
+    fn share(&self) -> &Share {
+        self.0.as_ref().expect("only `drop` takes it")
     }
 
     fn with<T>(
@@ -74,7 +90,23 @@ impl Runner {
         py: Python<'_>,
         work: impl FnOnce(&mut tch2trt_driver::Runner) -> Result<T>,
     ) -> PyResult<T> {
-        enter(py, || work(&mut self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)))
+        let Share { sequence, runner } = self.share();
+        enter(py, || {
+            let mut runner = runner.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+            let Some(sequence) = sequence else { return work(&mut runner) };
+            let sequence = &mut *sequence.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+            runner.swap(sequence)?;
+            let result = work(&mut runner);
+            runner.swap(sequence).and(result)
+        })
+    }
+}
+
+/// Dropping a context waits for the GPU, and for any of TensorRT's threads that log.
+impl Drop for Runner {
+    fn drop(&mut self) {
+        let share = self.0.take();
+        Python::try_attach(|py| py.detach(|| drop(share)));
     }
 }
 
@@ -87,7 +119,40 @@ impl Runner {
     }
 
     fn another(&self, py: Python<'_>) -> PyResult<Self> {
-        self.with(py, |runner| runner.runtime().context()).map(Self::new)
+        self.with(py, |runner| runner.with_context(|context| context.runtime().context())).map(Self::new)
+    }
+
+    fn sibling(&self, py: Python<'_>) -> PyResult<Self> {
+        let sequence = self.with(py, |runner| runner.with_context(|context| context.sequence()))?;
+        Ok(Self(Some(Share { sequence: Some(sequence.into()), runner: self.share().runner.clone() })))
+    }
+
+    fn run_raw<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Vec<Raw<PyBackedBytes>>,
+        trims: bool,
+    ) -> PyResult<Vec<Raw<Bound<'py, PyByteArray>>>> {
+        self.with(py, |runner| {
+            let mut tensors = Vec::new();
+            for (name, dtype, shape, bytes) in &inputs {
+                let tensor = dtype.parse().and_then(|dtype| Weights::new(dtype, shape, bytes.clone_ref(py)));
+                tensors.push((&**name, tensor.map_err(|error| Error::Inputs(format!("`{name}`: {error}")))?));
+            }
+            let run = if trims { Context::run } else { Context::run_padded };
+            let outputs = runner.with_context(|context| run(context, &tensors))?;
+            let raw = |(name, y): (String, Weights)| {
+                (name, y.dtype().to_string(), y.shape().to_vec(), PyByteArray::new(py, y.bytes()))
+            };
+            Ok(runner
+                .runtime()
+                .outputs()
+                .iter()
+                .map(|spec| spec.name.clone())
+                .zip(outputs)
+                .map(raw)
+                .collect())
+        })
     }
 
     fn run(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<Value> {
@@ -107,6 +172,6 @@ impl Runner {
     }
 
     fn save_cache(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, |runner| runner.runtime().save_cache())
+        self.with(py, |runner| runner.with_context(|context| context.runtime().save_cache()))
     }
 }

@@ -28,6 +28,7 @@ from ._base.errors import (
 from ._native import VERSION as __version__
 
 if TYPE_CHECKING:
+    from ._arrays import NumpyRunner
     from ._capture.decompositions import decomposition
     from ._conversion.api import convert
     from ._conversion.generation import causal_lm
@@ -48,6 +49,7 @@ __all__ = [
     "MismatchError",
     "ModelError",
     "NoGpuError",
+    "NumpyRunner",
     "Operator",
     "Part",
     "TRTModule",
@@ -65,10 +67,11 @@ __all__ = [
 _libraries.set_up()
 _pickles.register()
 
-#: The names that need torch, which takes seconds to import and which the command can often do without.
+#: The names that need torch or NumPy. The command can often do without their slow imports.
 _MODULES = {
     "Engine": "_engine.engine",
     "LanguageModel": "_engine.language_model",
+    "NumpyRunner": "_arrays",
     "Part": "_engine.parts",
     "causal_lm": "_conversion.generation",
     "convert": "_conversion.api",

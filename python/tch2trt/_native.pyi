@@ -188,7 +188,15 @@ class Runner:
         """Puts any plan on the first GPU. Without a manifest, it takes and returns its tensors flat."""
 
     def another(self) -> Runner:
-        """A runner of the same loaded plan, with a state of its own."""
+        """A runner of the same loaded plan, with a state and an execution context of its own."""
+
+    def sibling(self) -> Runner:
+        """A runner with a state of its own, which takes turns in this one's execution context."""
+
+    def run_raw(
+        self, inputs: list[tuple[str, str, tuple[int, ...], bytes]], trims: bool
+    ) -> list[tuple[str, str, list[int], bytearray]]:
+        """Each tensor is its name, its type as a manifest has it, its shape and its bytes."""
 
     def run(self, values: list[Any]) -> Any: ...
     def reset(self) -> None: ...

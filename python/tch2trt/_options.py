@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _native
 from ._base.errors import InputError
-from ._host import streams
+from ._host import gpu_of, streams
 
 Path = str | os.PathLike[str]
 #: In the syntax of `--shape`, or with a size, `(min, max)` or `(min, opt, max)` for each axis.
@@ -55,6 +55,10 @@ class Settings:
 
     def replace(self, **changes: Any) -> "Settings":
         return Settings(self.given | changes)
+
+    def for_samples(self, samples: object) -> "Settings":
+        """A build runs on a thread of its own, so it is told which GPU the caller works on."""
+        return self if "build_device" in self.given else self.replace(build_device=gpu_of(samples))
 
     def exact(self) -> "Settings":
         """The same in the model's own types, with no verification and no file written."""

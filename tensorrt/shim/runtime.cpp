@@ -4,6 +4,10 @@
 
 #include "shim.h"
 
+IRuntime* t2t_runtime_create(void* factory, void* logger, int32_t version) {
+    return reinterpret_cast<IRuntime* (*)(void*, int32_t)>(factory)(logger, version);
+}
+
 void t2t_runtime_destroy(IRuntime* runtime) { delete runtime; }
 
 ICudaEngine* t2t_engine_load(IRuntime* runtime, void const* plan, size_t size, bool allow_host_code) {
@@ -108,6 +112,10 @@ IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit* jit) {
     return without_details(engine->createExecutionContext(jit->config.get()));
 }
 
+bool t2t_context_is_capturable(IExecutionContext const* context, void* stream) {
+    return context->isStreamCapturable(static_cast<cudaStream_t>(stream));
+}
+
 #else
 
 t2t_validity t2t_plan_validity(IRuntime const*, void const*, size_t) { return {}; }
@@ -117,6 +125,7 @@ bool t2t_kernel_cache_load(t2t_kernel_cache*, void const*, size_t) { return fals
 IHostMemory* t2t_kernel_cache_save(t2t_kernel_cache*) { return nullptr; }
 t2t_jit* t2t_jit_create(ICudaEngine*, t2t_kernel_cache*, bool, bool) { return nullptr; }
 void t2t_jit_destroy(t2t_jit*) {}
+bool t2t_context_is_capturable(IExecutionContext const*, void*) { return true; }
 
 IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit*) {
     return without_details(engine->createExecutionContext());

@@ -131,6 +131,8 @@ struct t2t_validity {
     bool other_version, other_gpu, old_driver, old_cuda_runtime, too_little_memory, is_malformed, cuda_failed;
 };
 
+// `factory` is the library's `createInferRuntime_INTERNAL`.
+IRuntime* t2t_runtime_create(void* factory, void* logger, int32_t version);
 void t2t_runtime_destroy(IRuntime* runtime);
 t2t_validity t2t_plan_validity(IRuntime const* runtime, void const* plan, size_t size);
 ICudaEngine* t2t_engine_load(IRuntime* runtime, void const* plan, size_t size, bool allow_host_code);
@@ -150,6 +152,8 @@ bool t2t_context_set_profile(IExecutionContext* context, int32_t profile, void* 
 bool t2t_context_set_shape(IExecutionContext* context, char const* input, Dims shape);
 Dims t2t_context_shape(IExecutionContext const* context, char const* tensor);
 bool t2t_context_set_address(IExecutionContext* context, char const* tensor, uint64_t address);
+// Whether a run at the current shapes can be part of a CUDA graph. Standard TensorRT cannot tell before it tries.
+bool t2t_context_is_capturable(IExecutionContext const* context, void* stream);
 bool t2t_context_enqueue(IExecutionContext* context, void* stream);
 
 // Plugins.

@@ -4,17 +4,19 @@ use std::collections::HashSet;
 use std::ffi::c_void;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use cudarc::driver::CudaContext;
 use tch2trt_network::files::{check_writable, failed, write_atomically};
 use tch2trt_network::program::{Error, Profile, Program, Result};
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, if_conversion};
 
 use crate::api::{Built, Definition, registry};
-use crate::cuda;
+use crate::cuda::Visit;
 use crate::engine::Engine;
-use crate::library::{Library, default_target};
+use crate::library::Library;
 use crate::lower::lower;
 use crate::manifest::{Flavor, Manifest, PlanDigest, PluginId, TensorRt};
 use crate::options::{BuildOptions, Gpu};
@@ -23,43 +25,55 @@ use crate::stats::BuildStats;
 /// Fails now if [`build`] would for want of something other than a good network: the library, a GPU for a
 /// builder that needs one, an option, or plugin layers.
 pub fn check_can_build(options: &BuildOptions, with_plugins: bool) -> Result<()> {
-    builder_for(options, with_plugins)?.check_layers(&options.effective_target())
+    Builder::new(options, with_plugins)?.library.check_layers(&options.effective_target())
 }
 
-fn builder_for(options: &BuildOptions, with_plugins: bool) -> Result<Library> {
-    options.validate()?;
-    let target = options.effective_target();
-    if with_plugins && !target.has_plugins() {
-        let advice = "Use native layers, or standard TensorRT";
-        return Err(Error::Option(format!("TensorRT-RTX has no plugin layers. {advice}.")));
+/// A library that can build here. While this lives, the GPU that it builds on is the thread's current one.
+struct Builder {
+    library: Library,
+    // The fields are dropped in this order.
+    _gpu: Option<Arc<CudaContext>>,
+    _visit: Option<Visit>,
+}
+
+impl Builder {
+    fn new(options: &BuildOptions, with_plugins: bool) -> Result<Self> {
+        options.validate()?;
+        let target = options.effective_target();
+        if with_plugins && !target.has_plugins() {
+            let advice = "Use native layers, or standard TensorRT";
+            return Err(Error::Option(format!("TensorRT-RTX has no plugin layers. {advice}.")));
+        }
+        options.timing_cache.as_deref().map_or(Ok(()), check_writable)?;
+        let library = Library::for_target(&target)?;
+        if target.flavor() == Flavor::Rtx && !options.gpus.contains(&Gpu::Current) {
+            return Ok(Self { library, _gpu: None, _visit: None });
+        }
+        let (visit, gpu) = Visit::to_device(options.build_device)?;
+        if target.flavor() == Flavor::Standard {
+            let (major, minor) = gpu.compute_capability()?;
+            options.check_builds_here((major * 10 + minor) as u32)?;
+        }
+        Ok(Self { library, _gpu: Some(gpu), _visit: Some(visit) })
     }
-    options.timing_cache.as_deref().map_or(Ok(()), check_writable)?;
-    let library = Library::for_target(&target)?;
-    if target.flavor() == Flavor::Standard || options.gpus.contains(&Gpu::Current) {
-        cuda::gpu_count()?;
-    }
-    if target.flavor() == Flavor::Standard {
-        options.check_builds_here(cuda::compute_capability()?)?;
-    }
-    Ok(library)
 }
 
 /// One build, with its options settled.
 struct Job {
-    library: Library,
+    builder: Builder,
     options: BuildOptions,
 }
 
 impl Job {
     fn new(options: &BuildOptions, plugins: &[PluginId], has_fp8: bool) -> Result<Self> {
-        let library = builder_for(options, !plugins.is_empty())?;
+        let builder = Builder::new(options, !plugins.is_empty())?;
         let mut options = options.clone();
         options.gpus = if has_fp8 { options.gpus_for_fp8()? } else { options.effective_gpus()? };
         options.embed_plugins &= !plugins.is_empty();
         if !plugins.is_empty() {
-            registry::provide(library, &options.plugin_libraries, plugins)?;
+            registry::provide(builder.library, &options.plugin_libraries, plugins)?;
         }
-        Ok(Self { library, options })
+        Ok(Self { builder, options })
     }
 
     /// An empty network, whose builder has the options.
@@ -68,7 +82,7 @@ impl Job {
             if path.exists() { fs::read(path).map_err(failed("read", path)) } else { Ok(Vec::new()) }
         };
         let timings = self.options.timing_cache.as_deref().map(read).transpose()?;
-        let mut definition = Definition::new(self.library)?;
+        let mut definition = Definition::new(self.builder.library)?;
         definition.configure(&self.options, timings.as_deref()).map_err(|error| match error {
             Error::Build { message, .. } => {
                 Error::Option(format!("TensorRT refuses the options or the timing cache: {message}"))
@@ -104,7 +118,7 @@ impl Job {
         {
             log::warn!("the timing cache is not saved: {error}");
         }
-        let mut manifest = describe(self.library.release().into(), PlanDigest::of(&built.plan));
+        let mut manifest = describe(self.builder.library.release().into(), PlanDigest::of(&built.plan));
         manifest.tf32 = options.tf32;
         manifest.gpus = options.gpus.iter().map(ToString::to_string).collect();
         manifest.hardware_compatibility = options.hardware_compatibility;
@@ -153,7 +167,7 @@ pub fn build_or_rewrite(
     let has_fp8 = network.nodes().iter().any(|node| node.outputs[0].dtype() == DType::F8);
     let job = Job::new(options, &PluginId::all_in(network), has_fp8)?;
     let target = job.options.effective_target();
-    job.library.check_layers(&target)?;
+    job.builder.library.check_layers(&target)?;
 
     let lowered = |network: &Network| job.lowered(network, profiles);
     let mut rewritten =
@@ -191,7 +205,7 @@ pub fn with_definition<T>(
     network: Option<&Network>,
     inspect: impl FnOnce(*mut c_void, *mut c_void) -> T,
 ) -> Result<T> {
-    let job = Job { library: Library::for_target(&default_target())?, options: BuildOptions::default() };
+    let job = Job::new(&BuildOptions::default(), &[], false)?;
     let definition = network.map_or_else(|| job.definition(), |network| job.lowered(network, &[]))?;
     Ok(inspect(definition.as_ptr(), definition.logger()))
 }

@@ -50,4 +50,5 @@ pub mod __private {
 
     pub use crate::api::registry::{Exports, set_logger_finder};
     pub use crate::build::{build_or_rewrite, build_parsed, with_definition};
+    pub use crate::shim::sys;
 }

@@ -109,6 +109,11 @@ pub struct BuildOptions {
     /// also takes sm70, sm87, sm90, sm100, sm103 and sm110, and builds only on the GPU that is named.
     #[option(group = Building, flag = "gpu", value = "GPU", list)]
     pub gpus: Vec<Gpu>,
+    /// The index of the GPU that builds, for standard TensorRT and for `current`.
+    ///
+    /// The default is the GPU that a Python model's samples are on, or else the thread's current GPU, or else the first.
+    #[option(group = Building, value = "INDEX")]
+    pub build_device: Option<usize>,
     /// A file of kernel timings that speeds up later builds of standard TensorRT. It is read if it is there, and then written.
     #[option(group = Standard)]
     pub timing_cache: Option<PathBuf>,

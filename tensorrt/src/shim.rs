@@ -12,13 +12,14 @@ pub(crate) use sys::{SHIMS, Shim};
 
 /// The generated bindings.
 #[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, dead_code, clippy::all)]
-#[allow(clippy::undocumented_unsafe_blocks)]
-pub(crate) mod sys {
+#[allow(missing_docs, clippy::undocumented_unsafe_blocks)]
+pub mod sys {
     /// Turns bindgen's declarations of the functions into a table of them, with a method that calls each.
     macro_rules! table {
         ($(pub fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(-> $result:ty)?;)*) => {
             /// This is `t2t_table` in `shim/table.cpp`.
             #[repr(C)]
+            #[derive(Clone)]
             pub struct Shim {
                 pub is_rtx: bool,
                 /// The headers' `NV_TENSORRT_VERSION`.

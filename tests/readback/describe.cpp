@@ -97,6 +97,8 @@ struct Json {
         [[maybe_unused]] auto& l = static_cast<I##Class##Layer&>(any);                \
         return object("kind", #Class, "inputs", inputs, "outputs", outputs, ##__VA_ARGS__); \
     }
+// A parameter's getter complains if an input has replaced the parameter.
+#define UNLESS(input, getter) (any.getNbInputs() > input && any.getInput(input) ? Dims{} : l.getter())
 #define WINDOW "stride", l.getStrideNd(), "before", l.getPrePadding(), "after", l.getPostPadding(), "padding", l.getPaddingMode()
 #define KERNEL WINDOW, "size", l.getKernelSizeNd(), "dilation", l.getDilationNd(), "maps", l.getNbOutputMaps(), \
     "groups", l.getNbGroups(), "kernel", l.getKernelWeights(), "bias", l.getBiasWeights()
@@ -117,7 +119,7 @@ struct Json {
         LAYER(CUMULATIVE, Cumulative, "exclusive", l.getExclusive(), "reverse", l.getReverse())
         LAYER(DECONVOLUTION, Deconvolution, KERNEL)
         LAYER(ELEMENTWISE, ElementWise, "op", l.getOperation())
-        LAYER(FILL, Fill, "op", l.getOperation(), "shape", l.getDimensions(), "to", l.getToType(),
+        LAYER(FILL, Fill, "op", l.getOperation(), "shape", UNLESS(0, getDimensions), "to", l.getToType(),
               "alpha", l.isAlphaBetaInt64() ? double(l.getAlphaInt64()) : l.getAlpha(),
               "beta", l.isAlphaBetaInt64() ? double(l.getBetaInt64()) : l.getBeta())
         LAYER(GATHER, Gather, "mode", l.getMode(), "axis", l.getGatherAxis(), "batch", l.getNbElementWiseDims())
@@ -133,10 +135,10 @@ struct Json {
               "excludes_padding", l.getAverageCountExcludesPadding())
         LAYER(RECURRENCE, Recurrence, "group", l.getLoop())
         LAYER(REDUCE, Reduce, "op", l.getOperation(), "axes", l.getReduceAxes(), "keep", l.getKeepDimensions())
-        LAYER(RESIZE, Resize, "shape", l.getOutputDimensions(), "mode", l.getResizeMode(), "rounding", l.getNearestRounding(),
+        LAYER(RESIZE, Resize, "shape", UNLESS(1, getOutputDimensions), "mode", l.getResizeMode(), "rounding", l.getNearestRounding(),
               "coordinates", l.getCoordinateTransformation(), "single", l.getSelectorForSinglePixel(), "cubic", l.getCubicCoeff(),
               "excludes_outside", l.getExcludeOutside(), "scales", [&] {
-                  std::vector<float> scales(std::max(0, l.getScales(0, nullptr)));
+                  std::vector<float> scales(l.getNbInputs() > 1 ? 0 : std::max(0, l.getScales(0, nullptr)));
                   if (!scales.empty()) l.getScales(scales.size(), scales.data());
                   list(scales.size(), [&](int i) { put(scales[i]); });
               })
@@ -145,9 +147,10 @@ struct Json {
         LAYER(SCATTER, Scatter, "mode", l.getMode(), "axis", l.getAxis())
         LAYER(SELECT, Select)
         LAYER(SHAPE, Shape)
-        LAYER(SHUFFLE, Shuffle, "first", l.getFirstTranspose(), "second", l.getSecondTranspose(), "shape", l.getReshapeDimensions(),
-              "reshapes", l.getReshapeDimensions().nbDims >= 0, "zero_copies", l.getZeroIsPlaceholder())
-        LAYER(SLICE, Slice, "start", l.getStart(), "size", l.getSize(), "stride", l.getStride(), "axes", l.getAxes(), "mode", l.getMode())
+        LAYER(SHUFFLE, Shuffle, "first", l.getFirstTranspose(), "second", l.getSecondTranspose(), "shape", UNLESS(1, getReshapeDimensions),
+              "reshapes", UNLESS(1, getReshapeDimensions).nbDims >= 0, "zero_copies", l.getZeroIsPlaceholder())
+        LAYER(SLICE, Slice, "start", UNLESS(1, getStart), "size", UNLESS(2, getSize), "stride", UNLESS(3, getStride),
+              "axes", l.getAxes(), "mode", l.getMode())
         LAYER(SOFTMAX, SoftMax, "axes", l.getAxes())
         LAYER(SQUEEZE, Squeeze)
         LAYER(TOPK, TopK, "op", l.getOperation(), "k", l.getK(), "axes", l.getReduceAxes(), "indices", l.getIndicesType())

@@ -242,6 +242,21 @@ fn a_standard_plan_gets_its_back_end_and_its_plugins() {
 }
 
 #[test]
+fn a_standard_plan_that_updates_a_cache_in_place_gets_the_python_back_end() {
+    for (model, shape, back_end) in [
+        ("cached.pt", "1x2x2x4", "cannot update a cache in place"),
+        ("counting_buffer.pt", "2", "tensorrt_plan"),
+    ] {
+        let folder = Folder(tempfile::tempdir().unwrap());
+        fs::copy(crate::support::fixture(model), folder.path("model.pt")).unwrap();
+        folder.run(&format!("convert model.pt --shape {shape} -o m.engine")).succeeds();
+        edit_manifest(&folder, "tensorrt", json!({ "flavor": "standard", "version": "11.4.0" }));
+        assert!(folder.run("triton m.engine --repository r").succeeds().contains(back_end));
+        assert_eq!(folder.path("r/m/1/model.py").exists(), model == "cached.pt");
+    }
+}
+
+#[test]
 fn scalars_of_every_type_can_be_inputs_and_outputs() {
     Case::new("() ():u8 ():bool ():i64", "a, b, torch.logical_not(c), d + b, b * 3, torch.ones_like(b)")
         .check()

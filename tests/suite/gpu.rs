@@ -76,7 +76,7 @@ fn engines_with_plugins_match_libtorch_where_they_can_be_built() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn threads_share_an_engine_with_graphs_and_a_cache() {
+pub fn threads_share_an_engine_with_graphs_and_a_cache() {
     let (case, engine) = built();
     let folder = tempfile::tempdir().unwrap();
     let mut options = LoadOptions::default();
@@ -114,26 +114,28 @@ fn cuda_tensors_stay_on_the_gpu_whatever_their_layout() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_commands_run_verify_and_time_an_engine_with_or_without_its_manifest() {
+pub fn the_commands_run_verify_and_time_an_engine_with_or_without_its_manifest() {
     let folder = Folder::with(MODEL.0, MODEL.1);
-    folder.run("convert model.pt --shape 1..8x4 -o m.engine").succeeds();
-    folder.run("verify model.pt --shape 3x4 --engine m.engine").succeeds();
-    assert!(
-        folder.run("bench model.pt --shape 3x4 --engine m.engine --runs 5").succeeds().contains("\nengine ")
-    );
+    // The driver may be found through the environment.
+    let run = |arguments| folder.run_under("exec", arguments).succeeds().to_owned();
+    run("convert model.pt --shape 1..8x4 -o m.engine");
+    run("verify model.pt --shape 3x4 --engine m.engine");
+    assert!(run("bench model.pt --shape 3x4 --engine m.engine --runs 5").contains("\nengine "));
     tensor_files::save(folder.path("in"), &[("a".into(), randn(&[3, 4]))]).unwrap();
-    folder.run("eval model.pt --shape 3x4 --feed in --save expected").succeeds();
+    run("eval model.pt --shape 3x4 --feed in --save expected");
+    run("run m.engine --feed in --save whole");
     std::fs::remove_file(folder.path("m.engine.json")).unwrap();
-    folder.run("run m.engine --feed in --save got").succeeds();
+    run("run m.engine --feed in --save bare");
     let flat = |name| {
         tensor_files::load(folder.path(name)).unwrap().iter().map(|(_, y)| y.view([-1])).collect::<Vec<_>>()
     };
-    agree(&flat("got"), &flat("expected")).unwrap();
+    agree(&flat("whole"), &flat("expected")).unwrap();
+    agree(&flat("bare"), &flat("expected")).unwrap();
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn an_engine_is_checked_and_timed_whichever_way_its_kernels_are_compiled() {
+pub fn an_engine_is_checked_and_timed_whichever_way_its_kernels_are_compiled() {
     let (case, engine) = built();
     let conversion = case.prepare(Precision::Fp32).unwrap();
     for eager in [false, true] {

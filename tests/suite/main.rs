@@ -32,6 +32,7 @@ mod quantization;
 mod refusals;
 mod round_trip;
 mod saved_models;
+mod simulated;
 mod sizes;
 mod spellings;
 mod state;

@@ -70,6 +70,11 @@ pub trait Host: Sync {
 
     /// The address of PyTorch's current `cudaStream_t` on a GPU.
     fn current_stream(&self, gpu: usize) -> Result<usize>;
+
+    /// Runs `work`, which needs nothing of the host, while the host's other threads go on. Python's lets go of the GIL.
+    fn unlocked(&self, work: Box<dyn FnOnce() + Send + '_>) {
+        work();
+    }
 }
 
 /// A loaded TorchScript module. A function goes by its qualified name, and a method by `class.name`.

@@ -123,7 +123,7 @@ impl Monomial {
 }
 
 impl Operator {
-    pub(super) fn apply(self, a: i64, b: i64) -> i64 {
+    pub(crate) fn apply(self, a: i64, b: i64) -> i64 {
         match self {
             Self::Add => a.saturating_add(b),
             Self::Mul => a.saturating_mul(b),

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use application::Application;
 pub use evaluate::Point;
 pub use real::Real;
+use serde::{Deserialize, Serialize};
 
 /// A size that is known only when the engine runs: an input's, or a count that depends on the data.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -71,7 +72,8 @@ enum Atom {
 }
 
 /// An operation on two sizes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Operator {
     Add,

@@ -1,12 +1,14 @@
 //! The manifest: what a plan or an ONNX graph does not say about itself. `docs/manifest.md` gives its JSON form.
 
+use std::collections::HashMap;
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use super::size_checks::SizeChecks;
 use super::{
-    HardwareCompatibility, Interface, PluginId, Precision, Profile, Program, Quantization, TensorRt,
-    Verification,
+    Description, Error, HardwareCompatibility, Interface, PluginId, Precision, Profile, Program,
+    Quantization, Result, Size, TensorRt, Verification, choose_profile,
 };
 use crate::Network;
 
@@ -53,6 +55,8 @@ pub struct Manifest {
     pub profiles: Vec<Profile>,
     /// What the engine requires of its inputs' sizes beyond their ranges, in words.
     pub requirements: Vec<String>,
+    #[serde(default, skip_serializing_if = "SizeChecks::is_empty")]
+    size_checks: SizeChecks,
     /// How the network compared with PyTorch, unless that was skipped.
     pub verification: Option<Verification>,
     /// What the Python package needs to call the engine as the model was: the classes in the result, and which
@@ -84,8 +88,28 @@ impl Manifest {
             interface: program.interface.clone(),
             profiles: program.profiles.clone(),
             requirements: network.requirements().iter().map(ToString::to_string).collect(),
+            size_checks: SizeChecks::new(network.requirements()),
             verification: program.verification,
             python: program.python.clone(),
+        }
+    }
+
+    /// The index of the first profile that takes these inputs. It fails unless their names, types and shapes suit the engine.
+    pub fn profile_for(&self, given: &[(&str, Description)]) -> Result<usize> {
+        let inputs = self.call_inputs();
+        let profile = choose_profile(&self.profiles, &inputs, given)?;
+        let mut sizes = HashMap::new();
+        for (name, tensor) in given {
+            let wanted = inputs.iter().filter(|input| input.name == *name).flat_map(|input| &input.shape);
+            for (wanted, size) in wanted.zip(&tensor.shape) {
+                if let Size::Dynamic { expr, .. } = wanted {
+                    sizes.insert(&**expr, *size);
+                }
+            }
+        }
+        match self.size_checks.first_unmet(&sizes).and_then(|position| self.requirements.get(position)) {
+            Some(unmet) => Err(Error::Inputs(format!("these sizes do not suit the engine: {unmet}"))),
+            None => Ok(profile),
         }
     }
 

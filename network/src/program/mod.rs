@@ -10,6 +10,7 @@ mod platform;
 mod profile;
 mod quantization;
 mod report;
+mod size_checks;
 mod state;
 mod structure;
 mod tensors;

@@ -99,6 +99,10 @@ impl Host for PythonHost {
     fn current_stream(&self, gpu: usize) -> Result<usize> {
         ask("current_stream", (gpu,))
     }
+
+    fn unlocked(&self, work: Box<dyn FnOnce() + Send + '_>) {
+        Python::attach(|py| py.detach(work));
+    }
 }
 
 /// A `tch2trt._host.Script`.

@@ -54,6 +54,7 @@ def convert(
         args = (args,)
     if not isinstance(args, tuple | list | None) or not isinstance(kwargs, Mapping | None):
         raise InputError("`args` must be a tuple of positional arguments, and `kwargs` a dict of the others")
+    settings = settings.for_samples([args, kwargs])
     settings.check(model if isinstance(model, str | os.PathLike) else None)
 
     with Progress(settings.progress) as progress, _host.plain_pytorch():

@@ -57,7 +57,7 @@ def causal_lm(
         precision: As for `convert`.
         **options: Those of `convert`, apart from the ones about shapes, samples and names.
     """
-    settings = Settings({"precision": precision, **options})
+    settings = Settings({"precision": precision, **options}).for_samples(sample)
     model = _base_of(model)
     _check(model, max_length, batch_size, max_source_length, _OWN_OPTIONS & options.keys())
     settings = _with_masks(settings, model.config.is_encoder_decoder, sample is not None)

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-import torch
-
 from .. import _host, _native
 from .._base.errors import Error, InputError
 from .._host import calls, trees
@@ -46,8 +44,11 @@ class Body(Protocol):
 
     def save(self, path: Path) -> str | None: ...
 
-    def with_own_state(self) -> "Body":
-        """The same engine, with a state that is its own and starts at the first value."""
+    def with_own_state(self, takes_turns: bool = False) -> "Body":
+        """The same engine, with a state that is its own and starts at the first value.
+
+        One that `takes_turns` with this one shares its execution context, and so its activation memory.
+        """
 
     @property
     def memory(self) -> "Memory | None":
@@ -123,6 +124,8 @@ class TensorRTPart:
         self._runners: dict[int, _native.Runner] = {}
         #: A runner on each GPU that the plan is loaded on, which the copies of this part share.
         self._loaded: dict[int, _native.Runner] = {}
+        #: A runner on each GPU in the execution context that this part takes turns in.
+        self._contexts: dict[int, _native.Runner] = {}
         self._loading_lock = threading.Lock()
         self._on_cpu = self._compiled().first_state()
         self.memory: Memory = self._on_cpu
@@ -146,17 +149,10 @@ class TensorRTPart:
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         values = self.calling.values(self._arguments, args, kwargs)
-        gpus = (leaf.device.index for leaf in trees.leaves(values) if getattr(leaf, "is_cuda", False))
-        gpu = next(gpus, None)
-        if gpu is None:
-            gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        gpu = _host.gpu_of(values) or 0
         with self._loading_lock:
-            if gpu in self._loaded and gpu not in self._runners:
-                self._runners[gpu] = self._loaded[gpu].another()
-            elif gpu not in self._runners:
-                # Arguments that are wrong anywhere are reported as such even on a machine with no GPU.
-                self._built().check(values)
-                self._runners[gpu] = self._loaded[gpu] = self._built().runner(gpu, self._loading.native)
+            if gpu not in self._runners:
+                self._runners[gpu] = self._new_runner(gpu, values)
             self._move_state(self._runners[gpu])
         return self._result(self._runners[gpu].run(values))
 
@@ -166,8 +162,9 @@ class TensorRTPart:
             self._move_state(self._on_cpu)
             return self._result(self._compute(values, self._on_cpu))
 
-    def with_own_state(self) -> "TensorRTPart":
+    def with_own_state(self, takes_turns: bool = False) -> "TensorRTPart":
         other = copy.copy(self)
+        other._contexts = self._contexts if takes_turns else {}
         other._runners = {}
         other.memory = other._on_cpu = self._compiled().first_state()
         return other
@@ -204,6 +201,18 @@ class TensorRTPart:
 
     def __repr__(self) -> str:
         return f"tensorrt({', '.join(name for name, _ in self._arguments)})"
+
+    def _new_runner(self, gpu: int, values: list[Any]) -> _native.Runner:
+        if gpu in self._contexts:
+            return self._contexts[gpu].sibling()
+        if gpu in self._loaded:
+            runner = self._loaded[gpu].another()
+        else:
+            # Arguments that are wrong anywhere are reported as such even on a machine with no GPU.
+            self._built().check(values)
+            runner = self._loaded[gpu] = self._built().runner(gpu, self._loading.native)
+        self._contexts[gpu] = runner
+        return runner
 
     def _move_state(self, memory: Memory) -> None:
         """The state follows the calls, from the CPU to a GPU and back."""

@@ -32,7 +32,7 @@ class Rows:
     def __init__(self, decoder: Body, encoder: Engine | None, switch: int | None) -> None:
         """The cache is computed anew when the text grows longer than `switch`."""
         self._switch = switch
-        self._decoder = Engine(decoder.with_own_state())
+        self._decoder = Engine(decoder.with_own_state(takes_turns=True))
         self._encoder = encoder
         self._cross: list[Any] = []
         #: The encoder's inputs that `_cross` is for, and the tokens and the mask that the cache holds.

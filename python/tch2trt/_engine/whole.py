@@ -206,7 +206,7 @@ class Whole:
     def evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self._call(args, kwargs, lambda at, inputs: self._parts[at].evaluate(inputs, {}), True)
 
-    def with_own_state(self) -> "Whole":
+    def with_own_state(self, takes_turns: bool = False) -> "Whole":
         """An engine in several parts has no state."""
         return self
 

@@ -16,7 +16,7 @@ from .modes import gradients, plain_pytorch, ties_by_index
 from .noise import SuppliedNoise
 from .operators import call, schema
 from .script import Script, load_script
-from .tensors import DTYPES, layout, tensor
+from .tensors import DTYPES, gpu_of, layout, tensor
 from .values import CPU, Device, Object, Other, Part, Tensor
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "call",
     "current_stream",
     "declare",
+    "gpu_of",
     "gradients",
     "has_cuda",
     "layout",

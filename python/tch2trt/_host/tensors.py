@@ -4,6 +4,8 @@ import ctypes
 
 import torch
 
+from . import trees
+
 #: The element types, by their codes in libtorch.
 DTYPES = {
     0: torch.uint8,
@@ -35,6 +37,14 @@ def layout(x: torch.Tensor) -> tuple[int, bool, tuple[int, ...], tuple[int, ...]
     if x.layout is not torch.strided:
         return code, False, x.shape, (), 0, 0, gpu
     return code, True, x.shape, x.stride(), x.data_ptr(), x.untyped_storage()._cdata, gpu
+
+
+def gpu_of(values: object) -> int | None:
+    """The first GPU that one of the tensors is on, or else PyTorch's current GPU if it has used any."""
+    for leaf in trees.flatten(values)[0]:
+        if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
+            return int(leaf.device.index)
+    return int(torch.cuda.current_device()) if torch.cuda.is_initialized() else None
 
 
 def tensor(memory: tuple[int, int, object], code: int, sizes: list[int]) -> torch.Tensor:

@@ -270,7 +270,8 @@ class _Compiled:
         if self._options.cache is None:
             return []
         try:
-            common = cache.key([module, [tensor.dtype for tensor in inputs]], self._options.settings)
+            settings = self._options.settings.for_samples(inputs)
+            common = cache.key([module, [tensor.dtype for tensor in inputs]], settings)
         except digests.OpaqueError as error:
             logger.warning("the engine is not cached, because %s", error)
             return []

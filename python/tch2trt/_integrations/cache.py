@@ -20,7 +20,15 @@ from .._engine.engine import Engine
 from .._options import Settings
 
 #: These settings change nothing in what is built.
-_NOT_IN_KEY = {"allow_host_code", "cuda_graphs", "dump_network", "progress", "runtime_cache", "timing_cache"}
+_NOT_IN_KEY = {
+    "allow_host_code",
+    "build_device",
+    "cuda_graphs",
+    "dump_network",
+    "progress",
+    "runtime_cache",
+    "timing_cache",
+}
 
 
 class Cache:
@@ -67,7 +75,9 @@ def key(model: Any, settings: Settings) -> str:
     options = {name: value for name, value in settings.given.items() if name not in _NOT_IN_KEY}
     paths = [Path(path) for paths in settings.native.libraries for path in paths]
     libraries = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()]
-    # Standard TensorRT builds for the GPU that it finds.
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    # Standard TensorRT builds for the GPU that it builds on.
+    gpu = (
+        torch.cuda.get_device_name(settings.given.get("build_device")) if torch.cuda.is_available() else None
+    )
     versions = [_native.VERSION, str(torch.__version__), settings.check(), gpu]
     return digest([model, options, libraries, versions, decompositions.registered()])

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use cudarc::driver::CudaStream;
+use cudarc::driver::sys::CUstream;
 use tch2trt_network::DType;
 use tch2trt_network::program::{Error, Result};
 
@@ -142,8 +142,6 @@ pub(crate) struct Execution {
     context: ManuallyDrop<Owned<sys::IExecutionContext>>,
     jit: Option<Owned<sys::t2t_jit>>,
     engine: Arc<LoadedEngine>,
-    /// The tensors that have one address in every run.
-    fixed: Vec<(CString, u64)>,
 }
 
 // SAFETY: a context may move between threads, so long as one uses it at a time.
@@ -176,24 +174,17 @@ impl Execution {
                 let jit = jit.as_ref().map_or(std::ptr::null_mut(), Owned::get);
                 Owned::new(shim.t2t_context_create(raw, jit), shim.t2t_context_destroy)
             })?;
-            Ok(Self { context: ManuallyDrop::new(context), jit, engine: engine.clone(), fixed: Vec::new() })
+            Ok(Self { context: ManuallyDrop::new(context), jit, engine: engine.clone() })
         }
     }
 
-    /// Gives these tensors these addresses in every run.
-    pub(crate) fn bind_always(&mut self, bindings: Vec<(CString, u64)>) {
-        self.fixed = bindings;
-    }
-
-    pub(crate) fn set_profile(&mut self, profile: usize, stream: &CudaStream) -> Result<()> {
+    /// # Safety
+    /// `stream` must be alive, and no run of this context may be under way.
+    pub(crate) unsafe fn set_profile(&mut self, profile: usize, stream: CUstream) -> Result<()> {
         let _turn = self.engine.take_turn_at_cache();
-        // SAFETY: the context and the stream are alive, and TensorRT checks the index.
+        // SAFETY: the context is alive, TensorRT checks the index, and the rest is the caller's promise.
         let set = || unsafe {
-            self.engine.shim.t2t_context_set_profile(
-                self.context.get(),
-                profile as i32,
-                stream.cu_stream().cast(),
-            )
+            self.engine.shim.t2t_context_set_profile(self.context.get(), profile as i32, stream.cast())
         };
         confirmed("change profiles", set)
     }
@@ -215,23 +206,34 @@ impl Execution {
         })
     }
 
+    /// Whether a run at the shapes that were set can be part of a CUDA graph.
+    ///
     /// # Safety
-    /// Each address, here and from [`Execution::bind_always`], must be that of GPU memory which is large enough for its
-    /// tensor at the shapes that were set, and which stays valid until `stream` has finished this work.
+    /// `stream` must be alive.
+    pub(crate) unsafe fn is_capturable(&self, stream: CUstream) -> bool {
+        let _turn = self.engine.take_turn_at_cache();
+        // SAFETY: the context is alive, and the stream is the caller's promise.
+        unsafe { self.engine.shim.t2t_context_is_capturable(self.context.get(), stream.cast()) }
+    }
+
+    /// # Safety
+    /// `stream` must be alive. Each address must be that of GPU memory which is large enough for its tensor at the shapes
+    /// that were set, and which stays valid until `stream` has finished this work.
     pub(crate) unsafe fn enqueue(
         &mut self,
         names: &[CString],
         addresses: &[u64],
-        stream: &CudaStream,
+        stream: CUstream,
     ) -> Result<()> {
         let _turn = self.engine.take_turn_at_cache();
         let context = self.context.get();
-        // SAFETY: the context is alive, and the addresses are the caller's promise.
+        let shim = self.engine.shim;
+        // SAFETY: the context is alive, and the rest is the caller's promise.
         let run = || unsafe {
-            let fixed = self.fixed.iter().map(|(name, address)| (name, address));
-            names.iter().zip(addresses).chain(fixed).all(|(name, address)| {
-                self.engine.shim.t2t_context_set_address(context, name.as_ptr(), *address)
-            }) && self.engine.shim.t2t_context_enqueue(context, stream.cu_stream().cast())
+            let bind = |(name, address): (&CString, &u64)| {
+                shim.t2t_context_set_address(context, name.as_ptr(), *address)
+            };
+            names.iter().zip(addresses).all(bind) && shim.t2t_context_enqueue(context, stream.cast())
         };
         confirmed("run the engine", run)
     }

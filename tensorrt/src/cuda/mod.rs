@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod buffer;
+mod current;
 mod launch;
 
 use std::collections::HashMap;
@@ -13,11 +14,12 @@ pub(crate) use buffer::Buffer;
 use cudarc::driver::result;
 use cudarc::driver::sys::{self as driver, CUdevice_attribute as Attribute};
 use cudarc::nvrtc;
+pub(crate) use current::Visit;
 pub use launch::{Argument, Description, Launch};
 use tch2trt_network::program::{Error, Result};
 
 use crate::search::SearchPath;
-use crate::shim::c_string;
+use crate::shim::{Shim, c_string};
 
 // SAFETY: this loads NVIDIA's driver library, if there is one.
 static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { driver::is_culib_present() });
@@ -35,10 +37,12 @@ pub fn gpu_names() -> Result<Vec<String>> {
     (0..gpu_count()? as i32).map(|index| Ok(result::device::get_name(result::device::get(index)?)?)).collect()
 }
 
-/// That of the GPU which builds, such as 87 for 8.7.
-pub(crate) fn compute_capability() -> Result<u32> {
-    let (major, minor) = cudarc::driver::CudaContext::new(0)?.compute_capability()?;
-    Ok((major * 10 + minor) as u32)
+/// `shim` itself, unless the driver is the simulated one of our tests, which brings its own runtime entries.
+pub(crate) fn shim_for_driver(shim: &'static Shim) -> &'static Shim {
+    type Replace = extern "C" fn(&'static Shim) -> &'static Shim;
+    // SAFETY: the driver is there, and only `tests/simulator` has this function, with this signature.
+    let replace = HAS_DRIVER.then(|| unsafe { driver::culib().get::<Replace>("simulated_shim") });
+    replace.and_then(Result::ok).map_or(shim, |replace| replace(shim))
 }
 
 /// The number of GPUs, or why there is none.

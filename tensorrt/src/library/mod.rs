@@ -14,10 +14,10 @@ use release::{Release, listed};
 use tch2trt_network::program::{Error, Result};
 use tch2trt_network::{Flavor, Target};
 
-use crate::logger;
 use crate::manifest::TensorRt;
 use crate::search::SearchPath;
 use crate::shim::{Owned, SHIMS, Shim, sys};
+use crate::{cuda, logger};
 
 static INSTALL_ADVICE: OnceLock<String> = OnceLock::new();
 
@@ -153,7 +153,7 @@ impl Library {
     fn paired(file: &'static File) -> Result<Self> {
         let compiled = compiled();
         if let Some(index) = release::shim_for(&compiled, file.release) {
-            return Ok(Self { file, shim: SHIMS[index] });
+            return Ok(Self { file, shim: cuda::shim_for_driver(SHIMS[index]) });
         }
         let found = TensorRt::from(file.release).version;
         Err(Error::Library(format!(
@@ -170,31 +170,23 @@ impl Library {
     }
 
     pub(crate) fn create_builder(&self) -> Result<Option<Owned<sys::IBuilder>>> {
-        // SAFETY: the first call only stores a number, and the second function makes a builder.
+        type Create = unsafe extern "C" fn(*mut c_void, i32) -> *mut sys::IBuilder;
+        let version = self.file.release.version;
+        // SAFETY: the signature is the same in every release. The logger lives for ever, and the caller owns the object.
         unsafe {
-            self.shim.t2t_use_library(self.file.release.version);
-            self.create("createInferBuilder_INTERNAL", self.shim.t2t_builder_destroy)
+            self.shim.t2t_use_library(version);
+            let create = self.file.handle.get::<Create>("createInferBuilder_INTERNAL").map_err(incomplete)?;
+            Ok(Owned::new(create(logger::get(self.shim), version), self.shim.t2t_builder_destroy))
         }
     }
 
     pub(crate) fn create_runtime(&self) -> Result<Option<Owned<sys::IRuntime>>> {
-        // SAFETY: this function makes a runtime.
-        unsafe { self.create("createInferRuntime_INTERNAL", self.shim.t2t_runtime_destroy) }
-    }
-
-    /// # Safety
-    /// `function` must be one of NvInfer's factories, and must make a `T`.
-    unsafe fn create<T>(
-        &self,
-        function: &str,
-        destroy: unsafe extern "C" fn(*mut T),
-    ) -> Result<Option<Owned<T>>> {
-        type Create<T> = unsafe extern "C" fn(*mut c_void, i32) -> *mut T;
-        // SAFETY: the signature is the same in every release. The logger lives for ever, and
-        // the caller owns the object.
+        // SAFETY: the shim expects this factory. The logger lives for ever, and the caller owns the object.
         unsafe {
-            let create = self.file.handle.get::<Create<T>>(function).map_err(incomplete)?;
-            Ok(Owned::new(create(logger::get(self.shim), self.file.release.version), destroy))
+            let factory = self.file.handle.get("createInferRuntime_INTERNAL").map_err(incomplete)?;
+            let runtime =
+                self.shim.t2t_runtime_create(*factory, logger::get(self.shim), self.file.release.version);
+            Ok(Owned::new(runtime, self.shim.t2t_runtime_destroy))
         }
     }
 

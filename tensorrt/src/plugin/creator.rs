@@ -121,8 +121,8 @@ impl Instance {
     #[allow(unsafe_code)]
     pub fn run_on_gpu(&self, inputs: &[Weights], sizes: &[i64]) -> Result<Vec<Weights>> {
         let outputs = self.describe_outputs(inputs, sizes)?;
-        cuda::gpu_count()?;
-        let stream = cudarc::driver::CudaContext::new(0)?.new_stream()?;
+        let (_visit, gpu) = cuda::Visit::to_device(None)?;
+        let stream = gpu.new_stream()?;
         let mut from = Buffer::several(inputs.len());
         let mut to = Buffer::several(outputs.len());
         let sources = from

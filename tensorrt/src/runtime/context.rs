@@ -4,17 +4,15 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{
-    CUevent_wait_flags, CUgraphInstantiate_flags as Flags, CUstream, CUstreamCaptureMode as Mode,
-};
-use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr, result};
+use cudarc::driver::sys::{CUgraphInstantiate_flags as Flags, CUstreamCaptureMode as Mode};
+use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr};
 use tch2trt_network::program::{Error, Result};
 
 use super::replay::{Action, Replay};
-use super::state::DeviceState;
-use super::{Description, Runtime, Weights, check_inputs, choose_profile, missing_noise};
+use super::state::{DeviceState, Sequence};
+use super::{Description, Runtime, Weights, check_inputs};
 use crate::api::Execution;
-use crate::cuda::Buffer;
+use crate::cuda::{Buffer, Visit};
 use crate::manifest::{Size, TensorSpec};
 use crate::shim::c_string;
 
@@ -28,19 +26,24 @@ pub const ALIGNMENT: u64 = 256;
 pub struct Context {
     // The fields are dropped in this order.
     replay: Replay<Graph>,
-    execution: Execution,
-    input_buffers: Vec<Buffer>,
-    output_buffers: Vec<Buffer>,
+    pub(super) execution: Execution,
+    pub(super) input_buffers: Vec<Buffer>,
+    pub(super) output_buffers: Vec<Buffer>,
     state: DeviceState,
-    /// The inputs' names, then the outputs'.
-    names: Vec<CString>,
+    /// The inputs' names, then the outputs', then those of each state's input and output.
+    pub(super) names: Vec<CString>,
     /// The inputs and the outputs, if TensorRT has accepted their shapes.
     shapes: Option<[Vec<Description>; 2]>,
+    /// Whether there has been a run at those shapes.
+    pub(super) has_run: bool,
+    /// Whether a CUDA graph of the caller's holds a run, and so relies on those shapes.
+    pub(super) is_in_callers_graph: bool,
     profile: usize,
     /// Whether a new shape may run on fallback kernels at first.
     may_fall_back: bool,
-    stream: Arc<CudaStream>,
-    runtime: Runtime,
+    pub(super) stream: Arc<CudaStream>,
+    pub(super) runtime: Runtime,
+    last_visit: Option<Visit>,
 }
 
 struct Graph(CudaGraph);
@@ -49,30 +52,27 @@ struct Graph(CudaGraph);
 unsafe impl Send for Graph {}
 
 impl Context {
-    pub(super) fn new(runtime: Runtime, stream: Arc<CudaStream>, eager: bool) -> Result<Self> {
-        runtime.cuda().bind_to_thread()?;
+    pub(super) fn new(runtime: &Runtime, stream: &Arc<CudaStream>, eager: bool) -> Result<Self> {
+        let _visit = runtime.visit()?;
         let is_rtx = runtime.0.engine.is_rtx();
-        let (state, bindings) = DeviceState::new(runtime.state(), &stream)?;
-        let mut execution = Execution::new(&runtime.0.engine, eager)?;
-        execution.bind_always(bindings);
+        let passed = runtime.inputs().iter().chain(runtime.outputs()).map(|tensor| &tensor.name);
+        let carried = runtime.state().iter().flat_map(|state| [&state.input, &state.output]);
         Ok(Self {
             // TensorRT-RTX captures graphs itself, because it swaps kernels as it compiles better ones.
             replay: Replay::new(runtime.0.options.cuda_graphs && !is_rtx),
-            execution,
-            state,
-            may_fall_back: is_rtx && !eager,
+            execution: Execution::new(&runtime.0.engine, eager)?,
             input_buffers: Buffer::several(runtime.inputs().len()),
             output_buffers: Buffer::several(runtime.outputs().len()),
-            names: runtime
-                .inputs()
-                .iter()
-                .chain(runtime.outputs())
-                .map(|tensor| c_string(&tensor.name))
-                .collect(),
+            state: DeviceState::new(runtime.state(), &stream)?,
+            names: passed.chain(carried).map(|name| c_string(name)).collect(),
             shapes: None,
+            has_run: false,
+            is_in_callers_graph: false,
             profile: 0,
-            stream,
-            runtime,
+            may_fall_back: is_rtx && !eager,
+            stream: stream.clone(),
+            runtime: runtime.clone(),
+            last_visit: None,
         })
     }
 
@@ -84,7 +84,7 @@ impl Context {
         if !self.may_fall_back || !self.runtime.inputs().iter().any(is_dynamic) {
             return Ok(None);
         }
-        Self::new(self.runtime.clone(), self.stream.clone(), true).map(Some)
+        Self::new(&self.runtime, &self.stream, true).map(Some)
     }
 
     /// The engine that it runs.
@@ -99,19 +99,19 @@ impl Context {
 
     /// Gives the state its first value again.
     pub fn reset(&mut self) -> Result<()> {
-        self.runtime.cuda().bind_to_thread()?;
+        let _visit = self.runtime.visit()?;
         self.state.reset()
     }
 
     /// Waits for the last run, and copies the state that it left to the CPU.
     pub fn state(&mut self) -> Result<Vec<(String, Weights)>> {
-        self.runtime.cuda().bind_to_thread()?;
+        let _visit = self.runtime.visit()?;
         self.state.read()
     }
 
     /// Replaces the states that are named, and leaves the others.
     pub fn set_state(&mut self, values: &[(&str, Weights)]) -> Result<()> {
-        self.runtime.cuda().bind_to_thread()?;
+        let _visit = self.runtime.visit()?;
         self.state.write(values)
     }
 
@@ -121,47 +121,20 @@ impl Context {
         self.state.keep_outputs(false);
     }
 
-    /// Runs on tensors in the CPU's memory, and waits. The results are in the order of [`Runtime::outputs`].
-    /// Padded ones are trimmed, and their counts and the status, which come last, are left off. Any
-    /// [noise](crate::manifest::Noise) that is not among `inputs` is drawn afresh.
-    pub fn run(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
-        let runtime = self.runtime.clone();
-        let noise = runtime.manifest().map_or(&[][..], |manifest| &manifest.noise);
-        let described: Vec<_> = inputs.iter().map(|(name, tensor)| (*name, tensor.into())).collect();
-        let mut inputs = inputs.to_vec();
-        for (noise, Description { dtype, shape }) in missing_noise(noise, runtime.inputs(), &described) {
-            let values = noise.distribution.sample(dtype, &shape, fastrand::u64(..));
-            inputs.push((&noise.input, values.map_err(|error| Error::Runtime(error.to_string()))?));
-        }
-        let outputs = self.run_padded(&inputs)?;
-        let Some(manifest) = runtime.manifest() else { return Ok(outputs) };
-        let named = self.runtime.outputs().iter().map(|spec| spec.name.clone()).zip(outputs).collect();
-        let read = |x: &Weights| Ok(x.values().next().map_or(-1, |value| value.to_i64()));
-        let crop = |x: &Weights, axis, length| {
-            x.cropped(axis, length).map_err(|error| Error::Runtime(error.to_string()))
-        };
-        let trimmed = manifest.padding.trim(named, read, crop).inspect_err(|_| self.undo_run())?;
-        Ok(trimmed.into_iter().map(|(_, x)| x).collect())
+    /// Another state for this context, at its first value.
+    pub fn sequence(&self) -> Result<Sequence> {
+        let _visit = self.runtime.visit()?;
+        let state = DeviceState::new(self.runtime.state(), &self.stream)?;
+        Ok(Sequence { state, runtime: self.runtime.clone(), last_visit: None })
     }
 
-    fn run_padded(&mut self, inputs: &[(&str, Weights)]) -> Result<Vec<Weights>> {
-        let described: Vec<_> = inputs.iter().map(|(name, tensor)| (*name, tensor.into())).collect();
-        let order = check_inputs(self.runtime.inputs(), &described)?;
-        let outputs = self.set_shapes(&described)?;
-        let uploads = self
-            .input_buffers
-            .iter_mut()
-            .zip(order)
-            .map(|(buffer, at)| buffer.upload(&self.stream, &inputs[at].1));
-        let sources = uploads.collect::<Result<Vec<_>>>()?;
-        let targets = self.reserve(&outputs)?;
-        // SAFETY: the buffers are large enough, and are only freed in the stream's order.
-        unsafe { self.enqueue(&sources, &targets)? };
-        self.output_buffers
-            .iter()
-            .zip(&outputs)
-            .map(|(buffer, output)| buffer.download(&self.stream, output))
-            .collect()
+    /// Exchanges this context's state with that of one of its sequences. Nothing is copied.
+    pub fn swap(&mut self, sequence: &mut Sequence) -> Result<()> {
+        if !Arc::ptr_eq(&self.runtime.0, &sequence.runtime.0) || self.stream != sequence.state.stream {
+            return Err(Error::Inputs("the sequence belongs to another context".into()));
+        }
+        std::mem::swap(&mut self.state, &mut sequence.state);
+        Ok(())
     }
 
     /// Enqueues a run on tensors in the GPU's memory, and returns without waiting or copying.
@@ -172,6 +145,7 @@ impl Context {
         &mut self,
         inputs: &[(&str, Description, CudaView<'_, u8>)],
     ) -> Result<Vec<(Description, CudaView<'_, u8>)>> {
+        let _visit = self.runtime.visit()?;
         let described: Vec<_> = inputs.iter().map(|(name, tensor, _)| (*name, tensor.clone())).collect();
         let order = check_inputs(self.runtime.inputs(), &described)?;
         let outputs = self.set_shapes(&described)?;
@@ -181,7 +155,7 @@ impl Context {
         let stream = self.stream.clone();
         let (sources, _in_use): (Vec<_>, Vec<_>) =
             order.iter().map(|&at| inputs[at].2.device_ptr(&stream)).unzip();
-        let targets = self.reserve(&outputs)?;
+        let targets = self.reserve_outputs(&outputs)?;
         // SAFETY: all are large enough. cudarc frees an input only after the work that `_in_use` records.
         unsafe { self.enqueue(&sources, &targets)? };
         self.output_buffers
@@ -193,40 +167,52 @@ impl Context {
 
     /// Sets the inputs' shapes for [`Context::enqueue`], and returns what the outputs will then be.
     pub fn set_shapes(&mut self, inputs: &[(&str, Description)]) -> Result<Vec<Description>> {
-        let profiles = self.runtime.manifest().map_or(&[][..], |manifest| &manifest.profiles);
-        let profile = choose_profile(profiles, self.runtime.inputs(), inputs)?;
-        let inputs: Vec<_> =
-            check_inputs(self.runtime.inputs(), inputs)?.into_iter().map(|at| inputs[at].1.clone()).collect();
-        self.runtime.cuda().bind_to_thread()?;
-        if let Some([_, outputs]) = self.shapes.as_ref().filter(|[current, _]| *current == inputs) {
+        let order = check_inputs(self.runtime.inputs(), inputs)?;
+        let ordered: Vec<_> = order.into_iter().map(|at| inputs[at].1.clone()).collect();
+        if let Some([_, outputs]) = self.shapes.as_ref().filter(|[current, _]| *current == ordered) {
             return Ok(outputs.clone());
+        } else if self.is_in_callers_graph {
+            return Err(Error::Inputs(
+                "a CUDA graph has captured this engine at other shapes, and a change would spoil that graph; \
+                 use a copy of the engine, or another context, for each set of shapes"
+                    .into(),
+            ));
         }
+        let profile = self.runtime.manifest().map_or(Ok(0), |manifest| manifest.profile_for(inputs))?;
+        let _visit = self.runtime.visit()?;
         self.shapes = None;
+        self.has_run = false;
         self.replay.forget();
         if profile != self.profile {
-            self.execution.set_profile(profile, &self.stream)?;
+            self.stream.synchronize()?;
+            // SAFETY: the stream is alive, and has finished every run.
+            unsafe { self.execution.set_profile(profile, self.stream.cu_stream())? };
             self.profile = profile;
         }
-        for (name, input) in self.names.iter().zip(&inputs) {
-            // A plan with a manifest is ours, and has `[1]` for rank 0.
-            let lifted = input.shape.is_empty() && self.runtime.manifest().is_some();
-            self.execution.set_shape(name, if lifted { &[1] } else { &input.shape })?;
-        }
-        let describe = |(name, output): (&CString, &TensorSpec)| match self.execution.shape(name)? {
-            _ if output.shape.is_empty() => Ok(Description::new(output.dtype, &[])),
-            shape if shape.iter().all(|&size| size >= 0) => Ok(Description::new(output.dtype, &shape)),
-            _ => Err(Error::Runtime(format!(
-                "the size of `{}` depends on the data, which tch2trt cannot run",
-                output.name
-            ))),
-        };
-        let outputs = self.names[inputs.len()..]
-            .iter()
-            .zip(self.runtime.outputs())
-            .map(describe)
-            .collect::<Result<Vec<_>>>()?;
-        self.shapes = Some([inputs, outputs.clone()]);
+        let outputs = self.infer(&ordered)?;
+        self.shapes = Some([ordered, outputs.clone()]);
         Ok(outputs)
+    }
+
+    fn infer(&mut self, inputs: &[Description]) -> Result<Vec<Description>> {
+        // A bare plan or an older manifest leaves it to TensorRT to find that sizes do not fit.
+        let unfit = |error: Error| Error::Inputs(error.to_string());
+        let is_ours = self.runtime.manifest().is_some();
+        for (name, input) in self.names.iter().zip(inputs) {
+            // Our plans have `[1]` for rank 0.
+            let shape: &[i64] = if is_ours && input.shape.is_empty() { &[1] } else { &input.shape };
+            self.execution.set_shape(name, shape).map_err(unfit)?;
+        }
+        let describe =
+            |(name, output): (&CString, &TensorSpec)| match self.execution.shape(name).map_err(unfit)? {
+                _ if output.shape.is_empty() => Ok(Description::new(output.dtype, &[])),
+                shape if shape.iter().all(|&size| size >= 0) => Ok(Description::new(output.dtype, &shape)),
+                _ => Err(Error::Runtime(format!(
+                    "the size of `{}` depends on the data, which tch2trt cannot run",
+                    output.name
+                ))),
+            };
+        self.names[inputs.len()..].iter().zip(self.runtime.outputs()).map(describe).collect()
     }
 
     /// Enqueues a run on the caller's memory, at the shapes last set, and returns without waiting.
@@ -236,28 +222,12 @@ impl Context {
     /// Each address must be that of memory on the engine's GPU which is large enough for its tensor, and which
     /// stays valid, with no other use of the outputs, until the stream has finished the run.
     pub unsafe fn enqueue(&mut self, inputs: &[u64], outputs: &[u64]) -> Result<()> {
-        let Some(shapes) =
-            self.shapes.clone().filter(|[from, to]| (from.len(), to.len()) == (inputs.len(), outputs.len()))
-        else {
-            return Err(Error::Inputs("a run needs its shapes set, and one address for each tensor".into()));
-        };
-        self.runtime.cuda().bind_to_thread()?;
-        let mut addresses = [inputs, outputs].concat();
-        let spares = self.input_buffers.iter_mut().chain(&mut self.output_buffers);
-        for (((address, tensor), spare), name) in
-            addresses.iter_mut().zip(shapes.concat()).zip(spares).zip(&self.names)
-        {
-            if tensor.count() == 0 {
-                *address = spare.reserve(&self.stream, 0)?;
-            } else if *address == 0 || !address.is_multiple_of(ALIGNMENT) {
-                return Err(Error::Inputs(format!(
-                    "the address of {name:?} is null, or not a multiple of {ALIGNMENT}"
-                )));
-            }
-        }
+        let _visit = self.runtime.visit()?;
+        let addresses = self.addresses(inputs, outputs)?;
         self.state.advance()?;
+        let stream = self.stream.cu_stream();
         // SAFETY: the caller's promise, and the state's memory is this context's own.
-        let mut enqueue = || unsafe { self.execution.enqueue(&self.names, &addresses, &self.stream) };
+        let mut enqueue = || unsafe { self.execution.enqueue(&self.names, &addresses, stream) };
         let outcome = match self.replay.next(&addresses) {
             Action::Enqueue => enqueue(),
             Action::Replay(graph) => graph.0.launch().map_err(Error::from),
@@ -272,36 +242,39 @@ impl Context {
                 outcome
             }
         };
+        self.has_run = outcome.is_ok();
         self.state.keep_outputs(outcome.is_ok());
         outcome.inspect_err(|_| self.replay.forget())
     }
 
-    /// As [`Context::enqueue`], in the order of a stream that another library owns: the run waits for the work
-    /// that is on `stream` now, and later work on `stream` waits for the run.
-    ///
-    /// # Safety
-    /// As for [`Context::enqueue`]. `stream` must be a live stream of the engine's CUDA context.
-    pub unsafe fn enqueue_in_order(
-        &mut self,
-        stream: CUstream,
-        inputs: &[u64],
-        outputs: &[u64],
-    ) -> Result<()> {
-        let event = self.runtime.cuda().new_event(None)?;
-        let own = self.stream.cu_stream();
-        // SAFETY: the event and both streams are alive, and of one context. The rest is the caller's promise.
-        unsafe {
-            let order = |first, then| {
-                result::event::record(event.cu_event(), first)?;
-                result::stream::wait_event(then, event.cu_event(), CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT)
-            };
-            order(stream, own)?;
-            let outcome = self.enqueue(inputs, outputs);
-            outcome.and(order(own, stream).map_err(Error::from))
-        }
+    /// The shapes last set, if there is an address for each.
+    pub(super) fn shapes_for(&self, inputs: &[u64], outputs: &[u64]) -> Result<&[Vec<Description>; 2]> {
+        let fitting =
+            self.shapes.as_ref().filter(|[from, to]| from.len() == inputs.len() && to.len() == outputs.len());
+        fitting.ok_or_else(|| {
+            Error::Inputs("a run needs its shapes set, and one address for each tensor".into())
+        })
     }
 
-    fn reserve(&mut self, outputs: &[Description]) -> Result<Vec<u64>> {
+    /// An address for each of the names. TensorRT refuses null even for an empty tensor, so that gets one of ours.
+    pub(super) fn addresses(&mut self, inputs: &[u64], outputs: &[u64]) -> Result<Vec<u64>> {
+        let tensors = self.shapes_for(inputs, outputs)?.concat();
+        let mut addresses = [inputs, outputs, &self.state.addresses].concat();
+        let spares = self.input_buffers.iter_mut().chain(&mut self.output_buffers);
+        for (at, (tensor, spare)) in tensors.iter().zip(spares).enumerate() {
+            if tensor.count() == 0 {
+                addresses[at] = spare.reserve(&self.stream, 0)?;
+            } else if addresses[at] == 0 || !addresses[at].is_multiple_of(ALIGNMENT) {
+                return Err(Error::Inputs(format!(
+                    "the address of {:?} is null, or not a multiple of {ALIGNMENT}",
+                    self.names[at]
+                )));
+            }
+        }
+        Ok(addresses)
+    }
+
+    pub(super) fn reserve_outputs(&mut self, outputs: &[Description]) -> Result<Vec<u64>> {
         self.output_buffers
             .iter_mut()
             .zip(outputs)
@@ -320,7 +293,8 @@ fn capture(stream: &Arc<CudaStream>, enqueue: &mut impl FnMut() -> Result<()>) -
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // TensorRT's context must outlive its work. This also makes the CUDA context current.
+        self.last_visit = self.runtime.visit().ok();
+        // TensorRT's context must outlive its work.
         let _ = self.stream.synchronize();
     }
 }

@@ -11,6 +11,8 @@
 //! ```
 
 mod context;
+mod foreign;
+mod host;
 mod replay;
 mod state;
 
@@ -21,6 +23,7 @@ use std::sync::Arc;
 pub use context::{ALIGNMENT, Context};
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream};
+pub use state::Sequence;
 use tch2trt_network::files::{failed, write_atomically};
 use tch2trt_network::options::Options;
 use tch2trt_network::program::{Error, Result};
@@ -28,8 +31,8 @@ pub use tch2trt_network::program::{check_inputs, choose_profile, missing_noise};
 pub use tch2trt_network::{DType, Weights};
 
 use crate::api::{EngineOptions, LoadedEngine, registry};
-use crate::cuda;
 pub use crate::cuda::Description;
+use crate::cuda::Visit;
 use crate::engine::{Engine, is_plan, read_plan};
 use crate::library::{Library, default_target};
 use crate::manifest::{Flavor, Manifest, State, TensorRt, TensorSpec};
@@ -41,7 +44,9 @@ pub struct LoadOptions {
     /// The GPU's index.
     #[option(group = Running, value = "INDEX")]
     pub device: usize,
-    /// Replay runs as CUDA graphs while their shapes and addresses stay the same.
+    /// Replay runs as CUDA graphs while their shapes stay the same.
+    ///
+    /// A graph holds addresses, so PyTorch's tensors are then copied to and from buffers that never move.
     #[option(group = Running)]
     pub cuda_graphs: bool,
     /// Where TensorRT-RTX keeps the kernels that it compiles. The file is read if it is there.
@@ -69,18 +74,21 @@ impl LoadOptions {
 }
 
 /// An engine on a GPU. Clones share it, and it can be shared between threads.
+///
+/// Neither it nor its contexts ever leave the thread's current CUDA context changed.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Runtime {{ inputs: {:?}, outputs: {:?}, .. }}", _0.inputs, _0.outputs)]
 pub struct Runtime(Arc<Shared>);
 
 struct Shared {
+    // The fields are dropped in this order.
     engine: Arc<LoadedEngine>,
     manifest: Option<Manifest>,
     inputs: Vec<TensorSpec>,
     outputs: Vec<TensorSpec>,
     options: LoadOptions,
-    /// This is last, so that TensorRT's objects are dropped first.
     cuda: Arc<CudaContext>,
+    last_visit: Option<Visit>,
 }
 
 impl Runtime {
@@ -125,15 +133,7 @@ impl Runtime {
         if manifest.is_none_or(|manifest| !manifest.plugins_embedded) {
             registry::provide(library, &options.plugin_libraries, needed)?;
         }
-        let count = cuda::gpu_count()?;
-        if options.device >= count {
-            return Err(Error::NoGpu(format!(
-                "GPU {} was asked for, and this machine has {count}",
-                options.device
-            )));
-        }
-        let cuda = CudaContext::new(options.device)?;
-        cuda.bind_to_thread()?;
+        let (_visit, cuda) = Visit::to_device(Some(options.device))?;
         let engine_options = EngineOptions {
             allow_host_code: options.allow_host_code,
             caches_kernels: options.runtime_cache.is_some(),
@@ -155,7 +155,7 @@ impl Runtime {
             manifest.map_or_else(|| engine.tensors(), |m| Ok([m.call_inputs(), m.call_outputs()]))?;
         let engine = engine.into();
         let manifest = manifest.cloned();
-        Ok(Self(Shared { engine, manifest, inputs, outputs, options, cuda }.into()))
+        Ok(Self(Shared { engine, manifest, inputs, outputs, options, cuda, last_visit: None }.into()))
     }
 
     /// The manifest, unless the plan was bare.
@@ -185,6 +185,7 @@ impl Runtime {
 
     /// A new execution context, with a stream of its own.
     pub fn context(&self) -> Result<Context> {
+        let _visit = self.visit()?;
         self.context_on(self.cuda().new_stream()?)
     }
 
@@ -195,21 +196,31 @@ impl Runtime {
                 "the stream belongs to another GPU or CUDA context than the engine".into(),
             ));
         }
-        Context::new(self.clone(), stream, self.0.options.is_eager())
+        Context::new(self, &stream, self.0.options.is_eager())
     }
 
     /// Writes the kernels compiled so far to [`LoadOptions::runtime_cache`], if that is set.
     pub fn save_cache(&self) -> Result<()> {
         let Some(path) = &self.0.options.runtime_cache else { return Ok(()) };
-        self.cuda().bind_to_thread()?;
+        let _visit = self.visit()?;
         write_atomically(&[(path, &self.0.engine.save_cache()?)])
+    }
+
+    /// Waits for all the work on the engine's GPU, on every stream.
+    pub fn synchronize(&self) -> Result<()> {
+        let _visit = self.visit()?;
+        Ok(self.cuda().synchronize()?)
+    }
+
+    fn visit(&self) -> Result<Visit> {
+        Visit::to(self.cuda())
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
         // TensorRT frees the engine's memory in the current context, and any thread may be the last.
-        let _ = self.cuda.bind_to_thread();
+        self.last_visit = Visit::to(&self.cuda).ok();
     }
 }
 

@@ -1,24 +1,41 @@
 //! A context's state, in the GPU's memory.
 
-use std::ffi::CString;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 use tch2trt_network::program::Result;
 
-use super::{Description, Weights};
-use crate::cuda::Buffer;
+use super::{Description, Runtime, Weights};
+use crate::cuda::{Buffer, Visit};
 use crate::manifest::State;
-use crate::shim::c_string;
+
+/// One more state for a [`Context`](super::Context), such as the KV cache of another request. Sequences take turns in their
+/// context, and so share its activation memory.
+#[derive(derive_more::Debug)]
+#[debug("Sequence({runtime:?})")]
+pub struct Sequence {
+    // The fields are dropped in this order.
+    pub(super) state: DeviceState,
+    pub(super) runtime: Runtime,
+    pub(super) last_visit: Option<Visit>,
+}
+
+impl Drop for Sequence {
+    fn drop(&mut self) {
+        self.last_visit = self.runtime.visit().ok();
+    }
+}
 
 /// No address ever changes, so that runs can be replayed as a CUDA graph. A state that is not updated in place is
 /// copied from its output to its input, but only when that is next needed, which lets a failed run be undone.
 pub(super) struct DeviceState {
     states: Vec<State>,
     memories: Vec<Memory>,
+    /// Those of each state's input and output in turn.
+    pub(super) addresses: Vec<u64>,
     /// Whether the outputs of the last run are still to be copied.
     is_pending: bool,
-    stream: Arc<CudaStream>,
+    pub(super) stream: Arc<CudaStream>,
 }
 
 #[derive(Default)]
@@ -29,21 +46,21 @@ struct Memory {
 }
 
 impl DeviceState {
-    /// Also gives the name and the address of each input and output.
-    pub(super) fn new(states: &[State], stream: &Arc<CudaStream>) -> Result<(Self, Vec<(CString, u64)>)> {
+    pub(super) fn new(states: &[State], stream: &Arc<CudaStream>) -> Result<Self> {
         let mut memories = Vec::new();
-        let mut bindings = Vec::new();
+        let mut addresses = Vec::new();
         for state in states {
             let bytes = description(state).bytes();
             let mut memory = Memory::default();
             let input = memory.input.reserve(stream, bytes)?;
             let output = if state.in_place { input } else { memory.output.reserve(stream, bytes)? };
-            bindings.extend([(c_string(&state.input), input), (c_string(&state.output), output)]);
+            addresses.extend([input, output]);
             memories.push(memory);
         }
-        let mut state = Self { states: states.to_vec(), memories, is_pending: false, stream: stream.clone() };
+        let mut state =
+            Self { states: states.to_vec(), memories, addresses, is_pending: false, stream: stream.clone() };
         state.reset()?;
-        Ok((state, bindings))
+        Ok(state)
     }
 
     pub(super) fn reset(&mut self) -> Result<()> {

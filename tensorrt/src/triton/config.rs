@@ -12,9 +12,15 @@ const OPEN_SEQUENCES: usize = 16;
 /// Triton's own default of one second would drop the state of a client that pauses.
 const IDLE_MICROSECONDS: u64 = 60_000_000;
 
+/// Triton's TensorRT back end cannot load TensorRT-RTX's plans. It also gives a state's input and output two addresses,
+/// whatever the configuration says, and a cache that is updated in place needs one.
+pub(super) fn needs_python(manifest: &Manifest) -> bool {
+    manifest.tensorrt.flavor == Flavor::Rtx || manifest.state.iter().any(|state| state.in_place)
+}
+
 /// With a `max_batch_size` of 0, nothing is batched.
 pub(super) fn config(manifest: &Manifest, name: &str, max_batch_size: i64) -> Result<String> {
-    let python = manifest.tensorrt.flavor == Flavor::Rtx;
+    let python = needs_python(manifest);
     let kind = if python { "backend: \"python\"" } else { "platform: \"tensorrt_plan\"" };
     let mut text = format!("name: {}\n{kind}\nmax_batch_size: {max_batch_size}\n", quoted(name));
     for (section, tensors) in [("input", &manifest.call_inputs()), ("output", &manifest.call_outputs())] {
@@ -70,10 +76,9 @@ fn sequence_batching(states: &[State], python: bool) -> Result<String> {
         let _ = writeln!(
             text,
             "  state {{\n    input_name: {}\n    output_name: {}\n  {typed}\n    \
-             use_same_buffer_for_input_output: {}\n    initial_state {{ name: \"first\"{typed}{first} }}\n  }}",
+             use_same_buffer_for_input_output: false\n    initial_state {{ name: \"first\"{typed}{first} }}\n  }}",
             quoted(&state.input),
             quoted(&state.output),
-            state.in_place,
         );
     }
     Ok(text + "}\n")

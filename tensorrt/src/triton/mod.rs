@@ -1,7 +1,7 @@
 //! Entries in a model repository of the Triton Inference Server.
 //!
-//! A standard plan is served by Triton's TensorRT back end. That back end cannot load TensorRT-RTX's plans,
-//! so those get its Python back end and a small runner.
+//! A standard plan is served by Triton's TensorRT back end where that can. The rest get its Python back end, and run in
+//! the wheel's runtime.
 
 mod config;
 
@@ -14,10 +14,8 @@ use tch2trt_network::files::{failed, write_atomically};
 use tch2trt_network::program::{Error, Result};
 
 use crate::engine::Engine;
-use crate::manifest::{Flavor, State};
+use crate::manifest::State;
 
-/// A Python module that runs a plan on NumPy arrays. The TorchServe example uses it too.
-const RUNNER: &str = include_str!("../../python/tch2trt_runner.py");
 const PYTHON_MODEL: &str = include_str!("../../python/triton_model.py");
 
 /// How to write an entry.
@@ -40,6 +38,8 @@ pub struct Entry {
     pub folder: PathBuf,
     /// The most rows in a batch, or 0 if requests are not batched.
     pub max_batch_size: i64,
+    /// Whether Triton's Python back end serves it, so that the server needs the wheel.
+    pub needs_wheel: bool,
     /// The words of a command that starts the server.
     pub command: Vec<String>,
 }
@@ -68,7 +68,8 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
         _ => 0,
     };
     let config = config::config(manifest, name, max_batch_size)?;
-    let libraries = read_libraries(engine, options)?;
+    let is_python = config::needs_python(manifest);
+    let mut libraries = read_libraries(engine, options)?;
 
     let model = std::path::absolute(repository).map_err(failed("write", repository))?.join(name);
     let config_path = model.join("config.pbtxt");
@@ -85,17 +86,27 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
             config_path.display()
         )));
     }
-    let command = command(engine, &model, libraries.iter().map(|(name, _)| folder.join(name)).collect())?;
+    let mut command = vec![
+        "tritonserver".into(),
+        format!("--model-repository={}", model.parent().unwrap_or(&model).display()),
+        // Without this, Triton may turn on batching that we left off.
+        "--disable-auto-complete-config".into(),
+    ];
+    if is_python {
+        libraries.iter_mut().for_each(|(name, _)| name.insert_str(0, "plugins/"));
+    } else {
+        command.extend(backend_flags(engine, libraries.iter().map(|(name, _)| folder.join(name)).collect())?);
+    }
 
     let json = manifest.to_json().map_err(failed("write", &folder))?;
     let mut files: Vec<(&str, &[u8])> =
         vec![("model.plan", engine.plan()), ("model.plan.json", json.as_bytes())];
     files.extend(libraries.iter().map(|(name, bytes)| (&**name, &**bytes)));
-    if manifest.tensorrt.flavor == Flavor::Rtx {
-        files.extend([("model.py", PYTHON_MODEL.as_bytes()), ("tch2trt_runner.py", RUNNER.as_bytes())]);
+    if is_python {
+        files.push(("model.py", PYTHON_MODEL.as_bytes()));
     }
     let staged = stage(&model, &files).map_err(failed("write", &folder))?;
-    if manifest.tensorrt.flavor != Flavor::Rtx {
+    if !is_python {
         write_first_values(&manifest.state, &model.join("initial_state"))?;
     }
     if existing.is_none() {
@@ -103,7 +114,7 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
     }
     // A server that polls sees the whole version or none. Renaming onto one that has files fails.
     fs::rename(staged.path(), &folder).map_err(failed("write", &folder))?;
-    Ok(Entry { folder, max_batch_size, command })
+    Ok(Entry { folder, max_batch_size, needs_wheel: is_python, command })
 }
 
 fn write_first_values(states: &[State], folder: &Path) -> Result<()> {
@@ -151,20 +162,17 @@ fn stage(model: &Path, files: &[(&str, &[u8])]) -> std::io::Result<tempfile::Tem
         .permissions(Permissions::from_mode(0o777))
         .tempdir_in(model)?;
     for (name, bytes) in files {
-        let mut file = fs::File::create_new(folder.path().join(name))?;
+        let path = folder.path().join(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut file = fs::File::create_new(path)?;
         file.write_all(bytes).and_then(|()| file.sync_all())?;
     }
     Ok(folder)
 }
 
-fn command(engine: &Engine, model: &Path, libraries: Vec<PathBuf>) -> Result<Vec<String>> {
-    let repository = model.parent().unwrap_or(model);
-    // Without this, Triton may turn on batching that we left off.
-    let mut words = vec![
-        "tritonserver".into(),
-        format!("--model-repository={}", repository.display()),
-        "--disable-auto-complete-config".into(),
-    ];
+/// What Triton's TensorRT back end must be told.
+fn backend_flags(engine: &Engine, libraries: Vec<PathBuf>) -> Result<Vec<String>> {
+    let mut words = Vec::new();
     let libraries: Vec<_> = libraries.iter().map(|path| path.display().to_string()).collect();
     if let Some(path) = libraries.iter().find(|path| path.contains(';')) {
         return Err(Error::Serving(format!("Triton would split the path {path} at its semicolon")));

@@ -4,19 +4,20 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use serde_json::Value;
-use tch2trt_network::{DType, Result, Weights, unsupported};
+use tch2trt_network::{DType, Result, Symbol, Weights, unsupported};
 
 /// A copy of an `INetworkDefinition`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Definition {
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
     pub(crate) layers: Vec<RawLayer>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Port {
     pub(crate) id: u64,
     pub(crate) name: String,
@@ -27,15 +28,15 @@ pub(crate) struct Port {
 }
 
 /// One layer. An input that is not set is 0.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct RawLayer {
     pub(crate) kind: String,
     pub(crate) inputs: Vec<u64>,
     pub(crate) outputs: Vec<u64>,
     #[serde(flatten)]
     parameters: HashMap<String, Value>,
-    #[serde(skip)]
-    bytes: HashMap<String, Vec<u8>>,
+    #[serde(default)]
+    bytes: HashMap<String, ByteBuf>,
 }
 
 type Receive = unsafe extern "C" fn(*mut c_void, *const c_char);
@@ -66,6 +67,18 @@ impl Definition {
         unsafe { describe(network, logger, parser.as_ptr(), onnx, size, (&raw mut copy).cast(), receive) };
         copy
     }
+
+    /// The dynamic sizes of the inputs. `range` gives the minimum, optimum and maximum of one axis of an input.
+    pub fn symbols(&self, range: impl Fn(&str, usize) -> [i64; 3]) -> Vec<Symbol> {
+        let mut symbols = Vec::new();
+        for port in &self.inputs {
+            for (axis, name) in port.names.iter().enumerate().filter(|(axis, _)| port.shape[*axis] < 0) {
+                let range = range(&port.name, axis);
+                symbols.extend(name.iter().map(|name| Symbol::new(name, range, range[1])));
+            }
+        }
+        symbols
+    }
 }
 
 unsafe extern "C" fn receive(copy: *mut c_void, json: *const c_char) {
@@ -82,11 +95,11 @@ unsafe extern "C" fn receive(copy: *mut c_void, json: *const c_char) {
                 let stored = |length| std::slice::from_raw_parts(address as *const u8, length);
                 let halves =
                     |byte: &u8| [byte << 4, *byte].map(|high| (high.cast_signed() >> 4).cast_unsigned());
-                let elements = match weights["type"].as_str() {
+                let elements: Vec<_> = match weights["type"].as_str() {
                     Some("INT4") => stored(count.div_ceil(2)).iter().flat_map(halves).take(count).collect(),
                     _ => stored(count * width).to_vec(),
                 };
-                bytes.insert(key.clone(), elements);
+                bytes.insert(key.clone(), ByteBuf::from(elements));
             }
         }
         *copy.cast() = Some(definition);

@@ -18,7 +18,7 @@ from .checks import CHECKS, Device
 _SECONDS = 270
 _SECONDS_FOR_ONE_CHECK = 90
 _HEADING = "tch2trt   "
-_ON_GPU = "Engines ran on GPU 0. A time is the median of single runs, with tensors staying on the GPU."
+_ON_GPU = "Engines ran on device 0 above. A time is the median of single runs, with tensors staying there."
 _IN_EVALUATOR = (
     "NOTHING RAN ON A GPU. Engines were built, and the CPU evaluator stood in for them. "
     "The times are the evaluator's, and say nothing of latency."

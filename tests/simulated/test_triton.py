@@ -1,4 +1,4 @@
-"""`tch2trt triton` against a real Triton, which has only its Python back end and no GPU."""
+"""`tch2trt triton` against a real Triton, which has only its Python back end. Its Python has no PyTorch."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from support import ROOT, TCH2TRT, convert, free_ports, request, run_on_cpu, server
+from support import ROOT, TCH2TRT, convert, free_ports, request, server
 from torch import Tensor, nn
 
 PACKAGES = next((ROOT / ".deps/triton/lib").glob("python*/site-packages"))
@@ -65,6 +65,18 @@ class Summing(nn.Module):
         return self.total * self.calls
 
 
+class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(1, 1, 3, 3))
+        self.length = 0
+
+    def forward(self, x: Tensor):
+        self.keys.index_copy_(2, torch.arange(1) + self.length, x[None, None])
+        self.length += 1
+        return self.keys.sum(3)[0]
+
+
 ROW, ROWS = [[1, 2, 3]], [[1, 2, 3], [4, 5, 6]]
 #: The model, its shapes, one request and the answer.
 MODELS = {
@@ -81,6 +93,7 @@ MODELS = {
     "chosen": (Chosen(), ["1x3"], {"x": ROW}, {"output": [2, 3, 0], "output.count": [2]}),
     "scalar": (Scalar(), ["2x3", "k="], {"x": ROWS, "k": [2]}, {"output": [42]}),
     "noisy": (Noisy(), ["1..8x3"], {"x": ROWS}, {"output": ROWS}),
+    "cached": (Cached(), ["1x3"], {"x": ROW}, {"output": [[6, 0, 0]], "status": [0]}),
     "summing": (Summing(), ["1x3"], {"x": ROW}, {"output": [[11, 22, 33]]}),
 }
 
@@ -92,22 +105,26 @@ class Triton(unittest.TestCase):
         cls.repository = folder / "models"
         for name, (model, shapes, _, _) in MODELS.items():
             engine = folder / f"{name}.engine"
-            command = convert(model.eval(), shapes, engine)
+            convert(model.eval(), shapes, engine)
             write = [TCH2TRT, "triton", engine, "--repository", cls.repository]
-            for kind in ("", "_cpu", "_standard"):
+            for kind in ("", "_standard"):
                 if kind == "_standard":
                     # Only a GPU can build a standard plan. The configuration depends on the manifest alone.
                     manifest = Path(f"{engine}.json")
                     manifest.write_text(manifest.read_text().replace('"rtx"', '"standard"'))
                 subprocess.run([*write, "--name", name + kind], check=True, stdout=subprocess.DEVNULL)
-            run_on_cpu(cls.repository / f"{name}_cpu/1", command)
 
         backend = shutil.copytree(TRITON / "backends/python", folder / "backends/python")
         shutil.copy(
             TRITON / "python_backend_stubs/{}.{}/triton_python_backend_stub".format(*sys.version_info),
             backend,
         )
-        libraries = [Path(sys.base_prefix, "lib"), PACKAGES / "nvidia_pytriton.libs"]
+        (backend / "tch2trt").symlink_to(ROOT / "python/tch2trt")
+        libraries = [
+            os.environ["LD_LIBRARY_PATH"],
+            Path(sys.base_prefix, "lib"),
+            PACKAGES / "nvidia_pytriton.libs",
+        ]
         environment = {
             **os.environ,
             "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
@@ -142,13 +159,8 @@ class Triton(unittest.TestCase):
 
     def test_a_standard_entry_gets_as_far_as_the_missing_back_end(self):
         for name in MODELS:
-            self.assertIn(
-                "unable to find backend library for backend 'tensorrt'", self.load(f"{name}_standard")[1]
-            )
-
-    def test_an_rtx_entry_gets_as_far_as_its_runner(self):
-        for name in MODELS:
-            self.assertIn("cannot import tensorrt_rtx", self.load(name)[1])
+            missing = "cannot load TensorRT" if name == "cached" else "backend library for backend 'tensorrt'"
+            self.assertIn(missing, self.load(f"{name}_standard")[1])
 
     def test_a_broken_entry_is_rejected(self):
         config = (
@@ -160,21 +172,27 @@ class Triton(unittest.TestCase):
 
     def test_requests_are_served_in_the_models_shapes(self):
         for name, (_, _, feed, answer) in MODELS.items():
-            self.assertEqual(self.load(f"{name}_cpu"), (200, ""))
-            self.assertEqual(self.infer(f"{name}_cpu", feed), answer)
-        status, text = self.infer("keyed_cpu", {"x": ROW * 9})
+            self.assertEqual(self.load(name), (200, ""))
+            self.assertEqual(self.infer(name, feed), answer)
+        status, text = self.infer("keyed", {"x": ROW * 9})
         self.assertEqual((status, "must be f32[1..8, 3]" in text), (400, True))
 
     def test_batched_requests_each_get_their_own_rows(self):
-        self.assertEqual(self.load("batched_cpu"), (200, ""))
+        self.assertEqual(self.load("batched"), (200, ""))
         with ThreadPoolExecutor(6) as pool:
-            answers = pool.map(
-                lambda n: self.infer("batched_cpu", {"x": [[n, 0, 0]] * (1 + n % 2)}), range(6)
-            )
+            answers = pool.map(lambda n: self.infer("batched", {"x": [[n, 0, 0]] * (1 + n % 2)}), range(6))
         self.assertEqual([*answers], [{"output": [[n]] * (1 + n % 2)} for n in range(6)])
 
+    def test_a_cache_is_updated_in_place_until_it_is_full(self):
+        self.assertEqual(self.load("cached"), (200, ""))
+        for step in range(3):
+            answers = [self.infer("cached", {"x": [[n, step, 0]]}, n, step == 0, False) for n in (1, 5)]
+        self.assertEqual([answer["output"] for answer in answers], [[[1, 2, 3]], [[5, 6, 7]]])
+        self.assertEqual(self.infer("cached", {"x": ROW}, 1, False, True)[0], 400)
+        self.assertEqual(self.infer("cached", {"x": ROW}, 5, True, True)["output"], [[6, 0, 0]])
+
     def test_each_sequence_has_its_own_state(self):
-        self.assertEqual(self.load("summing_cpu"), (200, ""))
+        self.assertEqual(self.load("summing"), (200, ""))
         steps = [(1, True, False), (2, True, False), (1, False, False), (2, False, True), (1, True, True)]
-        answers = [self.infer("summing_cpu", {"x": [[step[0], 0, 0]]}, *step) for step in steps]
+        answers = [self.infer("summing", {"x": [[step[0], 0, 0]]}, *step) for step in steps]
         self.assertEqual([answer["output"][0][0] for answer in answers], [11, 12, 24, 28, 11])

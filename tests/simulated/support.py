@@ -1,7 +1,7 @@
-"""Engines to serve, and servers on 127.0.0.1."""
+"""The simulated device, engines to serve on it, and servers on 127.0.0.1."""
 
 import contextlib
-import json
+import ctypes
 import os
 import signal
 import socket
@@ -16,22 +16,20 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 TCH2TRT = ROOT / "target/release/tch2trt"
+DEVICE = ctypes.CDLL(ROOT / "target/simulated/libcuda.so")
+DEVICE.simulated_count.restype = ctypes.c_size_t
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def count(what):
+    """How often something has happened on this process's device, or how many of something it has now."""
+    return DEVICE.simulated_count(what.encode())
+
+
 def convert(model, shapes, engine):
-    """Build `engine`, and return the command that evaluates the same network."""
     torch.jit.script(model).save(engine.with_suffix(".pt"))
-    source = [str(engine.with_suffix(".pt")), *(f"--shape={shape}" for shape in shapes)]
+    source = [engine.with_suffix(".pt"), *(f"--shape={shape}" for shape in shapes)]
     subprocess.run([TCH2TRT, "convert", *source, "-o", engine], check=True, stdout=subprocess.DEVNULL)
-    return [str(TCH2TRT), "eval", *source]
-
-
-def run_on_cpu(folder, command):
-    """Make the runner in `folder` compute with `command`."""
-    (folder / "eval.json").write_text(json.dumps(command))
-    with (folder / "tch2trt_runner.py").open("a") as runner:
-        runner.write(Path(__file__).with_name("cpu_runner.py").read_text())
 
 
 def free_ports(count):
@@ -64,6 +62,9 @@ def server(command, port, health, **options):
                     raise RuntimeError(f"{command[0]} did not start:\n{log.read()}")
                 time.sleep(0.2)
             yield
+            if process.poll() is not None:
+                log.seek(0)
+                raise RuntimeError(f"{command[0]} ended by itself:\n{log.read()}")
         finally:
             with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
                 os.killpg(process.pid, signal.SIGTERM)

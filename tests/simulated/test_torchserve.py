@@ -1,4 +1,4 @@
-"""The TorchServe example in a real TorchServe, with the evaluator in place of the GPU."""
+"""The TorchServe example in a real TorchServe, on the simulated device."""
 
 import io
 import json
@@ -15,11 +15,6 @@ from PIL import Image
 from support import ROOT, convert, free_ports, request, server
 
 SHAPE = "1..4x3x8x12"
-#: Added to a copy of the handler. The engine is loaded from its file, and the evaluator gives its values.
-ON_CPU = f"""
-_network = tch2trt.convert(Path(__file__).with_name("m.pt"), shapes=[{SHAPE!r}], build=False)
-tch2trt.Engine.forward = lambda self, batch: _network.evaluate(batch.cpu())
-"""
 
 
 class Channels(torch.nn.Module):
@@ -41,7 +36,7 @@ class TorchServe(unittest.TestCase):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         model = folder / "store/colours"
         (model / "MAR-INF").mkdir(parents=True)
-        (model / "handler.py").write_text((ROOT / "examples/torchserve/handler.py").read_text() + ON_CPU)
+        shutil.copy(ROOT / "examples/torchserve/handler.py", model)
         convert(Channels().eval(), [SHAPE], model / "m.engine")
         description = {
             "modelName": "colours",
