@@ -88,7 +88,7 @@ class Engines(unittest.TestCase):
         self.assertRaisesRegex(tch2trt.TensorRTError, "not built for this kind", engine, torch.ones(4))
 
     def test_sizes_that_break_a_requirement_are_an_input_error(self):
-        engine = tch2trt.convert(Pairs().eval(), torch.ones(4), shapes=["2..8"])
+        engine = tch2trt.convert(Pairs().eval(), torch.ones(4), shapes=["4..8"])
         engine(torch.ones(6))
         self.assertRaisesRegex(tch2trt.InputError, "do not suit the engine", engine, torch.ones(5))
 

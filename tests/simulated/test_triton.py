@@ -159,7 +159,7 @@ class Triton(unittest.TestCase):
 
     def test_a_standard_entry_gets_as_far_as_the_missing_back_end(self):
         for name in MODELS:
-            missing = "cannot load TensorRT" if name == "cached" else "backend library for backend 'tensorrt'"
+            missing = "built by standard" if name == "cached" else "backend library for backend 'tensorrt'"
             self.assertIn(missing, self.load(f"{name}_standard")[1])
 
     def test_a_broken_entry_is_rejected(self):
