@@ -68,6 +68,12 @@ impl Conversion {
         Ok(self.0.carried().set(&named_from_tch(values))?)
     }
 
+    /// Replaces the [swappable](crate::Options::swappable) weights that are named, for [`Conversion::evaluate`] and in what is
+    /// built or saved from now on. Verification goes on using the model's own.
+    pub fn set_weights(&self, values: &[(String, Tensor)]) -> Result<()> {
+        Ok(self.0.carried().set_weights(&named_from_tch(values))?)
+    }
+
     /// Compares the network with PyTorch on the samples, and with ranges also at the smallest shapes, at odd and even
     /// ones, and at more where that is quick, such as the largest. With state, it also compares several calls in a row.
     ///

@@ -69,6 +69,12 @@ impl Runner {
         Ok(self.0.set_state(&named_from_tch(values))?)
     }
 
+    /// Replaces the [swappable](crate::Options::swappable) weights that are named, with no build. A wrong name, type or shape is
+    /// an error that changes nothing.
+    pub fn set_weights(&mut self, values: &[(String, Tensor)]) -> Result<()> {
+        Ok(self.0.set_weights(&named_from_tch(values))?)
+    }
+
     /// The model's outputs, by name. Trimming padded ones waits for the run.
     pub fn run_named(&mut self, inputs: impl Into<Samples>) -> Result<Vec<(String, Tensor)>> {
         Ok(named_to_tch(self.0.run_named(inputs.into().0)?))

@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -332,6 +333,7 @@ def main(folder):
     torch.jit.trace(lambda x: x / len(x), torch.randn(12)).save(str(folder / "length.pt"))
     scripted = {
         "counting_buffer": CountingBuffer(),
+        "two_layers": nn.Sequential(OrderedDict(first=nn.Linear(4, 4), second=nn.Linear(4, 3))),
         "counting_attribute": CountingAttribute(),
         "cached": Cached(),
         "quantizable": Quantizable(),

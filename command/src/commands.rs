@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use tch2trt_core::host::Host;
-use tch2trt_core::{Conversion, Error, Model, Result, Samples, Stage, tensor_files};
+use tch2trt_core::{Conversion, EngineUnderTest, Error, Model, Result, Samples, Stage, tensor_files};
 use tch2trt_driver::{Options, Runner, build_onnx, encoder_path, has_encoder};
 use tch2trt_network::converter::Registry;
 use tch2trt_network::program::Precision;
@@ -53,7 +53,7 @@ impl Invocation {
                         format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
                     }
                     (Ok(ready), false) => {
-                        summary::tensors(&ready.inputs(), &ready.outputs(), ready.state())
+                        summary::tensors(&ready.interface())
                             + &summary::conditions(ready)
                             + "every operator is supported\n"
                     }
@@ -64,8 +64,7 @@ impl Invocation {
             Command::Verify { source, engine: Some(engine), .. } => {
                 out.results = self.with_final_kernels(source, engine, |runner| {
                     let verification = runner.verify(&self.prepare(source)?)?;
-                    let runtime = runner.runtime();
-                    let tensors = summary::tensors(runtime.inputs(), runtime.outputs(), runtime.state());
+                    let tensors = summary::tensors(runner.interface().0);
                     Ok(tensors + &summary::verification(Some(verification), &self.numerics()))
                 })?;
             }
@@ -160,7 +159,7 @@ impl Invocation {
         // The figures are most wanted when the verdict is against.
         let verdict = conversion.verify();
         let precision = conversion.precision();
-        out.results = summary::tensors(&conversion.inputs(), &conversion.outputs(), conversion.state());
+        out.results = summary::tensors(&conversion.interface());
         out.results += &summary::deviations("output", &conversion.output_errors()?, &self.numerics());
         if per_module || precision != Precision::Fp32 {
             let diagnosis = conversion.diagnose()?;

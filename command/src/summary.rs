@@ -5,23 +5,27 @@ use std::path::Path;
 use indicatif::HumanBytes;
 use tch2trt_core::{Assumption, Conversion, Deviation};
 use tch2trt_driver::{Benchmark, Latency, trtexec_command};
+use tch2trt_network::program::{Interface, TensorSpec, Verification};
 use tch2trt_onnx::Saved;
-use tch2trt_tensorrt::manifest::{State, TensorSpec, Verification};
 use tch2trt_tensorrt::triton::Entry;
-use tch2trt_tensorrt::{BuildOptions, Engine, Flavor, Manifest};
+use tch2trt_tensorrt::{BuildOptions, Engine, Manifest};
 
-pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec], state: &[State]) -> String {
+pub fn tensors(interface: &Interface) -> String {
     const STATES_SHOWN: usize = 6;
-    let is_passed =
-        |spec: &&TensorSpec| state.iter().all(|state| ![&state.input, &state.output].contains(&&spec.name));
-    let passed = |label, specs: &[TensorSpec]| -> Vec<_> {
-        specs.iter().filter(is_passed).map(|spec| (label, spec.name.clone(), spec.to_string())).collect()
+    let Interface { state, weights, .. } = interface;
+    let passed = |label, specs: Vec<TensorSpec>| -> Vec<_> {
+        specs.iter().map(|spec| (label, spec.name.clone(), spec.to_string())).collect()
     };
     let kept = state.iter().take(STATES_SHOWN).map(|state| {
         let how = if state.in_place { ", updated in place" } else { "" };
         ("state", state.name.clone(), format!("{}{:?}{how}", state.dtype, state.shape))
     });
-    let rows = [passed("input", inputs), passed("output", outputs), kept.collect()].concat();
+    let rows = [
+        passed("input", interface.call_inputs()),
+        passed("output", interface.call_outputs()),
+        kept.collect(),
+    ]
+    .concat();
     let width = rows.iter().map(|(_, name, _)| name.len()).max().unwrap_or(0);
     let line = |(label, name, ty): &(&str, String, String)| {
         format!("{label:7} {:width$}  {ty}\n", name.escape_debug().to_string())
@@ -29,6 +33,9 @@ pub fn tensors(inputs: &[TensorSpec], outputs: &[TensorSpec], state: &[State]) -
     let mut text: String = rows.iter().map(line).collect();
     if state.len() > STATES_SHOWN {
         text += &format!("state   the manifest lists all {}\n", state.len());
+    }
+    if let Some(first) = weights.first() {
+        text += &format!("weights {} are swappable, such as {}\n", weights.len(), first.name.escape_debug());
     }
     text
 }
@@ -99,7 +106,7 @@ fn output(label: &str, manifest: &Manifest, path: &Path) -> String {
         None => manifest.precision.to_string(),
     };
     format!("{label:7} {}  ({size}, {precision}, {})\n", path.display(), manifest.tensorrt)
-        + &tensors(&manifest.inputs, &manifest.outputs, &manifest.state)
+        + &tensors(manifest)
         + &verification(manifest.verification, &precision)
         + if manifest.tf32 {
             "tf32    allowed; only `verify --engine` on a GPU shows what it costs\n"
@@ -136,11 +143,7 @@ pub fn benchmark(benchmark: &Benchmark) -> String {
 
 pub fn entry(manifest: &Manifest, entry: &Entry) -> String {
     let tensorrt = &manifest.tensorrt;
-    let back_end = if entry.needs_wheel {
-        let obstacle = match tensorrt.flavor {
-            Flavor::Rtx => "load TensorRT-RTX's plans",
-            _ => "update a cache in place",
-        };
+    let back_end = if let Some(obstacle) = entry.obstacle {
         format!(
             "Python, because Triton's TensorRT back end cannot {obstacle}\n          \
              its Python needs numpy, tch2trt and {tensorrt}, and no PyTorch"

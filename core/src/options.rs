@@ -73,6 +73,11 @@ pub struct Options {
     /// Use plugins for leaky ReLU and interpolation. Only standard TensorRT can build them.
     #[option(group = Network)]
     pub plugins: bool,
+    /// Make the parameters whose names match, as in *lora_*, inputs that the runtime holds. It must match something.
+    ///
+    /// `set_weights` then replaces them with no build. They are not folded into other weights, and are not quantised.
+    #[option(group = Network, value = "PATTERN")]
+    pub swappable: Vec<String>,
     /// The type that the engine does most of its work in: fp32, which is the default, fp16 or bf16.
     #[option(group = Precision, value = "PRECISION")]
     pub precision: Precision,

@@ -1,7 +1,7 @@
-//! The state that the evaluator carries from call to call.
+//! The state and the swappable weights that the evaluator carries from call to call.
 
 use tch2trt_network::Weights;
-use tch2trt_network::program::State;
+use tch2trt_network::program::{Interface, State, Swappable};
 
 use crate::eval::across_port;
 use crate::host::{self, Host, Tensor};
@@ -16,15 +16,27 @@ pub struct CarriedState {
     states: Vec<State>,
     /// `None` stands for the first value.
     values: Vec<Option<Weights>>,
+    weights: Vec<Swappable>,
 }
 
 impl CarriedState {
-    /// These states, at their first values.
-    pub fn new(states: &[State]) -> Self {
-        Self { states: states.to_vec(), values: vec![None; states.len()] }
+    /// The state at its first value, and the swappable weights.
+    pub fn new(interface: &Interface) -> Self {
+        let Interface { state, weights, .. } = interface;
+        Self { states: state.clone(), values: vec![None; state.len()], weights: weights.clone() }
     }
 
-    /// Goes back to the first values.
+    /// The swappable weights as they are now.
+    pub fn weights(&self) -> &[Swappable] {
+        &self.weights
+    }
+
+    /// Replaces the swappable weights that are named. Nothing changes unless all of them fit.
+    pub fn set_weights(&mut self, values: &[(String, Tensor)]) -> Result<()> {
+        Swappable::replace(&mut self.weights, &as_weights(&[], values)?)
+    }
+
+    /// Gives the state its first value again.
     pub fn reset(&mut self) {
         self.values.fill(None);
     }
@@ -46,7 +58,12 @@ impl CarriedState {
 
     /// Each value by the name of its input. Nothing may write to them.
     pub(crate) fn inputs(&self, host: &dyn Host) -> Result<Named> {
-        Ok(self.shared(host)?.into_iter().map(|(state, value)| (state.input.clone(), value)).collect())
+        let mut inputs: Named =
+            self.shared(host)?.into_iter().map(|(state, value)| (state.input.clone(), value)).collect();
+        for weight in &self.weights {
+            inputs.push((weight.input.clone(), host.tensor(&weight.value()?)?));
+        }
+        Ok(inputs)
     }
 
     /// Keeps the state among a run's outputs, which nothing else may hold, and gives back the rest.
@@ -74,7 +91,7 @@ pub fn as_weights<'a>(states: &[State], values: &'a [(String, Tensor)]) -> Resul
         let state = states.iter().find(|state| state.name == *name);
         let value = state.map_or(Ok(value.clone()), |state| across_port(value, state.dtype))?;
         let weights = value.detach()?.copy()?.to_weights();
-        Ok((&**name, weights.map_err(|error| Error::Inputs(format!("the state `{name}`: {error}")))?))
+        Ok((&**name, weights.map_err(|error| Error::Inputs(format!("`{name}`: {error}")))?))
     };
     values.iter().map(copy).collect()
 }

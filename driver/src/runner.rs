@@ -52,6 +52,12 @@ impl Runner {
         outcome
     }
 
+    /// As [`Context::set_weights`].
+    pub fn set_weights(&mut self, values: &[(String, Tensor)]) -> Result<()> {
+        let values = calls::as_weights(&[], values)?;
+        self.with_context(|context| context.set_weights(&values))
+    }
+
     /// As [`Context::swap`].
     pub fn swap(&mut self, sequence: &mut Sequence) -> Result<()> {
         self.context.swap(sequence)

@@ -196,6 +196,12 @@ impl Compiled {
         Ok(Self::of(program))
     }
 
+    fn with_weights(&self, py: Python<'_>, state: &State) -> PyResult<Self> {
+        let mut program = self.program.clone();
+        program.interface.weights = state.weights(py)?;
+        Ok(Self::of(program))
+    }
+
     fn first_state(&self) -> State {
         State::first_of(&self.program.interface)
     }

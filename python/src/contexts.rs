@@ -11,7 +11,7 @@ use pyo3::types::PyByteArray;
 use tch2trt_core::calls::Callee;
 use tch2trt_core::host::{Data, Tensor};
 use tch2trt_core::{CarriedState, EngineUnderTest, Error, Result};
-use tch2trt_network::program::Interface;
+use tch2trt_network::program::{Interface, Swappable};
 use tch2trt_tensorrt::runtime::{Context, LoadOptions, Runtime, Sequence, Weights};
 
 use crate::entry::{enter, enter_with_logs};
@@ -32,7 +32,11 @@ pub(crate) struct State(Mutex<CarriedState>);
 
 impl State {
     pub(crate) fn first_of(interface: &Interface) -> Self {
-        Self(CarriedState::new(&interface.state).into())
+        Self(CarriedState::new(interface).into())
+    }
+
+    pub(crate) fn weights(&self, py: Python<'_>) -> PyResult<Vec<Swappable>> {
+        self.with(py, |state| Ok(state.weights().to_vec()))
     }
 
     pub(crate) fn with<T>(
@@ -59,6 +63,10 @@ impl State {
 
     fn set_state(&self, py: Python<'_>, values: HashMap<String, Value>) -> PyResult<()> {
         self.with(py, |state| state.set(&from_python(values)?))
+    }
+
+    fn set_weights(&self, py: Python<'_>, values: HashMap<String, Value>) -> PyResult<()> {
+        self.with(py, |state| state.set_weights(&from_python(values)?))
     }
 }
 
@@ -169,6 +177,10 @@ impl Runner {
 
     fn set_state(&self, py: Python<'_>, values: HashMap<String, Value>) -> PyResult<()> {
         self.with(py, |runner| runner.set_state(&from_python(values)?))
+    }
+
+    fn set_weights(&self, py: Python<'_>, values: HashMap<String, Value>) -> PyResult<()> {
+        self.with(py, |runner| runner.set_weights(&from_python(values)?))
     }
 
     fn save_cache(&self, py: Python<'_>) -> PyResult<()> {

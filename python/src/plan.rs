@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use tch2trt_core::Result;
 use tch2trt_core::host::{Data, Tensor};
 use tch2trt_network::program::{Argument, Interface};
 use tch2trt_tensorrt::Engine;
@@ -71,6 +72,16 @@ impl Plan {
 
     fn first_state(&self) -> State {
         State::first_of(self.0.manifest())
+    }
+
+    fn with_weights(&self, py: Python<'_>, state: &State) -> PyResult<Self> {
+        let weights = state.weights(py)?;
+        enter(py, || {
+            let values = weights.iter().map(|weight| Ok((&*weight.name, weight.value()?)));
+            let mut engine = self.0.clone();
+            engine.set_weights(&values.collect::<Result<Vec<_>>>()?)?;
+            Ok(Self(engine))
+        })
     }
 
     fn check(&self, py: Python<'_>, values: Vec<Value>) -> PyResult<()> {

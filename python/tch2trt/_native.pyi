@@ -102,6 +102,9 @@ class Compiled:
     def order(self, values: list[Any]) -> list[torch.Tensor]:
         """The tensors in the order of the inputs, once their types and shapes are checked."""
 
+    def with_weights(self, state: State) -> Compiled:
+        """The same network, with the swappable weights that `state` has."""
+
     def perturbed(self) -> Compiled:
         """The same network, rounding differently."""
 
@@ -139,6 +142,9 @@ class Plan:
     @property
     def arguments(self) -> list[tuple[str, tuple[Any] | None]]: ...
     def first_state(self) -> State: ...
+    def with_weights(self, state: State) -> Plan:
+        """A copy with the swappable weights that `state` has."""
+
     def check(self, values: list[Any]) -> None:
         """Checks the arguments of a run, with no GPU."""
 
@@ -173,11 +179,12 @@ class Onnx:
 
 @final
 class State:
-    """A model's state on the CPU."""
+    """A model's state and its swappable weights, on the CPU."""
 
     def reset(self) -> None: ...
     def get_state(self) -> list[tuple[str, torch.Tensor]]: ...
     def set_state(self, values: dict[str, torch.Tensor]) -> None: ...
+    def set_weights(self, values: dict[str, torch.Tensor]) -> None: ...
 
 @final
 class Runner:
@@ -202,4 +209,5 @@ class Runner:
     def reset(self) -> None: ...
     def get_state(self) -> list[tuple[str, torch.Tensor]]: ...
     def set_state(self, values: dict[str, torch.Tensor]) -> None: ...
+    def set_weights(self, values: dict[str, torch.Tensor]) -> None: ...
     def save_cache(self) -> None: ...

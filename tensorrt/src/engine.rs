@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use tch2trt_network::Weights;
 use tch2trt_network::files::{self, check_replaceable, failed, write_atomically};
-use tch2trt_network::program::Result;
+use tch2trt_network::program::{Result, Swappable};
 
 use crate::manifest::{Manifest, PlanDigest};
 use crate::stats::BuildStats;
@@ -33,6 +34,12 @@ impl Engine {
     /// Its inputs and outputs, how it was built, and how it compared with PyTorch.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
+    }
+
+    /// Replaces the swappable weights that are named, for [`Engine::save`] and for any runtime that loads it from now on.
+    /// Nothing changes unless all of them fit.
+    pub fn set_weights(&mut self, values: &[(&str, Weights)]) -> Result<()> {
+        Swappable::replace(&mut self.manifest.interface.weights, values)
     }
 
     /// What the builder reported, if the options asked for `stats`. An engine that was loaded from a file has none.

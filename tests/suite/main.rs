@@ -38,6 +38,7 @@ mod spellings;
 mod state;
 mod strictness;
 mod support;
+mod swappable;
 mod targets;
 mod values;
 mod versions;

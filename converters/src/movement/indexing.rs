@@ -2,7 +2,7 @@
 
 use tch2trt_network::converter::*;
 
-use crate::helpers::axes::{flat, take_along, unpermute};
+use crate::helpers::axes::{align_to_axis, flat, take_along, unpermute};
 use crate::helpers::indices::{true_positions, wrap_negative};
 
 #[tensorrt_converter("aten::index_select")]
@@ -60,7 +60,44 @@ fn take_along_dim(ctx: &mut Context, args: &Args) -> Result<Tensor> {
 
 #[tensorrt_converter("aten::index", "aten::_unsafe_index")]
 fn index(ctx: &mut Context, args: &Args) -> Result<Tensor> {
-    Selection::new(ctx, args.tensor("self")?, &args.optional_tensors("indices")?)?.read(ctx)
+    let x = args.tensor("self")?;
+    let indices = args.optional_tensors("indices")?;
+    if let [Some(rows), Some(columns)] = indices[..]
+        && counts_rows(ctx, rows)
+        && !is_mask(columns)
+        && columns.rank() == rows.rank()
+        && x.rank() >= 2
+    {
+        return within_rows(ctx, x, rows, columns);
+    }
+    Selection::new(ctx, x, &indices)?.read(ctx)
+}
+
+/// Whether `index` is `arange(n)` along its first axis, for a dynamic `n`.
+fn counts_rows(ctx: &Context, index: &Tensor) -> bool {
+    let mut source = ctx.producer(index);
+    while let Some(reshape) = source.filter(|node| matches!(node.layer, Layer::Reshape(_))) {
+        source = ctx.producer(&reshape.inputs[0]);
+    }
+    let length = index.count();
+    let is_along_first =
+        index.shape().first() == Some(&length) && length.symbol().is_some_and(|size| !size.is_count);
+    is_along_first && source.is_some_and(|node| matches!(node.layer, Layer::Iota { .. }))
+}
+
+/// `x[arange(n), columns]`, as transformers reads a mask or pools a token. No row reads another, which lets a server batch.
+fn within_rows(ctx: &mut Context, x: &Tensor, rows: &Tensor, columns: &Tensor) -> Result<Tensor> {
+    let shape = ctx.broadcast_shape(&[rows, columns])?;
+    let x = ctx.narrow(x, 0, 0, &shape[0])?;
+    let columns = wrap_negative(ctx, columns, &x.size(1))?;
+    if columns.size(0) == 1 {
+        let shared = ctx.squeeze(&columns, &[0])?;
+        return ctx.gather(&x, 1, &shared);
+    }
+    let columns = ctx.flatten(&columns, 1..columns.rank())?;
+    let columns = align_to_axis(ctx, &columns, 0, x.rank())?;
+    let picked = take_along(ctx, &x, 1, &columns)?;
+    ctx.reshape(&picked, &[&shape, &x.shape()[2..]].concat())
 }
 
 /// `x[indices]`, as one index into one axis.

@@ -112,7 +112,7 @@ impl Conversion {
         let (interface, is_described) = engine.interface();
         let specs = interface.call_inputs();
         let mut named = Vec::new();
-        let passed = self.inputs.tensors.iter().zip(values).filter(|(input, _)| !input.is_state());
+        let passed = self.inputs.tensors.iter().zip(values).filter(|(input, _)| !input.is_held());
         for (position, (input, value)) in passed.enumerate() {
             let (name, spec) = if is_described {
                 (&input.path, specs.get(position))

@@ -17,7 +17,8 @@ use std::sync::Once;
 
 use tch2trt_network::files::{check_replaceable, head, write_atomically};
 use tch2trt_network::program::{
-    CallRules, Interface, ModelType, Padding, Profile, Program, State, Structure, TensorSpec, Verification,
+    CallRules, Interface, ModelType, Padding, Profile, Program, State, Structure, Swappable, TensorSpec,
+    Verification,
 };
 use tch2trt_network::{Network, Origin, Symbol};
 
@@ -67,6 +68,7 @@ pub struct Conversion {
     assumptions: Vec<Assumption>,
     tried: RefCell<Option<TriedSizes>>,
     state: Vec<State>,
+    swappable: Vec<Swappable>,
     /// What [`Conversion::evaluate`] carries from call to call.
     carried: RefCell<CarriedState>,
     /// Whether PyTorch's next call may read something that is not in the state.
@@ -125,6 +127,7 @@ impl Conversion {
             model,
             options,
             profiles: inputs.profiles()?,
+            swappable: inputs.swappable()?,
             inputs,
             parts: None,
             has_repeats,
@@ -158,7 +161,7 @@ impl Conversion {
         }
         passes::refuse_obstacles(conversion.network(), &target, conversion.options.allows_any_plugins)?;
         conversion.state = conversion.inputs.program_state(conversion.network())?;
-        conversion.carried = CarriedState::new(&conversion.state).into();
+        conversion.carried = CarriedState::new(&conversion.interface()).into();
         Ok(conversion)
     }
 
@@ -241,7 +244,7 @@ impl Conversion {
         Ok(Program {
             network: self.own_network()?,
             target: self.options.target.clone(),
-            interface: self.interface(),
+            interface: Interface { weights: self.carried().weights().to_vec(), ..self.interface() },
             profiles: self.profiles.clone(),
             precision: passes::main_precision(self.network(), self.options.precision),
             quantization: self.quantization().cloned(),
@@ -353,7 +356,8 @@ impl Conversion {
         Ok(Interface { inputs, state: self.inputs.program_state(network)?, ..self.interface() })
     }
 
-    fn interface(&self) -> Interface {
+    /// How the engine is called.
+    pub fn interface(&self) -> Interface {
         let complex_inputs = self.inputs.tensors.iter().filter(|input| input.is_complex);
         let mut model_types = self.model_types.clone();
         model_types.extend(complex_inputs.map(|input| (input.name.clone(), ModelType::Complex64)));
@@ -365,6 +369,7 @@ impl Conversion {
             calling: self.rules.clone(),
             noise: self.inputs.noise(),
             state: self.state.clone(),
+            weights: self.swappable.clone(),
             result: self.result.clone(),
             model_types,
         }

@@ -61,6 +61,11 @@ pub(crate) struct Module {
 }
 
 impl Module {
+    /// Whether the tensor at `path` is known to be no parameter.
+    pub(crate) fn is_buffer(&self, path: &str) -> bool {
+        self.buffers.iter().any(|buffer| buffer == path)
+    }
+
     /// Loads a model onto the CPU.
     pub(crate) fn load(host: &'static dyn Host, path: &Path) -> Result<Self> {
         let loaded = identify::format(path).map_err(Error::Model).and_then(|format| match format {
@@ -144,7 +149,7 @@ impl Module {
         let mut values = state.iter().map(held).collect::<host::Result<StateValues>>()?;
         for (path, leaf) in attributes::leaves(&self.root, "") {
             if let Data::Tensor(buffer) = leaf
-                && self.buffers.contains(&path)
+                && self.is_buffer(&path)
                 && state.iter().all(|(own, _)| *own != path)
             {
                 values.push((path, Data::Tensor(buffer.copy()?)));

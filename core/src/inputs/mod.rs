@@ -11,6 +11,7 @@ mod resize;
 mod state;
 mod stored;
 mod supply;
+pub(crate) mod swappable;
 
 pub(crate) use feed::{as_engine_takes, check_rules, order};
 pub(crate) use probes::nudged;
@@ -63,6 +64,8 @@ enum Source {
     State {
         is_number: bool,
     },
+    /// It is the model's parameter at the input's path.
+    Swappable,
     /// It stands for random numbers.
     Noise(Distribution),
 }

@@ -58,7 +58,7 @@ impl Inputs {
         let mut state = state.iter();
         let sample = |input: &Input| match input.is_state().then(|| state.next()).flatten() {
             Some(value) => Ok(value.clone()),
-            None if reversed && input.ty.dtype.is_float() => {
+            None if reversed && input.ty.dtype.is_float() && !input.is_held() => {
                 Ok(input.sample.flip(&(0..input.sample.dim() as i64).collect::<Vec<_>>())?)
             }
             None => Ok(input.sample.clone()),

@@ -34,7 +34,8 @@ pub(super) struct Batches<'a> {
 
 impl<'a> Batches<'a> {
     pub(super) fn new(host: &'static dyn Host, network: &Network, interface: &'a Interface) -> Self {
-        let count = network.inputs().len() - interface.state.len() - interface.noise.len();
+        let count =
+            network.inputs().len() - interface.state.len() - interface.weights.len() - interface.noise.len();
         let ports = &network.inputs()[..count];
         let leading: Option<Vec<_>> =
             ports.iter().map(|port| Some(port.tensor.shape().first()?.bounds())).collect();
@@ -146,8 +147,7 @@ impl<'a> Batches<'a> {
     /// A batch with the state at its first value, and with noise.
     fn completed(&self, batch: Named) -> Result<Vec<Tensor>> {
         let caller = Caller::new(self.host, self.interface);
-        caller
-            .with_state(caller.inputs_for(Samples::Named(batch))?, &CarriedState::new(&self.interface.state))
+        caller.with_state(caller.inputs_for(Samples::Named(batch))?, &CarriedState::new(self.interface))
     }
 }
 

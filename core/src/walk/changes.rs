@@ -11,6 +11,7 @@ use super::stop::{Result, Stop};
 use super::values::value::{Content, Value};
 use crate::frontend::attributes::{as_tensor, join, key_name, leaves};
 use crate::host::Data;
+use crate::inputs::swappable::Chosen;
 
 /// One place in the model, before and after a call.
 struct Place<'a> {
@@ -22,8 +23,8 @@ struct Place<'a> {
 }
 
 impl Walk<'_> {
-    /// The model, with an input for each part of the state.
-    pub(super) fn model_with_state(&mut self) -> Result<Value> {
+    /// The model, with an input for each part of the state and for each swappable weight.
+    pub(super) fn model_with_inputs(&mut self, swappable: &[Chosen]) -> Result<Value> {
         for (path, first) in leaves(&self.module.root, "") {
             if !self.states.is_known(&path) {
                 continue;
@@ -44,7 +45,23 @@ impl Walk<'_> {
             };
             self.states.inputs.insert(path, value);
         }
-        Ok(Value::of_module(&self.module.root, "", &self.states.inputs))
+        let mut inputs = self.states.inputs.clone();
+        for Chosen { input, paths, value } in swappable {
+            let is_written = paths.iter().any(|path| self.states.is_known(path));
+            let Some(ty) = value.ty().filter(|ty| ty.dtype != DType::F64 && !is_written) else {
+                let problem =
+                    if is_written { "the model changes it".into() } else { format!("it is {value}") };
+                return Err(Stop::unsupported(format!(
+                    "`{}` cannot be swappable, because {problem}",
+                    paths[0]
+                )));
+            };
+            let input = self.builder.network_mut().add_swappable(input, ty)?;
+            let sample = self.sampler.is_running().then(|| value.copy()).transpose()?;
+            let value = Value::of_attribute(&paths[0], Content::Network(input), sample);
+            inputs.extend(paths.iter().map(|path| (path.clone(), value.clone())));
+        }
+        Ok(Value::of_module(&self.module.root, "", &inputs))
     }
 
     /// Adds an output for each part of the state, and discovers the parts that this walk took for constants. It says

@@ -44,7 +44,7 @@ use self::values::value::Value;
 use crate::Result;
 use crate::assumption::Assumption;
 use crate::frontend::Module;
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, swappable};
 use crate::options::Options;
 
 /// A model as a network.
@@ -66,7 +66,7 @@ pub(crate) struct Walked {
 }
 
 /// Walks `forward`. Sizes of `inputs` that turn out to have to be equal become one symbol, and `inputs`
-/// gains one for each part of the state and for each draw of random numbers.
+/// gains one for each part of the state, for each swappable weight and for each draw of random numbers.
 pub(crate) fn walk(
     module: &Module,
     inputs: &mut Inputs,
@@ -76,11 +76,12 @@ pub(crate) fn walk(
     let registry = Registry::global()?;
     let mut draws = Draws::default();
     let mut states = States::default();
+    let swappable = swappable::choose(module, &options.swappable)?;
     inputs.keep_only_arguments();
     loop {
         let builder = Builder::new(registry, options);
         let mut walk = Walk::new(module, builder, mode, std::mem::take(&mut draws), states);
-        let outcome = walk.forward(inputs);
+        let outcome = walk.forward(inputs, &swappable);
         states = walk.states.for_next_walk();
         if inputs.merge_equated_sizes(walk.builder.network().requirements()) || walk.states.has_discovered() {
             continue;
@@ -93,6 +94,7 @@ pub(crate) fn walk(
             Ok(result) => {
                 inputs.note_writes(&walk.rules);
                 inputs.add_state(module, walk.builder.network().states())?;
+                inputs.add_swappable(&swappable);
                 for (noise, input) in walk.draws.inputs() {
                     inputs.add_noise(module.host, noise, input.ty())?;
                 }

@@ -10,6 +10,7 @@ use super::stop::{Result, Stop};
 use super::values::value::{Content, Slot, TensorRef, Value};
 use super::{Walk, arguments};
 use crate::inputs::Inputs;
+use crate::inputs::swappable::Chosen;
 use crate::limits;
 
 /// A tensor of the result, with the model's type for it if that is not its own.
@@ -26,10 +27,10 @@ struct Arguments {
 }
 
 impl Walk<'_> {
-    pub(super) fn forward(&mut self, inputs: &Inputs) -> Result<NamedResult> {
+    pub(super) fn forward(&mut self, inputs: &Inputs, swappable: &[Chosen]) -> Result<NamedResult> {
         let Arguments { values, inputs: tensors } = self.inputs(inputs)?;
         let containers = arguments::containers_in(&values);
-        let model = self.model_with_state()?;
+        let model = self.model_with_inputs(swappable)?;
         let result = self.call_model(&model, values)?;
         let named = self.outputs(&result);
         self.may_keep_more = self.add_state_outputs(model)?;

@@ -18,7 +18,7 @@ pub(super) fn common_part<'a>(sizes: impl Iterator<Item = &'a Dim>) -> Option<Di
 
 impl Dim {
     /// This size with `new` wherever it has `part`, which is the whole of it or comes from [`common_part`].
-    pub(super) fn replacing(&self, part: &Dim, new: &Dim) -> Dim {
+    pub(crate) fn replacing(&self, part: &Dim, new: &Dim) -> Dim {
         if self == part {
             return new.clone();
         }

@@ -110,6 +110,8 @@ pub struct Network {
     outputs: Vec<Port>,
     requirements: Vec<Requirement>,
     states: Vec<State>,
+    /// The names of the inputs that hold swappable weights.
+    swappable: HashSet<String>,
     tensors: Vec<Tensor>,
     origin: Arc<Origin>,
     /// The positions of the nodes that opened the loops that are not closed yet.
@@ -276,11 +278,12 @@ impl Network {
         Ok(())
     }
 
-    /// Takes over the requirements and the states of a network that has the same inputs and outputs.
+    /// Takes over the requirements, the states and the swappable weights of a network that has the same inputs and outputs.
     #[doc(hidden)]
     pub fn adopt_requirements(&mut self, other: &Network) {
         self.requirements.clone_from(&other.requirements);
         self.states.clone_from(&other.states);
+        self.swappable.clone_from(&other.swappable);
     }
 
     pub(crate) fn check(&mut self, holds: &Tensor, failure: &str) -> Result<()> {

@@ -1,7 +1,7 @@
-//! State: the outputs that become inputs of the next run.
+//! The inputs that a runtime holds: swappable weights, and state, which is the outputs that become inputs of the next run.
 
 use super::{Network, Node, Port};
-use crate::{Layer, Result, Tensor, ensure};
+use crate::{Layer, Result, Tensor, TensorType, ensure};
 
 /// An input, and the output that holds its value for the next run. The two have one type and a fixed shape.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,6 +35,17 @@ impl Network {
         self.add_output(&state.output, next)?;
         self.states.push(state);
         Ok(())
+    }
+
+    /// Adds an input for a weight that can be replaced after the build.
+    pub fn add_swappable(&mut self, name: &str, ty: TensorType) -> Result<Tensor> {
+        self.swappable.insert(name.to_owned());
+        self.add_input(name, ty)
+    }
+
+    /// Whether `port` is the input of such a weight.
+    pub fn is_swappable(&self, port: &Port) -> bool {
+        self.swappable.contains(&port.name)
     }
 
     /// The tensors behind the input and the output of `state`.

@@ -1,10 +1,10 @@
 //! How a program's flat tensors stand for a call of its model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallRules, Noise, Padding, State, Structure, TensorSpec};
+use super::{CallRules, Noise, Padding, State, Structure, Swappable, TensorSpec};
 
 /// How a program is called as its model was. A manifest holds each of these under the same name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct Interface {
     /// The inputs and outputs that carry the model's state. They follow the model's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub state: Vec<State>,
+    /// The inputs that hold the swappable weights. They follow those of the state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub weights: Vec<Swappable>,
     /// Which outputs are padded, and which hold the counts.
     pub padding: Padding,
     /// The model's arguments, in order, with the names of input tensors as leaves.
@@ -42,6 +45,7 @@ impl Interface {
             model_types: BTreeMap::new(),
             noise: Vec::new(),
             state,
+            weights: Vec::new(),
             padding: Padding::default(),
             arguments: Vec::new(),
             calling: CallRules::default(),
@@ -54,10 +58,11 @@ impl Interface {
         interface
     }
 
-    /// The inputs that a caller passes, which are all but those of the state.
+    /// The inputs that a caller passes, which are all but those of the state and the swappable weights.
     pub fn call_inputs(&self) -> Vec<TensorSpec> {
-        let is_passed = |spec: &&TensorSpec| self.state.iter().all(|state| state.input != spec.name);
-        self.inputs.iter().filter(is_passed).cloned().collect()
+        let carried = self.state.iter().map(|state| &state.input);
+        let held: HashSet<_> = carried.chain(self.weights.iter().map(|weight| &weight.input)).collect();
+        self.inputs.iter().filter(|spec| !held.contains(&spec.name)).cloned().collect()
     }
 
     /// The outputs that a caller gets, which are all but those of the state.

@@ -144,6 +144,9 @@ impl Manifest {
             ));
         }
         let manifest: Self = serde_json::from_slice(json)?;
+        if let Some(weight) = manifest.weights.iter().find(|weight| !weight.agrees_with(&manifest.inputs)) {
+            return invalid(format!("its weight `{}` does not fit the tensors that it lists", weight.name));
+        }
         match manifest.state.iter().find(|state| !state.agrees_with(&manifest.inputs, &manifest.outputs)) {
             Some(state) => {
                 invalid(format!("its state `{}` does not fit the tensors that it lists", state.name))
@@ -172,8 +175,10 @@ impl Batching {
     /// Whatever a request's other sizes are, the profile that takes them must take a batch of any size too.
     fn new(network: &Network, profiles: &[Profile]) -> Option<Self> {
         let batch = network.batch()?;
-        let ranges = || profiles.iter().filter_map(|profile| profile.get(&batch.name));
-        let max_size = ranges().map(|[.., max]| max).min().unwrap_or(batch.max);
+        let sizes = network.leading_sizes();
+        let ranges =
+            || profiles.iter().flat_map(|profile| sizes.iter().filter_map(|size| profile.get(&size.name)));
+        let max_size = ranges().map(|[.., max]| max).chain(sizes.iter().map(|size| size.max)).min()?;
         if ranges().any(|[min, ..]| min > 1) {
             return None;
         }

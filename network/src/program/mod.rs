@@ -13,6 +13,7 @@ mod report;
 mod size_checks;
 mod state;
 mod structure;
+mod swappable;
 mod tensors;
 
 use std::str::FromStr;
@@ -30,6 +31,7 @@ pub use report::{Obstacle, Report};
 use serde::{Deserialize, Serialize};
 pub use state::State;
 pub use structure::{Key, Structure};
+pub use swappable::Swappable;
 pub use tensors::{
     Description, InputRange, Size, TensorSpec, check_inputs, choose_profile, missing_noise, profile_shapes,
 };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags as Flags, CUstreamCaptureMode as Mode};
 use cudarc::driver::{CudaGraph, CudaStream, CudaView, DevicePtr};
-use tch2trt_network::program::{Error, Result};
+use tch2trt_network::program::{Error, Result, Swappable};
 
 use super::replay::{Action, Replay};
 use super::state::{DeviceState, Sequence};
@@ -30,7 +30,9 @@ pub struct Context {
     pub(super) input_buffers: Vec<Buffer>,
     pub(super) output_buffers: Vec<Buffer>,
     state: DeviceState,
-    /// The inputs' names, then the outputs', then those of each state's input and output.
+    /// The memory of each swappable weight, and its address.
+    weights: Vec<(Buffer, u64)>,
+    /// The inputs' names, then the outputs', then those of each state's input and output, and then the swappable weights'.
     pub(super) names: Vec<CString>,
     /// The inputs and the outputs, if TensorRT has accepted their shapes.
     shapes: Option<[Vec<Description>; 2]>,
@@ -57,6 +59,13 @@ impl Context {
         let is_rtx = runtime.0.engine.is_rtx();
         let passed = runtime.inputs().iter().chain(runtime.outputs()).map(|tensor| &tensor.name);
         let carried = runtime.state().iter().flat_map(|state| [&state.input, &state.output]);
+        let swappable = runtime.weights().iter().map(|weight| &weight.input);
+        let mut weights = Vec::new();
+        for weight in runtime.weights() {
+            let mut buffer = Buffer::default();
+            let address = buffer.upload(stream, &weight.value()?)?;
+            weights.push((buffer, address));
+        }
         Ok(Self {
             // TensorRT-RTX captures graphs itself, because it swaps kernels as it compiles better ones.
             replay: Replay::new(runtime.0.options.cuda_graphs && !is_rtx),
@@ -64,7 +73,8 @@ impl Context {
             input_buffers: Buffer::several(runtime.inputs().len()),
             output_buffers: Buffer::several(runtime.outputs().len()),
             state: DeviceState::new(runtime.state(), &stream)?,
-            names: passed.chain(carried).map(|name| c_string(name)).collect(),
+            weights,
+            names: passed.chain(carried).chain(swappable).map(|name| c_string(name)).collect(),
             shapes: None,
             has_run: false,
             is_in_callers_graph: false,
@@ -84,7 +94,12 @@ impl Context {
         if !self.may_fall_back || !self.runtime.inputs().iter().any(is_dynamic) {
             return Ok(None);
         }
-        Self::new(&self.runtime, &self.stream, true).map(Some)
+        let _visit = self.runtime.visit()?;
+        let mut eager = Self::new(&self.runtime, &self.stream, true)?;
+        for ((theirs, _), (own, _)) in eager.weights.iter_mut().zip(&self.weights) {
+            theirs.copy_from(&self.stream, own)?;
+        }
+        Ok(Some(eager))
     }
 
     /// The engine that it runs.
@@ -119,6 +134,19 @@ impl Context {
     /// updated in place keeps what was written to it.
     pub fn undo_run(&mut self) {
         self.state.keep_outputs(false);
+    }
+
+    /// Replaces the swappable weights that are named, for this context and all its sequences. It waits for the earlier runs.
+    /// Nothing changes unless all of them fit.
+    pub fn set_weights(&mut self, values: &[(&str, Weights)]) -> Result<()> {
+        let _visit = self.runtime.visit()?;
+        for (position, (_, value)) in
+            Swappable::positions(self.runtime.weights(), values)?.into_iter().zip(values)
+        {
+            self.weights[position].0.upload(&self.stream, value)?;
+        }
+        // A graph of the caller's may replay on another stream.
+        Ok(self.stream.synchronize()?)
     }
 
     /// Another state for this context, at its first value.
@@ -260,6 +288,7 @@ impl Context {
     pub(super) fn addresses(&mut self, inputs: &[u64], outputs: &[u64]) -> Result<Vec<u64>> {
         let tensors = self.shapes_for(inputs, outputs)?.concat();
         let mut addresses = [inputs, outputs, &self.state.addresses].concat();
+        addresses.extend(self.weights.iter().map(|(_, address)| address));
         let spares = self.input_buffers.iter_mut().chain(&mut self.output_buffers);
         for (at, (tensor, spare)) in tensors.iter().zip(spares).enumerate() {
             if tensor.count() == 0 {

@@ -26,7 +26,7 @@ use cudarc::driver::{CudaContext, CudaStream};
 pub use state::Sequence;
 use tch2trt_network::files::{failed, write_atomically};
 use tch2trt_network::options::Options;
-use tch2trt_network::program::{Error, Result};
+use tch2trt_network::program::{Error, Result, Swappable};
 pub use tch2trt_network::program::{check_inputs, choose_profile, missing_noise};
 pub use tch2trt_network::{DType, Weights};
 
@@ -163,7 +163,7 @@ impl Runtime {
         self.0.manifest.as_ref()
     }
 
-    /// The input tensors, without those of the state.
+    /// The input tensors, without those of the state and the swappable weights.
     pub fn inputs(&self) -> &[TensorSpec] {
         &self.0.inputs
     }
@@ -176,6 +176,11 @@ impl Runtime {
     /// What each context carries from run to run. A bare plan has none.
     pub fn state(&self) -> &[State] {
         self.manifest().map_or(&[], |manifest| &manifest.state)
+    }
+
+    /// The swappable weights, with the values that each context starts with.
+    pub fn weights(&self) -> &[Swappable] {
+        self.manifest().map_or(&[], |manifest| &manifest.weights)
     }
 
     /// The GPU's primary CUDA context, in which the engine lives.

@@ -12,15 +12,23 @@ const OPEN_SEQUENCES: usize = 16;
 /// Triton's own default of one second would drop the state of a client that pauses.
 const IDLE_MICROSECONDS: u64 = 60_000_000;
 
-/// Triton's TensorRT back end cannot load TensorRT-RTX's plans. It also gives a state's input and output two addresses,
-/// whatever the configuration says, and a cache that is updated in place needs one.
-pub(super) fn needs_python(manifest: &Manifest) -> bool {
-    manifest.tensorrt.flavor == Flavor::Rtx || manifest.state.iter().any(|state| state.in_place)
+/// What Triton's TensorRT back end would have to do for this engine, and cannot.
+pub(super) fn obstacle(manifest: &Manifest) -> Option<&'static str> {
+    if manifest.tensorrt.flavor == Flavor::Rtx {
+        Some("load TensorRT-RTX's plans")
+    } else if manifest.state.iter().any(|state| state.in_place) {
+        // It gives a state's input and output two addresses, whatever the configuration says.
+        Some("update a cache in place")
+    } else if !manifest.weights.is_empty() {
+        Some("hold swappable weights")
+    } else {
+        None
+    }
 }
 
 /// With a `max_batch_size` of 0, nothing is batched.
 pub(super) fn config(manifest: &Manifest, name: &str, max_batch_size: i64) -> Result<String> {
-    let python = needs_python(manifest);
+    let python = obstacle(manifest).is_some();
     let kind = if python { "backend: \"python\"" } else { "platform: \"tensorrt_plan\"" };
     let mut text = format!("name: {}\n{kind}\nmax_batch_size: {max_batch_size}\n", quoted(name));
     for (section, tensors) in [("input", &manifest.call_inputs()), ("output", &manifest.call_outputs())] {

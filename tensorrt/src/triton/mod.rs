@@ -38,8 +38,8 @@ pub struct Entry {
     pub folder: PathBuf,
     /// The most rows in a batch, or 0 if requests are not batched.
     pub max_batch_size: i64,
-    /// Whether Triton's Python back end serves it, so that the server needs the wheel.
-    pub needs_wheel: bool,
+    /// What Triton's TensorRT back end cannot do for this engine. If there is anything, the Python back end serves it.
+    pub obstacle: Option<&'static str>,
     /// The words of a command that starts the server.
     pub command: Vec<String>,
 }
@@ -68,7 +68,8 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
         _ => 0,
     };
     let config = config::config(manifest, name, max_batch_size)?;
-    let is_python = config::needs_python(manifest);
+    let obstacle = config::obstacle(manifest);
+    let is_python = obstacle.is_some();
     let mut libraries = read_libraries(engine, options)?;
 
     let model = std::path::absolute(repository).map_err(failed("write", repository))?.join(name);
@@ -114,7 +115,7 @@ pub fn write_entry(engine: &Engine, repository: &Path, name: &str, options: &Ent
     }
     // A server that polls sees the whole version or none. Renaming onto one that has files fails.
     fs::rename(staged.path(), &folder).map_err(failed("write", &folder))?;
-    Ok(Entry { folder, max_batch_size, needs_wheel: is_python, command })
+    Ok(Entry { folder, max_batch_size, obstacle, command })
 }
 
 fn write_first_values(states: &[State], folder: &Path) -> Result<()> {

@@ -28,6 +28,7 @@ super::tables! {
     ]
     slicing: [
         ("1..9x5", "a.slice(0, 1), a[:-1], a[-3:], a[::2, 1:100:3], a[2:4], a[:, 4:2], a[len(a) // 2:]"),
+        ("1..4x3x2 1..4:i64", "a[torch.arange(len(a)), b - 1], a[torch.arange(len(a))[:, None], torch.arange(2)[None] - 1], a[:, :, 0][torch.arange(len(a))[:, None, None], b[:, None, None].expand([-1, 2, 3])]"),
         ("2..5x4 ():i64", "a.select(0, -1), a[1], a[:, 2], a.select(1, int(b - 1)), a.narrow(0, -2, 2)"),
         ("3..6x6 2", "a.slice_scatter(a[1:] * 2, 0, 0, -1), a.slice_scatter(-a[:, :3], 1, 1, 6, 2), a.select_scatter(a[0], 0, -1)"),
         ("1..5x4", "a.flip([0, -1]), a.roll([1, -5], [0, 1]), a.roll([3])"),

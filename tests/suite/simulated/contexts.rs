@@ -6,12 +6,13 @@ use tch::{CModule, Tensor};
 use tch2trt::network::program::Error;
 use tch2trt::tensorrt::runtime::cudarc::driver::{CudaContext, result};
 use tch2trt::tensorrt::runtime::{Context, DType, Runtime, Weights};
-use tch2trt::{Engine, Gpu, LoadOptions, Runner, tensor_files};
+use tch2trt::{Engine, Gpu, LoadOptions, Options, Runner, tensor_files};
 
 use super::{build, build_fixture, count, load, load_with_graphs};
 use crate::command::Folder;
 use crate::round_trip::DATA_DEPENDENT;
 use crate::support::{Case, agree, fixture, randn, tensors};
+use crate::swappable;
 
 fn ones(shape: &[i64]) -> Weights {
     Weights::from_values(DType::F32, shape, vec![1.0; shape.iter().product::<i64>() as usize]).unwrap()
@@ -162,6 +163,24 @@ fn graphs_follow_the_shapes_and_are_given_up_where_they_cannot_be_captured() {
         case.compare_with(|inputs| (0..3).try_fold(Vec::new(), |_, _| runner.run_named(inputs))).unwrap();
         assert_eq!(count("graph launches") - launches, expected);
     }
+}
+
+#[test]
+#[ignore = "needs the simulated device"]
+fn each_context_has_its_own_swappable_weights_which_a_graph_follows() {
+    let runtime = load_with_graphs(&swappable::prepared(Options::new()).build().unwrap());
+    let [mut runner, mut other] = [0; 2].map(|_| Runner::from(runtime.context().unwrap()));
+    let x = [randn(&[2, 4])];
+    for _ in 0..4 {
+        let (weights, expected) = swappable::other_weights(&x[0]);
+        runner.set_weights(&weights).unwrap();
+        runner
+            .set_weights(&[("second.weight".into(), randn(&[3, 4])), ("second.bias".into(), randn(&[1]))])
+            .unwrap_err();
+        agree(&tensors(runner.run(&x).unwrap()), &[expected]).unwrap();
+    }
+    let original = CModule::load(fixture("two_layers.pt")).unwrap().forward_ts(&x).unwrap();
+    agree(&tensors(other.run(&x).unwrap()), &[original]).unwrap();
 }
 
 #[test]

@@ -22,11 +22,11 @@ static UPDATED_IN_HALF: LazyLock<Pattern> = LazyLock::new(|| {
 
 impl Reduction<'_> {
     /// `network`, which is a reduced one, with the model's fp32 inputs and outputs at the reduced precision too. The
-    /// state is left as it is, since its rounding would add up from call to call.
+    /// state is left as it is, since its rounding would add up from call to call, and so are the swappable weights.
     pub(super) fn with_half_ports(&self, network: &Network) -> Result<Network> {
         let state: HashSet<_> =
             network.states().iter().flat_map(|state| [&state.input, &state.output]).collect();
-        let is_chosen = |port: &Port| !state.contains(&port.name);
+        let is_chosen = |port: &Port| !state.contains(&port.name) && !network.is_swappable(port);
         self.check_ports_fit(is_chosen)?;
         self.with_narrow_ports(network, is_chosen)
     }

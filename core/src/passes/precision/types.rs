@@ -61,7 +61,11 @@ pub(crate) fn widened(
     let port_type = |port: &Port| {
         let is_state =
             network.states().iter().any(|state| [&state.input, &state.output].contains(&&port.name));
-        if widens_ports || is_state { wide(port.tensor.dtype()) } else { port.tensor.dtype() }
+        if (widens_ports && !network.is_swappable(port)) || is_state {
+            wide(port.tensor.dtype())
+        } else {
+            port.tensor.dtype()
+        }
     };
     let (mut new, outputs) = rewrite_with_inputs(network, port_type, |new, node, inputs| {
         let mut layer = node.layer.clone();

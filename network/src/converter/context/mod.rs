@@ -13,7 +13,7 @@ use super::Operand;
 use crate::dim::real::Form;
 use crate::layer::Unary;
 use crate::plugin::PluginCall;
-use crate::{DType, Dim, Layer, Network, Real, Relation, Result, Scalar, Tensor, Weights};
+use crate::{DType, Dim, Layer, Network, Node, Real, Relation, Result, Scalar, Tensor, Weights};
 
 /// Up to this many elements, a tensor of one repeated value is stored, so that what follows can be folded.
 const MAX_STORED_FILL: i64 = 1 << 20;
@@ -49,6 +49,11 @@ impl<'a> Context<'a> {
     /// Adds any registered plugin, and returns the outputs that `call` declares.
     pub fn plugin(&mut self, call: PluginCall, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         self.network.add(Layer::Plugin(call.into()), inputs)
+    }
+
+    /// The node that makes `x`, unless it is an input.
+    pub fn producer(&self, x: &Tensor) -> Option<&Node> {
+        self.network.producer(x)
     }
 
     /// Adds one layer, under TensorRT's rules, and returns its first output.
