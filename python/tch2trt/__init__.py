@@ -36,9 +36,12 @@ if TYPE_CHECKING:
     from ._engine.language_model import LanguageModel
     from ._engine.loading import load
     from ._engine.parts import Part
+    from ._integrations.acceleration.api import accelerate, load_accelerated
+    from ._integrations.acceleration.handle import Acceleration
     from ._integrations.torch2trt import TRTModule, tensorrt_converter, torch2trt
 
 __all__ = [
+    "Acceleration",
     "Engine",
     "Error",
     "ExportError",
@@ -56,10 +59,12 @@ __all__ = [
     "TensorRTError",
     "UnsupportedError",
     "__version__",
+    "accelerate",
     "causal_lm",
     "convert",
     "decomposition",
     "load",
+    "load_accelerated",
     "tensorrt_converter",
     "torch2trt",
 ]
@@ -69,14 +74,17 @@ _pickles.register()
 
 #: The names that need torch or NumPy. The command can often do without their slow imports.
 _MODULES = {
+    "Acceleration": "_integrations.acceleration.handle",
     "Engine": "_engine.engine",
     "LanguageModel": "_engine.language_model",
     "NumpyRunner": "_arrays",
     "Part": "_engine.parts",
+    "accelerate": "_integrations.acceleration.api",
     "causal_lm": "_conversion.generation",
     "convert": "_conversion.api",
     "decomposition": "_capture.decompositions",
     "load": "_engine.loading",
+    "load_accelerated": "_integrations.acceleration.api",
     "TRTModule": "_integrations.torch2trt",
     "tensorrt_converter": "_integrations.torch2trt",
     "torch2trt": "_integrations.torch2trt",

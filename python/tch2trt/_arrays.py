@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._base.errors import Error, InputError
 
-_DTYPES = {
+_DTYPES: dict[str, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
     "f16": np.dtype(np.float16),
     "i64": np.dtype(np.int64),
@@ -42,6 +42,7 @@ class NumpyRunner:
         #: The inputs and outputs, and how the engine was built.
         self.manifest: dict[str, Any] = json.loads(plan.manifest)
         carried = {state[end] for state in self.manifest.get("state", []) for end in ("input", "output")}
+        carried |= {weight["input"] for weight in self.manifest.get("weights", [])}
         for spec in self.manifest["inputs"] + self.manifest["outputs"]:
             if spec["dtype"] not in _DTYPES and spec["name"] not in carried:
                 raise Error(f"`{spec['name']}` is {spec['dtype']}, which NumPy does not have")

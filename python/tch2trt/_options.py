@@ -89,6 +89,10 @@ class Settings:
             raise InputError(
                 "`quantize` cannot go with `fallback`, since calibration needs one whole network"
             )
+        if self.fallback and self.has("swappable"):
+            raise InputError(
+                "`swappable` cannot go with `fallback`, since its weights need one whole network"
+            )
         if self.fallback and self.has("half_io"):
             raise InputError(
                 "`half_io` cannot go with `fallback`, whose parts in PyTorch keep the model's types"

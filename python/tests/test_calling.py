@@ -169,3 +169,35 @@ class Writes(Case):
         sample = {"x": rows()}
         self.check(Model(forward), sample, [{"x": rows()}])
         self.assertEqual(list(sample), ["x"])
+
+
+class MethodsAndArguments(Case):
+    def test_a_method_converts_without_the_modules_hooks_and_names_its_modules(self):
+        class Codec(nn.Sequential):
+            def decode(self, code):
+                return self[0](code) + self(code)
+
+        model = Codec(dense()).eval()
+        model.register_forward_hook(lambda module, args, y: y * 2)
+        engine = unbuilt(model.decode, rows(), shapes={"code": "1..8x4"}, precision="fp16", keep_fp32=["0"])
+        x = rows(5)
+        assert_close(engine.evaluate(code=x), model.decode(x), rtol=0.01, atol=0.01)
+
+    def test_any_mapping_is_an_argument_or_a_result(self):
+        model = Model(lambda self, batch: collections.UserDict(y=batch["a"] - batch.data["b"]))
+        engine = unbuilt(model, collections.UserDict(a=rows(), b=rows()))
+        batch = collections.UserDict(a=rows(), b=rows())
+        for given in (batch, dict(batch)):
+            result = engine.evaluate(given)
+            self.assertIsInstance(result, collections.UserDict)
+            assert_close(result["y"], model(batch)["y"])
+
+    def test_an_argument_that_was_left_out_may_be_passed_with_its_default(self):
+        x = rows()
+        with tempfile.TemporaryDirectory() as folder:
+            unbuilt(Options().eval(), x).save(Path(folder, "m.onnx"))
+            engine = tch2trt.load(Path(folder, "m.onnx"))
+            for args, kwargs in [((1.0,), {}), ((), {"mode": "plain"}), ((1.0, "plain"), {})]:
+                assert_close(engine.evaluate(x, *args, **kwargs), x)
+        self.assertRaisesRegex(tch2trt.InputError, "`scale` was left out.* 1.0", engine.evaluate, x, 2.0)
+        self.assertRaisesRegex(tch2trt.InputError, "4 positional", engine.evaluate, x, 1.0, "plain", 0)

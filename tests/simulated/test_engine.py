@@ -127,6 +127,39 @@ class Engines(unittest.TestCase):
         for wrong, reason in [(x.astype(float), "float64"), (x.T, r"must be f32\[1..4, 3\]")]:
             self.assertRaisesRegex(tch2trt.InputError, reason, runner.run, {"x": wrong})
 
+    def test_new_weights_reach_every_device_and_a_saved_engine(self):
+        model = nn.Linear(3, 2).eval()
+        x = torch.randn(2, 3)
+        engine = tch2trt.convert(model, x, swappable=["*"])
+        engine(x)
+        engine.set_weights({"weight": model.weight.normal_()})
+        engine.save(self.folder / "m.engine")
+        for gpu in (0, 1):
+            with current_gpu(gpu):
+                assert_close(engine(x), model(x))
+        assert_close(tch2trt.load(self.folder / "m.engine")(x), model(x))
+        outputs = tch2trt.NumpyRunner(self.folder / "m.engine").run({"input": x.numpy()})
+        assert_close(torch.from_numpy(outputs["output"]), model(x))
+
+    def test_a_pipelines_engines_are_saved_and_put_in_place_again(self):
+        model = nn.Sequential(nn.Linear(3, 3), nn.Dropout(0.5)).eval()
+        fresh = copy.deepcopy(model)
+        x = torch.randn(2, 3)
+        expected = model(x)
+        handle = tch2trt.accelerate(model, lambda: model(x))
+        for _ in range(2):
+            handle.save(self.folder / "engines")
+        self.assertRaisesRegex(tch2trt.FileError, "did not write", handle.save, self.folder)
+        loaded = tch2trt.load_accelerated(fresh, self.folder / "engines")
+        runs = count("enqueues")
+        assert_close(fresh(x), expected)
+        self.assertEqual((count("enqueues") - runs, loaded.misses), (1, 0))
+        loaded.restore()
+        fresh[0].bias += 1
+        self.assertRaisesRegex(
+            ValueError, "other weights", tch2trt.load_accelerated, fresh, self.folder / "engines"
+        )
+
     def test_the_self_test_passes_and_names_the_device(self):
         for only in ("layers:", "model in fp16: residual network"):
             command = [sys.executable, "-m", "tch2trt", "self-test", "--only", only]

@@ -6,16 +6,19 @@ does with `sizes`. Verification compares the network with the user's own object 
 """
 
 from .loan import Loan, is_training, require_no_python_hooks, require_values, unwrapped
-from .module import Captured, bind, capture, result_of
+from .method import Method
+from .module import Captured, bind, capture, defaults_of, result_of
 from .original import Original
 from .shapes import stand_ins
 
 __all__ = [
     "Captured",
     "Loan",
+    "Method",
     "Original",
     "bind",
     "capture",
+    "defaults_of",
     "is_training",
     "require_no_python_hooks",
     "require_values",

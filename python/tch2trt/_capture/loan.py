@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from .._base.errors import ModelError, refusal
 from . import survey
+from .method import OWNER, Method
 from .survey import Place, Survey
 
 #: A model's modules by their paths. Every place starts here, so that it is named after its module.
@@ -144,7 +146,9 @@ def require_values(name: str, tensor: Tensor) -> None:
 
 
 def wrapped_by(module: nn.Module) -> str | None:
-    """The name of the module within a wrapper that only compiles it, or spreads its batch over GPUs."""
+    """The name of the module within a wrapper that only compiles it, scatters its batch or picks a method."""
+    if isinstance(module, Method):
+        return OWNER
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return "module"
     return "_orig_mod" if "_orig_mod" in module._modules else None
@@ -157,6 +161,10 @@ def unwrapped(model: nn.Module) -> tuple[nn.Module, list[str]]:
         return model, []
     inner, names = unwrapped(model.get_submodule(name))
     return inner, [name, *names]
+
+
+def signature_of(model: nn.Module) -> inspect.Signature:
+    return model.signature if isinstance(model, Method) else inspect.signature(unwrapped(model)[0].forward)
 
 
 def require_no_python_hooks(script: torch.jit.ScriptModule) -> None:
@@ -176,7 +184,7 @@ def _copy_script(script: torch.jit.ScriptModule) -> torch.jit.ScriptModule:
 
 def _run_plainly(module: nn.Module) -> None:
     """Takes compiling and scattering out of a module's call, and leaves its hooks in."""
-    if isinstance(module, torch.jit.ScriptModule):
+    if isinstance(module, torch.jit.ScriptModule | Method):
         return
     vars(module).pop("_compiled_call_impl", None)
     if isinstance(module, nn.DataParallel):

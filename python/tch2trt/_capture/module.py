@@ -1,6 +1,6 @@
 """The steps of capturing a module, in order."""
 
-import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,15 +12,18 @@ from torch.utils import _pytree as pytree
 from .._base.errors import Error, ExportError, InputError, ModelError, refusal
 from .._base.logs import logger
 from .._host import trees
-from .._host.calls import Call, Rules
+from .._host.calls import CONSTANTS, Call, Defaults, Rules
 from .._options import Settings
 from . import advice, arguments, decisions, shapes, state, survey
 from .dataflow import WouldWrite
 from .export import MODEL, CaptureError, Export
-from .loan import Loan, unwrapped
+from .loan import Loan, signature_of, unwrapped
+from .method import Method
 from .original import Doubt, Original
 from .rehearsal import FirstCall, Rehearsal
 from .state import Carried
+
+_CONFIGURED = ("return_dict", "output_attentions", "output_hidden_states")
 
 
 @dataclass
@@ -36,17 +39,44 @@ class Captured:
 
 def bind(model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
     """Names the arguments after the parameters of `forward`."""
-    inner, _ = unwrapped(model)
     try:
-        return Call.bind(inspect.signature(inner.forward), args, kwargs)
+        return Call.bind(signature_of(model), args, kwargs)
     except InputError:
-        has_own_call = (
-            not isinstance(inner, torch.fx.GraphModule) and type(inner).__call__ is not nn.Module.__call__
-        )
-        # `forward` may get other arguments than the model does.
-        if model._forward_pre_hooks or inner._forward_pre_hooks or has_own_call:
+        if _may_change_arguments(model):
             return Call.by_position(args, kwargs)
         raise
+
+
+def defaults_of(model: nn.Module, call: Call) -> Defaults:
+    """What a later call may pass for the parameters that `call` leaves out."""
+    if _may_change_arguments(model):
+        return Defaults()
+    parameters = signature_of(model).parameters.values()
+    values = {each.name: [each.default] for each in parameters if _is_json(each.default)}
+    # In transformers these mean what the configuration says, unless they are given.
+    config = getattr(unwrapped(model)[0], "config", None)
+    for name in _CONFIGURED if type(config).__module__.startswith("transformers") else ():
+        if isinstance(getattr(config, name, None), bool) and values.get(name, [None]) == [None]:
+            values[name] = [*values.get(name, []), getattr(config, name)]
+    positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    omitted = {name: own for name, own in values.items() if name not in call.names}
+    is_in_order = positional[: call.positional] == call.names[: call.positional]
+    return Defaults(omitted, positional if is_in_order else [])
+
+
+def _is_json(value: Any) -> bool:
+    return type(value) in CONSTANTS and (not isinstance(value, float) or math.isfinite(value))
+
+
+def _may_change_arguments(model: nn.Module) -> bool:
+    """Whether `forward` may get other arguments than the model does."""
+    if isinstance(model, Method):
+        return False
+    inner, _ = unwrapped(model)
+    has_own_call = (
+        not isinstance(inner, torch.fx.GraphModule) and type(inner).__call__ is not nn.Module.__call__
+    )
+    return bool(model._forward_pre_hooks or inner._forward_pre_hooks or has_own_call)
 
 
 def result_of(model: nn.Module, call: Call) -> Any:
@@ -82,7 +112,7 @@ def capture(model: nn.Module, call: Call, settings: Settings) -> Captured:
         earlier = (shapes.resized(rehearsal.call, each) for each in export.uses.ends(bounds))
         state.require_no_memory_of_sizes(rehearsal, first, list(export.carried.values()), earlier)
         doubts += decisions.doubts(rehearsal, first, program)
-    rules = arguments.rules_of(inspect.signature(unwrapped(model)[0].forward), rehearsal, first)
+    rules = arguments.rules_of(signature_of(model), rehearsal, first)
     has_draws = first is None or bool(first.outcome.record.draws)
     return Captured(program, Original(own, call, export.carried, doubts, has_draws), rules, export.result)
 

@@ -21,6 +21,8 @@ Contents = dict[Any, Any]
 _PLAIN_CLASSES = {"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap", "Queue", "LifoQueue"}
 #: These packages hold PyTorch's machinery and training's data, and no model keeps its state in their objects.
 _MACHINERY = tuple(f"torch.{name}" for name in ("_", "distributed", "export", "fx", "optim", "utils.data"))
+#: What `accelerate` puts in the place of a method counts its calls, and is no part of the model.
+_STAND_INS = "tch2trt._integrations.acceleration"
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 #: The values of a larger array of NumPy are not watched.
 _LARGEST_ARRAY = 1 << 20
@@ -299,6 +301,6 @@ def _is_opaque(kind: type) -> bool:
             or package in ("abc", "typing", "collections.abc")
         )
         is_native = isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) and base is not object
-        if (is_standard and not is_plain) or is_native or package.startswith(_MACHINERY):
+        if (is_standard and not is_plain) or is_native or package.startswith((*_MACHINERY, _STAND_INS)):
             return True
     return False

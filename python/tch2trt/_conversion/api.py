@@ -1,13 +1,13 @@
 """The way in."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .. import _host
-from .._base.errors import InputError, UnsupportedError
+from .._base.errors import Error, InputError, MismatchError, UnsupportedError
 from .._base.logs import Progress
 from .._capture import decompositions
 from .._capture.description import Exported
@@ -18,7 +18,7 @@ from . import jobs
 
 
 def convert(
-    model: torch.nn.Module | torch.export.ExportedProgram | Path,
+    model: torch.nn.Module | Callable[..., Any] | torch.export.ExportedProgram | Path,
     args: Sequence[Any] | torch.Tensor = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
@@ -32,8 +32,9 @@ def convert(
     The model is left as it is, and may be on a GPU. TensorRT-RTX builds with no GPU.
 
     Args:
-        model: An `nn.Module`, a `ScriptModule`, an `ExportedProgram`, or the path of a saved one.
-        args: Sample positional arguments, which may nest in lists, tuples, dicts and dataclasses. Whatever
+        model: An `nn.Module`, a method of one such as `vae.decode`, a `ScriptModule`, an `ExportedProgram`,
+            or the path of a saved one.
+        args: Sample positional arguments, which may nest in lists, tuples, mappings and dataclasses. What
             is not a tensor is fixed in the engine. With no samples, they are generated from `shapes`.
         kwargs: Sample keyword arguments.
         shapes: The shapes that the inputs may have, as a list by position or a dict by name. Each is like
@@ -67,6 +68,13 @@ def convert(
 
 
 convert.__doc__ = f"{convert.__doc__}{documentation(CONVERTING)}"
+
+
+def may_depend_on_ranges(error: Error) -> bool:
+    """Whether a conversion that failed so could succeed with narrower ranges."""
+    if isinstance(error, UnsupportedError):
+        return all(operator.reason is not None for operator in error.operators)
+    return not isinstance(error, MismatchError)
 
 
 def body_of(job: jobs.Job, settings: Settings, progress: Progress) -> Body:

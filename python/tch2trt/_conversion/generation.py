@@ -147,13 +147,21 @@ def _check(
     ]:
         if not isinstance(value, int) or value < least:
             raise InputError(f"`{name}` cannot be {value!r}: it must be an integer from {least}")
-    config = model.config.get_text_config(decoder=True)
-    most = getattr(config, "max_target_positions", None) or getattr(config, "max_position_embeddings", None)
+    most = most_positions(model)
     if most is not None and max_length > most:
         raise InputError(f"`max_length` cannot be {max_length}: the model has only {most} positions")
     generation_options.check(model.generation_config.to_dict(), {})
     if own_options:
         raise InputError(f"`causal_lm` chooses `{min(own_options)}` itself")
+
+
+def most_positions(model: Any) -> int | None:
+    """The length of the longest text that a model of transformers takes, if its configuration says."""
+    config: Any = getattr(model, "config", None)
+    if not hasattr(config, "get_text_config"):
+        return None
+    text = config.get_text_config(decoder=True)
+    return getattr(text, "max_target_positions", None) or getattr(text, "max_position_embeddings", None)
 
 
 def _with_masks(settings: Settings, has_encoder: bool, has_sample: bool) -> Settings:

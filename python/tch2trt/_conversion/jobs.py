@@ -1,5 +1,6 @@
 """From whatever the user gave to the compiler's source, and from that to one TensorRT engine."""
 
+import inspect
 import io
 import json
 import os
@@ -64,10 +65,12 @@ def prepare(
         positional = len(description.arguments(model)[0])
         return Job(Exported(model, names), samples, Calling(positional, model.call_spec.out_spec))
 
+    if inspect.ismethod(model) and isinstance(model.__self__, torch.nn.Module):
+        model = _capture.Method(model.__self__, model)
     if not isinstance(model, torch.nn.Module):
         raise InputError(
-            f"the model is a {type(model).__name__}, and must be an nn.Module, a ScriptModule, an "
-            "ExportedProgram or the path of a saved one"
+            f"the model is a {type(model).__name__}, and must be an nn.Module, a method of one, a "
+            "ScriptModule, an ExportedProgram or the path of a saved one"
         )
     if from_files:
         args = [from_files.pop(position) for position in sorted(filter(str.isdecimal, from_files), key=int)]
@@ -89,6 +92,7 @@ def exported(model: torch.nn.Module, call: Call, samples: Samples, settings: Set
         captured.result,
         fields={name: own for name, own in fields.items() if own},
         keywords=captured.rules.keywords,
+        defaults=_capture.defaults_of(model, call),
     )
     return Job(Exported(captured.program, call.names, captured.original, captured.rules), samples, calling)
 

@@ -61,6 +61,17 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         elif state:
             raise InputError(f"the engine has no state `{next(iter(state))}`")
 
+    def set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        """Replaces the parameters that are named, which `swappable` must have matched, with no build.
+
+        The engine keeps a copy, and `save` writes that. A wrong name, shape or type is an error that changes
+        nothing.
+        """
+        body = self._filled()
+        if not isinstance(body, TensorRTPart):
+            raise InputError("an engine in several parts has no swappable weights")
+        body.set_weights({name: torch.as_tensor(value) for name, value in weights.items()})
+
     def save(self, path: Path) -> str | None:
         """Writes the plan to `path` and its manifest to `path.json`, as the command does.
 
@@ -87,6 +98,12 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         """The inputs and outputs, how the engine was built, and how it compared with PyTorch."""
         manifest: dict[str, Any] = json.loads(self._only_part().manifest)
         return manifest
+
+    @property
+    def error(self) -> float | None:
+        """The largest error against PyTorch on the samples, at the engine's precision, if it was verified."""
+        errors = [part.error for part in self._tensorrt_parts()]
+        return max((error for error in errors if error is not None), default=None)
 
     @property
     def stats(self) -> dict[str, Any] | None:

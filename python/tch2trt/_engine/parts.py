@@ -1,11 +1,14 @@
 """What an engine is made of."""
 
 import copy
+import dataclasses
 import json
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
+
+import torch
 
 from .. import _host, _native
 from .._base.errors import Error, InputError
@@ -72,10 +75,13 @@ class Calling:
     fields: dict[str, list[list[str]]] = field(default_factory=dict)
     #: The keywords whose order matters to the model.
     keywords: list[str] = field(default_factory=list)
+    defaults: calls.Defaults = field(default_factory=calls.Defaults)
 
     def describe(self) -> dict[str, Any]:
         described = {"positional": self.positional, "result": self.result and trees.describe(self.result)}
         optional = {"generation": self.generation, "fields": self.fields, "keywords": self.keywords}
+        if self.defaults.values:
+            described["defaults"] = dataclasses.asdict(self.defaults)
         return described | {key: value for key, value in optional.items() if value}
 
     @staticmethod
@@ -86,6 +92,7 @@ class Calling:
             description.get("generation"),
             description.get("fields", {}),
             description.get("keywords", []),
+            calls.Defaults(**description.get("defaults", {})),
         )
 
     def values(
@@ -95,6 +102,8 @@ class Calling:
         kwargs: Mapping[str, Any],
     ) -> list[Any]:
         """The plain value of each of an engine's `arguments` in a call."""
+        if self.defaults.values:
+            args, kwargs = self.defaults.removed(args, kwargs, self.positional or 0)
         values = calls.in_order(arguments, self.positional, args, kwargs)
         if [name for name in kwargs if name in self.keywords] != self.keywords:
             raise InputError(
@@ -127,6 +136,8 @@ class TensorRTPart:
         #: A runner on each GPU in the execution context that this part takes turns in.
         self._contexts: dict[int, _native.Runner] = {}
         self._loading_lock = threading.Lock()
+        #: The swappable weights that have been replaced.
+        self._swapped: dict[str, torch.Tensor] = {}
         self._on_cpu = self._compiled().first_state()
         self.memory: Memory = self._on_cpu
 
@@ -147,6 +158,13 @@ class TensorRTPart:
     def assumptions(self) -> Sequence[str]:
         return self.network.assumptions if self.network else []
 
+    @property
+    def error(self) -> float | None:
+        if self.network:
+            return self.network.error
+        found = json.loads(self.manifest)["verification"]
+        return found and float(found["error"] if found["reduced_error"] is None else found["reduced_error"])
+
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         values = self.calling.values(self._arguments, args, kwargs)
         gpu = _host.gpu_of(values) or 0
@@ -166,8 +184,18 @@ class TensorRTPart:
         other = copy.copy(self)
         other._contexts = self._contexts if takes_turns else {}
         other._runners = {}
+        other._swapped = dict(self._swapped)
         other.memory = other._on_cpu = self._compiled().first_state()
+        other._on_cpu.set_weights(self._swapped)
         return other
+
+    def set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        copies = {name: value.detach().to("cpu", copy=True) for name, value in weights.items()}
+        with self._loading_lock:
+            self._on_cpu.set_weights(copies)
+            for runner in self._contexts.values():
+                runner.set_weights(copies)
+            self._swapped |= copies
 
     def save(self, path: Path) -> str | None:
         return self.save_all([(self, path)])
@@ -177,7 +205,7 @@ class TensorRTPart:
         """Writes all of the files or none, in the format that the first one's name chooses."""
         first, first_path = parts[0]
         if not _native.Onnx.is_name(first_path):
-            _native.Plan.save_all([(part._built(), path) for part, path in parts])
+            _native.Plan.save_all([(part._as_saved(), path) for part, path in parts])
             return None
         models = []
         for part, path in parts:
@@ -185,15 +213,17 @@ class TensorRTPart:
                 raise Error(
                     "only the engine that `convert` returned can be saved as ONNX; convert the model again"
                 )
-            models.append((part.network, json.dumps(part.calling.describe()), path))
+            models.append(
+                (part.network.with_weights(part._on_cpu), json.dumps(part.calling.describe()), path)
+            )
         return _native.Onnx.save_all(models, first._loading.native)
 
     @property
     def manifest(self) -> str:
-        return self._built().manifest
+        return self._as_saved().manifest
 
     def files(self) -> dict[str, bytes]:
-        return {"engine": self._built().plan, "engine.json": self._built().manifest.encode()}
+        return {"engine": self._built().plan, "engine.json": self.manifest.encode()}
 
     def save_runtime_cache(self) -> None:
         for runner in self._loaded.values():
@@ -211,6 +241,8 @@ class TensorRTPart:
             # Arguments that are wrong anywhere are reported as such even on a machine with no GPU.
             self._built().check(values)
             runner = self._loaded[gpu] = self._built().runner(gpu, self._loading.native)
+        if self._swapped:
+            runner.set_weights(self._swapped)
         self._contexts[gpu] = runner
         return runner
 
@@ -229,6 +261,9 @@ class TensorRTPart:
                 "a saved engine holds TensorRT's plan alone; to evaluate it on the CPU, convert it again"
             )
         return self.network.evaluate(values, state)
+
+    def _as_saved(self) -> _native.Plan:
+        return self._built().with_weights(self._on_cpu) if self._swapped else self._built()
 
     def _built(self) -> _native.Plan:
         if self.plan is None:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,6 +10,9 @@ from torch.utils import _pytree as pytree
 
 from .._base.errors import InputError
 from . import trees
+
+#: The types of the values that an engine can fix.
+CONSTANTS = (type(None), bool, int, float, str)
 
 
 @dataclass
@@ -84,6 +87,33 @@ class Rules:
     keywords: list[str]
     #: Whether the model gives another result when one tensor is passed for two inputs.
     distinct: bool = False
+
+
+@dataclass
+class Defaults:
+    """The parameters that a conversion left out. A call may still pass them, if that changes nothing."""
+
+    #: For each of them, the values that mean the same as leaving it out.
+    values: dict[str, list[Any]] = field(default_factory=dict)
+    #: The names of all the parameters that the model takes by position.
+    positional: list[str] = field(default_factory=list)
+
+    def removed(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], taken: int
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The call without them. The engine itself takes only the first `taken` arguments by position."""
+        named = dict(zip(self.positional[taken:], args[taken:]))
+        if len(named) == len(args[taken:]) and named.keys().isdisjoint(kwargs):
+            args = args[:taken]
+            kwargs = named | dict(kwargs)
+        for name in kwargs.keys() & self.values.keys():
+            value = kwargs[name]
+            if not any(type(value) is type(own) and value == own for own in self.values[name]):
+                raise InputError(
+                    f"`{name}` was left out when the model was converted, so it can only be "
+                    f"{self.values[name][-1]!r}; convert the model with the value that you need"
+                )
+        return args, {name: value for name, value in kwargs.items() if name not in self.values}
 
 
 def in_order(

@@ -8,7 +8,7 @@ import dataclasses
 import importlib
 import json
 from collections import defaultdict, namedtuple
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from .._base.logs import logger
 
 
 class _Instance:
-    """Stands for a dataclass, so that PyTorch flattens one without the user's class being registered."""
+    """Stands for a dataclass or a mapping, so that PyTorch flattens one whose class is not registered."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -27,6 +27,8 @@ class _Instance:
 
 def _flatten_instance(instance: _Instance) -> tuple[list[Any], Any]:
     value = instance.value
+    if _is_mapping(type(value)):
+        return list(value.values()), [list(value), [], type(value)]
     fields = {
         each.name: getattr(value, each.name)
         for each in dataclasses.fields(value)
@@ -41,6 +43,8 @@ def _flatten_instance(instance: _Instance) -> tuple[list[Any], Any]:
 def _unflatten_instance(items: Any, context: Any) -> Any:
     """`__init__` would run `__post_init__` a second time, and takes no field that has `init=False`."""
     names, nones, kind = context
+    if _is_mapping(kind):
+        return kind(dict(zip(names, items)))
     value = object.__new__(kind)
     for name, item in (dict(zip(names, items)) | dict.fromkeys(nones)).items():
         object.__setattr__(value, name, item)
@@ -50,8 +54,15 @@ def _unflatten_instance(items: Any, context: Any) -> Any:
 pytree.register_pytree_node(_Instance, _flatten_instance, _unflatten_instance)
 
 
+def _is_mapping(kind: type) -> bool:
+    """Whether it is a mapping that PyTorch cannot flatten, such as transformers' `BatchEncoding`."""
+    return issubclass(kind, Mapping) and kind not in pytree.SUPPORTED_NODES
+
+
 def _is_instance(kind: type) -> bool:
-    """Whether it is a dataclass that PyTorch cannot flatten, or would not put together as it was."""
+    """Whether it is a class that PyTorch cannot flatten, or would not put together as it was."""
+    if _is_mapping(kind):
+        return True
     if not dataclasses.is_dataclass(kind) or issubclass(kind, dict | list | tuple):
         return False
     is_simple = not hasattr(kind, "__post_init__") and all(each.init for each in dataclasses.fields(kind))
@@ -59,7 +70,7 @@ def _is_instance(kind: type) -> bool:
 
 
 def flatten(value: Any) -> tuple[list[Any], TreeSpec]:
-    """As PyTorch's function does, and through dataclasses too."""
+    """As PyTorch's function does, and through dataclasses and all mappings too."""
     leaves, spec = pytree.tree_flatten(value, is_leaf=lambda leaf: _is_instance(type(leaf)))
     if not any(_is_instance(type(leaf)) for leaf in leaves):
         return leaves, spec

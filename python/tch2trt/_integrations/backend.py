@@ -9,23 +9,24 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from .._base.errors import Error, InputError, MismatchError, UnsupportedError
+from .._base.errors import Error, InputError
 from .._base.logs import logger
 from .._capture.dynamo import checksums, digests, sizes
 from .._capture.dynamo.effects import Effects
 from .._capture.dynamo.graph import Graph, Role, example
-from .._conversion.api import convert
+from .._conversion.api import convert, may_depend_on_ranges
 from .._engine.engine import Engine
 from .._options import CONVERTING, LOADING, Settings
 from . import cache
+from .gradients import NoGradients
 
 _OWN_OPTIONS = ("evaluate", "cache", "cache_dir", "frozen_weights")
 #: These keywords of `convert` describe one model's tensors or one file, and Dynamo makes many graphs.
-_NOT_FOR_GRAPHS = ("shapes", "profiles", "samples", "input_names", "output_names", "output")
+_NOT_FOR_GRAPHS = ("shapes", "profiles", "samples", "input_names", "output_names", "output", "swappable")
 #: An integer varies as the length of a tensor. PyTorch fixes a length below 2, and a long one takes memory.
 _VARYING_INTEGERS = range(2, 1 << 16)
 #: A buffer that has changed this often, while the parameters did not, is state and becomes an input.
@@ -134,7 +135,7 @@ class _Compiled:
 
         wanted = [getattr(example(node), "requires_grad", False) for node in effects.outputs]
         with torch.set_grad_enabled(any(wanted)):
-            outputs = _NoGradients.apply(run, wanted, *args) if any(wanted) else run()
+            outputs = NoGradients.apply(run, wanted, *args) if any(wanted) else run()
         results = effects.finish(args, outputs, values)
         if graph.final_grad_mode is not None:
             torch.set_grad_enabled(graph.final_grad_mode)
@@ -254,7 +255,7 @@ class _Compiled:
                 engine = converted(ranges)
                 break
             except Error as error:
-                if ranges is choices[-1] or not _may_depend_on_ranges(error):
+                if ranges is choices[-1] or not may_depend_on_ranges(error):
                     raise
                 reason = error
         if ranges is not choices[0]:
@@ -276,25 +277,3 @@ class _Compiled:
             logger.warning("the engine is not cached, because %s", error)
             return []
         return [digests.digest([common, ranges]) for ranges in choices]
-
-
-def _may_depend_on_ranges(error: Error) -> bool:
-    if isinstance(error, UnsupportedError):
-        return all(operator.reason is not None for operator in error.operators)
-    return not isinstance(error, MismatchError)
-
-
-class _NoGradients(torch.autograd.Function):  # type: ignore[misc]
-    """Lets inference run in grad mode, and stops training at its first `backward`."""
-
-    @staticmethod
-    def forward(context: Any, run: Callable[[], tuple[Any, ...]], wanted: Sequence[bool], *args: Any) -> Any:
-        # Autograd forbids writing to a view that a function returns, and a detached tensor is not one.
-        outputs = tuple(x.detach() if torch.is_tensor(x) else x for x in run())
-        plain = [x for x, is_wanted in zip(outputs, wanted) if torch.is_tensor(x) and not is_wanted]
-        context.mark_non_differentiable(*plain)
-        return outputs
-
-    @staticmethod
-    def backward(context: Any, *gradients: Any) -> NoReturn:
-        raise Error("a TensorRT engine records no gradients; train the model without the `tch2trt` backend")

@@ -1,0 +1,1 @@
+"""`accelerate`: engines in the place of the modules that a pipeline calls."""
