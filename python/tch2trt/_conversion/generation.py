@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from torch import Tensor
 
 from .. import _capture, _host, _native
 from .._base.errors import InputError, MismatchError
-from .._base.logs import Progress
+from .._base.logs import Progress, logger
 from .._engine import generation_options
 from .._engine.engine import Engine
+from .._engine.images import takes_images
 from .._engine.language_model import LanguageModel, describe
 from .._engine.parts import Body
 from .._host.streams import Stream
@@ -28,7 +30,6 @@ _SAMPLE_TOKENS = 8
 _SHORTEST_CACHE = 4
 #: These follow from `max_length` and `batch_size`, or would change what `generate` passes and gets.
 _OWN_OPTIONS = {"shapes", "profiles", "samples", "input_names", "output_names", "half_io"}
-_TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
 
 def causal_lm(
@@ -45,10 +46,11 @@ def causal_lm(
 
     The decoder becomes one engine, with a profile for a prompt and another for one token. Its cache is its
     state. An encoder becomes a second engine, which also computes the keys and values of cross-attention.
+    So does the vision tower of a model that takes images, such as LLaVA, Idefics3 or Gemma 3.
 
     Args:
-        model: What `AutoModelForCausalLM`, `AutoModelForSeq2SeqLM` or `AutoModelForSpeechSeq2Seq` gives.
-            It may be compiled, or have adapters of PEFT such as LoRA.
+        model: What `AutoModelForCausalLM`, `AutoModelForSeq2SeqLM`, `AutoModelForSpeechSeq2Seq` or
+            `AutoModelForImageTextToText` gives. It may be compiled, or have adapters of PEFT such as LoRA.
         max_length: The most tokens in a text, with its prompt.
         batch_size: The rows that one run takes. `generate` takes any number, in as many runs as it needs.
         max_source_length: The most tokens that an encoder of text takes.
@@ -60,13 +62,14 @@ def causal_lm(
     settings = Settings({"precision": precision, **options}).for_samples(sample)
     model = _base_of(model)
     _check(model, max_length, batch_size, max_source_length, _OWN_OPTIONS & options.keys())
-    settings = _with_masks(settings, model.config.is_encoder_decoder, sample is not None)
+    may_have_encoder = model.config.is_encoder_decoder or takes_images(model)
+    settings = _with_masks(settings, may_have_encoder, sample is not None)
     settings.check()
     output = settings.given.get("output")
     precision = settings.native.precision
-    if output is not None and model.config.is_encoder_decoder:
+    if output is not None and may_have_encoder:
         _native.check_output(_native.encoder_path(output))
-    from . import steps
+    from . import image_steps, steps, vision
 
     with Progress(settings.progress) as progress, _host.plain_pytorch(), torch.no_grad():
         steps.head_of(model)
@@ -76,6 +79,8 @@ def causal_lm(
         arguments: list[Any] = [tokens, torch.ones_like(tokens)]
         ranges = {}
         encoder = None
+        images = None
+        description = describe(model, max_length, batch_size, precision)
         if has_encoder:
             # The keys and values pass from one engine to the other in the type that both compute in.
             settings = settings.replace(half_io=precision != "fp32")
@@ -96,17 +101,32 @@ def causal_lm(
             plain = {"input_ids": tokens}
             with _borrowed(model):
                 cache = steps.cache_after(model, tokens[:, :1])
-        decoder = steps.Decoder(model, steps.contents(cache), max_length)
+        like = steps.contents(cache)
+        if takes_images(model) and not has_encoder:
+            with _borrowed(model):
+                found = vision.examine(model, like, max_length)
+            if isinstance(found, str):
+                logger.warning("the engine will take only text, because %s", found)
+                description["why_text_only"] = found
+            else:
+                images = found
+                description |= {"has_encoder": True, "images": dataclasses.asdict(images.format)}
+        decoder = steps.Decoder(model, like, max_length)
         if settings.verify:
             with _borrowed(decoder):
                 _check_cache(decoder, arguments, model(**plain, use_cache=False).logits[:, -1])
+        if images is not None:
+            own = settings.replace(dump_network=None)
+            encoder = Engine(_converted(images.encoder, images.sample, own, progress, None))
+            decoder = image_steps.ImageDecoder(model, like, max_length)
+            arguments += images.decoder_samples(tokens)
         step, prompt = (
             [f"{name}={batch_size}x{length}" for name in ("input_ids", "attention_mask")]
             + [f"{name}={shape}" for name, shape in ranges.items()]
+            + (images.decoder_shapes(f"{batch_size}x{length}") if images else [])
             for length in (1, f"2..{max_length}")
         )
         settings = settings.replace(shapes=prompt, profiles=[step])
-        description = describe(model, max_length, batch_size, precision)
         body = _converted(decoder, arguments, settings, progress, description)
     language_model = LanguageModel(body, encoder, type(model))
     if output is not None:
@@ -176,7 +196,8 @@ def _with_masks(settings: Settings, has_encoder: bool, has_sample: bool) -> Sett
     has_data = settings.has("calibration") or settings.has("scales")
     if has_encoder and (has_activations or has_data or settings.has("save_scales")):
         raise InputError(
-            "only the weights of an encoder-decoder can be quantised, with no calibration or file"
+            "only the weights of an encoder-decoder or of a model with images can be quantised, with no "
+            "calibration or file"
         )
     if has_activations and not (has_data or has_sample):
         scheme = settings.given["quantize"]
@@ -217,13 +238,15 @@ def _source_ranges(cross: steps.KeysAndValues, batch_size: int, max_source_lengt
 
 def _check_cache(decoder: torch.nn.Module, arguments: list[Any], expected: Tensor) -> None:
     """The engine is verified against `decoder`, so that must in turn compute what the model does."""
+    from . import steps
+
     tokens, mask, *rest = arguments
     if not 2 <= tokens.size(1) <= decoder.mask.size(1):
         raise InputError(f"`sample` has {tokens.size(1)} tokens, and must have from 2 to `max_length`")
     decoder(tokens[:, :-1], mask[:, :-1], *rest)
     got = decoder(tokens[:, -1:], mask[:, -1:], *rest)
-    error = float((got - expected).abs().max() / expected.abs().max())
-    if not error <= _TOLERANCES.get(decoder.model.dtype, 0):
+    error = steps.excess_error(got, expected, decoder.model.dtype)
+    if error is not None:
         raise MismatchError(
             f"in PyTorch itself, the model's logits change by {error:.1e} of the largest when it is given a "
             "cache of a fixed size, so it cannot generate through an engine"

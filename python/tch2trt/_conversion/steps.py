@@ -14,6 +14,7 @@ from .._base.errors import Operator, UnsupportedError
 
 #: The keys and the values of each layer.
 KeysAndValues = Sequence[Sequence[Tensor]]
+_TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
 
 class Stored(nn.Module):  # type: ignore[misc]
@@ -62,6 +63,17 @@ class Decoder(nn.Module):  # type: ignore[misc]
         cross: KeysAndValues = (),
         source_mask: Tensor | None = None,
     ) -> Tensor:
+        return self.step(input_ids, attention_mask, cross, source_mask, {})
+
+    def step(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        cross: KeysAndValues,
+        source_mask: Tensor | None,
+        others: dict[str, Tensor],
+    ) -> Tensor:
+        """`others` go to the model as they are."""
         start = self.length.clone()
         positions = torch.arange(input_ids.size(1)) + start
         # Padding takes a place in the cache, and does not count as a position in the text.
@@ -82,7 +94,7 @@ class Decoder(nn.Module):  # type: ignore[misc]
         inputs |= _accepted(self.model, {"cache": cache}) or {"past_key_values": cache}
         # The last layer is applied to the last position alone.
         with head_of(self.model).register_forward_pre_hook(lambda _, x: (x[0][:, -1:], *x[1:])):
-            return self.model(**inputs, use_cache=True).logits[:, -1]
+            return self.model(**inputs, **others, use_cache=True).logits[:, -1]
 
 
 class Encoder(nn.Module):  # type: ignore[misc]
@@ -121,6 +133,12 @@ def head_of(model: Any) -> nn.Module:
     if head is None:
         raise _refusal(f"{type(model).__name__} has no layer that gives logits; use AutoModelForCausalLM")
     return head
+
+
+def excess_error(got: Tensor, expected: Tensor, dtype: torch.dtype) -> float | None:
+    """The error as a share of the largest logit, if it is more than rounding in `dtype` explains."""
+    error = float((got - expected).abs().max() / expected.abs().max())
+    return None if error <= _TOLERANCES.get(dtype, 0) else error
 
 
 def _filled(layers: KeysAndValues) -> DynamicCache:

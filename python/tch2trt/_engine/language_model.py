@@ -30,6 +30,7 @@ class LanguageModel(Engine):
     ) -> None:
         super().__init__(body)
         #: The engine of an encoder-decoder's encoder, which gives the keys and values of cross-attention.
+        #: For a model with images it is the vision tower, which gives the features of one image.
         self.encoder = encoder
         self._kind = kind
         self._generator = _Generator()

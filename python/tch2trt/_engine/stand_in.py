@@ -16,6 +16,7 @@ from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput
 
 from .._base.errors import Error, InputError
 from .._host import trees
+from . import images
 from .engine import Engine
 from .generation_options import check as check_options
 from .parts import Body
@@ -43,12 +44,14 @@ class Rows:
         self._source = []
         self._seen = []
 
-    def logits(self, text: list[Tensor], source: list[Tensor], evaluate: bool) -> Tensor:
-        """`text` is all the tokens so far and their mask. The engine is given only those that are new."""
+    def logits(
+        self, text: list[Tensor], source: list[Tensor], prompt: list[Tensor], evaluate: bool
+    ) -> Tensor:
+        """`text` is all the tokens so far and their mask. The engine is given only those that are new.
 
-        def run(engine: Engine, *inputs: Any) -> Any:
-            return engine.evaluate(*inputs) if evaluate else engine(*inputs)
-
+        `prompt` is the inputs that the prompt's images add. They are zero for every generated token.
+        """
+        run = functools.partial(_run, evaluate)
         if self._encoder is not None and not _are_equal(self._source, source):
             self.forget()
             self._cross = [run(self._encoder, *source), *source[1:]]
@@ -63,7 +66,9 @@ class Rows:
             self._decoder.reset()
             known = 0
         self._seen = []
-        logits: Tensor = run(self._decoder, *(x[:, known:] for x in text), *self._cross)
+        new = [x[:, known:] for x in text]
+        new += [_padded(x[:, known:], new[0].size(1)) for x in prompt]
+        logits: Tensor = run(self._decoder, *new, *self._cross)
         self._seen = text
         return logits
 
@@ -76,6 +81,11 @@ class StandIn:
         self._batch_size = description["batch_size"]
         self._rows: list[Rows] = []
         self._feature_type = getattr(torch, description["feature_type"])
+        self._images = images.ImageFormat(**description["images"]) if "images" in description else None
+        self._why_text_only = description.get("why_text_only")
+        self._encoder = encoder
+        #: What the images of the current call add to the decoder's inputs, for each token of each prompt.
+        self._prompt: list[Tensor] = []
         self._evaluates = False
         self._device = torch.device("cpu")
         self._model = self._without_weights(
@@ -84,7 +94,10 @@ class StandIn:
         config = self._model.config
         switch = getattr(config, "original_max_position_embeddings", None)
         self._new_rows = functools.partial(
-            Rows, decoder, encoder, switch if config.model_type in _RECOMPUTING else None
+            Rows,
+            decoder,
+            encoder if config.is_encoder_decoder else None,
+            switch if config.model_type in _RECOMPUTING else None,
         )
         rope = getattr(config, "rope_parameters", None) or {}
         #: Past this length, the longest text of a batch decides how all its rows are computed.
@@ -110,6 +123,11 @@ class StandIn:
             )
         for rows in self._rows:
             rows.forget()
+        if self._images is not None:
+            encode = functools.partial(_run, evaluate, self._encoder)
+            self._prompt = self._images.prompt_inputs(inputs.to(self._device), options, encode)
+        if images.takes_images(model):
+            images.refuse_the_rest(model, options, self._why_text_only)
         moved = {name: x.to(self._device) if isinstance(x, Tensor) else x for name, x in options.items()}
         # With no cache of its own, transformers passes the whole text in every step.
         result = model.generate(inputs.to(self._device), **(moved | {"use_cache": False}))
@@ -144,12 +162,17 @@ class StandIn:
                 f"past {self._long_rope} tokens the rows of a padded batch depend on one another, so the "
                 f"engine's `batch_size` must be at least {count}"
             )
+        if self._prompt and len(self._prompt[0]) != count:
+            # transformers repeats each prompt for its beams or its samples, and never mixes two prompts.
+            self._prompt = [x.repeat_interleave(count // len(x), 0) for x in self._prompt]
         logits = []
         for index, start in enumerate(range(0, count, self._batch_size)):
             if index == len(self._rows):
                 self._rows.append(self._new_rows())
-            own_text, own_source = ([self._batch_from(x, start) for x in part] for part in (text, source))
-            logits.append(self._rows[index].logits(own_text, own_source, self._evaluates))
+            own_text, own_source, own_prompt = (
+                [self._batch_from(x, start) for x in part] for part in (text, source, self._prompt)
+            )
+            logits.append(self._rows[index].logits(own_text, own_source, own_prompt, self._evaluates))
         return CausalLMOutput(logits=torch.cat(logits)[:count, None])
 
     def _source(self, inputs: dict[str, Any]) -> list[Tensor]:
@@ -201,6 +224,14 @@ def _check_positions(options: dict[str, Any]) -> None:
             raise InputError(
                 f"`{prefix}position_ids` cannot be honoured, since the engine counts positions from the mask"
             )
+
+
+def _run(evaluate: bool, engine: Any, *inputs: Any) -> Any:
+    return engine.evaluate(*inputs) if evaluate else engine(*inputs)
+
+
+def _padded(x: Tensor, length: int) -> Tensor:
+    return torch.cat([x, x.new_zeros(len(x), length - x.size(1), *x.shape[2:])], 1)
 
 
 def _with_mask(tokens: Tensor, mask: Tensor | None) -> list[Tensor]:
