@@ -142,7 +142,7 @@ if __name__ == "__main__":
     calibration_clock = CalibrationClock()
     logging.getLogger("tch2trt").addHandler(calibration_clock)
     logging.getLogger("tch2trt").setLevel(logging.DEBUG)
-    print("| Model | Scheme | dB | Model Optimizer | Quantised | Plan | Traffic | Calibration |")
+    print("| Model | Scheme | dB | Model Optimizer | Quantized | Plan | Traffic | Calibration |")
     print("|---" * 8 + "|")
     with torch.no_grad():
         for model_name in names:

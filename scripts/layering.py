@@ -19,7 +19,12 @@ PYTHON_ORDER = "_base", "_arrays", "_host", "_options", "_capture", "_engine", "
 #: Only these may use PyTorch's private names, so that a new PyTorch breaks nothing else.
 NEAR_PYTORCH = "_host", "_capture"
 #: The crates that each must not depend on.
-APART = {"core": ["onnx", "tensorrt"], "onnx": ["core", "tensorrt"], "tensorrt": ["core", "onnx"]}
+APART = {
+    "core": ["onnx", "tensorrt"],
+    "onnx": ["core", "tensorrt"],
+    "report": ["core", "tensorrt"],
+    "tensorrt": ["core", "onnx"],
+}
 
 
 def code(file: Path) -> str:

@@ -53,11 +53,11 @@ TRITON = "nvidia-pytriton==0.7.0", "numpy<2", "safetensors==0.8.0"
 #: For `make wheel`. `pyproject.toml` asks for the same major version.
 MATURIN = "maturin==1.17.0"
 TORCHSERVE = "torchserve==0.12.0"
-#: The libraries of quantisation whose models the tests convert.
+#: The libraries of quantization whose models the tests convert.
 QUANTIZERS = "torchao==0.18.0", "nvidia-modelopt==0.49.0"
 #: For the ONNX route that the benchmark compares with.
 ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-bindings")
-#: The benchmark of quantisation crops the photographs in this package, and never imports it.
+#: The benchmark of quantization crops the photographs in this package, and never imports it.
 PHOTOGRAPHS = "scikit-image==0.26.0"
 #: The libraries of models that `make sweep` goes through, beside transformers.
 SWEPT = "timm==1.0.32", "diffusers==0.43.0"

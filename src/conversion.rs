@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tch::Tensor;
 use tch2trt_core::{Assumption, Deviation, Diagnosis, Overflow, Pin, TriedSizes};
-use tch2trt_driver::Benchmark;
+use tch2trt_driver::{Accounting, Benchmark};
 use tch2trt_network::Network;
 use tch2trt_network::files::is_onnx_name;
 use tch2trt_tensorrt::manifest::{Precision, Quantization, TensorSpec, Verification};
@@ -108,17 +108,34 @@ impl Conversion {
         Ok(tch2trt_driver::trtexec_command(path, &saved.manifest, &self.1))
     }
 
+    /// Verifies the network, and writes one HTML page that shows what the conversion did, module by module. If verification
+    /// fails, the page is still written, and the failure is the result.
+    pub fn save_report(&self, path: impl AsRef<Path>) -> Result<()> {
+        tch2trt_report::check_destination(path.as_ref())?;
+        let options = tch2trt_driver::Options {
+            compiler: self.0.options().clone(),
+            builder: self.1.clone(),
+            ..Default::default()
+        };
+        let mut account = options.account();
+        let verdict = self.0.verify().inspect_err(|error| account.add_failure(error));
+        account.add_conversion(&self.0, verdict.as_ref().ok().copied());
+        account.add_module_errors(&self.0)?;
+        account.save(path.as_ref())?;
+        Ok(verdict.map(drop)?)
+    }
+
     /// The precision that was asked for.
     pub fn precision(&self) -> Precision {
         self.0.precision()
     }
 
-    /// The quantisation that was asked for, and what it cost.
+    /// The quantization that was asked for, and what it cost.
     pub fn quantization(&self) -> Option<&Quantization> {
         self.0.quantization()
     }
 
-    /// Writes the scales of that quantisation, for [`Options::scales`](crate::Options::scales).
+    /// Writes the scales of that quantization, for [`Options::scales`](crate::Options::scales).
     pub fn save_scales(&self, path: impl AsRef<Path>) -> Result<()> {
         Ok(self.0.save_scales(path.as_ref())?)
     }

@@ -64,6 +64,15 @@ pub enum Command {
         #[arg(value_name = "FILE")]
         model: PathBuf,
     },
+    /// Describe a plan or an ONNX file: its inputs, outputs, ranges, precision and error; needs no GPU and no PyTorch
+    Inspect {
+        /// A plan with its manifest beside it, or an ONNX file that `convert` wrote
+        #[arg(value_name = "FILE")]
+        file: PathBuf,
+        /// Print the manifest as JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// List what is unsupported in a model, without building anything
     Check {
         #[command(flatten)]
@@ -76,11 +85,8 @@ pub enum Command {
     Verify {
         #[command(flatten)]
         source: Source,
-        /// Also print the error after each module
-        #[arg(long, conflicts_with = "engine")]
-        per_module: bool,
         /// Run this engine on the GPU, in place of the network on the CPU
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["per_module", "report"])]
         engine: Option<PathBuf>,
     },
     /// Compute, on the CPU, what the engine would output

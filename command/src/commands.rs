@@ -5,16 +5,17 @@ use std::path::Path;
 use serde_json::json;
 use tch2trt_core::host::Host;
 use tch2trt_core::{Conversion, EngineUnderTest, Error, Model, Result, Samples, Stage, tensor_files};
-use tch2trt_driver::{Options, Runner, build_onnx, encoder_path, has_encoder};
+use tch2trt_driver::{Accounting, Options, Runner, build_onnx, differences, encoder_path, has_encoder};
 use tch2trt_network::converter::Registry;
-use tch2trt_network::program::Precision;
+use tch2trt_network::program::{Precision, Verification};
 use tch2trt_onnx::OnnxFile;
+use tch2trt_report::{Account, summary as describe};
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::LoadOptions;
 
 use crate::arguments::{Command, Source};
 use crate::calls::Calls;
-use crate::{engines, interrupt, precision, summary};
+use crate::{engines, interrupt, summary};
 
 /// What a subcommand prints once the progress line is gone.
 #[derive(Default)]
@@ -43,7 +44,10 @@ impl Invocation {
     pub fn run(&self, command: &Command, out: &mut Output) -> Result<()> {
         let host = self.host;
         match command {
-            Command::Convert(source) => self.convert(source, out)?,
+            Command::Convert(source) => {
+                self.reported(source, |account| self.convert(source, account, out))?
+            }
+            Command::Inspect { file, json } => out.results = engines::inspect(file, *json)?,
             Command::Build { model } => self.build(model, out)?,
             Command::Check { source, json } => {
                 let outcome = self.prepare(source);
@@ -53,8 +57,10 @@ impl Invocation {
                         format!("{}\n", json!({ "supported": false, "unsupported": report.obstacles() }))
                     }
                     (Ok(ready), false) => {
-                        summary::tensors(&ready.interface())
-                            + &summary::conditions(ready)
+                        let mut account = self.options.account();
+                        account.add_conversion(ready, None);
+                        describe::tensors(&ready.interface())
+                            + &account.details()
                             + "every operator is supported\n"
                     }
                     (Err(_), _) => String::new(),
@@ -64,11 +70,14 @@ impl Invocation {
             Command::Verify { source, engine: Some(engine), .. } => {
                 out.results = self.with_final_kernels(source, engine, |runner| {
                     let verification = runner.verify(&self.prepare(source)?)?;
-                    let tensors = summary::tensors(runner.interface().0);
-                    Ok(tensors + &summary::verification(Some(verification), &self.numerics()))
+                    let tensors = describe::tensors(runner.interface().0);
+                    Ok(tensors
+                        + &describe::verification(Some(verification), &self.options.account().numerics))
                 })?;
             }
-            Command::Verify { source, per_module, .. } => self.verify(source, *per_module, out)?,
+            Command::Verify { source, .. } => {
+                self.reported(source, |account| self.verify(source, account, out))?
+            }
             Command::Run { engine, files } => engines::run(host, engine, files, &self.loading)?,
             Command::Bench { source, engine, runs } => {
                 // libtorch decides whether it has CUDA the first time that anything asks.
@@ -98,34 +107,65 @@ impl Invocation {
         Ok(())
     }
 
-    fn convert(&self, source: &Source, out: &mut Output) -> Result<()> {
-        let Options { files, .. } = &self.options;
-        let output = self.output();
-        let builder = self.options.for_builder();
+    /// Does `work`, and writes any report of it, whether it succeeds or not.
+    fn reported(&self, source: &Source, work: impl FnOnce(&mut Account) -> Result<()>) -> Result<()> {
         self.options.check_outputs(Some(&source.model))?;
-        if !self.options.writes_onnx() {
-            self.options.check_can_build()?;
+        let mut account = self.options.account();
+        let outcome = work(&mut account).inspect_err(|error| account.add_failure(error));
+        let saved = self.options.files.report.iter().try_for_each(|path| account.save(path));
+        outcome.and(saved)
+    }
+
+    fn accounted<T>(
+        &self,
+        source: &Source,
+        account: &mut Account,
+        work: impl FnOnce(&Conversion) -> Result<(T, Option<Verification>)>,
+    ) -> Result<T> {
+        self.options.accounted(
+            self.host,
+            || Model::load(self.host, &source.model),
+            self.samples()?,
+            account,
+            work,
+        )
+    }
+
+    fn convert(&self, source: &Source, account: &mut Account, out: &mut Output) -> Result<()> {
+        let output = self.output();
+        let name = output.to_string_lossy();
+        let builder = self.options.for_builder();
+        let save_scales = |conversion: &Conversion| {
+            self.options.files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))
+        };
+        let modules = |account: &Account| {
+            if self.options.files.per_module { module_table(account) } else { String::new() }
+        };
+        if self.options.writes_onnx() {
+            let saved = self.accounted(source, account, |conversion| {
+                let program = conversion.compile()?;
+                interrupt::finish_first();
+                let saved = tch2trt_onnx::save(&program, output)?;
+                save_scales(conversion).map(|()| (saved, program.verification))
+            })?;
+            out.results = describe::file("onnx", &name, &saved.manifest)
+                + &account.details()
+                + &modules(account)
+                + &summary::next_steps(&saved, output, &builder);
+            return Ok(());
         }
-        let conversion = self.prepare(source)?;
-        let mut stats = None;
-        out.results = if self.options.writes_onnx() {
-            let program = conversion.compile()?;
-            interrupt::finish_first();
-            let saved = tch2trt_onnx::save(&program, output)?;
-            summary::onnx(&saved.manifest, output)
-                + &summary::conditions(&conversion)
-                + &summary::next_steps(&saved, output, &builder)
-        } else {
-            let engine = tch2trt_driver::build(&conversion, &builder)?;
+        self.options.check_can_build()?;
+        let engine = self.accounted(source, account, |conversion| {
+            let engine = tch2trt_driver::build(conversion, &builder)?;
             interrupt::finish_first();
             engine.save(output)?;
-            stats = summary::stats(&engine);
-            summary::engine(&engine, output) + &summary::conditions(&conversion)
-        };
-        files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
-        out.results += &precision::quantization(&conversion);
-        out.results += &precision::kept(&conversion);
-        out.make_room_for(stats);
+            let verification = engine.manifest().verification;
+            save_scales(conversion).map(|()| (engine, verification))
+        })?;
+        account.add_engine(&engine);
+        out.results =
+            describe::file("engine", &name, engine.manifest()) + &account.details() + &modules(account);
+        out.make_room_for(summary::stats(&engine));
         Ok(())
     }
 
@@ -144,7 +184,10 @@ impl Invocation {
         let outputs: Vec<_> = engines.iter().zip(jobs.iter().map(|(_, path)| &**path)).collect();
         interrupt::finish_first();
         Engine::save_all(&outputs)?;
-        out.results = outputs.iter().map(|(engine, path)| summary::engine(engine, path)).collect();
+        out.results = outputs
+            .iter()
+            .map(|(engine, path)| describe::file("engine", &path.to_string_lossy(), engine.manifest()))
+            .collect();
         out.make_room_for(summary::stats(&engines[0]));
         Ok(())
     }
@@ -154,33 +197,35 @@ impl Invocation {
         self.options.files.output.as_deref().unwrap_or(Path::new(""))
     }
 
-    fn verify(&self, source: &Source, per_module: bool, out: &mut Output) -> Result<()> {
-        let conversion = self.prepare(source)?;
-        // The figures are most wanted when the verdict is against.
-        let verdict = conversion.verify();
-        let precision = conversion.precision();
-        out.results = summary::tensors(&conversion.interface());
-        out.results += &summary::deviations("output", &conversion.output_errors()?, &self.numerics());
-        if per_module || precision != Precision::Fp32 {
-            let diagnosis = conversion.diagnose()?;
-            out.results += &summary::deviations(
-                "module",
-                if per_module { &diagnosis.modules } else { &[] },
-                &precision.to_string(),
-            );
-            out.results += &precision::kept(&conversion);
-            out.results += &precision::losses(&diagnosis.losses, precision);
+    fn verify(&self, source: &Source, account: &mut Account, out: &mut Output) -> Result<()> {
+        let numerics = account.numerics.clone();
+        let mut losses = String::new();
+        let verdict = self.accounted(source, account, |conversion| {
+            // The figures are most wanted when the verdict is against.
+            let verdict = conversion.verify();
+            let errors = differences(&conversion.output_errors()?);
+            out.results = describe::tensors(&conversion.interface())
+                + &describe::differences("output", &errors, &numerics);
+            if self.options.files.per_module || conversion.precision() != Precision::Fp32 {
+                losses = summary::losses(&conversion.diagnose()?.losses, conversion.precision());
+            }
+            verdict.map(|verification| (verification, Some(verification)))
+        });
+        if self.options.files.per_module {
+            out.results += &module_table(account);
         }
-        out.results += &summary::conditions(&conversion);
-        out.results += &precision::quantization(&conversion);
-        out.results += &summary::verification(Some(verdict?), &self.numerics());
+        out.results += &(losses + &account.details());
+        out.results += &describe::verification(Some(verdict?), &numerics);
         Ok(())
     }
 
     fn prepare(&self, source: &Source) -> Result<Conversion> {
         self.options.check_outputs(Some(&source.model))?;
-        let samples = Samples::Named(tensor_files::load_all(self.host, &self.options.files.samples)?);
-        self.options.prepare(self.host, || Model::load(self.host, &source.model), samples)
+        self.options.prepare(self.host, || Model::load(self.host, &source.model), self.samples()?)
+    }
+
+    fn samples(&self) -> Result<Samples> {
+        Ok(Samples::Named(tensor_files::load_all(self.host, &self.options.files.samples)?))
     }
 
     /// Loads an engine to be checked or timed.
@@ -199,10 +244,8 @@ impl Invocation {
     fn read_files<'a>(&'a self, source: &'a Source) -> Vec<&'a Path> {
         self.options.read_files().chain([&*source.model]).collect()
     }
+}
 
-    /// What the network computes in, such as `fp16` or `int8`.
-    fn numerics(&self) -> String {
-        let compiler = &self.options.compiler;
-        compiler.quantize.map_or(compiler.precision.to_string(), |scheme| scheme.to_string())
-    }
+fn module_table(account: &Account) -> String {
+    describe::differences("module", account.module_errors.as_deref().unwrap_or_default(), &account.precision)
 }

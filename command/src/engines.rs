@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use tch2trt_core::Result;
 use tch2trt_core::host::Host;
 use tch2trt_driver::{Runner, check_destinations, plugin_libraries};
+use tch2trt_network::files::{failed, is_onnx_name};
+use tch2trt_onnx::OnnxFile;
+use tch2trt_report::summary::inspection;
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::{LoadOptions, Runtime};
 use tch2trt_tensorrt::triton::{EntryOptions, write_entry};
@@ -40,6 +43,20 @@ pub fn with_runner<T>(
     interrupt::finish_first();
     runner.runtime().save_cache()?;
     Ok(result)
+}
+
+pub fn inspect(path: &Path, as_json: bool) -> Result<String> {
+    // An earlier release could give a plan such a name.
+    let is_onnx = is_onnx_name(path) && !Engine::manifest_path(path).exists();
+    let manifest = if is_onnx {
+        OnnxFile::read(path)?.manifest().clone()
+    } else {
+        Engine::load(path)?.manifest().clone()
+    };
+    if as_json {
+        return manifest.to_json().map_err(failed("describe", path));
+    }
+    Ok(inspection(if is_onnx { "onnx" } else { "engine" }, &path.to_string_lossy(), &manifest))
 }
 
 pub fn triton(arguments: &Triton) -> Result<String> {

@@ -97,7 +97,7 @@ fn heading(group: Group) -> &'static str {
         Group::Inputs => "Inputs",
         Group::Network => "Network",
         Group::Precision => "Precision",
-        Group::Quantization => "Quantisation",
+        Group::Quantization => "Quantization",
         Group::Verification => "Verification",
         Group::Building => "Building",
         Group::Standard => "Standard TensorRT only",

@@ -7,7 +7,6 @@ mod doctor;
 mod engines;
 mod flags;
 mod interrupt;
-mod precision;
 mod summary;
 mod terminal;
 

@@ -1,118 +1,19 @@
-//! The closing summaries.
+//! What the subcommands print, beyond the summary of a conversion.
 
 use std::path::Path;
 
-use indicatif::HumanBytes;
-use tch2trt_core::{Assumption, Conversion, Deviation};
+use tch2trt_core::Loss;
 use tch2trt_driver::{Benchmark, Latency, trtexec_command};
-use tch2trt_network::program::{Interface, TensorSpec, Verification};
+use tch2trt_network::program::Precision;
 use tch2trt_onnx::Saved;
 use tch2trt_tensorrt::triton::Entry;
 use tch2trt_tensorrt::{BuildOptions, Engine, Manifest};
 
-pub fn tensors(interface: &Interface) -> String {
-    const STATES_SHOWN: usize = 6;
-    let Interface { state, weights, .. } = interface;
-    let passed = |label, specs: Vec<TensorSpec>| -> Vec<_> {
-        specs.iter().map(|spec| (label, spec.name.clone(), spec.to_string())).collect()
-    };
-    let kept = state.iter().take(STATES_SHOWN).map(|state| {
-        let how = if state.in_place { ", updated in place" } else { "" };
-        ("state", state.name.clone(), format!("{}{:?}{how}", state.dtype, state.shape))
-    });
-    let rows = [
-        passed("input", interface.call_inputs()),
-        passed("output", interface.call_outputs()),
-        kept.collect(),
-    ]
-    .concat();
-    let width = rows.iter().map(|(_, name, _)| name.len()).max().unwrap_or(0);
-    let line = |(label, name, ty): &(&str, String, String)| {
-        format!("{label:7} {:width$}  {ty}\n", name.escape_debug().to_string())
-    };
-    let mut text: String = rows.iter().map(line).collect();
-    if state.len() > STATES_SHOWN {
-        text += &format!("state   the manifest lists all {}\n", state.len());
-    }
-    if let Some(first) = weights.first() {
-        text += &format!("weights {} are swappable, such as {}\n", weights.len(), first.name.escape_debug());
-    }
-    text
-}
-
-/// What the engine requires of its sizes, what the conversion assumed, and the sizes that it was verified at.
-pub fn conditions(conversion: &Conversion) -> String {
-    const SHOWN: usize = 3;
-    const LONGEST: usize = 200;
-    let requirements = conversion.network().requirements();
-    let brief = requirements.iter().map(ToString::to_string).filter(|text| text.len() <= LONGEST);
-    let mut lines: Vec<_> = brief.take(SHOWN).map(|text| ("sizes", text)).collect();
-    if lines.len() < requirements.len() {
-        lines.push(("sizes", format!("the manifest lists all {} requirements", requirements.len())));
-    }
-    for assumption in conversion.assumptions() {
-        let label = match assumption {
-            Assumption::Frozen { .. } | Assumption::Limited { .. } => "sizes",
-            Assumption::GeneratedSamples { .. } | Assumption::ResizedSamples { .. } => "samples",
-            Assumption::Narrowed { .. } => "types",
-            _ => "assumed",
-        };
-        lines.push((label, assumption.to_string()));
-    }
-    lines.extend(conversion.tried_sizes().map(|tried| ("tried", tried.to_string())));
-    let printable = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
-    let line = |(label, text): (&str, String)| {
-        format!("{label:7} {}\n", text.chars().map(printable).collect::<String>())
-    };
-    lines.into_iter().map(line).collect()
-}
-
-pub fn verification(verification: Option<Verification>, precision: &str) -> String {
-    let Some(Verification { error, tolerance, reduced_error, .. }) = verification else {
-        return "error   not verified\n".into();
-    };
-    let reduced = reduced_error.map(|error| format!("; {error:.1e} in {precision}")).unwrap_or_default();
-    format!("error   {error:.1e} against PyTorch (tolerance {tolerance:.1e}){reduced}\n")
-}
-
-pub fn deviations(heading: &str, deviations: &[Deviation], precision: &str) -> String {
-    let Some(first) = deviations.first() else { return String::new() };
-    let names: Vec<_> =
-        deviations.iter().map(|deviation| deviation.name.escape_debug().to_string()).collect();
-    let width = names.iter().map(String::len).fold(heading.len(), usize::max);
-    let reduced = first.reduced_error.map(|_| format!("  in {precision}")).unwrap_or_default();
-    let row = |(name, deviation): (&String, &Deviation)| {
-        let reduced = deviation.reduced_error.map(|error| format!("  {error:7.1e}")).unwrap_or_default();
-        format!("{name:width$}  {:7.1e}{reduced}\n", deviation.error)
-    };
-    format!(
-        "\n{heading:width$}    error{reduced}\n{}\n",
-        names.iter().zip(deviations).map(row).collect::<String>()
-    )
-}
-
-pub fn engine(engine: &Engine, path: &Path) -> String {
-    output("engine", engine.manifest(), path)
-}
-
-pub fn onnx(manifest: &Manifest, path: &Path) -> String {
-    output("onnx", manifest, path)
-}
-
-fn output(label: &str, manifest: &Manifest, path: &Path) -> String {
-    let size = HumanBytes(manifest.plan.bytes);
-    let precision = match &manifest.quantization {
-        Some(quantization) => format!("{} and {}", quantization.scheme, manifest.precision),
-        None => manifest.precision.to_string(),
-    };
-    format!("{label:7} {}  ({size}, {precision}, {})\n", path.display(), manifest.tensorrt)
-        + &tensors(manifest)
-        + &verification(manifest.verification, &precision)
-        + if manifest.tf32 {
-            "tf32    allowed; only `verify --engine` on a GPU shows what it costs\n"
-        } else {
-            ""
-        }
+/// The operators that add the most error.
+pub fn losses(losses: &[Loss], precision: Precision) -> String {
+    const SHOWN: usize = 5;
+    let line = |loss: &Loss| format!("{precision} loses {:.1e} at {}\n", loss.added_error, loss.origin);
+    losses.iter().take(SHOWN).map(line).collect()
 }
 
 /// How to build the ONNX file at `path` on its target.

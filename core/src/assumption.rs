@@ -57,7 +57,8 @@ impl Assumption {
         const SHOWN: usize = 8;
         match self {
             Self::SizeOfOne { least, .. } => Some(format!(
-                "{self}; a branch on that leaves no mark in the file, so if the model has one, start the range at {least}"
+                "{self}; the file would not record a branch such as `if x.size(0) == 1`, so if the model has one, start \
+                 the range at {least}"
             )),
             Self::UnrecordedGuards { .. } => Some(format!(
                 "{self}; with `Dim.AUTO` or `Dim.DYNAMIC`, a branch such as `if x.size(1) % 2` leaves no mark in the \
@@ -68,8 +69,8 @@ impl Assumption {
                 let rest =
                     (suspects.len() > SHOWN).then(|| format!("\n  and {} more", suspects.len() - SHOWN));
                 Some(format!(
-                    "a trace may hold its sample's sizes as numbers, as from `len(x)` or `int(x.size(0))`, and then it \
-                     agrees with itself at every shape; export the model with torch.export to be sure{}",
+                    "a trace may hold its sample's sizes as numbers, as from `len(x)` or `int(x.size(0))`; verification \
+                     cannot see that, and the engine would be wrong at other shapes, so export the model with torch.export to be sure{}",
                     shown.chain(rest).collect::<String>()
                 ))
             }
@@ -91,7 +92,8 @@ impl fmt::Display for Assumption {
             }
             Self::SizeOfOne { size, least } => write!(
                 f,
-                "export took {size} to be at least {least}, and the model is assumed to do the same with less"
+                "torch.export assumed that {size} is at least {least}; the engine takes smaller sizes, and assumes that the \
+                 model treats them alike"
             ),
             Self::UnrecordedGuards { size } => write!(
                 f,

@@ -30,8 +30,8 @@ pub enum Stage {
     /// Running the calibration data.
     #[display("calibrating")]
     Calibrating,
-    /// Measuring what quantisation costs, and choosing the layers to spare.
-    #[display("measuring what quantisation costs")]
+    /// Measuring what quantization costs, and choosing the layers to spare.
+    #[display("measuring what quantization costs")]
     Quantizing,
 }
 
@@ -75,7 +75,7 @@ pub struct Options {
     pub plugins: bool,
     /// Make the parameters whose names match, as in *lora_*, inputs that the runtime holds. It must match something.
     ///
-    /// `set_weights` then replaces them with no build. They are not folded into other weights, and are not quantised.
+    /// `set_weights` then replaces them with no build. They are not folded into other weights, and are not quantized.
     #[option(group = Network, value = "PATTERN")]
     pub swappable: Vec<String>,
     /// The type that the engine does most of its work in: fp32, which is the default, fp16 or bf16.
@@ -96,9 +96,9 @@ pub struct Options {
     /// fails.
     #[option(group = Precision, value = "SHARE", read = share_of_one)]
     pub max_error: Option<f64>,
-    /// Quantise convolutions and products to int8, fp8, int8-weights or int4-weights. The rest takes `precision`.
+    /// Quantize convolutions and products to int8, fp8, int8-weights or int4-weights. The rest takes `precision`.
     ///
-    /// The layers that cost most stay unquantised until the outputs have a signal-to-noise ratio of 12 dB, or until `max_error`
+    /// The layers that cost most stay unquantized until the outputs have a signal-to-noise ratio of 12 dB, or until `max_error`
     /// holds, on the samples and on inputs that calibration did not use.
     #[option(group = Quantization, value = "SCHEME")]
     pub quantize: Option<Scheme>,

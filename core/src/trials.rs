@@ -1,4 +1,4 @@
-//! The inputs on which a reduced precision or a quantisation must hold. The samples alone may be all zeros, may be far
+//! The inputs on which a reduced precision or a quantization must hold. The samples alone may be all zeros, may be far
 //! smaller than real inputs, and show a state only at its first value.
 
 use tch2trt_network::program::Padding;

@@ -34,7 +34,7 @@ pub fn build_program(
     Ok(engine)
 }
 
-/// Warns if quantisation makes the engine move more bytes, at the sizes that its last profile is tuned for.
+/// Warns if quantization makes the engine move more bytes, at the sizes that its last profile is tuned for.
 fn compare_traffic(
     program: &Program,
     unquantized: &Network,
@@ -55,11 +55,11 @@ fn compare_traffic(
         build_or_rewrite(&fixed, &options, cancelled).ok()?.0.stats()?.traffic_bytes
     };
     let Some((quantized, plain)) = traffic(&program.network).zip(traffic(unquantized)) else { return };
-    log::debug!("the engine moves {quantized} bytes in a run, and would move {plain} unquantised");
+    log::debug!("the engine moves {quantized} bytes in a run, and would move {plain} unquantized");
     if quantized > plain {
         log::warn!(
             "in {} the engine moves {:.2} times the bytes that it would in {}, so it is smaller but may be slower; \
-                 TensorRT-RTX leaves some quantisation unfused, so time both on a GPU",
+                 TensorRT-RTX leaves some quantization unfused, so time both on a GPU",
             quantization.scheme,
             quantized as f64 / plain as f64,
             program.precision

@@ -4,6 +4,7 @@
 // Nothing names this crate's items: linking it is what registers the plugins.
 extern crate tch2trt_kernels as _;
 
+mod account;
 mod bench;
 mod build;
 mod files;
@@ -12,6 +13,7 @@ mod options;
 mod plugin_kernel;
 mod runner;
 
+pub use account::{Accounting, differences};
 pub use bench::{Benchmark, Latency};
 pub use build::{build, build_program};
 pub use files::{check_destinations, check_output};

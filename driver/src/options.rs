@@ -6,9 +6,11 @@ use tch2trt_core::host::Host;
 use tch2trt_core::{CalibrationData, Conversion, Error, Model, Result, Samples, Stage};
 use tch2trt_network::files::is_onnx_name;
 use tch2trt_network::options::{self, Definition, Given, Reading, Table};
-use tch2trt_network::program::Scheme;
+use tch2trt_network::program::{Scheme, Verification};
+use tch2trt_report::Account;
 use tch2trt_tensorrt::{BuildOptions, Engine};
 
+use crate::account::Accounting;
 use crate::files::{check_destinations, check_output};
 
 /// The options that the command and Python have in place of Rust's functions.
@@ -34,6 +36,14 @@ pub struct Files {
     /// A name that ends in .onnx gets an ONNX file for `tensorrt` in its place, and then no TensorRT is needed.
     #[option(group = Building)]
     pub output: Option<PathBuf>,
+    /// Write one HTML page that shows what the conversion did, module by module, also if it fails.
+    ///
+    /// It implies `per_module`. With `stats` and fixed shapes, it also has the traffic of the builder's kernels.
+    #[option(group = Verification)]
+    pub report: Option<PathBuf>,
+    /// Also measure the error after each module. That runs the model again, and holds all its activations at once.
+    #[option(group = Verification)]
+    pub per_module: bool,
     /// Write the scales of `quantize`, for `scales`.
     #[option(group = Building, requires = "quantize")]
     pub save_scales: Option<PathBuf>,
@@ -110,14 +120,15 @@ impl Options {
     /// Fails before any long work if an output cannot be written, or would replace an input, another output, or a file
     /// that we did not write.
     pub fn check_outputs(&self, model: Option<&Path>) -> Result<()> {
-        let Files { output, dump_network, save_scales, .. } = &self.files;
+        let Files { output, dump_network, save_scales, report, .. } = &self.files;
         let manifest = output.as_ref().filter(|_| !self.writes_onnx()).map(Engine::manifest_path);
-        let written = [output, &manifest, dump_network, save_scales, &self.builder.timing_cache];
+        let written = [output, &manifest, dump_network, save_scales, report, &self.builder.timing_cache];
         check_destinations(
             written.into_iter().flatten().map(PathBuf::as_path),
             self.read_files().chain(model),
         )?;
         output.iter().try_for_each(|path| check_output(path))?;
+        report.iter().try_for_each(|path| tch2trt_report::check_destination(path))?;
         dump_network.iter().try_for_each(|path| Conversion::check_dump_destination(path))?;
         save_scales.iter().try_for_each(|path| Conversion::check_scales_destination(path))
     }
@@ -144,6 +155,41 @@ impl Options {
         let conversion = Conversion::new(load()?, samples, options)?;
         self.files.dump_network.iter().try_for_each(|path| conversion.dump_network(path))?;
         Ok(conversion)
+    }
+
+    /// The account of a conversion that has not begun.
+    pub fn account(&self) -> Account {
+        let precision = self.compiler.precision.to_string();
+        let scheme = self.compiler.quantize.map(|scheme| format!("{scheme} and "));
+        let numerics = scheme.unwrap_or_default() + &precision;
+        Account { target: self.builder.effective_target().name(), numerics, precision, ..Account::default() }
+    }
+
+    /// Converts the model that `load` gives, and does `work` on it, which may verify it. `account` is filled in as far as that gets.
+    pub fn accounted<T>(
+        &self,
+        host: &'static dyn Host,
+        load: impl FnOnce() -> Result<Model>,
+        samples: Samples,
+        account: &mut Account,
+        work: impl FnOnce(&Conversion) -> Result<(T, Option<Verification>)>,
+    ) -> Result<T> {
+        let load = || load().inspect(|model| account.parameters = model.parameters());
+        let outcome = self.prepare(host, load, samples).and_then(|conversion| {
+            let outcome = work(&conversion);
+            account.add_conversion(
+                &conversion,
+                outcome.as_ref().ok().and_then(|(_, verification)| *verification),
+            );
+            // The figures are most wanted when the verdict is against, and their lack is no reason to lose an engine.
+            if (self.files.per_module || self.files.report.is_some())
+                && let Err(error) = account.add_module_errors(&conversion)
+            {
+                log::warn!("the errors by module cannot be measured: {error}");
+            }
+            Ok(outcome?.0)
+        });
+        outcome.inspect_err(|error| account.add_failure(error))
     }
 
     /// What the builder is told. Our own plugin library is embedded if no other is named.

@@ -20,7 +20,7 @@ pub enum DType {
     F32,
     /// TensorRT has no such type. Only a constant can have it, and only to be cast.
     F64,
-    /// The 8-bit float E4M3. Only quantisation makes it, and only dequantisation reads it.
+    /// The 8-bit float E4M3. Only quantization makes it, and only dequantization reads it.
     F8,
     /// As [`DType::F8`], an integer from -8 to 7. [`Weights`](crate::Weights) hold each in a byte of its own.
     I4,
@@ -61,7 +61,7 @@ impl DType {
         matches!(self, Self::U8 | Self::I8 | Self::I32 | Self::I64)
     }
 
-    /// Whether nothing but a dequantisation can read it.
+    /// Whether nothing but a dequantization can read it.
     pub(crate) fn is_opaque(self) -> bool {
         matches!(self, Self::F8 | Self::I4)
     }

@@ -122,7 +122,7 @@ pub enum Fault {
     CrowdedScatter,
     /// A long chain of sums along alternating axes. It becomes one kernel, whose size grows exponentially.
     AlternatingSums,
-    /// A product with weights that are dequantised by a scale for each channel. It builds, but writes them all to memory
+    /// A product with weights that are dequantized by a scale for each channel. It builds, but writes them all to memory
     /// in every run, which it does not with one scale for the whole.
     UnpackedWeights,
     /// Weights that the builder rearranges, in a network with several profiles. The plan holds them again for each.

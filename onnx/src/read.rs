@@ -66,7 +66,7 @@ impl OnnxFile {
         self.opset
     }
 
-    /// Whether it quantises anything to fp8.
+    /// Whether it quantizes anything to fp8.
     pub fn has_fp8(&self) -> bool {
         self.has_fp8
     }

@@ -10,6 +10,7 @@ use tch2trt_core::{Conversion, Parts, Result, Rounding, Stage};
 use tch2trt_network::Network;
 use tch2trt_network::program::{Profile, Program, Size};
 
+use crate::account::Account;
 use crate::contexts::State;
 use crate::entry::{call_back, call_user, enter, enter_with_logs};
 use crate::host::{PYTHON, Value};
@@ -39,16 +40,28 @@ pub(crate) fn compile(
         options.compiler.progress = Some(Arc::new(report));
         options.compiler.calibration_progress = Some(Arc::new(count));
     }
-    with_conversion(py, source, samples, &options, |conversion| {
+    let mut account = options.account();
+    let compiled = |conversion: &Conversion| {
         let program = conversion.compile()?;
         options.files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
-        Ok(Compiled {
+        let verification = program.verification;
+        let compiled = Compiled {
             unquantized: conversion.unquantized().cloned(),
             assumptions: conversion.assumptions().iter().map(ToString::to_string).collect(),
             idle_patterns: conversion.idle_patterns().to_vec(),
             ..Compiled::of(program)
-        })
-    })
+        };
+        Ok((compiled, verification))
+    };
+    let outcome = converting(py, || {
+        options.accounted(PYTHON, || source.load(), samples.samples()?, &mut account, compiled)
+    });
+    let account = Py::new(py, Account(account))?;
+    match outcome {
+        Ok(compiled) => Ok(Compiled { account: Some(account), ..compiled }),
+        Err(error) if options.files.report.is_none() => Err(error),
+        Err(error) => error.value(py).setattr("_account", account).and(Err(error)),
+    }
 }
 
 /// A `tch2trt._conversion.trial.Trial`.
@@ -85,7 +98,8 @@ pub(crate) fn verify_parts(
         Ok(refusal.map_or(Ok(result.0), Err))
     });
     let exact = exact.iter().map(|part| part.program.network.clone()).collect();
-    with_conversion(py, guards, samples, &options.all, |conversion| {
+    converting(py, || {
+        let conversion = options.all.prepare(PYTHON, || guards.load(), samples.samples()?)?;
         conversion.verify_parts(Parts { exact, is_reduced, written, forward })
     })
 }
@@ -95,15 +109,9 @@ pub(crate) fn compare(py: Python<'_>, got: Value, expected: Value) -> PyResult<(
     enter(py, || tch2trt_core::compare(&got.0, &expected.0))
 }
 
-fn with_conversion<T>(
-    py: Python<'_>,
-    source: Source,
-    samples: Arguments,
-    options: &tch2trt_driver::Options,
-    work: impl FnOnce(Conversion) -> Result<T>,
-) -> PyResult<T> {
-    let outcome =
-        enter_with_logs(py, || work(options.prepare(PYTHON, || source.load(), samples.samples()?)?));
+/// Does `work`, and then retracts any operators that it has declared.
+fn converting<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
+    let outcome = enter_with_logs(py, work);
     // This is a call of its own, so that it happens after an interruption too.
     enter(py, || tch2trt_core::retract_declarations(PYTHON))?;
     outcome
@@ -118,6 +126,8 @@ pub(crate) struct Compiled {
     unquantized: Option<Network>,
     is_cancelled: AtomicBool,
     #[pyo3(get)]
+    account: Option<Py<Account>>,
+    #[pyo3(get)]
     assumptions: Vec<String>,
     #[pyo3(get)]
     idle_patterns: Vec<String>,
@@ -129,6 +139,7 @@ impl Compiled {
             program,
             unquantized: None,
             is_cancelled: false.into(),
+            account: None,
             assumptions: Vec::new(),
             idle_patterns: Vec::new(),
         }

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use tch2trt_core::calls::Caller;
 use tch2trt_core::host::Data;
 use tch2trt_onnx::OnnxFile;
+use tch2trt_report::summary::inspection;
 
 use crate::compile::Compiled;
 use crate::contexts::State;
@@ -56,6 +57,11 @@ impl Onnx {
     #[getter]
     fn manifest(&self) -> String {
         serde_json::json!(self.0.manifest()).to_string()
+    }
+
+    #[getter]
+    fn summary(&self) -> String {
+        inspection("onnx", &self.0.path().to_string_lossy(), self.0.manifest())
     }
 
     #[getter]

@@ -97,6 +97,11 @@ impl Options {
     }
 
     #[getter]
+    fn swappable(&self) -> Vec<String> {
+        self.all.compiler.swappable.clone()
+    }
+
+    #[getter]
     fn error_limit(&self) -> f64 {
         self.all.compiler.error_limit()
     }

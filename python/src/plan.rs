@@ -7,6 +7,7 @@ use pyo3::types::PyBytes;
 use tch2trt_core::Result;
 use tch2trt_core::host::{Data, Tensor};
 use tch2trt_network::program::{Argument, Interface};
+use tch2trt_report::summary::inspection;
 use tch2trt_tensorrt::Engine;
 use tch2trt_tensorrt::runtime::Runtime;
 
@@ -58,6 +59,11 @@ impl Plan {
     #[getter]
     fn manifest(&self) -> String {
         serde_json::json!(self.0.manifest()).to_string()
+    }
+
+    #[getter]
+    fn summary(&self) -> String {
+        inspection("engine", "", self.0.manifest())
     }
 
     #[getter]

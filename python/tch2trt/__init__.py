@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from ._capture.decompositions import decomposition
     from ._conversion.api import convert
     from ._conversion.generation import causal_lm
-    from ._engine.engine import Engine
+    from ._engine.engine import Engine, KeptOperator
     from ._engine.language_model import LanguageModel
     from ._engine.loading import load
     from ._engine.parts import Part
@@ -47,6 +47,7 @@ __all__ = [
     "ExportError",
     "FileError",
     "InputError",
+    "KeptOperator",
     "LanguageModel",
     "LimitError",
     "MismatchError",
@@ -76,6 +77,7 @@ _pickles.register()
 _MODULES = {
     "Acceleration": "_integrations.acceleration.handle",
     "Engine": "_engine.engine",
+    "KeptOperator": "_engine.engine",
     "LanguageModel": "_engine.language_model",
     "NumpyRunner": "_arrays",
     "Part": "_engine.parts",

@@ -37,7 +37,7 @@ def compile(
 ) -> Compiled:
     """Converts a model, and verifies it unless the options say otherwise.
 
-    With calibration data, `progress` must be a `Progress`.
+    With calibration data, `progress` must be a `Progress`. With a `report`, an exception has an `_account`.
     """
 
 def verify_parts(guards: Program, samples: Samples, options: Options, trial: Any) -> bool:
@@ -62,6 +62,7 @@ class Options:
     input_names: list[str]
     precision: str
     keep_fp32: list[str]
+    swappable: list[str]
     error_limit: float
     quantizes_activations: bool
     #: Those of operators, and those of plugins.
@@ -71,8 +72,25 @@ class Options:
     def check(self, builds: bool, model: Path | None) -> str: ...
 
 @final
+class Account:
+    """What a conversion did. A new one is of a conversion that has not begun."""
+
+    #: Each error is at the engine's precision.
+    output_errors: list[tuple[str, float]]
+    module_errors: list[tuple[str, float]] | None
+    #: The name, the module and the source of each operator that stays in fp32, and why.
+    kept: list[tuple[str, str, str | None, str]]
+
+    def __init__(self, options: Options) -> None: ...
+    def summary(self, plan: Plan | None) -> str: ...
+    def save(self, path: Path, plan: Plan | None, failure: str | None) -> None:
+        """Writes the HTML page."""
+
+@final
 class Compiled:
     """A network, with no hold on its model."""
+
+    account: Account
 
     @property
     def arguments(self) -> list[tuple[str, tuple[Any] | None]]:
@@ -125,6 +143,9 @@ class Compiled:
 class Plan:
     """A plan and its manifest."""
 
+    #: What `tch2trt inspect` prints.
+    summary: str
+
     @staticmethod
     def load(path: Path) -> Plan: ...
     @staticmethod
@@ -153,6 +174,8 @@ class Plan:
 @final
 class Onnx:
     """An ONNX file that tch2trt wrote."""
+
+    summary: str
 
     @staticmethod
     def is_name(path: Path) -> bool: ...

@@ -63,7 +63,8 @@ class Settings:
     def exact(self) -> "Settings":
         """The same in the model's own types, with no verification and no file written."""
         numerics = (
-            "precision max_error keep_fp32 half_io quantize calibration scales save_scales dump_network"
+            "precision max_error keep_fp32 half_io quantize calibration scales save_scales dump_network "
+            "report per_module"
         )
         return self.replace(**dict.fromkeys(numerics.split()), verify=False)
 

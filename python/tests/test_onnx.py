@@ -146,7 +146,7 @@ class Layers(Onnx):
         with self.assertRaisesRegex(tch2trt.InputError, "capacity"):
             loaded.evaluate(x.abs())
 
-    def test_each_precision_and_quantisation_gives_the_evaluators_values_and_builds(self):
+    def test_each_precision_and_quantization_gives_the_evaluators_values_and_builds(self):
         layers = (
             nn.Conv2d(16, 16, 3),
             nn.ReLU(),

@@ -1,4 +1,4 @@
-"""Quantisation from Python. `tests/suite/quantization.rs` tests the schemes and the search."""
+"""Quantization from Python. `tests/suite/quantization.rs` tests the schemes and the search."""
 
 import importlib.util
 import logging
@@ -106,7 +106,7 @@ class Calibrating(unittest.TestCase):
                 self.assertGreater(decibels(engine(self.x.cuda()).cpu(), engine.evaluate(self.x)), 40)
 
 
-class AlreadyQuantised(unittest.TestCase):
+class AlreadyQuantized(unittest.TestCase):
     @torch.no_grad()
     def test_decomposed_operators_keep_their_scales_or_warn(self):
         levels = torch.randint(-127, 128, (6, 8), dtype=torch.int8)
@@ -126,12 +126,12 @@ class AlreadyQuantised(unittest.TestCase):
             self.assertEqual((text.count("Quantize"), text.count("Dequantize")), (1, 2))
         with self.assertLogs("tch2trt", "WARNING") as logs:
             engine, text = layers_of(linear(-20), x)
-        self.assertIn("computed by its values", logs.output[0])
+        self.assertIn("simulated in floating point", logs.output[0])
         self.assertEqual((text.count("Quantize"), text.count("Dequantize")), (0, 1))
         assert_close(engine.evaluate(-x), linear(-20)(-x))
 
     @torch.no_grad()
-    def test_a_live_module_from_training_with_fake_quantisation(self):
+    def test_a_live_module_from_training_with_fake_quantization(self):
         from torch.ao import quantization
 
         for fused in (0, 1):
@@ -171,7 +171,7 @@ class AlreadyQuantised(unittest.TestCase):
 
     @unittest.skipUnless(importlib.util.find_spec("modelopt"), "needs Model Optimizer")
     @torch.no_grad()
-    def test_model_optimizers_quantisers(self):
+    def test_model_optimizers_quantizers(self):
         import modelopt.torch.quantization as modelopt
 
         x = torch.randn(16, 64)

@@ -1,6 +1,8 @@
 // The builder's half of the shim.
 #include <atomic>
 
+#include <string>
+
 #include "shim.h"
 
 namespace {
@@ -180,7 +182,12 @@ void t2t_mark_output(INetworkDefinition* network, ITensor* tensor, char const* n
 void t2t_tensor_name_axis(ITensor* tensor, int32_t axis, char const* name) { tensor->setDimensionName(axis, name); }
 Dims t2t_tensor_shape(ITensor* tensor) { return tensor->getDimensions(); }
 DataType t2t_tensor_type(ITensor* tensor) { return tensor->getType(); }
-void t2t_layer_set_name(ILayer* layer, char const* name) { layer->setName(name); }
+// A fused kernel loses the names of its layers, and keeps their metadata.
+void t2t_layer_set_name(ILayer* layer, char const* name) {
+    layer->setName(name);
+    layer->setMetadata((std::string("[") + name + "]").c_str());
+}
+
 void t2t_layer_set_input(ILayer* layer, int32_t index, ITensor* tensor) { layer->setInput(index, *tensor); }
 ITensor* t2t_layer_output(ILayer* layer, int32_t index) { return layer->getOutput(index); }
 

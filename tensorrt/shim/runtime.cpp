@@ -112,9 +112,13 @@ IExecutionContext* t2t_context_create(ICudaEngine* engine, t2t_jit* jit) {
     return without_details(engine->createExecutionContext(jit->config.get()));
 }
 
+#if TRT_MAJOR_RTX == 1 && TRT_MINOR_RTX < 5
+bool t2t_context_is_capturable(IExecutionContext const*, void*) { return true; }
+#else
 bool t2t_context_is_capturable(IExecutionContext const* context, void* stream) {
     return context->isStreamCapturable(static_cast<cudaStream_t>(stream));
 }
+#endif
 
 #else
 

@@ -152,7 +152,7 @@ bool t2t_context_set_profile(IExecutionContext* context, int32_t profile, void* 
 bool t2t_context_set_shape(IExecutionContext* context, char const* input, Dims shape);
 Dims t2t_context_shape(IExecutionContext const* context, char const* tensor);
 bool t2t_context_set_address(IExecutionContext* context, char const* tensor, uint64_t address);
-// Whether a run at the current shapes can be part of a CUDA graph. Standard TensorRT cannot tell before it tries.
+// Whether a run at the current shapes can be part of a CUDA graph. Only TensorRT-RTX from 1.5 can tell before it tries.
 bool t2t_context_is_capturable(IExecutionContext const* context, void* stream);
 bool t2t_context_enqueue(IExecutionContext* context, void* stream);
 

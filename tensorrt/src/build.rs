@@ -124,7 +124,8 @@ impl Job {
         manifest.hardware_compatibility = options.hardware_compatibility;
         manifest.version_compatible = options.version_compatible;
         manifest.plugins_embedded = options.embed_plugins;
-        Engine { plan: built.plan, manifest, stats }
+        let traffic = if options.stats { built.transcript.kernels.traffic_by_module() } else { Vec::new() };
+        Engine { plan: built.plan, manifest, stats, traffic }
     }
 }
 

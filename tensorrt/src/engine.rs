@@ -23,6 +23,7 @@ pub struct Engine {
     pub(crate) plan: Vec<u8>,
     pub(crate) manifest: Manifest,
     pub(crate) stats: Option<BuildStats>,
+    pub(crate) traffic: Vec<(String, u64)>,
 }
 
 impl Engine {
@@ -45,6 +46,11 @@ impl Engine {
     /// What the builder reported, if the options asked for `stats`. An engine that was loaded from a file has none.
     pub fn stats(&self) -> Option<BuildStats> {
         self.stats
+    }
+
+    /// For each kernel in [`BuildStats::traffic_bytes`], the innermost module that holds all its layers, and its bytes.
+    pub fn traffic_by_module(&self) -> &[(String, u64)] {
+        &self.traffic
     }
 
     /// Where the manifest of the plan at `path` is: `path` with `.json` added. If `path` is a link, and the file that
@@ -107,13 +113,13 @@ impl Engine {
         let first = read(places.next().unwrap_or_else(|| Self::manifest_path(path)));
         let manifest = places.fold(first, |found, place| found.or_else(|_| read(place)))?;
         drop(lock);
-        Ok(Self { plan, manifest, stats: None })
+        Ok(Self { plan, manifest, stats: None, traffic: Vec::new() })
     }
 
     /// As [`Engine::load`], from the contents of the two files.
     pub fn from_bytes(plan: Vec<u8>, manifest: &[u8]) -> Result<Self> {
         let manifest = manifest_of(&plan, Path::new("engine"), manifest, Path::new("engine.json"))?;
-        Ok(Self { plan, manifest, stats: None })
+        Ok(Self { plan, manifest, stats: None, traffic: Vec::new() })
     }
 }
 

@@ -47,6 +47,8 @@ struct Region {
     profile: usize,
     /// `None` if a size varies.
     traffic_bytes: Option<u64>,
+    /// For each kernel, the innermost module that holds all its layers, and its traffic.
+    modules: Vec<(String, u64)>,
 }
 
 impl Kernels {
@@ -64,23 +66,44 @@ impl Kernels {
         let last = self.regions.last();
         if number.is_none() || last.is_none_or(|region| region.number != number) {
             let profile = last.map_or(0, |region| region.profile);
-            self.regions.push(Region { number, profile, traffic_bytes: Some(0) });
+            self.regions.push(Region { number, profile, traffic_bytes: Some(0), modules: Vec::new() });
         }
         let Some(region) = self.regions.last_mut() else { return };
         region.profile = number_after(line, " [profile ").unwrap_or(region.profile);
-        for tensor in rest.split("Dimensions: [").skip(1) {
-            region.traffic_bytes =
-                region.traffic_bytes.zip(tensor_bytes(tensor)).map(|(a, b)| a.saturating_add(b));
-        }
+        let bytes = rest
+            .split("Dimensions: [")
+            .skip(1)
+            .try_fold(0_u64, |sum, tensor| Some(sum.saturating_add(tensor_bytes(tensor)?)));
+        region.traffic_bytes = region.traffic_bytes.zip(bytes).map(|(sum, own)| sum.saturating_add(own));
+        region.modules.push((common_module(rest), bytes.unwrap_or(0)));
     }
 
     pub(crate) fn traffic_bytes(&self) -> Option<u64> {
         if self.regions.is_empty() {
             return Some(0);
         }
-        let mut profiles = self.regions.chunk_by(|a, b| a.profile == b.profile);
-        profiles.find_map(|regions| regions.iter().map(|region| region.traffic_bytes).sum())
+        self.fixed_profile()?.iter().map(|region| region.traffic_bytes).sum()
     }
+
+    pub(crate) fn traffic_by_module(&self) -> Vec<(String, u64)> {
+        self.fixed_profile().into_iter().flatten().flat_map(|region| region.modules.clone()).collect()
+    }
+
+    /// The regions of the first profile in which no size varies.
+    fn fixed_profile(&self) -> Option<&[Region]> {
+        let mut profiles = self.regions.chunk_by(|a, b| a.profile == b.profile);
+        profiles.find(|regions| regions.iter().all(|region| region.traffic_bytes.is_some()))
+    }
+}
+
+/// The innermost module around a kernel's layers. Their metadata is like `[layer1.0/aten::add#7]`.
+fn common_module(kernel: &str) -> String {
+    let metadata = kernel.split_once("Metadata: ").map_or("", |(_, metadata)| metadata);
+    let modules = metadata.split('[').filter_map(|layer| Some(layer.rsplit_once('/')?.0));
+    let common = modules.map(|module| module.split('.').collect::<Vec<_>>()).reduce(|common, other| {
+        common.into_iter().zip(other).take_while(|(a, b)| a == b).map(|(name, _)| name).collect()
+    });
+    common.unwrap_or_default().join(".")
 }
 
 /// The number that follows the last `mark` in `text`.

@@ -212,13 +212,13 @@ fn a_missing_or_mismatched_tensorrt_is_explained_and_only_when_needed() {
     convert().fails(1, "Set TENSORRT_LIB_DIR");
 
     // A library of another version may be asked only for its version.
-    fs::write(folder.path("other.c"), "int getInferLibVersion(void) { return 10600; }").unwrap();
+    fs::write(folder.path("other.c"), "int getInferLibVersion(void) { return 10400; }").unwrap();
     let compiled = Command::new("cc")
         .args(["-shared", "other.c", "-o", "libtensorrt_rtx.so.1"])
         .current_dir(&folder.0)
         .status();
     assert!(compiled.unwrap().success());
-    convert().fails(1, "is TensorRT 1.6.0, but this program was compiled for TensorRT-RTX 1.7.1");
+    convert().fails(1, "is TensorRT 1.4.0, but this program was compiled for TensorRT-RTX 1.7.1");
 }
 
 #[test]

@@ -30,6 +30,7 @@ mod profiles;
 mod properties;
 mod quantization;
 mod refusals;
+mod reports;
 mod round_trip;
 mod saved_models;
 mod simulated;

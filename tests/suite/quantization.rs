@@ -1,4 +1,4 @@
-//! Quantisation: our own, and that of models which come with it.
+//! Quantization: our own, and that of models which come with it.
 
 use std::fs;
 
@@ -89,7 +89,7 @@ fn a_bias_takes_out_the_shift_that_rounded_weights_give() {
 }
 
 #[test]
-fn a_skip_connection_shares_the_quantiser_of_its_block() {
+fn a_skip_connection_shares_the_quantizer_of_its_block() {
     let conversion = prepare(calibrated(Scheme::Int8).max_error(1.0));
     let network = conversion.network();
     assert_eq!(count(network, |layer| matches!(layer, Layer::Quantize { .. })), 5);
@@ -128,7 +128,7 @@ fn fp8_is_only_for_the_gpus_that_have_it() {
 }
 
 #[test]
-fn fake_quantisation_keeps_its_scales_unless_it_has_a_zero_point() {
+fn fake_quantization_keeps_its_scales_unless_it_has_a_zero_point() {
     let weights = "torch.fake_quantize_per_channel_affine(self.w([4, 6]), self.w([4]).abs() / 50, torch.zeros([4], dtype=3), 0, -127, 127)";
     for (zero, range, quantizers) in
         [(0, "-128, 127", 1), (128, "0, 255", 1), (0, "-7, 7", 1), (30, "0, 255", 0)]
@@ -184,13 +184,13 @@ fn saved_scales_give_the_same_network() {
 }
 
 #[test]
-fn a_quantisation_that_is_mostly_noise_fails_unless_a_limit_allows_it() {
+fn a_quantization_that_is_mostly_noise_fails_unless_a_limit_allows_it() {
     let weights = "(self.w([128, 128]) * 1e3).sin() / 8";
     let folder = Folder::with("8x128", &format!("(torch.linear(a, {weights}) * 100).sin()"));
     let convert = "convert model.pt --shape 8x128 --quantize int4-weights -o e";
     folder.run(convert).fails(1, "where 12 dB are needed");
     assert_eq!(folder.files(), ["model.pt"]);
-    folder.run(&format!("{convert} --max-error 50%")).fails(0, "so none is quantised");
+    folder.run(&format!("{convert} --max-error 50%")).fails(0, "so none is quantized");
 }
 
 #[test]
@@ -227,8 +227,8 @@ fn bad_calibration_data_is_named() {
 }
 
 #[test]
-fn a_model_with_nothing_to_quantise_is_an_error() {
+fn a_model_with_nothing_to_quantize_is_an_error() {
     let case = Case::new("2x3", "a.relu()");
     let outcome = case.options().quantize(Scheme::Int4Weights).prepare(case.file.path(), &case.inputs(0.0));
-    assert!(matches!(outcome, Err(Error::Inputs(message)) if message.contains("nothing to quantise")));
+    assert!(matches!(outcome, Err(Error::Inputs(message)) if message.contains("nothing to quantize")));
 }

@@ -1,4 +1,4 @@
-//! The operators that PyTorch's quantisation of exported programs leaves, and that stand for torchao's weights.
+//! The operators that PyTorch's quantization of exported programs leaves, and that stand for torchao's weights.
 
 use tch2trt_network::converter::*;
 

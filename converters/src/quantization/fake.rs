@@ -1,4 +1,4 @@
-//! Fake quantisation, which rounds a floating-point tensor to a grid.
+//! Fake quantization, which rounds a floating-point tensor to a grid.
 
 use tch2trt_network::converter::*;
 
@@ -17,7 +17,7 @@ fn fake_quantize(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     rounded_to_grid(ctx, args, axis, [args.operand("scale")?, args.operand("zero_point")?])
 }
 
-/// The operator of quantisation-aware training, once its observer is off.
+/// The operator of quantization-aware training, once its observer is off.
 #[tensorrt_converter("aten::fused_moving_avg_obs_fake_quant")]
 fn observed_fake_quantize(ctx: &mut Context, args: &Args) -> Result<Tensor> {
     // PyTorch overwrites `scale` and `zero_point` in each call, from the range that was observed.

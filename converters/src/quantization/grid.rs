@@ -1,4 +1,4 @@
-//! The values that a quantised tensor can take.
+//! The values that a quantized tensor can take.
 
 use tch2trt_network::converter::*;
 

@@ -1,4 +1,4 @@
-//! Models that are quantised already. They keep their scales in TensorRT's layers wherever those can hold them, and
+//! Models that are quantized already. They keep their scales in TensorRT's layers wherever those can hold them, and
 //! are otherwise computed by their values.
 
 mod decomposed;

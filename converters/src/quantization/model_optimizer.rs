@@ -1,4 +1,4 @@
-//! The quantiser that NVIDIA's Model Optimizer exports.
+//! The quantizer that NVIDIA's Model Optimizer exports.
 
 use tch2trt_network::converter::*;
 

@@ -36,7 +36,7 @@ use crate::model::Model;
 use crate::options::{Options, Stage};
 use crate::samples::Samples;
 use crate::state::CarriedState;
-use crate::verify::{self, Difference};
+use crate::verify::{self, Deviation, Difference};
 use crate::{Error, Result, eval, passes};
 
 /// A converted model, ready to be verified, evaluated on the CPU, or built.
@@ -61,12 +61,14 @@ pub struct Conversion {
     padding: Padding,
     /// In the model's own types.
     exact: Network,
-    /// At the precision asked for, if that is fp16 or bf16 or the network is quantised.
+    /// At the precision asked for, if that is fp16 or bf16 or the network is quantized.
     reduced: Option<Reduced>,
     quantized: Option<Quantized>,
     warning_of_ties: Once,
     assumptions: Vec<Assumption>,
     tried: RefCell<Option<TriedSizes>>,
+    /// What verification has found of each output on the samples.
+    errors: RefCell<Vec<Deviation>>,
     state: Vec<State>,
     swappable: Vec<Swappable>,
     /// What [`Conversion::evaluate`] carries from call to call.
@@ -143,6 +145,7 @@ impl Conversion {
             warning_of_ties: Once::new(),
             assumptions,
             tried: RefCell::default(),
+            errors: RefCell::default(),
             state: Vec::new(),
             carried: RefCell::default(),
             may_keep_more: walked.may_keep_more,
@@ -173,6 +176,16 @@ impl Conversion {
     /// The patterns of `keep_fp32` that match nothing.
     pub fn idle_patterns(&self) -> &[String] {
         &self.idle_patterns
+    }
+
+    /// The model that it was made from.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The error of each output on the samples, as far as [`Conversion::verify`] has got.
+    pub fn verified_errors(&self) -> Vec<Deviation> {
+        self.errors.borrow().clone()
     }
 
     /// The options that it was made with.

@@ -1,4 +1,4 @@
-//! A conversion's quantisation: the one that its model came with, and the one that its options ask for.
+//! A conversion's quantization: the one that its model came with, and the one that its options ask for.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -28,26 +28,26 @@ const FLIP_MARGIN: f64 = 3.0;
 /// and never more than this.
 const MOST_FOR_FLIPS: f64 = 0.1;
 
-/// What is known of a quantised network.
+/// What is known of a quantized network.
 pub(super) struct Quantized {
     pub(super) report: Quantization,
     scales: Named,
-    /// The finished network without quantisation, if the builder says how many bytes an engine moves.
+    /// The finished network without quantization, if the builder says how many bytes an engine moves.
     plain: Option<Network>,
 }
 
 impl Conversion {
-    /// The quantisation that was asked for, and what it cost.
+    /// The quantization that was asked for, and what it cost.
     pub fn quantization(&self) -> Option<&Quantization> {
         self.quantized.as_ref().map(|quantized| &quantized.report)
     }
 
-    /// The network that a quantised one is to move fewer bytes than, if the builder can tell.
+    /// The network that a quantized one is to move fewer bytes than, if the builder can tell.
     pub fn unquantized(&self) -> Option<&Network> {
         self.quantized.as_ref()?.plain.as_ref()
     }
 
-    /// Writes the scales of that quantisation, for [`Options::scales`](crate::Options::scales).
+    /// Writes the scales of that quantization, for [`Options::scales`](crate::Options::scales).
     pub fn save_scales(&self, path: &Path) -> Result<()> {
         let quantized =
             self.quantized.as_ref().ok_or_else(|| Error::Inputs("saving scales needs --quantize".into()))?;
@@ -61,7 +61,7 @@ impl Conversion {
         check_replaceable(path, "a file of scales", names_scheme)
     }
 
-    /// Replaces the network that is built by a quantised one. `exact` is not finished.
+    /// Replaces the network that is built by a quantized one. `exact` is not finished.
     pub(super) fn quantize(&mut self, exact: &Network, trials: &Trials, scheme: Scheme) -> Result<()> {
         let reduce = |network: Network| {
             let chosen = self.reduced.as_ref().map_or(&[][..], |reduced| &reduced.chosen);
@@ -87,7 +87,7 @@ impl Conversion {
         Ok(())
     }
 
-    /// How far two right programs can differ on a model that came quantised. Where an activation is almost halfway
+    /// How far two right programs can differ on a model that came quantized. Where an activation is almost halfway
     /// between two levels, the last digit of its arithmetic decides which it gets. So this is how far PyTorch's own
     /// result moves when its inputs move a little, and the network takes no part.
     pub(super) fn error_of_flips(&self) -> Result<f64> {
@@ -126,7 +126,7 @@ impl Conversion {
     }
 }
 
-/// Warns of the model's own quantisers that TensorRT's layers cannot stand for.
+/// Warns of the model's own quantizers that TensorRT's layers cannot stand for.
 pub(super) fn warn_of_unheld(network: &Network) {
     let is_layer = |layer: &Layer| matches!(layer, Layer::Quantize { .. } | Layer::Dequantize { .. });
     let held = network.nodes().iter().filter(|node| is_layer(&node.layer));
@@ -138,8 +138,8 @@ pub(super) fn warn_of_unheld(network: &Network) {
     if let [first, more @ ..] = &unheld[..] {
         let others = if more.is_empty() { String::new() } else { format!(", like {} more,", more.len()) };
         log::warn!(
-            "{first}{others} is computed by its values, in floating point, and gains no speed; TensorRT holds only constant \
-             scales with no zero point, and has one for each channel only in weights"
+            "{first}{others} is simulated in floating point, and gains no speed; TensorRT's quantize layers need constant \
+             scales and no zero point, and take a scale for each channel only in weights"
         );
     }
 }

@@ -39,7 +39,7 @@ impl Reduced {
         options: &Options,
     ) -> Result<Option<Self>> {
         let Some(dtype) = reduced_type(options.precision) else { return Ok(None) };
-        // No pin can stop an activation that the model quantises from moving to the next level.
+        // No pin can stop an activation that the model quantizes from moving to the next level.
         if let Some(unrounded) = passes::quantize::without_rounding(exact)? {
             let chosen = Self::new(host, &unrounded, padding, trials, options)?.unwrap_or_default().chosen;
             return Self::with_pins(host, exact.clone(), &chosen, trials, options).map(Some);
@@ -61,7 +61,7 @@ impl Reduced {
         let is_rounded = reduced.pins.iter().any(|pin| pin.reason == PinReason::Error);
         if is_rounded && worst.error < f32::EPSILON.into() {
             worst.error = f32::EPSILON.into();
-            worst.detail = format!("rounding may cost {:.1e}", worst.error);
+            worst.detail = format!("the rounding of fp32 alone may cost {:.1e}", worst.error);
         }
         if worst.error > limit {
             let ports = if options.half_io { " and half-precision inputs and outputs" } else { "" };
@@ -100,7 +100,7 @@ impl Reduced {
 }
 
 impl Conversion {
-    /// Makes the network that is built, if the options ask for a reduced precision or a quantisation. `exact` is not
+    /// Makes the network that is built, if the options ask for a reduced precision or a quantization. `exact` is not
     /// finished.
     pub(super) fn reduce(&mut self, exact: &Network) -> Result<()> {
         let host = self.host();
@@ -161,7 +161,16 @@ impl Conversion {
 
     /// How the network in the model's own types differs from `expected` on the samples of `inputs`.
     pub(super) fn measure(&self, inputs: &Inputs, expected: &[Tensor], tolerance: f64) -> Result<Difference> {
-        let difference = verify::worst(self.exact_differences(inputs, expected, tolerance)?);
+        let differences = self.exact_differences(inputs, expected, tolerance)?;
+        if std::ptr::eq(inputs, &self.inputs) {
+            let deviation = |own: &Difference| Deviation {
+                name: own.output.clone(),
+                error: own.error,
+                reduced_error: None,
+            };
+            self.errors.replace(differences.iter().map(deviation).collect());
+        }
+        let difference = verify::worst(differences);
         match self.options.max_error {
             Some(limit) if limit < difference.error && difference.error <= tolerance => {
                 Err(difference.prefixed("even in the model's own types").too_inexact(limit))
@@ -184,11 +193,14 @@ impl Conversion {
             }
             differences.extend(own);
         }
+        for (deviation, first) in self.errors.borrow_mut().iter_mut().zip(&differences) {
+            deviation.reduced_error = Some(first.error);
+        }
         let difference = verify::worst(differences);
         if difference.error.is_infinite() {
             return Err(Error::NonFinite { output: difference.output, precision: self.options.precision });
         }
-        // Quantisation has a limit of its own, which its search has met.
+        // Quantization has a limit of its own, which its search has met.
         if self.quantized.is_none() && difference.error > allowed {
             return Err(difference.too_inexact(limit));
         }

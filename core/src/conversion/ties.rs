@@ -34,8 +34,8 @@ impl Conversion {
             self.warning_of_ties.call_once(|| {
                 log::warn!(
                     "the outputs depend on the order of equal values in a sort, topk, kthvalue or mode, or on that of \
-                     an unsorted topk, which PyTorch leaves open; they are compared with PyTorch's for the order of \
-                     `sort(stable=True)`"
+                     an unsorted topk, which PyTorch does not specify; the engine orders equal values by their indices, \
+                     and verification made PyTorch do the same"
                 );
             });
         }

@@ -1,4 +1,4 @@
-//! Quantisation and dequantisation. A tensor of `F8` is held as its bytes, and one of `I4` as `I8`.
+//! Quantization and dequantization. A tensor of `F8` is held as its bytes, and one of `I4` as `I8`.
 
 use tch2trt_network::DType;
 
@@ -8,7 +8,7 @@ use crate::host::Tensor;
 /// The code of `float8_e4m3fn` in `torch.ScalarType`.
 const FLOAT8_E4M3: i64 = 24;
 
-/// The least and the greatest value of a type that is quantised to.
+/// The least and the greatest value of a type that is quantized to.
 pub(crate) fn levels_of(dtype: DType) -> [f64; 2] {
     match dtype {
         DType::F8 => [-448.0, 448.0],

@@ -21,7 +21,7 @@ const TORCHVISION: [&str; 3] = [
      bool use_mask) -> Tensor",
 ];
 
-/// The operators of quantised models that Python defines: PyTorch's own, and Model Optimizer's.
+/// The operators of quantized models that Python defines: PyTorch's own, and Model Optimizer's.
 const QUANTIZATION: [&str; 6] = [
     "quantized_decomposed::quantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, \
      int quant_max, ScalarType dtype) -> Tensor",

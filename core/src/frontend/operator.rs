@@ -61,7 +61,7 @@ impl Operator {
     }
 
     /// Whether running it now gives what it would give later. Of another library's operator, we cannot know.
-    /// Quantised weights are not folded either, since they would lose their scales.
+    /// Quantized weights are not folded either, since they would lose their scales.
     pub(crate) fn can_be_folded(&self) -> bool {
         let name = &self.schema.name;
         let is_quantizer = name.contains("fake_quant") && !name.ends_with("mask");

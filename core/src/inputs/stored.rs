@@ -146,7 +146,7 @@ impl Inputs {
             let failure = not_one.iter().find(|(own, _)| *own == index).map(|(_, why)| why);
             let limited = |reason: String| Assumption::Limited { size: name.clone(), min, max, reason };
             departures.extend(match (min == max, has_shapes, range.max, failure) {
-                (true, true, ..) => Some(Assumption::frozen(name, min, "no shape gives it a range")),
+                (true, true, ..) => Some(Assumption::frozen(name, min, "no --shape gives it a range")),
                 (false, true, ..) => None,
                 (true, _, None | Some(0x8000_0000..), _) => Some(Assumption::frozen(
                     name,

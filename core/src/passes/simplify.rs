@@ -58,7 +58,7 @@ pub(super) fn is_foldable(node: &Node) -> bool {
     let depends_only_on_inputs = match &node.layer {
         Layer::Slice { start, .. } => start.iter().all(|dim| dim.constant().is_some()),
         Layer::Plugin(_) | Layer::Loop { .. } | Layer::While | Layer::Conditional => false,
-        // Quantised weights must reach the builder as they are.
+        // Quantized weights must reach the builder as they are.
         Layer::Dequantize { .. } => false,
         _ => !node.inputs.is_empty(),
     };

@@ -21,7 +21,7 @@ const HELD_OUT_BYTES: usize = 256 << 20;
 pub(super) struct Calibration<'a> {
     host: &'a dyn Host,
     network: &'a Network,
-    /// The axis of the channels of each tensor that is quantised.
+    /// The axis of the channels of each tensor that is quantized.
     inputs: HashMap<TensorId, usize>,
     pub(super) statistics: HashMap<TensorId, Statistics>,
     /// The first batch that was used.

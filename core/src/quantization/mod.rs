@@ -1,4 +1,4 @@
-//! Quantising a network on the CPU: calibrating, choosing scales, measuring the loss, and sparing the layers that
+//! Quantizing a network on the CPU: calibrating, choosing scales, measuring the loss, and sparing the layers that
 //! cause most of it.
 
 mod activations;
@@ -31,7 +31,7 @@ use crate::passes::recurrent;
 use crate::trials::{Batch, Trials};
 use crate::{Error, Result};
 
-/// What is to be quantised.
+/// What is to be quantized.
 pub(crate) struct Job<'a> {
     pub(crate) host: &'static dyn Host,
     /// In the model's own types, and not finished.
@@ -44,7 +44,7 @@ pub(crate) struct Job<'a> {
     pub(crate) scheme: Scheme,
     /// The type that the engine computes in.
     pub(crate) dtype: DType,
-    /// Gives a quantised network the engine's precision, and finishes it.
+    /// Gives a quantized network the engine's precision, and finishes it.
     pub(crate) finish: &'a dyn Fn(Network) -> Result<Network>,
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
     layers.retain(|layer| !recurrent.contains(&layer.output().id()));
     if layers.is_empty() {
         let kinds = match scheme {
-            Scheme::Int4Weights => "product with constant weights whose rows divide into blocks",
+            Scheme::Int4Weights => "matmul with constant weights whose input size is a multiple of a block",
             Scheme::Fp8 if !target.has_fp8_convolution() => {
                 "product with constant weights, and the target has no fp8 convolution"
             }
@@ -77,7 +77,7 @@ pub(crate) fn quantize(job: &Job) -> Result<Quantized> {
             ", apart from any whose rounding would add up in its state"
         };
         return Err(Error::Inputs(format!(
-            "{scheme} finds nothing to quantise: the model has no {kinds}{apart}"
+            "{scheme} finds nothing to quantize: the model has no {kinds}{apart}"
         )));
     }
     let scales = Scales::new(scheme, job.dtype);
@@ -158,7 +158,8 @@ fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a
             )));
         }
         log::warn!(
-            "{scheme} is calibrated on the samples alone; --calibration gives it more, and a fair measure of the loss"
+            "{scheme} is calibrated on the samples alone; pass --calibration to use more data, and to measure the \
+             loss on inputs that calibration did not see"
         );
         calibration.add(job.trials.samples.clone())?;
     } else if options.scales.is_none() {

@@ -1,4 +1,4 @@
-//! What quantising each layer costs the outputs, from one backward pass.
+//! What quantizing each layer costs the outputs, from one backward pass.
 //!
 //! The outputs are summed with random signs. The square of a value's gradient then estimates how much of a small,
 //! independent error in that value reaches them.

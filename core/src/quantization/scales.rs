@@ -1,4 +1,4 @@
-//! All the scales of a quantisation: chosen from calibration, or read from a file and written to one.
+//! All the scales of a quantization: chosen from calibration, or read from a file and written to one.
 
 use std::collections::HashMap;
 use std::f64::consts::SQRT_2;
@@ -24,7 +24,7 @@ const FINGERPRINT_TOLERANCE: f64 = 1e-4;
 pub(super) struct Choice {
     pub(super) levels: DType,
     pub(super) inputs: HashMap<TensorId, InputScale>,
-    /// For each quantisable layer, its weights unless it keeps the engine's precision.
+    /// For each quantizable layer, its weights unless it keeps the engine's precision.
     pub(super) layers: Vec<Option<QuantizedLayer>>,
 }
 
@@ -70,7 +70,7 @@ impl Choice {
         Plan { layers: chosen.collect(), inputs: &self.inputs }
     }
 
-    /// The tensors of a file of scales. A layer that is not quantised has only its mark.
+    /// The tensors of a file of scales. A layer that is not quantized has only its mark.
     pub(super) fn to_tensors(
         &self,
         host: &dyn Host,

@@ -14,7 +14,7 @@ use crate::{Error, Result, eval, passes};
 
 /// With no limit on the error, each output must have this ratio of signal to noise,
 const LEAST_DECIBELS: f64 = 12.0;
-/// with this share of the weights quantised.
+/// with this share of the weights quantized.
 const LEAST_SHARE: f64 = 0.25;
 /// A layer is then also kept if it causes this share of the noise,
 const COSTLY: f64 = 0.04;
@@ -44,7 +44,7 @@ pub(super) struct Trial {
     losses: Vec<Loss>,
 }
 
-/// What quantising costs on some inputs.
+/// What quantizing costs on some inputs.
 struct Loss {
     worst: Difference,
     /// The ratio of signal to noise in the output where that is lowest, and that output's position.
@@ -74,13 +74,13 @@ impl<'a> Search<'a> {
         self.within_limit(self.measured(choice, &kept)?, "with these scales")
     }
 
-    /// `all` quantises every layer.
+    /// `all` quantizes every layer.
     pub(super) fn run(&self, all: &Choice) -> Result<Trial> {
         let max_error = self.job.options.max_error;
         let usual = if max_error.is_some() { Vec::new() } else { self.costly(all) };
         let plain = self.trial(all, &usual)?;
         let Some(missed) = self.first_missed(&plain) else { return Ok(plain) };
-        let everything = self.within_limit(plain, "with most layers quantised").err();
+        let everything = self.within_limit(plain, "with most layers quantized").err();
 
         let batch = if missed == 0 { self.typical() } else { &self.sets[missed][0].inputs };
         let ranked: Vec<_> = self.ranked(all, batch).into_iter().map(|(layer, _)| layer).collect();
@@ -98,7 +98,7 @@ impl<'a> Search<'a> {
         match (max_error, everything) {
             (None, Some(Error::TooInexact { output, error, limit, detail })) if share < LEAST_SHARE => {
                 let detail = format!(
-                    "{detail}, and only {:.0}% of the weights can be {} within that; use a wider scheme or more typical \
+                    "{detail}, and only {:.0}% of the weights can be {} within that limit; use more bits or more typical \
                      calibration data, or accept more loss with --max-error",
                     share * 100.0,
                     self.job.scheme
@@ -107,13 +107,13 @@ impl<'a> Search<'a> {
             }
             (Some(limit), _) if share == 0.0 => {
                 log::warn!(
-                    "no layer can be {} within an error of {limit}, so none is quantised",
+                    "no layer can be {} within an error of {limit}, so none is quantized",
                     self.job.scheme
                 );
             }
             _ => {}
         }
-        self.within_limit(best, "even with layers left unquantised")
+        self.within_limit(best, "even with layers left unquantized")
     }
 
     /// The first set on which `trial` misses the limit.
@@ -224,7 +224,7 @@ impl<'a> Search<'a> {
         Ok(Loss { worst: verify::worst(all), decibels: lowest.unwrap_or((MOST_DECIBELS, 0)) })
     }
 
-    /// The share of all quantisable weights that these layers have.
+    /// The share of all quantizable weights that these layers have.
     fn share_of(&self, layers: &[usize]) -> f64 {
         let all: usize = self.layers.iter().map(|layer| layer.weights.count()).sum();
         layers.iter().map(|layer| self.layers[*layer].weights.count()).sum::<usize>() as f64 / all as f64

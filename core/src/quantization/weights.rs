@@ -13,7 +13,7 @@ const SMALLEST_SCALE: f64 = 1.0 / (1 << 20) as f64;
 /// Scales are tried on about this many weights at a time, which then stay in the processor's cache.
 const SLAB: i64 = 1 << 17;
 
-/// The types of a quantisation.
+/// The types of a quantization.
 #[derive(Clone, Copy)]
 pub(super) struct Scales {
     pub(super) levels: DType,
@@ -51,7 +51,7 @@ impl Scales {
     }
 }
 
-/// The weights that are quantised, as `[output channels, the rest]`: those of the layer, after any smoothing.
+/// The weights that are quantized, as `[output channels, the rest]`: those of the layer, after any smoothing.
 pub(super) fn smoothed(
     host: &dyn Host,
     layer: &Quantizable,

@@ -29,7 +29,7 @@ pub struct Manifest {
     pub plan: PlanDigest,
     /// The type that the engine does most of its work in.
     pub precision: Precision,
-    /// The quantisation that was asked for, and what it cost.
+    /// The quantization that was asked for, and what it cost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quantization: Option<Quantization>,
     /// Whether fp32 products and convolutions may round to TF32.

@@ -51,7 +51,7 @@ pub struct Program {
     pub profiles: Vec<Profile>,
     /// The type that it does most of its work in.
     pub precision: Precision,
-    /// The quantisation that was asked for, and what it cost.
+    /// The quantization that was asked for, and what it cost.
     pub quantization: Option<Quantization>,
     /// How it compared with PyTorch, unless that was skipped.
     pub verification: Option<Verification>,
@@ -122,7 +122,7 @@ pub struct Verification {
     pub error: f64,
     /// The most that `error` was allowed to be.
     pub tolerance: f64,
-    /// The error at the engine's precision, if that is fp16 or bf16 or the engine is quantised.
+    /// The error at the engine's precision, if that is fp16 or bf16 or the engine is quantized.
     pub reduced_error: Option<f64>,
 }
 

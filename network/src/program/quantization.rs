@@ -1,4 +1,4 @@
-//! How an engine was quantised, and what that cost.
+//! How an engine was quantized, and what that cost.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 
-/// What convolutions and products with constant weights are quantised to.
+/// What convolutions and products with constant weights are quantized to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -30,7 +30,7 @@ impl Scheme {
         (Self::Int4Weights, "int4-weights"),
     ];
 
-    /// Whether it quantises activations too, and so needs real inputs to calibrate on.
+    /// Whether it quantizes activations too, and so needs real inputs to calibrate on.
     pub fn has_activations(self) -> bool {
         matches!(self, Self::Int8 | Self::Fp8)
     }
@@ -50,19 +50,19 @@ impl FromStr for Scheme {
         let plain = text.to_lowercase().replace('_', "-");
         Self::NAMES.iter().find(|(_, name)| *name == plain).map(|(scheme, _)| *scheme).ok_or_else(|| {
             Error::Option(format!(
-                "`{text}` is not a quantisation; use int8, fp8, int8-weights or int4-weights"
+                "`{text}` is not a quantization; use int8, fp8, int8-weights or int4-weights"
             ))
         })
     }
 }
 
-/// The outcome of quantising a model.
+/// The outcome of quantizing a model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Quantization {
     /// What was asked for.
     pub scheme: Scheme,
-    /// How much of the weights that the scheme could quantise it did, from 0 to 1.
+    /// How much of the weights that the scheme could quantize it did, from 0 to 1.
     pub share: f64,
     /// The layers that keep the engine's precision because they would cost too much, the costliest first.
     pub kept: Vec<String>,
@@ -75,7 +75,7 @@ pub struct Quantization {
 }
 
 impl Quantization {
-    /// The record of one measurement, in which every layer was quantised.
+    /// The record of one measurement, in which every layer was quantized.
     pub fn new(scheme: Scheme, error: f64, decibels: f64) -> Self {
         Self { scheme, share: 1.0, kept: Vec::new(), error, decibels, is_held_out: true }
     }

@@ -1,4 +1,4 @@
-//! Quantisation and dequantisation.
+//! Quantization and dequantization.
 
 use tch2trt_network::{DType, Dim, Tensor, Weights};
 
@@ -63,7 +63,7 @@ impl Writer {
         }
     }
 
-    /// It is what tells a quantisation its type.
+    /// It is what tells a quantization its type.
     fn zero_point(&mut self, levels: DType, scale: &Tensor) -> Value {
         let shape = Dim::constants(scale.shape()).unwrap_or_default();
         let zeros = Weights::vector(levels, (0..shape.iter().product()).map(|_: i64| 0));

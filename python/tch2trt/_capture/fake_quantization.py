@@ -1,4 +1,4 @@
-"""What PyTorch needs in order to export its own fake quantisation."""
+"""What PyTorch needs in order to export its own fake quantization."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""torchao's quantised weights, as plain tensors and the operators that dequantise them."""
+"""torchao's quantized weights, as plain tensors and the operators that dequantize them."""
 
 import importlib
 from typing import Any
@@ -50,7 +50,7 @@ def _replace(module: nn.Module, name: str, weight: Any, path: str) -> None:
     levels = getattr(weight, "qdata", None)
     is_unpacked = levels is not None and levels.dtype is torch.int8 and levels.shape == values.shape
     if not is_unpacked or values.dim() != 2 or weight.block_size[0] != 1:
-        logger.warning("%s, is computed by its values, in floating point, and gains no speed", what)
+        logger.warning("%s, is simulated in floating point, and gains no speed", what)
         module._parameters[name] = nn.Parameter(values, requires_grad=False)
         return
     # Importing this defines the operators.

@@ -1,12 +1,13 @@
 """The way in."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from .. import _host
+from .. import _host, _native
 from .._base.errors import Error, InputError, MismatchError, UnsupportedError
 from .._base.logs import Progress
 from .._capture import decompositions
@@ -58,16 +59,36 @@ def convert(
     settings = settings.for_samples([args, kwargs])
     settings.check(model if isinstance(model, str | os.PathLike) else None)
 
-    with Progress(settings.progress) as progress, _host.plain_pytorch():
+    with reporting_failure(settings), Progress(settings.progress) as progress, _host.plain_pytorch():
         with jobs.COMPILING:
             job = jobs.prepare(model, args or (), dict(kwargs or {}), settings, progress)
         engine = Engine(body_of(job, settings, progress))
-    if settings.has("output"):
-        engine.save(settings.given["output"])
+    write_outputs(engine, settings)
     return engine
 
 
 convert.__doc__ = f"{convert.__doc__}{documentation(CONVERTING)}"
+
+
+@contextlib.contextmanager
+def reporting_failure(settings: Settings) -> Iterator[None]:
+    """Writes any report of a conversion that fails within this."""
+    try:
+        yield
+    except Error as error:
+        account = vars(error).pop("_account", None)
+        if settings.has("report"):
+            (account or _native.Account(settings.native)).save(settings.given["report"], None, str(error))
+        raise
+
+
+def write_outputs(engine: Engine, settings: Settings) -> None:
+    if settings.has("output"):
+        with reporting_failure(settings):
+            engine.save(settings.given["output"])
+    if settings.has("report"):
+        part = engine._only_part()
+        part.account.save(settings.given["report"], part.plan, None)
 
 
 def may_depend_on_ranges(error: Error) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -60,8 +61,10 @@ def causal_lm(
         **options: Those of `convert`, apart from the ones about shapes, samples and names.
     """
     settings = Settings({"precision": precision, **options}).for_samples(sample)
+    given_model = model
     model = _base_of(model)
     _check(model, max_length, batch_size, max_source_length, _OWN_OPTIONS & options.keys())
+    swappable = _swappable(given_model, settings)
     may_have_encoder = model.config.is_encoder_decoder or takes_images(model)
     settings = _with_masks(settings, may_have_encoder, sample is not None)
     settings.check()
@@ -71,7 +74,12 @@ def causal_lm(
         _native.check_output(_native.encoder_path(output))
     from . import image_steps, steps, vision
 
-    with Progress(settings.progress) as progress, _host.plain_pytorch(), torch.no_grad():
+    with (
+        api.reporting_failure(settings),
+        Progress(settings.progress) as progress,
+        _host.plain_pytorch(),
+        torch.no_grad(),
+    ):
         steps.head_of(model)
         given = None if sample is None else sample.cpu()[torch.arange(batch_size) % len(sample)]
         has_encoder = model.config.is_encoder_decoder
@@ -95,8 +103,8 @@ def causal_lm(
             if len(source) > 1:
                 ranges = _source_ranges(arguments[2], batch_size, max_source_length)
             shapes = [f"{batch_size}x1..{max_source_length}"] * 2 if ranges else []
-            own = settings.replace(shapes=shapes, dump_network=None)
-            encoder = Engine(_converted(encoding, source, own, progress, None))
+            own = settings.replace(shapes=shapes, dump_network=None, report=None)
+            encoder = Engine(_converted(encoding, source, own, progress, None, swappable))
         else:
             plain = {"input_ids": tokens}
             with _borrowed(model):
@@ -116,8 +124,8 @@ def causal_lm(
             with _borrowed(decoder):
                 _check_cache(decoder, arguments, model(**plain, use_cache=False).logits[:, -1])
         if images is not None:
-            own = settings.replace(dump_network=None)
-            encoder = Engine(_converted(images.encoder, images.sample, own, progress, None))
+            own = settings.replace(dump_network=None, report=None)
+            encoder = Engine(_converted(images.encoder, images.sample, own, progress, None, swappable))
             decoder = image_steps.ImageDecoder(model, like, max_length)
             arguments += images.decoder_samples(tokens)
         step, prompt = (
@@ -127,10 +135,9 @@ def causal_lm(
             for length in (1, f"2..{max_length}")
         )
         settings = settings.replace(shapes=prompt, profiles=[step])
-        body = _converted(decoder, arguments, settings, progress, description)
+        body = _converted(decoder, arguments, settings, progress, description, swappable)
     language_model = LanguageModel(body, encoder, type(model))
-    if output is not None:
-        language_model.save(output)
+    api.write_outputs(language_model, settings)
     return language_model
 
 
@@ -196,7 +203,7 @@ def _with_masks(settings: Settings, has_encoder: bool, has_sample: bool) -> Sett
     has_data = settings.has("calibration") or settings.has("scales")
     if has_encoder and (has_activations or has_data or settings.has("save_scales")):
         raise InputError(
-            "only the weights of an encoder-decoder or of a model with images can be quantised, with no "
+            "only the weights of an encoder-decoder or of a model with images can be quantized, with no "
             "calibration or file"
         )
     if has_activations and not (has_data or has_sample):
@@ -205,6 +212,17 @@ def _with_masks(settings: Settings, has_encoder: bool, has_sample: bool) -> Sett
     sources = settings.given.get("calibration", [])
     adapted = [Stream(each.items, with_mask) if isinstance(each, Stream) else each for each in sources]
     return settings.replace(calibration=adapted or None)
+
+
+def _swappable(model: torch.nn.Module, settings: Settings) -> dict[Tensor, str]:
+    """The parameters that are chosen, with the names that the user's own object has for them."""
+    chosen = {}
+    for pattern in settings.native.swappable:
+        matching = {weight: name for name, weight in model.named_parameters() if fnmatchcase(name, pattern)}
+        if not matching:
+            raise InputError(f"`{pattern}` matches none of the model's parameters")
+        chosen |= matching
+    return chosen
 
 
 def _random_tokens(model: Any, batch_size: int, max_length: int) -> Tensor:
@@ -259,10 +277,14 @@ def _converted(
     settings: Settings,
     progress: Progress,
     generation: dict[str, Any] | None,
+    swappable: Mapping[Tensor, str],
 ) -> Body:
+    weights = {swappable[weight]: path for path, weight in module.named_parameters() if weight in swappable}
+    settings = settings.replace(swappable=list(weights.values()))
     progress("exporting the model")
     call = _capture.bind(module, arguments, {})
     with jobs.COMPILING:
         job = jobs.exported(module, call, call.values(), settings)
     job.calling.generation = generation
+    job.calling.weights = weights
     return api.body_of(job, settings, progress)

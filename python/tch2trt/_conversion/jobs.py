@@ -115,12 +115,14 @@ def build(
         plan = builder.submit(network.build, settings.native, json.dumps(calling.describe()))
         while not plan.done():
             futures.wait([plan], _SECONDS_PER_POLL)
-    except BaseException:
+        return TensorRTPart(plan.result(), network, calling, settings)
+    except BaseException as error:
         network.cancel()
+        if settings.has("report"):
+            vars(error)["_account"] = network.account
         raise
     finally:
         builder.shutdown(wait=False)
-    return TensorRTPart(plan.result(), network, calling, settings)
 
 
 def _copy_script(model: torch.jit.ScriptModule | torch.jit.ScriptFunction) -> _host.Script:

@@ -23,7 +23,15 @@ from .jobs import Job
 from .trial import Networks, Trial, same_random_numbers
 
 #: The options that are about one network or one plan.
-_FOR_ONE_PART = ["input_names", "output_names", "dump_network", "stats", "runtime_cache"]
+_FOR_ONE_PART = [
+    "input_names",
+    "output_names",
+    "dump_network",
+    "report",
+    "per_module",
+    "stats",
+    "runtime_cache",
+]
 #: The parts' errors add up, so each is held to these shares of the limit in turn, until the whole meets it.
 _SHARES_OF_THE_LIMIT = [1, 1 / 4, 1 / 32]
 _NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}

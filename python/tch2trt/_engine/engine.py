@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,6 +15,19 @@ from .._options import LOADING, Path, Settings
 from . import archive
 from .parts import Body, Part, TensorRTPart
 from .whole import Whole
+
+
+class KeptOperator(NamedTuple):
+    """An operator that stays in fp32."""
+
+    #: Such as `aten::softmax`.
+    name: str
+    #: The path of its module. It is empty for the model's own `forward`.
+    module: str
+    #: Its file and line, if the model records them.
+    source: str | None
+    #: Such as `to limit the error`.
+    reason: str
 
 
 class Engine(torch.nn.Module):  # type: ignore[misc]
@@ -106,6 +119,24 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         return max((error for error in errors if error is not None), default=None)
 
     @property
+    def output_errors(self) -> dict[str, float]:
+        """The error of each output on the samples, at the engine's precision. It is empty if not verified."""
+        return dict(self._only_part().account.output_errors)
+
+    @property
+    def module_errors(self) -> dict[str, float]:
+        """The error after each module, in the order in which they finish. It needs `per_module=True`."""
+        errors = self._only_part().account.module_errors
+        if errors is None:
+            raise Error("the errors by module were not measured; convert the model with `per_module=True`")
+        return dict(errors)
+
+    @property
+    def kept_in_fp32(self) -> list[KeptOperator]:
+        """The operators that the conversion chose to leave out of fp16 or bf16, and why."""
+        return [KeptOperator(*kept) for part in self._tensorrt_parts() for kept in part.account.kept]
+
+    @property
     def stats(self) -> dict[str, Any] | None:
         """The builder's figures, if it was converted with `stats=True`."""
         stats: dict[str, Any] | None = json.loads(self._plan().stats or "null")
@@ -160,7 +191,11 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
         return engine
 
     def extra_repr(self) -> str:
-        return "empty" if self._body is None else "\n".join(map(repr, self.parts))
+        if self._body is None:
+            return "empty"
+        if isinstance(self._body, TensorRTPart):
+            return self._body.summary.rstrip()
+        return "\n".join(map(repr, self.parts))
 
     def _filled(self) -> Body:
         if self._body is None:

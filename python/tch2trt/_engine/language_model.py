@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._base.errors import Error
+from .._base.errors import Error, InputError
 from .._options import Path
 from .engine import Engine
 from .parts import Body, TensorRTPart
@@ -67,6 +68,25 @@ class LanguageModel(Engine):
             if self._generator.model is None:
                 self._generator.model = stand_in.StandIn(description, self._kind, body, self.encoder)
             return self._generator.model.generate(inputs, evaluate, options)
+
+    def set_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """As `Engine.set_weights`, for the encoder too. The names are those of the model that was given."""
+        parts = [self._only_part(), *([self.encoder._only_part()] if self.encoder else [])]
+        known = [name for part in parts for name in part.calling.weights]
+        for name in weights.keys() - set(known):
+            hint = f"; the names are like `{known[0]}`" if known else ""
+            raise InputError(f"the engine has no swappable weight `{name}`{hint}")
+        shares = {
+            part: {name: torch.as_tensor(x) for name, x in weights.items() if name in part.calling.weights}
+            for part in parts
+        }
+        for part, own in shares.items():
+            part.checked_weights(own)
+        with self._generator.lock:
+            # Its caches were computed with the old weights.
+            self._generator.model = None
+            for part, own in shares.items():
+                part.set_weights(own)
 
     def save(self, path: Path) -> str | None:
         """As `Engine.save`. Any encoder goes beside it, to `NAME.engine.encoder` or `NAME.encoder.onnx`."""

@@ -29,6 +29,10 @@ class OnnxPart(TensorRTPart):
     def manifest(self) -> str:
         return self._file.manifest
 
+    @property
+    def summary(self) -> str:
+        return self._file.summary
+
     def _compiled(self) -> _native.Onnx:
         return self._file
 

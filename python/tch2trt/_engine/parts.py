@@ -75,11 +75,18 @@ class Calling:
     fields: dict[str, list[list[str]]] = field(default_factory=dict)
     #: The keywords whose order matters to the model.
     keywords: list[str] = field(default_factory=list)
+    #: The manifest's name for each swappable weight, if the user's model has another.
+    weights: dict[str, str] = field(default_factory=dict)
     defaults: calls.Defaults = field(default_factory=calls.Defaults)
 
     def describe(self) -> dict[str, Any]:
         described = {"positional": self.positional, "result": self.result and trees.describe(self.result)}
-        optional = {"generation": self.generation, "fields": self.fields, "keywords": self.keywords}
+        optional = {
+            "generation": self.generation,
+            "fields": self.fields,
+            "keywords": self.keywords,
+            "weights": self.weights,
+        }
         if self.defaults.values:
             described["defaults"] = dataclasses.asdict(self.defaults)
         return described | {key: value for key, value in optional.items() if value}
@@ -92,6 +99,7 @@ class Calling:
             description.get("generation"),
             description.get("fields", {}),
             description.get("keywords", []),
+            description.get("weights", {}),
             calls.Defaults(**description.get("defaults", {})),
         )
 
@@ -159,6 +167,16 @@ class TensorRTPart:
         return self.network.assumptions if self.network else []
 
     @property
+    def account(self) -> _native.Account:
+        if self.network is None:
+            raise Error("only the engine that `convert` returned knows this; a saved one has its manifest")
+        return self.network.account
+
+    @property
+    def summary(self) -> str:
+        return self.network.account.summary(self.plan) if self.network else self._built().summary
+
+    @property
     def error(self) -> float | None:
         if self.network:
             return self.network.error
@@ -189,8 +207,15 @@ class TensorRTPart:
         other._on_cpu.set_weights(self._swapped)
         return other
 
+    def checked_weights(self, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Copies on the CPU, by the manifest's names, unless one of them does not fit."""
+        names = self.calling.weights
+        copies = {names.get(name, name): x.detach().to("cpu", copy=True) for name, x in weights.items()}
+        self._compiled().first_state().set_weights(copies)
+        return copies
+
     def set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
-        copies = {name: value.detach().to("cpu", copy=True) for name, value in weights.items()}
+        copies = self.checked_weights(weights)
         with self._loading_lock:
             self._on_cpu.set_weights(copies)
             for runner in self._contexts.values():

@@ -26,7 +26,16 @@ from .gradients import NoGradients
 
 _OWN_OPTIONS = ("evaluate", "cache", "cache_dir", "frozen_weights")
 #: These keywords of `convert` describe one model's tensors or one file, and Dynamo makes many graphs.
-_NOT_FOR_GRAPHS = ("shapes", "profiles", "samples", "input_names", "output_names", "output", "swappable")
+_NOT_FOR_GRAPHS = (
+    "shapes",
+    "profiles",
+    "samples",
+    "input_names",
+    "output_names",
+    "output",
+    "report",
+    "swappable",
+)
 #: An integer varies as the length of a tensor. PyTorch fixes a length below 2, and a long one takes memory.
 _VARYING_INTEGERS = range(2, 1 << 16)
 #: A buffer that has changed this often, while the parameters did not, is state and becomes an input.

@@ -40,7 +40,7 @@ _NO_ONNX = "nothing goes through ONNX; for a missing operator, see `tch2trt.deco
 #: The arguments that we cannot honour, with the values that ask for nothing, and the reason.
 _REFUSED: dict[str, tuple[list[Any], str]] = {
     "int8_calib_algorithm": (["ENTROPY_CALIBRATION_2", 2], "calibration always chooses by the least error"),
-    "qat_mode": ([False], "a model that has PyTorch's fake quantisation keeps its scales with no such mode"),
+    "qat_mode": ([False], "a model that has PyTorch's fake quantization keeps its scales with no such mode"),
     "use_onnx": ([False], _NO_ONNX),
     "onnx_opset": ([], _NO_ONNX),
     "default_device_type": (["GPU", 0], _NO_DLA),
@@ -166,7 +166,7 @@ def torch2trt(
         max_workspace_size: The most scratch memory that a layer may use. The default sets no limit.
         strict_type_constraints: It always holds, because every network is strongly typed.
         keep_network: Whether to keep the network, which `evaluate` needs.
-        int8_mode: Whether to quantise to int8.
+        int8_mode: Whether to quantize to int8.
         int8_calib_dataset: Lists of arguments to calibrate on. The default is `inputs`.
         min_shapes: The least shape of each input, nested as the inputs are.
         max_shapes: The greatest.

@@ -5,7 +5,7 @@ super::tables! {
         ("1..3x2x5x6 1..3x4x2x3x3", "torch.conv2d(a.flatten(0, 1)[None], b.flatten(0, 1), None, [2, 1], [1, 0], [1, 2], len(a))"),
         ("1..3x2x5x6 1..3x2x4x3x3", "torch.conv_transpose2d(a.flatten(0, 1)[None], b.flatten(0, 1), None, [2, 2], [1, 0], [1, 0], len(a))"),
     ]
-    fake_quantisation: [
+    fake_quantization: [
         ("2x3", "torch.fake_quantize_per_tensor_affine(a, 0.07, 3, -8, 7), torch.fake_quantize_per_tensor_affine_cachemask(a, 0.07, 3, 0, 255)[0]"),
         ("2x3", "s, z = self.w([3]).abs() / 9, torch.arange(3, dtype=3)\nreturn torch.fake_quantize_per_channel_affine(a, s, z, 1, -8, 7), torch.fake_quantize_per_channel_affine_cachemask(a, s, z, 1, 0, 15)[0]"),
         ("2x3", "torch.fused_moving_avg_obs_fake_quant(a, torch.zeros([1], dtype=4), torch.ones([1], dtype=4), -torch.ones([1]), torch.ones([1]), torch.full([1], 0.07), torch.ones([1], dtype=3), 0.01, -8, 7, 0)"),

@@ -8,7 +8,7 @@ use crate::host::{Host, Tensor};
 use crate::limits;
 use crate::zip_file::{Zip, ZipFault};
 
-/// The classes of storages, with libtorch's codes for their types. No quantised type is here.
+/// The classes of storages, with libtorch's codes for their types. No quantized type is here.
 const STORAGES: [(&str, i64); 12] = [
     ("torch.ByteStorage", 0),
     ("torch.CharStorage", 1),

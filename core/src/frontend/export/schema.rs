@@ -289,7 +289,7 @@ impl From<&Float> for Data {
     }
 }
 
-/// libtorch's code for an element type, from the schema's. Neither has a quantised or an 8-bit float type here.
+/// libtorch's code for an element type, from the schema's. Neither has a quantized or an 8-bit float type here.
 pub(super) fn scalar_type(dtype: u8) -> Option<i64> {
     match dtype {
         1..=12 => Some(i64::from(dtype) - 1),

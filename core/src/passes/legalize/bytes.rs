@@ -1,5 +1,5 @@
 //! 8-bit integers, which TensorRT has only as inputs and outputs, to cast to and from floats, and as
-//! quantised values.
+//! quantized values.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! Products with quantised weights, on a target with [`Fault::UnpackedWeights`].
+//! Products with quantized weights, on a target with [`Fault::UnpackedWeights`].
 
 use std::sync::LazyLock;
 
@@ -18,7 +18,7 @@ static PRODUCT: LazyLock<Pattern> = LazyLock::new(|| {
 });
 
 /// Gives the weights one scale, and multiplies the result by each channel's share of that. The builder then
-/// dequantises within the product's kernel.
+/// dequantizes within the product's kernel.
 pub(super) fn scale_after_products(network: Network, target: &Target) -> Result<Network> {
     if !target.has_fault(Fault::UnpackedWeights) {
         return Ok(network);
@@ -28,7 +28,7 @@ pub(super) fn scale_after_products(network: Network, target: &Target) -> Result<
         let weights = &found["weights"];
         let is_matrix =
             found["scale"].rank() == 1 && found["levels"].shape() == &weights.shape()[weights.rank() - 2..];
-        // With its other operand quantised too, the product is computed in that type.
+        // With its other operand quantized too, the product is computed in that type.
         let is_weights_only = !matches!(graph.layer(&found["x"]), Some(Layer::Dequantize { .. }));
         let scales = found["scale"].weights()?.clone();
         if is_matrix && is_weights_only { Some((found, scales)) } else { None }

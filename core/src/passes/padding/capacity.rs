@@ -45,6 +45,7 @@ pub(super) fn with_size(ctx: &mut Context, x: &Tensor, axis: usize, size: Dim) -
 /// The refusal of a layer that cannot be kept from reading the padding.
 pub(super) fn refuse<T>() -> Built<T> {
     unsupported!(
-        "it works along an axis whose size depends on the data, and TensorRT's layer would take in the padding"
+        "it works along an axis whose size depends on the data; the engine pads that axis, and TensorRT's layer \
+         would read the padding as data"
     )
 }

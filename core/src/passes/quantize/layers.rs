@@ -1,4 +1,4 @@
-//! The convolutions and products that can be quantised.
+//! The convolutions and products that can be quantized.
 
 use std::collections::HashMap;
 
@@ -76,7 +76,7 @@ impl<'a> Quantizable<'a> {
     }
 }
 
-/// The layers that `scheme` can quantise on `target`, in order, but for those that `pinned` keeps in fp32. A layer in a
+/// The layers that `scheme` can quantize on `target`, in order, but for those that `pinned` keeps in fp32. A layer in a
 /// loop or a branch is left alone, because the samples may seldom reach it.
 pub(crate) fn quantizable<'a>(
     network: &'a Network,

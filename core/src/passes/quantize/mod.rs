@@ -1,4 +1,4 @@
-//! Quantisation as a rewrite: which layers can have it, and where its layers go. Others choose the scales.
+//! Quantization as a rewrite: which layers can have it, and where its layers go. Others choose the scales.
 
 mod layers;
 mod placement;

@@ -1,8 +1,8 @@
-//! Putting quantisation into a network where TensorRT looks for it.
+//! Putting quantization into a network where TensorRT looks for it.
 //!
-//! Each quantised layer has its weights and its input dequantised right before it, and never its output: that is
-//! quantised only as the next layer's input, so that a bias and an activation fuse first. The other operand of an
-//! addition after a convolution is quantised too, which lets the two become one kernel.
+//! Each quantized layer has its weights and its input dequantized right before it, and never its output: that is
+//! quantized only as the next layer's input, so that a bias and an activation fuse first. The other operand of an
+//! addition after a convolution is quantized too, which lets the two become one kernel.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -14,7 +14,7 @@ use super::layers::Quantizable;
 use crate::Result;
 use crate::passes::rewrite::{Built, cast, copy, rewrite};
 
-/// How a tensor is quantised for the layers that read it.
+/// How a tensor is quantized for the layers that read it.
 #[derive(Clone)]
 pub(crate) struct InputScale {
     pub(crate) scale: f64,
@@ -25,7 +25,7 @@ pub(crate) struct InputScale {
 /// The weights of one layer.
 #[derive(Clone)]
 pub(crate) struct QuantizedLayer {
-    /// `[output channels, the rest]`, in the quantised type.
+    /// `[output channels, the rest]`, in the quantized type.
     pub(crate) levels: Weights,
     /// One for each output channel, or for each block of each.
     pub(crate) scales: Weights,
@@ -36,7 +36,7 @@ pub(crate) struct QuantizedLayer {
 /// What to make of a network.
 pub(crate) struct Plan<'a> {
     pub(crate) layers: Vec<(&'a Quantizable<'a>, &'a QuantizedLayer)>,
-    /// It is empty if only weights are quantised.
+    /// It is empty if only weights are quantized.
     pub(crate) inputs: &'a HashMap<TensorId, InputScale>,
 }
 

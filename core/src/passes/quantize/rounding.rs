@@ -1,4 +1,4 @@
-//! A model that came quantised, without the rounding of its activations.
+//! A model that came quantized, without the rounding of its activations.
 
 use std::sync::LazyLock;
 

@@ -76,8 +76,9 @@ fn to_count(ctx: &mut Context, mut number: Tensor, most: Option<&Dim>, is_bound:
         Some(size) => {
             let above = ctx.greater(&number, -1)?;
             let below = ctx.less(&number, size + 1)?;
-            ctx.and(above, below)
-                .and_then(|within| ctx.check(&within, "a count is out of range for its axis"))?;
+            ctx.and(above, below).and_then(|within| {
+                ctx.check(&within, "a length that depends on the data is out of range for its axis")
+            })?;
         }
         None => {}
     }

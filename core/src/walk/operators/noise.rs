@@ -36,7 +36,7 @@ impl Walk<'_> {
             None => Some(like.as_ref().map_or(DType::F32, |like| like.dtype)),
         };
         let Some(dtype) = dtype.filter(|_| !inputs.iter().any(Value::is_complex)) else {
-            return Err(Stop::unsupported("its noise is complex"));
+            return Err(Stop::unsupported("it draws complex random numbers"));
         };
         let shape = match given("size") {
             Some(size) => sizes(size)?,

@@ -52,7 +52,7 @@ impl Findings {
     /// Notes a capacity that was chosen from the samples.
     pub(crate) fn note_capacity(&mut self, origin: &Origin, max: i64) {
         let size = format!("the result of {origin}");
-        let reason = "nothing bounds it, and that leaves room above the samples".into();
+        let reason = "it depends on the data and has no bound, so this leaves room above the samples".into();
         let assumption = Assumption::Limited { size, min: 0, max, reason };
         self.warnings.insert(format!("{assumption}; a run that needs more fails, so choose with --capacity"));
         self.capacities.push(assumption);
