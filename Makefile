@@ -22,10 +22,10 @@ BENCH_ZOO := ^(convnext_tiny|minilm_pretrained|swin_t)$$
 # Tests run side by side, and OpenMP's idle threads would otherwise spin on each other's cores.
 test-rust test-simulated test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
 # These use the Python package in place, as `make build` leaves it.
-test-python test-simulated corpus bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
+test-python test-simulated test-browser corpus bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
 
 .PHONY: build wheel setup python-tools check-tools demo lint corpus sweep
-.PHONY: test test-shims test-rust test-python test-examples test-simulated test-corpus test-wheel test-gpu quick-patterns
+.PHONY: test test-shims test-rust test-python test-examples test-simulated test-browser test-corpus test-wheel test-gpu quick-patterns
 .PHONY: bench bench-python bench-cases bench-scaling bench-stages bench-generation bench-quantization
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
@@ -54,7 +54,7 @@ demo: python-tools build
 # The tests' dependencies turn on features of others, so building them apart would compile much twice.
 test: TARGETS := --lib --bins --tests --examples
 # `test-wheel` runs the Python tests. It is last because the wheel's libraries replace those of `build`.
-test: lint test-shims test-rust test-examples test-simulated test-corpus test-wheel
+test: lint test-shims test-rust test-examples test-simulated test-browser test-corpus test-wheel
 
 lint: check-tools
 	cargo fmt --all --check
@@ -91,6 +91,7 @@ test-examples: demo
 	cd target/demo && ../release/examples/custom_plugin swish.pt
 
 # PyTorch and TensorRT do not look for the driver under this name. The Rust tests read the device's counters, so they take turns.
+# The Python tests include the code in `docs/guides`.
 test-simulated: export LD_LIBRARY_PATH := $(CURDIR)/target/simulated
 test-simulated: check-tools build
 	rm -rf target/simulated && mkdir -p target/simulated/plans
@@ -98,6 +99,9 @@ test-simulated: check-tools build
 	ln -s ../release/simulated-evaluator target/simulated/evaluator
 	cargo test --release --locked --workspace --tests -- --ignored --test-threads 1 simulated::
 	$(PYTHON) -m unittest discover --verbose tests/simulated
+
+test-browser: check-tools build
+	$(PYTHON) -m unittest discover --verbose tests/browser
 
 quick-patterns: python-tools
 	$(PYTHON) tests/corpus/make.py patterns $(CASES)/quick

@@ -57,22 +57,20 @@ TORCHSERVE = "torchserve==0.12.0"
 QUANTIZERS = "torchao==0.18.0", "nvidia-modelopt==0.49.0"
 #: For the ONNX route that the benchmark compares with.
 ONNX_ROUTE = "onnxscript==0.7.2", "onnx-ir==1.2.0", TENSORRT.replace("-libs", "-bindings")
-#: The benchmark of quantization crops the photographs in this package, and never imports it.
+#: The guides and the benchmark of quantization use the photographs in this package.
 PHOTOGRAPHS = "scikit-image==0.26.0"
+#: The guides' pretrained image models come through this.
+TIMM = "timm==1.0.32"
+#: It drives the system's Chromium, for the tests of the report.
+PLAYWRIGHT = "playwright==1.66.1"
 #: The libraries of models that `make sweep` goes through, beside transformers.
-SWEPT = "timm==1.0.32", "diffusers==0.43.0"
-#: For each package manager: how to install, and its packages for libclang, Java and GNU time.
+SWEPT = TIMM, "diffusers==0.43.0"
+#: For each package manager: how to install, and the packages that it has under another name than ours.
 SYSTEM_PACKAGES = {
-    "apt-get": ("install -y", {"libclang": "libclang-dev", "java": "default-jre-headless", "time": "time"}),
-    "dnf": (
-        "install -y",
-        {"libclang": "clang-devel", "java": "java-latest-openjdk-headless", "time": "time"},
-    ),
-    "zypper": (
-        "--non-interactive install",
-        {"libclang": "clang-devel", "java": "java-headless", "time": "time"},
-    ),
-    "pacman": ("-S --noconfirm", {"libclang": "clang", "java": "jre-openjdk-headless", "time": "time"}),
+    "apt-get": ("install -y", {"libclang": "libclang-dev", "java": "default-jre-headless"}),
+    "dnf": ("install -y", {"libclang": "clang-devel", "java": "java-latest-openjdk-headless"}),
+    "zypper": ("--non-interactive install", {"libclang": "clang-devel", "java": "java-headless"}),
+    "pacman": ("-S --noconfirm", {"libclang": "clang", "java": "jre-openjdk-headless"}),
 }
 
 
@@ -162,7 +160,7 @@ def install_from_system(name: str, may_install: bool = True) -> None:
         raise Problem(f"{name} is missing. Install it with your package manager.")
     action, packages = SYSTEM_PACKAGES[manager]
     commands = [["apt-get", "update"]] if manager == "apt-get" else []
-    commands.append([manager, *action.split(), packages[name]])
+    commands.append([manager, *action.split(), packages.get(name, name)])
     sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
     if not (may_install and (not sudo or has_sudo())):
         typed = " && ".join(f"sudo {shlex.join(command)}" for command in commands)
@@ -334,6 +332,9 @@ def main() -> int:
                 venv.install(TORCHSERVE, *QUANTIZERS)
                 if not shutil.which("java"):
                     install_from_system("java")
+                venv.install(TIMM, PHOTOGRAPHS, PLAYWRIGHT)
+                if not (shutil.which("chromium") or shutil.which("chromium-browser")):
+                    install_from_system("chromium")
                 Environment("triton").install("--no-deps", *TRITON)
             if args.bench:
                 venv.install(*ONNX_ROUTE)
