@@ -30,6 +30,9 @@ pub enum Assumption {
     /// These inputs have the samples that an exported program holds, cropped or repeated.
     #[non_exhaustive]
     ResizedSamples { inputs: Vec<String> },
+    /// A live module was recorded on some of its paths, and the engine fails where the model would take another.
+    #[non_exhaustive]
+    Checked { requirement: String },
     /// A value is f64 in PyTorch, and f32 in the engine.
     #[non_exhaustive]
     Narrowed { what: String },
@@ -92,8 +95,7 @@ impl fmt::Display for Assumption {
             }
             Self::SizeOfOne { size, least } => write!(
                 f,
-                "torch.export assumed that {size} is at least {least}; the engine takes smaller sizes, and assumes that the \
-                 model treats them alike"
+                "the model is taken to have no branch for {size} below {least}, which torch.export would have dropped"
             ),
             Self::UnrecordedGuards { size } => write!(
                 f,
@@ -107,6 +109,7 @@ impl fmt::Display for Assumption {
             Self::ResizedSamples { inputs } => {
                 write!(f, "the stored samples were cropped or repeated for {}", quoted(inputs))
             }
+            Self::Checked { requirement } => write!(f, "each run of the engine requires {requirement}"),
             Self::Narrowed { what } => write!(f, "{what} is narrowed from f64 to f32"),
         }
     }

@@ -32,7 +32,7 @@ mod walk;
 mod zip_file;
 
 pub use assumption::{Assumption, Suspect};
-pub use conversion::{Conversion, EngineUnderTest, Parts, Rounding, TriedSizes};
+pub use conversion::{Conversion, EngineUnderTest, Parts, Rounding, TriedSizes, unproved};
 pub use frontend::extensions::{declare_operator, load_operator_library, retract_declarations};
 pub use frontend::{Doubt, Exported, Original};
 pub use model::Model;
@@ -43,3 +43,4 @@ pub use shape::{Axis, Shape};
 pub use state::CarriedState;
 pub use tch2trt_network::program::{Error, Obstacle, Report, Result};
 pub use verify::{Deviation, Diagnosis, Loss, compare};
+pub use walk::Unproved;

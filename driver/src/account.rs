@@ -69,6 +69,7 @@ fn note(assumption: &Assumption) -> Note {
         Assumption::Frozen { .. } | Assumption::Limited { .. } => "sizes",
         Assumption::GeneratedSamples { .. } | Assumption::ResizedSamples { .. } => "samples",
         Assumption::Narrowed { .. } => "types",
+        Assumption::Checked { .. } => "checks",
         _ => "assumed",
     };
     Note { topic, text: assumption.to_string() }

@@ -118,7 +118,7 @@ pub enum Fault {
     ReshapedLoopState,
     /// The transpose of a gather, if it is then reshaped and read twice.
     TransposedGather,
-    /// With dynamic shapes, a scatter with more updates along its axis than its data has elements.
+    /// A scatter with more updates along its axis than its data has elements.
     CrowdedScatter,
     /// A long chain of sums along alternating axes. It becomes one kernel, whose size grows exponentially.
     AlternatingSums,

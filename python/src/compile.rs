@@ -64,6 +64,33 @@ pub(crate) fn compile(
     }
 }
 
+#[pyclass(frozen, get_all, module = "tch2trt._native")]
+pub(crate) struct Unproved {
+    number: usize,
+    subject: String,
+    bounds: Option<(i64, i64)>,
+    is_on_data: bool,
+    witnesses: Vec<Vec<Vec<i64>>>,
+}
+
+#[pyfunction]
+pub(crate) fn unproved(
+    py: Python<'_>,
+    source: Source,
+    samples: Arguments,
+    options: &Options,
+) -> PyResult<Vec<Unproved>> {
+    let walk = || tch2trt_core::unproved(&source.load()?, samples.samples()?, &options.all.compiler);
+    let own = |tch2trt_core::Unproved { number, subject, bounds, is_on_data, witnesses }| Unproved {
+        number,
+        subject,
+        bounds,
+        is_on_data,
+        witnesses,
+    };
+    Ok(converting(py, walk)?.into_iter().map(own).collect())
+}
+
 /// A `tch2trt._conversion.trial.Trial`.
 #[derive(FromPyObject)]
 pub(crate) struct Runs<'py> {

@@ -40,6 +40,22 @@ def compile(
     With calibration data, `progress` must be a `Progress`. With a `report`, an exception has an `_account`.
     """
 
+def unproved(source: Program, samples: Samples, options: Options) -> list[Unproved]:
+    """The assumptions of a recorded program that fail for some inputs. With none, it fails as `compile` would."""
+
+@final
+class Unproved:
+    #: Its position among the program's assumptions.
+    number: int
+    #: What the model has read, such as `x.size(1)`.
+    subject: str
+    #: The least and the greatest that it can be, if it is an integer that has bounds.
+    bounds: tuple[int, int] | None
+    #: Whether it depends on the values of the inputs, and not on their sizes alone.
+    is_on_data: bool
+    #: The inputs' shapes in a few calls that reach it, and that fail it if sizes decide that.
+    witnesses: list[list[list[int]]]
+
 def verify_parts(guards: Program, samples: Samples, options: Options, trial: Any) -> bool:
     """Verifies a model in several parts. `_conversion.trial.Trial` has the rest."""
 

@@ -52,11 +52,25 @@ at::Tensor normal_around(Mean mean, Deviation deviation, std::optional<at::Gener
     return fill(drawn, true, 1, 0) ? drawn.mul_(deviation).add_(mean) : drawn;
 }
 
+// The formula is that of libtorch's own kernel, whose exponential draws cannot be supplied.
+inline at::Tensor multinomial(at::Tensor const& weights, c10::SymInt samples, bool replacement, std::optional<at::Generator> generator) {
+    c10::impl::ExcludeDispatchKeyGuard own_kernels(KEY);
+    int64_t count = samples.expect_int();
+    at::Tensor own = at::multinomial(weights, count, replacement, generator);
+    bool is_repeated = replacement && count != 1;
+    auto shape = weights.sizes().vec();
+    if (is_repeated) shape.insert(shape.end() - 1, count);
+    at::Tensor uniform = at::empty(shape);
+    if (!fill(uniform, false, 1, 0)) return own;
+    at::Tensor quotients = (is_repeated ? weights.unsqueeze(-2) : weights).to(at::kFloat) / -uniform.log();
+    return is_repeated ? quotients.argmax(-1) : std::get<1>(quotients.topk(count));
+}
+
 inline bool intercept() {
     auto* others = new torch::Library(torch::Library::IMPL, "_", KEY, __FILE__, __LINE__);
     others->fallback(torch::CppFunction::makeFallthrough());
     auto* ours = new torch::Library(torch::Library::IMPL, "aten", KEY, __FILE__, __LINE__);
-    ours->impl("normal_", normal).impl("uniform_", uniform);
+    ours->impl("normal_", normal).impl("uniform_", uniform).impl("multinomial", multinomial);
     ours->impl("normal.Tensor_Tensor", normal_around<at::Tensor const&, at::Tensor const&>);
     ours->impl("normal.Tensor_float", normal_around<at::Tensor const&, double>);
     ours->impl("normal.float_Tensor", normal_around<double, at::Tensor const&>);

@@ -6,6 +6,7 @@ mod cumulative;
 mod quantiles;
 mod reduction;
 mod searching;
+mod segments;
 mod sorting;
 mod statistics;
 mod unique;

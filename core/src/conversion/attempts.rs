@@ -2,9 +2,21 @@
 
 use crate::frontend::Module;
 use crate::inputs::Inputs;
+use crate::model::Model;
 use crate::options::Options;
-use crate::walk::{Mode, Walked, walk};
+use crate::samples::Samples;
+use crate::walk::{Ending, Mode, Unproved, Walked, walk, walk_recorded};
 use crate::{Error, Result};
+
+/// The assumptions of a recorded program for which its model must be run again. If there are none, it fails as a
+/// conversion's walk would.
+pub fn unproved(model: &Model, samples: Samples, options: &Options) -> Result<Vec<Unproved>> {
+    let mut inputs = Inputs::resolve(&model.0, samples, options)?;
+    Ok(match walk_recorded(&model.0, &mut inputs, options, Mode::Quick)? {
+        Ending::Complete(_) => Vec::new(),
+        Ending::Incomplete(unproved) => unproved,
+    })
+}
 
 /// Dynamic integers that are in the way of a conversion are frozen.
 pub(super) fn walk_freely(module: &Module, inputs: &Inputs, options: &Options) -> Result<(Inputs, Walked)> {

@@ -22,6 +22,7 @@ use tch2trt_network::program::{
 };
 use tch2trt_network::{Network, Origin, Symbol};
 
+pub use self::attempts::unproved;
 pub use self::engines::EngineUnderTest;
 pub use self::in_parts::{Parts, Rounding};
 use self::quantized::Quantized;

@@ -2,7 +2,9 @@
 //!
 //! Exported programs use two kinds of node that TorchScript lacks. `prim::Flatten` gives all the leaves of its
 //! inputs, in order. `prim::Require` fails unless its input is true, and its attribute says what is required.
+//! A recorded program also has `prim::Assume`, whose inputs are a value and whether it is what Python was told.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::operator::Operator;
@@ -39,9 +41,42 @@ pub(crate) struct Node {
     pub(crate) module: Option<Rc<str>>,
     /// The number that an exported program gave it.
     pub(crate) number: Option<u32>,
+    pub(crate) assumed: Option<Assumed>,
+    /// Whether it is a loop whose body stays valid for one trip when there are none to make.
+    pub(crate) may_overrun: bool,
+}
+
+/// What a `prim::Assume` stands for.
+#[derive(Debug)]
+pub(crate) struct Assumed {
+    /// Its position among the program's.
+    pub(crate) number: usize,
+    /// It follows "the engine requires".
+    pub(crate) requirement: String,
+    /// Whether the engine must check it, since no run of the model takes another answer.
+    pub(crate) is_settled: bool,
+    /// Whether the model itself raises an error for another answer.
+    pub(crate) is_assertion: bool,
 }
 
 impl Block {
+    /// The values that it reads from outside.
+    pub(crate) fn captures(&self) -> BTreeSet<ValueId> {
+        fn visit(block: &Block, read: &mut BTreeSet<ValueId>, own: &mut BTreeSet<ValueId>) {
+            own.extend(&block.inputs);
+            read.extend(&block.outputs);
+            for node in &block.nodes {
+                read.extend(&node.inputs);
+                own.extend(&node.outputs);
+                node.blocks.iter().for_each(|inner| visit(inner, read, own));
+            }
+        }
+        let mut read = BTreeSet::new();
+        let mut own = BTreeSet::new();
+        visit(self, &mut read, &mut own);
+        &read - &own
+    }
+
     pub(super) fn read(host: &'static dyn Host, data: Data) -> Option<Self> {
         let [inputs, nodes, outputs] = data.into_fields()?;
         Some(Self {

@@ -23,7 +23,7 @@ use std::rc::Rc;
 use attributes::StateValues;
 pub(crate) use export::StoredInput;
 pub use export::{Doubt, Exported, Original};
-pub(crate) use graph::{Block, Node, ValueId};
+pub(crate) use graph::{Assumed, Block, Node, ValueId};
 pub(crate) use hooks::{Hooks, Passed};
 use identify::Format;
 pub(crate) use operator::Operator;
@@ -57,6 +57,8 @@ pub(crate) struct Module {
     pub(crate) guards: guards::Guards,
     /// It was traced from Rust. A trace from Python shows in the source of each node.
     pub(crate) is_traced: bool,
+    /// It was recorded from runs of a model, and assumes nothing of sizes but what its nodes say.
+    pub(crate) is_recorded: bool,
     functions: RefCell<HashMap<String, Rc<Block>>>,
 }
 

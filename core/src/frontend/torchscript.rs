@@ -70,6 +70,7 @@ pub(super) fn read(host: &'static dyn Host, script: Box<dyn Script>) -> Result<M
         stored: Vec::new(),
         guards: Default::default(),
         is_traced: false,
+        is_recorded: false,
         functions: Default::default(),
     })
 }

@@ -166,7 +166,7 @@ impl Inputs {
             if range.may_lack_guards && min < max {
                 departures.push(Assumption::UnrecordedGuards { size: name.clone() });
             }
-            if min < range.min {
+            if min < range.min && !module.is_recorded {
                 departures.push(Assumption::SizeOfOne { size: name.clone(), least: range.min });
             }
         }

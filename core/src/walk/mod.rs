@@ -35,17 +35,19 @@ use self::state::call_stack::CallStack;
 use self::state::draws::Draws;
 use self::state::findings::Findings;
 use self::state::floats::{FloatBuilder, Floats};
+use self::state::paths::Paths;
+pub use self::state::paths::Unproved;
 use self::state::regions::Regions;
 use self::state::sampler::Sampler;
 pub(crate) use self::state::sampler::{Mode, Probe};
 use self::state::states::States;
 use self::stop::Stop;
 use self::values::value::Value;
-use crate::Result;
 use crate::assumption::Assumption;
 use crate::frontend::Module;
 use crate::inputs::{Inputs, swappable};
 use crate::options::Options;
+use crate::{Error, Result};
 
 /// A model as a network.
 pub(crate) struct Walked {
@@ -67,27 +69,53 @@ pub(crate) struct Walked {
 
 /// Walks `forward`. Sizes of `inputs` that turn out to have to be equal become one symbol, and `inputs`
 /// gains one for each part of the state, for each swappable weight and for each draw of random numbers.
-pub(crate) fn walk(
+pub(crate) fn walk(module: &Module, inputs: &mut Inputs, options: &Options, mode: Mode) -> Result<Walked> {
+    match walk_recorded(module, inputs, options, mode)? {
+        Ending::Complete(walked) => Ok(*walked),
+        Ending::Incomplete(unproved) => {
+            Err(Error::Model(format!("the model was not recorded for all values of {}", unproved[0].subject)))
+        }
+    }
+}
+
+pub(crate) enum Ending {
+    Complete(Box<Walked>),
+    /// A recorded program lacks some paths. The walk may also have failed for want of them.
+    Incomplete(Vec<Unproved>),
+}
+
+/// As [`walk`], for a program that may need more runs of its model.
+pub(crate) fn walk_recorded(
     module: &Module,
     inputs: &mut Inputs,
     options: &Options,
     mut mode: Mode,
-) -> Result<Walked> {
+) -> Result<Ending> {
     let registry = Registry::global()?;
     let mut draws = Draws::default();
     let mut states = States::default();
+    let mut paths = Paths::default();
     let swappable = swappable::choose(module, &options.swappable)?;
     inputs.keep_only_arguments();
     loop {
         let builder = Builder::new(registry, options);
         let mut walk = Walk::new(module, builder, mode, std::mem::take(&mut draws), states);
+        walk.paths = paths;
         let outcome = walk.forward(inputs, &swappable);
+        paths = walk.paths.for_next_walk();
         states = walk.states.for_next_walk();
-        if inputs.merge_equated_sizes(walk.builder.network().requirements()) || walk.states.has_discovered() {
+        let network = walk.builder.network();
+        if walk.paths.has_discovered()
+            || inputs.merge_equated_sizes(walk.paths.certain_requirements(network))
+            || walk.states.has_discovered()
+        {
             continue;
         }
+        let shapes: Vec<_> = inputs.tensors.iter().map(|input| &input.ty.shape[..]).collect();
+        let unproved = walk.paths.unproved(network, &shapes);
         match outcome {
             Err(Stop::NeedsSamples) if mode == Mode::Quick => mode = Mode::Sampling,
+            _ if !unproved.is_empty() => return Ok(Ending::Incomplete(unproved)),
             _ if walk.findings.has_obstacles() => return Err(walk.findings.into_report().into()),
             Err(stop) => return Err(stop.into_error(walk.builder.origin())),
             Ok(_) if let Some(fewer) = walk.draws.without_unread(walk.builder.network()) => draws = fewer,
@@ -98,7 +126,7 @@ pub(crate) fn walk(
                 for (noise, input) in walk.draws.inputs() {
                     inputs.add_noise(module.host, noise, input.ty())?;
                 }
-                return Ok(walk.finish(&result));
+                return Ok(Ending::Complete(walk.finish(&result).into()));
             }
         }
     }
@@ -117,6 +145,7 @@ struct Walk<'a> {
     sampler: Sampler,
     calls: CallStack,
     regions: Regions,
+    paths: Paths,
     findings: Findings,
     budget: Budget,
 }
@@ -135,6 +164,7 @@ impl<'a> Walk<'a> {
             sampler: Sampler::new(mode),
             calls: CallStack::default(),
             regions: Regions::default(),
+            paths: Paths::default(),
             findings: Findings::default(),
             budget: Budget::default(),
         }

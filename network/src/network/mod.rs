@@ -119,6 +119,8 @@ pub struct Network {
     skip_predicate: Option<Tensor>,
     /// The conditions that are checked already, each with the predicate that it was checked under.
     checked: HashSet<(Dim, Option<TensorId>)>,
+    /// Those that an earlier form of the network has checked. Its checks are copied, and its predicates are not known.
+    inherited: HashSet<Dim>,
 }
 
 impl Network {
@@ -252,7 +254,8 @@ impl Network {
             wording,
         };
         if holds.depends_on_data() {
-            if self.checked.insert((holds.clone(), self.skip_predicate.as_ref().map(Tensor::id))) {
+            let predicate = self.skip_predicate.as_ref().map(Tensor::id);
+            if !self.inherited.contains(&holds) && self.checked.insert((holds.clone(), predicate)) {
                 let holds = self.add_one(Layer::Size(holds), &[])?;
                 let holds = self.add_one(Layer::Cast(DType::Bool), &[&holds])?;
                 self.check(&holds, &format!("sizes do not fit: {requirement}"))?;
@@ -282,6 +285,8 @@ impl Network {
     #[doc(hidden)]
     pub fn adopt_requirements(&mut self, other: &Network) {
         self.requirements.clone_from(&other.requirements);
+        self.inherited =
+            other.checked.iter().map(|(holds, _)| holds).chain(&other.inherited).cloned().collect();
         self.states.clone_from(&other.states);
         self.swappable.clone_from(&other.swappable);
     }

@@ -48,7 +48,7 @@ class ModelError(Error):
 
 
 class ExportError(ModelError):
-    """`torch.export` cannot capture the model. PyTorch's own exception is the cause."""
+    """The model's Python cannot be captured, neither by `torch.export` nor by recording it."""
 
 
 class InputError(Error, ValueError):

@@ -1,4 +1,4 @@
-"""What to say when `torch.export` cannot capture a model."""
+"""What to say when a model cannot be captured."""
 
 import traceback
 from pathlib import Path
@@ -7,16 +7,6 @@ from . import source
 
 #: Words in PyTorch's message or in the name of its exception, and what to try then.
 _ADVICE = [
-    (
-        ("DataDependent", "data-dependent"),
-        "The model decides something in Python by a tensor's values. Write that with `torch.where` or "
-        "`torch.cond`, or convert `torch.jit.script(model)`, which keeps branches and loops.",
-    ),
-    (
-        ("Constraints violated", "ConstraintViolation"),
-        "The model fixes a size that `shapes` lets vary. Give a range to every input that shares that size, "
-        "fix the size in `shapes`, or keep the model from making a Python `int` of it, as `len(x)` does.",
-    ),
     (
         ("Cache",),
         "A cache of keys and values cannot be an input or an output. To generate text, use "
@@ -32,10 +22,6 @@ _ADVICE = [
         "A custom operator must say what shapes it returns. Give it `torch.library.register_fake`, or "
         "a `tch2trt.decomposition`.",
     ),
-    (
-        ("numpy", "data pointer"),
-        "The model leaves PyTorch, as for NumPy. Write that part in PyTorch's operators.",
-    ),
 ]
 _GENERAL_ADVICE = (
     "Make `torch.export.export` take the model, or convert `torch.jit.script(model)` or a trace."
@@ -44,9 +30,23 @@ _LONGEST_REASON = 600
 
 
 def explanation(error: Exception) -> str:
-    reason = str(error).strip().split("\n\n")[0][:_LONGEST_REASON]
-    text = f"{type(error).__name__}: {reason}"
+    """Of what `torch.export` has raised."""
+    text = in_brief(error)
     advice = next((advice for words, advice in _ADVICE if any(w in text for w in words)), _GENERAL_ADVICE)
+    return f"torch.export cannot capture the model{_place_of(error)}: {text}\nhelp: {advice}"
+
+
+def of_recording(error: Exception) -> str:
+    """Of what the model has raised while it was recorded, and does not otherwise."""
+    return f"the model cannot be captured{_place_of(error)}: {in_brief(error)}\nhelp: {_GENERAL_ADVICE}"
+
+
+def in_brief(error: Exception) -> str:
+    reason = str(error).strip().split("\n\n")[0][:_LONGEST_REASON]
+    return f"{type(error).__name__}: {reason}"
+
+
+def _place_of(error: Exception) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
@@ -54,5 +54,4 @@ def explanation(error: Exception) -> str:
         and not source.is_ours(frame.filename)
         and Path(frame.filename).name not in ("contextlib.py", "<string>")
     ]
-    place = f", at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-    return f"torch.export cannot capture the model{place}: {text}\nhelp: {advice}"
+    return f", at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""

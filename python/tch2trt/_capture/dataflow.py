@@ -89,7 +89,7 @@ class Dataflow(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         leaves = pytree.tree_leaves((args, kwargs))
         operands = {memory_of(leaf) for leaf in leaves if isinstance(leaf, Tensor)}
-        written = {memory_of(tensor) for tensor in _written_by(operator, args, kwargs)}
+        written = {memory_of(tensor) for tensor in written_by(operator, args, kwargs)}
         if written & self.protected:
             raise WouldWrite
         self.record.used |= {id(leaf) for leaf in leaves if isinstance(leaf, Tensor)}
@@ -140,7 +140,7 @@ class Dataflow(TorchDispatchMode):  # type: ignore[misc]
         return self._formulas.get(memory, memory), leaf.dtype, view
 
 
-def _written_by(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:
+def written_by(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:
     if not isinstance(operator, torch._ops.OpOverload):
         return
     schema = operator._schema

@@ -40,11 +40,11 @@ def doubts(rehearsal: Rehearsal, first: FirstCall, program: torch.export.Exporte
         line: each for line, each in outcomes.items() if each and each.formula != first.outcome.formula
     }
     found = []
-    for call in _probes(rehearsal.call) if numbers or branches else ():
+    for call in probes(rehearsal.call) if numbers or branches else ():
         outcome = _attempt(rehearsal, call)
         new = [each for each in outcome.record.decisions if each not in decisions] if outcome else []
         if lines := [each.line for each in new if each.line in numbers or each.line in branches]:
-            found.append(_doubt(call, f"reads a tensor's values at {lines[0]}, but not while it is exported"))
+            found.append(doubt(call, f"reads a tensor's values at {lines[0]}, but not while it is exported"))
             branches = {line: each for line, each in branches.items() if line not in lines}
         if not numbers and not branches:
             break
@@ -59,7 +59,7 @@ def doubts(rehearsal: Rehearsal, first: FirstCall, program: torch.export.Exporte
             raise refusal("prim::If", reason, "")
     if asks_if_traced(rehearsal):
         # It may read values in ways that show in no operator, as through NumPy.
-        found += [_doubt(call, "asks whether it is being exported") for call in _probes(rehearsal.call)]
+        found += [doubt(call, "asks whether it is being exported") for call in probes(rehearsal.call)]
     return found
 
 
@@ -67,7 +67,7 @@ def asks_if_traced(rehearsal: Rehearsal) -> bool:
     return rehearsal.loan.survey.mentions({"is_compiling", "is_exporting"})
 
 
-def _doubt(call: Call, reason: str) -> Doubt:
+def doubt(call: Call, reason: str) -> Doubt:
     tensors = [tensor for _, tensor in call.tensors()]
     return Doubt([list(tensor.shape) for tensor in tensors], tensors, reason)
 
@@ -96,7 +96,7 @@ def _attempt(rehearsal: Rehearsal, call: Call) -> Outcome | None:
         return None
 
 
-def _probes(call: Call) -> Iterator[Call]:
+def probes(call: Call) -> Iterator[Call]:
     """The samples with other masks, and then with integers and floats of other sizes and signs."""
     tensors = [tensor for _, tensor in call.tensors()]
     masks = [x.dim() > 0 and x.numel() > 1 and bool(((x == 0) | (x == 1)).all()) for x in tensors]

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .._host import trees
 from .._host.calls import Call
-from . import decompositions, fake_quantization, patches, shapes, state, survey, torchao
+from . import decompositions, fake_quantization, patches, shapes, state, torchao
 from .loan import Loan, unwrapped
 from .sizes import SizeUses
 from .state import Carried
@@ -45,7 +45,7 @@ class Export:
         self._bounds = bounds
         self._as_if_eager = False
         #: The state, by the names of its buffers in the program.
-        self.carried = _named(carried, loan.model)
+        self.carried = state.named(carried, loan.model)
         self.uses = SizeUses()
         #: What the model did to itself, beyond the state.
         self.changes: list[Change] = []
@@ -95,20 +95,18 @@ class Export:
         modules = self._loan.modules
         self.uses.shapes = [tuple(tensor.shape) for _, tensor in call.tensors()]
         untouched = Survey(modules)
-        buffers = []
+        buffers = [
+            state.first_buffer(modules, each)
+            if each.is_registered
+            else getattr(wrapper, _STATE.format(position))
+            for position, each in enumerate(self.carried.values())
+        ]
         try:
-            for position, each in enumerate(self.carried.values()):
-                own = each.is_registered
-                buffers.append(
-                    survey.read(modules, each.places[0]) if own else getattr(wrapper, _STATE.format(position))
-                )
-                state.put(modules, each, buffers[-1].clone() if each.is_replaced else buffers[-1])
+            state.load(modules, self.carried.values(), buffers)
             disguise = patches.as_if_eager() if self._as_if_eager else contextlib.nullcontext()
             with self.uses.watching(), patches.encoder_with_zero_padding(), disguise:
                 result = getattr(wrapper, MODEL)(*call.args, **call.kwargs)
-            for each, buffer in zip(self.carried.values(), buffers):
-                if each.is_replaced:
-                    _store(survey.read(modules, each.places[0]), buffer)
+            state.store(modules, self.carried.values(), buffers)
             leaves, self.result = trees.flatten(result)
             known = {place for each in self.carried.values() for place in each.places}
             changes = [] if untouched.is_intact() else untouched.changes(Survey(modules))
@@ -152,7 +150,7 @@ class _Wrapper(nn.Module):  # type: ignore[misc]
         self.add_module(MODEL, export._loan.model)
         for position, each in enumerate(export.carried.values()):
             if not each.is_registered:
-                self.register_buffer(_STATE.format(position), torch.as_tensor(each.first).clone())
+                self.register_buffer(_STATE.format(position), state.first_buffer(None, each))
                 # Export would name a constant after this place, if the same tensor is also in another.
                 state.put(export._loan.modules, each, None)
 
@@ -176,29 +174,6 @@ class _Wrapper(nn.Module):  # type: ignore[misc]
     def __call__(self, *values: Any) -> Any:
         """A hook that is registered for every module must not run for this one."""
         return self.forward(*values)
-
-
-def _named(carried: Sequence[Carried], model: nn.Module) -> dict[str, Carried]:
-    """A name is the path of a module, and then the rest of the place, as in `cell.state_0`."""
-    inner, wrappers = unwrapped(model)
-    taken = {name for name, _ in (*inner.named_buffers(), *inner.named_parameters(), *inner.named_modules())}
-    named = {}
-    for each in carried:
-        module = str(each.places[0][0][1])
-        own = "_".join(survey.words_of(each.places[0][1:])).replace(".", "_")
-        name = ".".join([*filter(None, module.split(".")[len(wrappers) :]), own])
-        while name in named or (name in taken and not each.is_registered):
-            name += "_"
-        named[name] = each
-    return named
-
-
-def _store(value: Any, buffer: Tensor) -> None:
-    if isinstance(value, Tensor):
-        # While it exports, PyTorch 2.6 gives the state of an LSTM one axis too many.
-        buffer.copy_(value.reshape(buffer.shape))
-    else:
-        buffer.copy_(torch.scalar_tensor(value, dtype=buffer.dtype))
 
 
 def _keep_origins(model: nn.Module) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._base.errors import ModelError, refusal
-from . import survey
+from . import devices, survey
 from .method import OWNER, Method
 from .survey import Place, Survey
 
@@ -29,6 +29,8 @@ class Loan:
         self.tensors: list[Tensor] = self.survey.leaves(Tensor)
         #: The memories that the model writes to. Each run gets copies of them, and of the buffers.
         self.written: set[int] = lender.written if lender else set()
+        #: Whether its code names a GPU, for which the CPU must stand in.
+        self.names_gpu = False
         self._lender = lender
         self._on_cpu: dict[int, Tensor] = lender._on_cpu if lender else {}
         for tensor in self.tensors:
@@ -67,7 +69,8 @@ class Loan:
                 # The module of an exported program has its mode in its graph, and refuses another.
                 with contextlib.suppress(NotImplementedError):
                     self.model.eval()
-            yield stand_ins
+            with devices.gpus_as_cpu() if self.names_gpu else contextlib.nullcontext():
+                yield stand_ins
         finally:
             self.survey.restore()
             if self._lender is not None:

@@ -15,7 +15,7 @@ _TRACING_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 
 
 @contextlib.contextmanager
-def _rebound(owner: type, name: str, bind: Callable[[Any, Any], Any]) -> Iterator[None]:
+def rebound(owner: type, name: str, bind: Callable[[Any, Any], Any]) -> Iterator[None]:
     """On this thread, an object's method is what `bind` makes of the object and the usual bound method."""
     original = vars(owner)[name]
     thread = threading.get_ident()
@@ -46,7 +46,7 @@ def observed(
         observer(instance, sys._getframe(2))
         return method
 
-    return _rebound(owner, name, bind)
+    return rebound(owner, name, bind)
 
 
 @contextlib.contextmanager
@@ -62,7 +62,7 @@ def as_if_eager() -> Iterator[None]:
 
 def encoder_with_zero_padding() -> contextlib.AbstractContextManager[None]:
     """In inference `nn.TransformerEncoder` gives zeros at padded positions, by a path that export skips."""
-    return _rebound(
+    return rebound(
         nn.TransformerEncoder, "forward", lambda own, usual: functools.partial(_encode, usual, own)
     )
 

@@ -93,6 +93,11 @@ class SizeUses:
                 if value is not None:
                     yield Doubt(self.shapes_at({symbol: value}), [], f"takes another branch at {line}")
 
+    def guarded_branches(self, bounds: Bounds) -> Iterator[Doubt]:
+        """The same, once each, among the sizes from 2 up. A program rules those out by a guard."""
+        from_two = [[(min(max(least, 2), greatest), greatest) for least, greatest in axes] for axes in bounds]
+        return iter({repr(doubt.shapes): doubt for doubt in self.other_branches(from_two)}.values())
+
     def keys(self, bounds: Bounds, texts: Callable[[], Iterable[str]]) -> Iterator[Doubt]:
         """Sizes at which a string of sizes may equal one that the model holds."""
         ranges = self._ranges(bounds)

@@ -1,5 +1,6 @@
 """Where in the model's code something happens."""
 
+import functools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +27,12 @@ def is_models(file: str) -> bool:
     return not is_ours(file) and (not is_pytorchs(file) or Path(file).is_relative_to(_LAYERS))
 
 
+@functools.lru_cache(4096)
 def is_pytorchs(file: str) -> bool:
     return Path(file).is_relative_to(_TORCH)
 
 
+@functools.lru_cache(4096)
 def is_ours(file: str) -> bool:
     return Path(file).is_relative_to(_OWN)
 

@@ -9,13 +9,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from .._base.errors import refusal
 from .._host import trees
 from .._host.calls import Call
 from . import survey, tripwire
-from .loan import memory_of
+from .loan import memory_of, unwrapped
 from .rehearsal import NOW, FirstCall, Rehearsal, is_close, with_other_values
 from .survey import ABSENT, Change, Place, Survey
 
@@ -173,6 +174,45 @@ def _reset(rehearsal: Rehearsal, carried: list[Carried]) -> None:
 def put(modules: Any, carried: Carried, value: Any) -> None:
     for place in carried.places:
         survey.assign(modules, place, value)
+
+
+def first_buffer(modules: Any, carried: Carried) -> Tensor:
+    """The tensor in which a program keeps a part of the state."""
+    if carried.is_registered:
+        return survey.read(modules, carried.places[0])
+    return torch.as_tensor(carried.first).clone()
+
+
+def load(modules: Any, carried: Iterable[Carried], buffers: Sequence[Tensor]) -> None:
+    """Gives the model its state, before a call that is captured."""
+    for each, buffer in zip(carried, buffers):
+        put(modules, each, buffer.clone() if each.is_replaced else buffer)
+
+
+def store(modules: Any, carried: Iterable[Carried], buffers: Sequence[Tensor]) -> None:
+    """Copies to the buffers what that call has put in their places."""
+    for each, buffer in zip(carried, buffers):
+        value = survey.read(modules, each.places[0]) if each.is_replaced else None
+        if isinstance(value, Tensor):
+            # While it exports, PyTorch 2.6 gives the state of an LSTM one axis too many.
+            buffer.copy_(value.reshape(buffer.shape))
+        elif value is not None:
+            buffer.copy_(torch.scalar_tensor(value, dtype=buffer.dtype))
+
+
+def named(carried: Sequence[Carried], model: nn.Module) -> dict[str, Carried]:
+    """A name is the path of a module, and then the rest of the place, as in `cell.state_0`."""
+    inner, wrappers = unwrapped(model)
+    taken = {name for name, _ in (*inner.named_buffers(), *inner.named_parameters(), *inner.named_modules())}
+    by_name = {}
+    for each in carried:
+        module = str(each.places[0][0][1])
+        own = "_".join(survey.words_of(each.places[0][1:])).replace(".", "_")
+        name = ".".join([*filter(None, module.split(".")[len(wrappers) :]), own])
+        while name in by_name or (name in taken and not each.is_registered):
+            name += "_"
+        by_name[name] = each
+    return by_name
 
 
 def _read_among(places: list[Place], rehearsal: Rehearsal, carried: list[Carried]) -> list[Place]:

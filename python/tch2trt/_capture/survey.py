@@ -96,6 +96,14 @@ class Survey:
     def changed_objects(self) -> list[Any]:
         return [value for value, _, _ in self._changed_stores()]
 
+    def changed_entries(self) -> Iterator[tuple[Any, Any, Any]]:
+        """Each object that has changed, with a key at which it has, and what is there now."""
+        for value, store, before in self._changed_stores():
+            now = store.read(value)
+            for key in before | now:
+                if not is_same(before.get(key, ABSENT), now.get(key, ABSENT)):
+                    yield value, key, now.get(key, ABSENT)
+
     def restore(self) -> None:
         """Puts back whatever has changed since."""
         for value, store, contents in list(self._changed_stores()):

@@ -10,12 +10,10 @@ import torch
 from .. import _host, _native
 from .._base.errors import Error, InputError, MismatchError, UnsupportedError
 from .._base.logs import Progress
-from .._capture import decompositions
-from .._capture.description import Exported
 from .._engine.engine import Engine
-from .._engine.parts import Body
 from .._options import CONVERTING, Path, Settings, Shapes, documentation
 from . import jobs
+from .bodies import body_of
 
 
 def convert(
@@ -47,7 +45,7 @@ def convert(
 
     Raises:
         UnsupportedError: Some operators cannot be converted. It lists them all.
-        ExportError: `torch.export` cannot capture the model.
+        ExportError: The model's Python cannot be captured. It names the line.
         MismatchError: The network does not compute what PyTorch does.
         Error: Anything else went wrong. It is the base of the others.
     """
@@ -96,22 +94,3 @@ def may_depend_on_ranges(error: Error) -> bool:
     if isinstance(error, UnsupportedError):
         return all(operator.reason is not None for operator in error.operators)
     return not isinstance(error, MismatchError)
-
-
-def body_of(job: jobs.Job, settings: Settings, progress: Progress) -> Body:
-    """Only a model that needs them pays for decompositions and the fallback."""
-    if isinstance(job.model, Exported):
-        has_decompositions = decompositions.apply_to(job.model.program)
-    else:
-        has_decompositions = isinstance(job.model, str) and decompositions.apply_to_file(job.model)
-    refusal = None
-    if not has_decompositions:
-        try:
-            network = jobs.verified_network(job, settings, progress)
-            return jobs.build(network, job.calling, settings, progress)
-        except UnsupportedError as error:
-            refusal = error
-    from .recovery import recover
-
-    with jobs.COMPILING:
-        return recover(job, refusal, settings, progress)

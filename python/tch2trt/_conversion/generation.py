@@ -21,7 +21,7 @@ from .._engine.language_model import LanguageModel, describe
 from .._engine.parts import Body
 from .._host.streams import Stream
 from .._options import Settings
-from . import api, jobs
+from . import api, bodies, jobs
 
 if TYPE_CHECKING:
     from . import steps
@@ -281,10 +281,9 @@ def _converted(
 ) -> Body:
     weights = {swappable[weight]: path for path, weight in module.named_parameters() if weight in swappable}
     settings = settings.replace(swappable=list(weights.values()))
-    progress("exporting the model")
     call = _capture.bind(module, arguments, {})
     with jobs.COMPILING:
-        job = jobs.exported(module, call, call.values(), settings)
+        job = jobs.live(module, call, call.values(), settings)
     job.calling.generation = generation
     job.calling.weights = weights
-    return api.body_of(job, settings, progress)
+    return bodies.body_of(job, settings, progress)

@@ -38,9 +38,18 @@ class Job:
     calling: Calling
 
 
+@dataclass
+class Live:
+    """A module that is not captured yet, and its samples."""
+
+    study: _capture.Study
+    samples: Samples
+    calling: Calling
+
+
 def prepare(
     model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], settings: Settings, progress: Progress
-) -> Job:
+) -> Job | Live:
     is_called = bool(args or kwargs)
     if is_called and settings.has("samples"):
         raise InputError("give either arguments or `samples`, and not both")
@@ -80,21 +89,20 @@ def prepare(
     call = _capture.bind(model, args, kwargs)
     if _capture.is_training(model):
         logger.warning("the model is in training mode; converting it as if after `model.eval()`")
-    progress("exporting the model")
-    return exported(model, call, call.values() if is_called or settings.has("samples") else {}, settings)
+    progress("trying the model")
+    return live(model, call, call.values() if is_called or settings.has("samples") else {}, settings)
 
 
-def exported(model: torch.nn.Module, call: Call, samples: Samples, settings: Settings) -> Job:
-    captured = _capture.capture(model, call, settings)
+def live(model: torch.nn.Module, call: Call, samples: Samples, settings: Settings) -> Live:
+    study = _capture.Study(model, call, settings)
     fields = {name: trees.field_names(value) for name, value in zip(call.names, call.given())}
     calling = Calling(
         call.positional,
-        captured.result,
         fields={name: own for name, own in fields.items() if own},
-        keywords=captured.rules.keywords,
+        keywords=study.rules.keywords,
         defaults=_capture.defaults_of(model, call),
     )
-    return Job(Exported(captured.program, call.names, captured.original, captured.rules), samples, calling)
+    return Live(study, samples, calling)
 
 
 def verified_network(job: Job, settings: Settings, progress: Progress) -> _native.Compiled:

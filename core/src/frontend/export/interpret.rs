@@ -37,6 +37,14 @@ impl Machine<'_> {
 
     fn block(&mut self, block: &Block) -> Result<Vec<Data>> {
         for node in &block.nodes {
+            // The host would append to a copy.
+            if let ("aten::append", &[list, item]) = (&*node.kind, &node.inputs[..]) {
+                let item = self.take(&[item]);
+                if let Some(Data::List(items)) = self.values.get_mut(&list) {
+                    items.extend(item);
+                }
+                continue;
+            }
             let inputs = self.take(&node.inputs);
             let results = self.node(node, inputs)?;
             self.values.extend(
@@ -47,13 +55,14 @@ impl Machine<'_> {
     }
 
     /// `carried` is the condition and then the states.
-    fn repeat(&mut self, body: &Block, mut carried: Vec<Data>) -> Result<Vec<Data>> {
+    fn repeat(&mut self, body: &Block, trips: i64, mut carried: Vec<Data>) -> Result<Vec<Data>> {
         self.loops += 1;
-        for _ in 0..=limits::ITERATIONS {
-            if !matches!(carried[0], Data::Bool(true)) {
+        for trip in 0..=limits::ITERATIONS as i64 {
+            if trip >= trips || !matches!(carried[0], Data::Bool(true)) {
                 self.loops -= 1;
                 return Ok(carried.split_off(1));
             }
+            carried[0] = Data::Int(trip);
             self.values.extend(body.inputs.iter().copied().zip(carried));
             carried = self.block(body)?;
         }
@@ -84,8 +93,13 @@ impl Machine<'_> {
             )],
             ("prim::ListUnpack", [Data::List(items)]) if items.len() == node.outputs.len() => items.clone(),
             ("prim::If", [Data::Bool(truth)]) => self.block(&node.blocks[usize::from(!truth)])?,
-            ("prim::Loop", [_, carried @ ..]) => self.repeat(&node.blocks[0], carried.to_vec())?,
-            ("prim::Require", [Data::Bool(true)]) => Vec::new(),
+            ("prim::Loop", [Data::Int(trips), carried @ ..]) => {
+                self.repeat(&node.blocks[0], *trips, carried.to_vec())?
+            }
+            ("prim::Require" | "prim::Assume", [.., Data::Bool(true)]) => Vec::new(),
+            (_, _) if let Some(assumed) = &node.assumed => {
+                return Err(format!("the engine requires {}", assumed.requirement).into());
+            }
             ("prim::Require", _) => {
                 return Err(format!("the exported program requires {}", node.name()).into());
             }

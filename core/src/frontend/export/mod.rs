@@ -7,6 +7,7 @@ mod interpret;
 mod json;
 mod nodes;
 mod pickle;
+mod recorded;
 mod regions;
 mod saved;
 mod schema;
@@ -152,6 +153,7 @@ fn translate(
         stored,
         guards,
         is_traced: false,
+        is_recorded: program.is_recorded,
         functions,
     })
 }

@@ -52,7 +52,11 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn translate(&mut self, builder: &mut Builder) -> Result<()> {
-        for node in &self.graph.nodes {
+        self.translate_nodes(builder, &self.graph.nodes)
+    }
+
+    pub(super) fn translate_nodes(&mut self, builder: &mut Builder, nodes: &'a [schema::Node]) -> Result<()> {
+        for node in nodes {
             // Each entry reads `key,path,class`, from the outermost module to the innermost.
             let path = node.metadata.nn_module_stack.as_deref().and_then(|stack| stack.rsplit(',').nth(1));
             builder.module = path.filter(|path| !path.starts_with("_empty_nn_module")).map(Rc::from);
@@ -68,6 +72,9 @@ impl<'a> Scope<'a> {
                         &format!("{namespace}::{name}"),
                         if overload == "default" { "" } else { overload },
                     )?
+                }
+                None if let Some(name) = node.target.strip_prefix("recorded.") => {
+                    self.recorded(builder, node, name)?
                 }
                 None => vec![self.arithmetic(builder, node)?],
             };
@@ -218,6 +225,12 @@ impl<'a> Scope<'a> {
                 let power = builder.call("aten::pow", "int", &inputs);
                 return Ok(builder.call("aten::Int", "float", &[power]));
             }
+            // TorchScript has this only for tensors, where the walk keeps a size exact.
+            ("log2", _, &[x]) => {
+                let tensor = builder.call("prim::NumToTensor", "Scalar", &[x]);
+                let logarithm = builder.call("aten::log2", "", &[tensor]);
+                return Ok(builder.call("aten::Float", "Tensor", &[logarithm]));
+            }
             ("sym_not", ..) => return Ok(builder.call("aten::__not__", "", &inputs)),
             ("sym_ite", _, &[truth, then, otherwise]) => {
                 let blocks = [then, otherwise]
@@ -277,6 +290,7 @@ impl<'a> Scope<'a> {
 fn operator_name(function: &str) -> String {
     let name = match function {
         "sym_max" | "sym_min" => return format!("prim::{}", &function[4..]),
+        "abs" => return "prim::abs".into(),
         "mod" => "remainder",
         "truediv" => "div",
         "trunc" | "sym_int" => "Int",

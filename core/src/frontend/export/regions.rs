@@ -47,6 +47,22 @@ impl<'a> Scope<'a> {
                 let more = self.flattened(builder, more)?;
                 self.while_loop(builder, &test.graph, &body.graph, &initial, &more)?
             }
+            ("scan", [Argument::Graph(body), carried, scanned, more @ ..]) => {
+                let initial = self.flattened(builder, &[carried])?;
+                let scanned = self.flattened(builder, &[scanned])?;
+                // PyTorch 2.6 also passes an axis and a direction.
+                let (is_plain, more) = match more {
+                    [Argument::Int(axis), Argument::Bool(reverse), more @ ..] => {
+                        (*axis == 0 && !reverse, more)
+                    }
+                    _ => (true, more),
+                };
+                if !is_plain || scanned.is_empty() {
+                    return self.unknown(builder, node, "higher_order::scan");
+                }
+                let more = self.flattened(builder, more)?;
+                self.scan(builder, &body.graph, &initial, &scanned, &more)?
+            }
             _ => return self.unknown(builder, node, &format!("higher_order::{name}")),
         };
         // The node may have them all as one list.
@@ -89,6 +105,40 @@ impl<'a> Scope<'a> {
             Node { kind: "prim::Loop".into(), inputs, blocks: vec![block], ..Node::default() },
             initial.len(),
         ))
+    }
+
+    /// A loop over the first axis of `scanned`. It gives the last states, and then the body's other results stacked.
+    fn scan(
+        &self,
+        builder: &mut Builder,
+        body: &Graph,
+        initial: &[ValueId],
+        scanned: &[ValueId],
+        more: &[ValueId],
+    ) -> Result<Vec<ValueId>> {
+        let count = body.outputs.len().checked_sub(initial.len());
+        let count = count.ok_or_else(|| malformed("a scan's graph does not fit its states"))?;
+        let lists: Vec<_> = (0..count).map(|_| builder.node("prim::ListConstruct", &[], 1)[0]).collect();
+        let axis = builder.constant(Data::Int(0));
+        let always = builder.constant(Data::Bool(true));
+        let trips = builder.call("aten::size", "int", &[scanned[0], axis]);
+        let block = builder.nested(|builder| {
+            let index = builder.input();
+            let states: Vec<_> = initial.iter().map(|_| builder.input()).collect();
+            let slice = |x: &ValueId| builder.call("aten::select", "int", &[*x, axis, index]);
+            let slices: Vec<_> = scanned.iter().map(slice).collect();
+            let mut next = inline(builder, body, &[&states, &slices, more].concat(), self.autocast)?;
+            for (list, item) in lists.iter().zip(next.split_off(initial.len())) {
+                let own = builder.call("aten::clone", "", &[item]);
+                builder.call("aten::append", "t", &[*list, own]);
+            }
+            Ok([vec![always], next].concat())
+        })?;
+        let inputs = [&[trips, always], initial].concat();
+        let node = Node { kind: "prim::Loop".into(), inputs, blocks: vec![block], ..Node::default() };
+        let mut results = builder.add(node, initial.len());
+        results.extend(lists.into_iter().map(|list| builder.call("aten::stack", "", &[list, axis])));
+        Ok(results)
     }
 
     fn flattened(&self, builder: &mut Builder, operands: &[&Argument]) -> Result<Vec<ValueId>> {

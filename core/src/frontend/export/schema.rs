@@ -17,6 +17,9 @@ pub(super) struct ExportedProgram {
     /// Python expressions over the inputs' sizes, which held while the model was traced. PyTorch 2.8 and
     /// earlier do not record them.
     pub(super) guards_code: Option<Vec<String>>,
+    /// Whether the Python package has recorded it from runs of a model, with no `torch.export`.
+    #[serde(default)]
+    pub(super) is_recorded: bool,
 }
 
 #[derive(Deserialize)]

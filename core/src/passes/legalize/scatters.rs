@@ -28,7 +28,6 @@ fn shortage(node: &Node) -> Option<(usize, Dim)> {
     let (Layer::ScatterElements { axis }, [data, _, updates]) = (&node.layer, &node.inputs[..]) else {
         return None;
     };
-    let is_dynamic = [data, updates].iter().any(|x| Dim::constants(x.shape()).is_none());
     let missing = (updates.size(*axis) - data.size(*axis)).at_least(0);
-    (is_dynamic && missing.bounds().1 > 0).then_some((*axis, missing))
+    (missing.bounds().1 > 0).then_some((*axis, missing))
 }

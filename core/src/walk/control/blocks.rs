@@ -49,9 +49,12 @@ impl Walk<'_> {
             ("prim::fork", _, [body]) => self.block(body, inputs.to_vec(), &mut Frame::new()),
             ("prim::If", [condition], [then, otherwise]) => self.branch(condition, [then, otherwise], frame),
             ("prim::Loop", [trips, condition, carried @ ..], [body]) => {
-                self.unroll(trips, condition, carried, body, frame)
+                self.unroll([trips, condition], carried, body, node.may_overrun, frame)
             }
             ("prim::Require", [truth], _) => self.require(truth, node.name()).map(|()| Vec::new()),
+            (_, [value, truth], _) if let Some(assumed) = &node.assumed => {
+                self.assume(assumed, value, truth).map(|()| Vec::new())
+            }
             _ => match self.language(node, inputs)? {
                 Some(results) => Ok(results),
                 None => self.operator_node(node, inputs),

@@ -15,7 +15,6 @@ use crate::walk::state::builder::Builder;
 use crate::walk::state::regions::{Writes, add_written};
 use crate::walk::stop::{Result, Stop};
 use crate::walk::values::aliases::may_alias;
-use crate::walk::values::moment::Moment;
 use crate::walk::values::pairs::{is_same, zip};
 use crate::walk::values::value::{Content, Slot, Value};
 
@@ -70,12 +69,15 @@ impl Walk<'_> {
         branches: [&Block; 2],
         frame: &mut Frame,
     ) -> Result<Vec<Value>> {
-        let start = Moment::now();
         let predicate = self.builder.number(condition)?;
         let negated = self.builder.context().unary(Unary::Not, &predicate)?;
         let refuse = |stop| refuse_failed_branch(stop, condition);
-        let then = self.one_branch(branches[0], &negated, frame).map_err(refuse)?;
-        let otherwise = self.one_branch(branches[1], &predicate, frame).map_err(refuse)?;
+        let taken = match condition {
+            Value::Bool(truth) if self.module.is_recorded => [Some(truth.clone()), Some(-truth + 1)],
+            _ => [None, None],
+        };
+        let then = self.one_branch(branches[0], &negated, taken[0].as_ref(), frame).map_err(refuse)?;
+        let otherwise = self.one_branch(branches[1], &predicate, taken[1].as_ref(), frame).map_err(refuse)?;
 
         let mut pairs = self.result_pairs(condition, &then, &otherwise)?;
         let result_count = pairs.len();
@@ -89,13 +91,19 @@ impl Walk<'_> {
         for (base, tensor) in written.iter().zip(chosen.split_off(result_count)) {
             self.write(base, Content::Network(tensor))?;
         }
-        let merged = self.merged_results(condition, [&then, &otherwise], &chosen, start)?;
+        let merged = self.merged_results(condition, [&then, &otherwise], &chosen)?;
         self.sampler.learn_counts(std::slice::from_ref(&merged));
         Ok(merged.tuple_items())
     }
 
     /// Walks a branch under its branch predicate, since the checks in it must pass wherever it is `not_taken`.
-    fn one_branch(&mut self, block: &Block, not_taken: &Tensor, frame: &mut Frame) -> Result<Outcome> {
+    fn one_branch(
+        &mut self,
+        block: &Block,
+        not_taken: &Tensor,
+        taken: Option<&Dim>,
+        frame: &mut Frame,
+    ) -> Result<Outcome> {
         let outer = self.builder.network().skip_predicate().cloned();
         let is_skipped = match &outer {
             Some(outer) => self.builder.context().or(outer, not_taken)?,
@@ -103,7 +111,11 @@ impl Walk<'_> {
         };
         self.builder.network_mut().set_skip_predicate(Some(is_skipped));
         let walked = self.in_region(|walk| {
-            let results = Value::Tuple(walk.block(block, Vec::new(), frame)?.into());
+            let results = match taken {
+                Some(taken) => walk.branch_on_sizes(block, taken, frame)?,
+                None => walk.block(block, Vec::new(), frame)?,
+            };
+            let results = Value::Tuple(results.into());
             let mut tensors = Vec::new();
             for result in results.tensors().into_iter().map(Value::Tensor) {
                 if !result.has_unknown_part()
@@ -157,13 +169,12 @@ impl Walk<'_> {
     }
 
     /// The results of the `if`, with the `chosen` tensors where the branches differ. Each of those may alias the
-    /// tensors from before `start` that a branch gave for it, and the other results that share their memory.
+    /// tensors that a branch gave for it, and the other results that share their memory.
     fn merged_results(
         &mut self,
         condition: &Value,
         [then, otherwise]: [&Outcome; 2],
         chosen: &[Tensor],
-        start: Moment,
     ) -> Result<Value> {
         let samples_take_otherwise = matches!(self.sampler.value(condition), Some(Data::Bool(false)));
         let mut chosen = chosen.iter();
@@ -182,9 +193,7 @@ impl Walk<'_> {
                     }
                 }
                 earlier_results.push((source.clone(), result.clone()));
-                if base.born < start {
-                    may_alias(&result, source);
-                }
+                may_alias(&result, source);
             }
             Ok(result)
         })
@@ -274,7 +283,7 @@ fn chosen_size(ctx: &mut Context, condition: &Value, predicate: &Tensor, a: &Dim
     }
 }
 
-fn pad_to(ctx: &mut Context, x: &Tensor, shape: &[Dim]) -> Result<Tensor> {
+pub(super) fn pad_to(ctx: &mut Context, x: &Tensor, shape: &[Dim]) -> Result<Tensor> {
     if x.count() == 0 {
         return Ok(ctx.full(shape, 0, x.dtype())?);
     }
@@ -295,12 +304,21 @@ fn settled(condition: &Value, a: &Value, b: &Value) -> Option<Value> {
     }
 }
 
-fn select(truth: &Dim, then: &Dim, otherwise: &Dim) -> Dim {
-    truth * (then - otherwise) + otherwise
+/// One size may do for both, as the length after padding does where no padding is needed.
+pub(super) fn select(truth: &Dim, then: &Dim, otherwise: &Dim) -> Dim {
+    let gap = then - otherwise;
+    let is_zero_where = |condition: &Dim| (condition * &gap).bounds() == (0, 0);
+    if is_zero_where(truth) {
+        otherwise.clone()
+    } else if is_zero_where(&(-truth + 1)) {
+        then.clone()
+    } else {
+        truth * &gap + otherwise
+    }
 }
 
 /// Names what the condition depends on, for a message.
-fn cause(condition: &Value) -> String {
+pub(super) fn cause(condition: &Value) -> String {
     match condition {
         Value::Bool(dim) if !dim.depends_on_data() => {
             dim.symbols().into_iter().map(|symbol| &*symbol.name).collect::<Vec<_>>().join(" and ")

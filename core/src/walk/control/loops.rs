@@ -23,7 +23,7 @@ const ROWS: Along = Along { axis: 0, reverse: false };
 /// What changes from one iteration to the next.
 #[derive(Default)]
 struct States {
-    /// The number of iterations, if the inputs' shapes give it and it is at least 1.
+    /// The number of iterations, if the inputs' shapes give it. If it is 0, TensorRT makes one that is discarded.
     trips: Option<Dim>,
     /// The carried values that change, by their positions among all the leaves, each with its first value.
     carried: BTreeMap<usize, Value>,
@@ -49,6 +49,8 @@ struct Header {
     counter: Tensor,
     /// The carried values, and then the written tensors.
     states: Vec<Tensor>,
+    /// What those were before the loop.
+    initial: Vec<Tensor>,
 }
 
 /// What one walk of the body made.
@@ -77,10 +79,10 @@ impl Walk<'_> {
     /// Walks a loop, one iteration after another for as long as it is known that there is one more.
     pub(crate) fn unroll(
         &mut self,
-        trips: &Value,
-        condition: &Value,
+        [trips, condition]: [&Value; 2],
         carried: &[Value],
         body: &Block,
+        may_overrun: bool,
         frame: &mut Frame,
     ) -> Result<Vec<Value>> {
         let origin = Origin::clone(self.builder.origin());
@@ -99,7 +101,9 @@ impl Walk<'_> {
                 (count, truth) => count.and(truth).is_some(),
             };
             if !is_known && !follows_obstacle {
-                let states = States { trips: counted_trips(trips, &condition, trip), ..States::default() };
+                let counted = counted_trips(trips, &condition, trip);
+                let counted = counted.filter(|left| may_overrun || left.bounds().0 > 0);
+                let states = States { trips: counted, ..States::default() };
                 let rest = Loop {
                     first: trip,
                     trips: self.builder.number(trips)?,
@@ -151,9 +155,10 @@ impl Walk<'_> {
         let mut ctx = self.builder.context();
         let mut initial = Vec::new();
         let layer = if let Some(trips) = &states.trips {
-            let counters = ctx.iota(trips)?;
+            let trips = trips.at_least(1);
+            let counters = ctx.iota(&trips)?;
             initial.push(ctx.add(counters, rest.first)?);
-            Layer::Loop { trips: trips.clone(), scans: vec![ROWS] }
+            Layer::Loop { trips, scans: vec![ROWS] }
         } else {
             let counter = ctx.cast(rest.first, DType::I64)?;
             initial.push(goes_on(&mut ctx, &rest.condition, &counter, &rest.trips)?);
@@ -169,7 +174,8 @@ impl Walk<'_> {
         let mut outputs = self.builder.network_mut().add(layer, &initial.iter().collect::<Vec<_>>())?;
         let condition = states.trips.is_none().then(|| outputs.remove(0));
         let counter = outputs.remove(0);
-        Ok(Header { condition, counter, states: outputs })
+        let initial = initial.split_off(initial.len() - outputs.len());
+        Ok(Header { condition, counter, states: outputs, initial })
     }
 
     /// Walks the body, and gives the next value of each recurrence, or `None` if that added to `states`.
@@ -207,10 +213,21 @@ impl Walk<'_> {
         let rows: Vec<_> = iteration.appends.iter().map(|append| append.tensor.clone()).collect();
         let outputs = header.end(&mut self.builder, next, &rows)?;
         let (last, stacked) = outputs.split_at(next.len());
-        let last_states = &last[last.len() - header.states.len()..];
-        let results = self.bind(states, last_states, &rest.carried, Some(iteration))?;
+        let mut last_states = last[last.len() - header.states.len()..].to_vec();
+        let mut stacked = stacked.to_vec();
+        if let Some(trips) = states.trips.as_ref().filter(|trips| trips.bounds().0 < 1) {
+            let mut ctx = self.builder.context();
+            let has_run = ctx.greater(trips, 0)?;
+            for (last, first) in last_states.iter_mut().zip(&header.initial) {
+                *last = ctx.select(&has_run, &*last, first)?;
+            }
+            for rows in &mut stacked {
+                *rows = ctx.narrow(rows, 0, 0, trips.at_least(0))?;
+            }
+        }
+        let results = self.bind(states, &last_states, &rest.carried, Some(iteration))?;
         for (append, rows) in iteration.appends.iter().zip(stacked) {
-            let rows = Value::of_content(Content::Network(rows.clone()));
+            let rows = Value::of_content(Content::Network(rows));
             may_alias(&rows, &append.item);
             self.regions.append_rows(&append.list, rows)?;
         }
@@ -360,11 +377,11 @@ impl Header {
     }
 }
 
-/// The number of iterations from `first` on, if it is a dynamic size that is at least 1.
+/// The number of iterations from `first` on, if it is a dynamic size.
 fn counted_trips(trips: &Value, condition: &Value, first: i64) -> Option<Dim> {
     let Value::Int(trips) = trips else { return None };
     let left = trips - first;
-    let is_size = !left.depends_on_data() && left.constant().is_none() && left.bounds().0 > 0;
+    let is_size = !left.depends_on_data() && left.constant().is_none();
     if is_size && condition.known().is_some() { Some(left) } else { None }
 }
 

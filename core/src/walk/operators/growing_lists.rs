@@ -24,7 +24,9 @@ impl Walk<'_> {
             return Ok(None);
         }
         match (name, inputs) {
-            ("aten::append", [_, Value::Tensor(_)]) => Ok(None),
+            ("aten::append", [_, Value::Tensor(_)]) | ("aten::add", [Value::List(_), Value::List(_)]) => {
+                Ok(None)
+            }
             ("aten::stack" | "aten::cat", [Value::List(list), dim]) if let Some(dim) = dim.int() => {
                 self.join(name, list, dim).map(Some)
             }

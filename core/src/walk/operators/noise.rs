@@ -5,6 +5,7 @@ use tch2trt_network::{DType, Dim, Tensor, TensorType};
 
 use super::counts::with_counts;
 use crate::frontend::Schema;
+use crate::host::Data;
 use crate::walk::Walk;
 use crate::walk::stop::{Result, Stop};
 use crate::walk::values::schemas::argument;
@@ -14,7 +15,7 @@ impl Walk<'_> {
     /// The result of a random operator.
     pub(super) fn draw(&mut self, schema: &Schema, inputs: &[Value]) -> Result<Value> {
         let distribution = match schema.functional_name().trim_start_matches("aten::") {
-            "rand" | "rand_like" | "uniform" => Distribution::Uniform,
+            "rand" | "rand_like" | "uniform" | "multinomial" => Distribution::Uniform,
             "randn" | "randn_like" | "normal" | "normal_functional" => Distribution::Normal,
             _ => {
                 return Err(Stop::unsupported(
@@ -26,6 +27,9 @@ impl Walk<'_> {
             return Err(Stop::unsupported(
                 "it is random, in a branch or a loop that is decided only at run time",
             ));
+        }
+        if let ("aten::multinomial", [weights, count, replacement, ..]) = (&*schema.name, inputs) {
+            return self.multinomial(weights, count, replacement);
         }
         let counted = with_counts(&mut self.builder.context(), schema, inputs)?;
         let inputs = counted.as_deref().unwrap_or(inputs);
@@ -57,6 +61,32 @@ impl Walk<'_> {
             }
         }
         self.aten("to", "dtype", &[noise, Value::of_int(dtype.to_torch())])
+    }
+
+    /// As in PyTorch, each weight is divided by an exponential draw, and the largest quotients win.
+    fn multinomial(&mut self, weights: &Value, count: &Value, replacement: &Value) -> Result<Value> {
+        let (Some(ty), Value::Int(draws)) = (weights.tensor_type(), count) else {
+            return Err(Stop::unsupported("its number of samples depends on the data"));
+        };
+        let last = Value::of_int(-1);
+        let mut shape = ty.shape;
+        let mut weights =
+            self.aten("to", "dtype", &[weights.clone(), Value::of_int(DType::F32.to_torch())])?;
+        let is_repeated = *draws != 1 && matches!(replacement.known(), Some(Data::Bool(true)));
+        if is_repeated {
+            shape.insert(shape.len() - 1, draws.clone());
+            weights = self.aten("unsqueeze", "", &[weights, Value::of_int(-2)])?;
+        }
+        self.sampler.stop_probing();
+        let noise = Value::of_content(Content::Network(self.standard_noise(Distribution::Uniform, &shape)?));
+        let logarithm = self.aten("log", "", &[noise])?;
+        let exponential = self.aten("neg", "", &[logarithm])?;
+        let quotients = self.aten("div", "Tensor", &[weights, exponential])?;
+        if is_repeated {
+            self.aten("argmax", "", &[quotients, last])
+        } else {
+            self.aten("topk", "", &[quotients, count.clone(), last])
+        }
     }
 
     /// The shape that the tensors among `values` broadcast to.

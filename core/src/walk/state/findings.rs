@@ -19,7 +19,7 @@ pub(crate) struct Findings {
     obstacles: Vec<Obstacle>,
     warnings: BTreeSet<String>,
     traced_constants: TracedConstants,
-    capacities: Vec<Assumption>,
+    assumptions: Vec<Assumption>,
 }
 
 impl Findings {
@@ -55,7 +55,15 @@ impl Findings {
         let reason = "it depends on the data and has no bound, so this leaves room above the samples".into();
         let assumption = Assumption::Limited { size, min: 0, max, reason };
         self.warnings.insert(format!("{assumption}; a run that needs more fails, so choose with --capacity"));
-        self.capacities.push(assumption);
+        self.assumptions.push(assumption);
+    }
+
+    /// Notes what the engine checks of a recorded program's path.
+    pub(crate) fn note_checked(&mut self, requirement: &str) {
+        let assumption = Assumption::Checked { requirement: requirement.into() };
+        if !self.assumptions.contains(&assumption) {
+            self.assumptions.push(assumption);
+        }
     }
 
     /// Notes the numbers that a traced operator reads, since they may have been sizes.
@@ -65,7 +73,7 @@ impl Findings {
 
     /// What the finished network takes for granted.
     pub(crate) fn assumptions(&self, builder: &Builder) -> Vec<Assumption> {
-        let mut assumptions = self.capacities.clone();
+        let mut assumptions = self.assumptions.clone();
         if let Some(suspects) = self.traced_constants.suspects(builder.network()) {
             assumptions.push(Assumption::TracedSizes { suspects });
         }

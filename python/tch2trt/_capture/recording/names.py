@@ -1,0 +1,213 @@
+"""Python's own functions, for symbolic numbers.
+
+Python lets `len` and `int` give only plain numbers, and `range` and `math` take only those. So while one of the
+model's functions runs, its module has other functions under those names. On anything else they do as usual,
+which other threads rely on. A use that escapes this asks for the plain number, and so is still right.
+"""
+
+import builtins
+import contextlib
+import functools
+import math
+import sys
+import sysconfig
+import threading
+import types
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import source
+from . import bytecode, numbers
+from .functions import Functions
+from .loops import Trips
+from .numbers import node_of
+from .recorder import Recorder
+
+_TORCH = Path(torch.__file__).parent
+#: The parts of PyTorch that compute with tensors in Python, as a model does.
+_LIKE_MODELS = [_TORCH / name for name in ("nn", "distributions", "functional.py", "_tensor.py")]
+_STANDARD = Path(sysconfig.get_path("stdlib"))
+_MATH = {
+    name: getattr(math, name)
+    for name in "sqrt pow log log2 exp sin cos tan sinh cosh asin acos atan floor ceil".split()
+}
+_CALL = nn.Module._call_impl.__code__
+
+
+@contextlib.contextmanager
+def replaced(recorder: Recorder, functions: Functions, paths: Mapping[int, str]) -> Iterator[None]:
+    """It also tells the recorder which module is running. `paths` are by the modules' ids."""
+    replacements = _Replacements(recorder, functions).by_original()
+    recorder.replacements = set(map(id, replacements.values()))
+    #: For each call that is running, the globals that it has replaced, and what they were.
+    undone: list[list[tuple[dict[str, Any], str, Any]]] = []
+
+    def enter(frame: types.FrameType) -> None:
+        changes = []
+        own = frame.f_globals
+        for name in _names_in(frame.f_code):
+            replacement = replacements.get(id(own.get(name, frame.f_builtins.get(name))))
+            if replacement is not None:
+                changes.append((own, name, own.get(name)))
+                own[name] = replacement
+        undone.append(changes)
+        if frame.f_code is _CALL:
+            outer = recorder.modules[-1] if recorder.modules else ""
+            recorder.modules.append(paths.get(id(frame.f_locals["self"]), outer))
+
+    def leave() -> None:
+        for own, name, before in undone.pop():
+            if before is None:
+                del own[name]
+            else:
+                own[name] = before
+
+    def observe(frame: types.FrameType, event: str, _: Any) -> None:
+        if event == "call":
+            enter(frame)
+        elif event == "return" and undone:
+            leave()
+            if frame.f_code is _CALL:
+                recorder.modules.pop()
+
+    profiler = sys.getprofile()
+    vars(math).update({name: replacements[id(usual)] for name, usual in _MATH.items()})
+    sys.setprofile(observe)
+    try:
+        yield
+    finally:
+        sys.setprofile(profiler if callable(profiler) else None)
+        vars(math).update(_MATH)
+        while undone:
+            leave()
+
+
+@functools.lru_cache(1 << 14)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    file = Path(code.co_filename)
+    is_standard = file.is_relative_to(_STANDARD) and "site-packages" not in file.parts
+    is_machinery = source.is_pytorchs(code.co_filename) and not any(map(file.is_relative_to, _LIKE_MODELS))
+    is_other = is_standard or is_machinery or source.is_ours(code.co_filename)
+    return (
+        frozenset() if is_other or code.co_filename.startswith("<frozen") else bytecode.globals_called(code)
+    )
+
+
+def _like_class(original: type, make: Callable[..., Any]) -> type:
+    """It is a class too, since a function may both call `int` and test for it."""
+
+    class Kind(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return make(*args, **kwargs)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return _isinstance(value, original)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, original)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(original, name)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is original
+
+        def __hash__(cls) -> int:
+            return hash(original)
+
+    return Kind(original.__name__, (), {})
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    node = node_of(value)
+    if isinstance(value, Trips):
+        return isinstance(range(0), kinds)
+    return isinstance(value if node is None else node.number, kinds)
+
+
+def _extreme(usual: Callable[..., Any], of_two: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    items = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+    are_numbers = all(type(item) in (int, float) or node_of(item) for item in items)
+    if kwargs or not are_numbers or not any(map(node_of, items)):
+        return usual(*args, **kwargs)
+    return functools.reduce(lambda a, b: of_two(a, b) if node_of(a) or node_of(b) else usual(a, b), items)
+
+
+class _Replacements:
+    def __init__(self, recorder: Recorder, functions: Functions) -> None:
+        self._recorder = recorder
+        self._functions = functions
+        self._thread = threading.get_ident()
+
+    def by_original(self) -> dict[int, Any]:
+        """Each replacement, by the id of what it replaces."""
+        pairs: list[tuple[Any, Any]] = [
+            (len, self._len),
+            (isinstance, _isinstance),
+            (min, functools.partial(_extreme, min, functools.partial(numbers.apply, "sym_min", min))),
+            (max, functools.partial(_extreme, max, functools.partial(numbers.apply, "sym_max", max))),
+            *((usual, functools.partial(self._math, name)) for name, usual in _MATH.items()),
+        ]
+        for name in ("int", "float", "range", "enumerate", "zip", "type"):
+            original = getattr(builtins, name)
+            pairs.append((original, _like_class(original, getattr(self, f"_{name}"))))
+        # PyTorch's functions in Python would hand themselves to the mode, which is off while they then run.
+        for name in ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"):
+            test = getattr(torch.overrides, name)
+            pairs.append((test, functools.partial(self._elsewhere, test)))
+        return {id(original): replacement for original, replacement in pairs}
+
+    def _is_tensor(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and threading.get_ident() == self._thread
+
+    def _number(self, value: Any) -> Any:
+        return value.item() if self._is_tensor(value) else value
+
+    def _elsewhere(self, test: Callable[..., bool], *args: Any) -> bool:
+        return threading.get_ident() != self._thread and test(*args)
+
+    def _len(self, value: Any) -> Any:
+        if self._is_tensor(value) and value.dim():
+            return value.size(0)
+        return value.length if isinstance(value, Trips) else self._recorder.length_of(value)
+
+    def _int(self, value: Any = 0, /, *args: Any, **kwargs: Any) -> Any:
+        value = self._number(value)
+        return math.trunc(value) if node_of(value) else int(value, *args, **kwargs)
+
+    def _float(self, value: Any = 0.0, /) -> Any:
+        return numbers.to_float(self._number(value))
+
+    def _type(self, *args: Any, **kwargs: Any) -> Any:
+        node = node_of(args[0]) if args else None
+        return type(*args, **kwargs) if node is None else type(node.number)
+
+    def _math(self, name: str, *args: Any) -> Any:
+        usual = _MATH[name]
+        args = tuple(map(self._number, args))
+        if name in ("floor", "ceil") or not any(map(node_of, args)):
+            return usual(*args)
+        if name == "log" and len(args) == 2:
+            return self._math("log", args[0]) / self._math("log", args[1])
+        return numbers.apply(name, usual, *map(numbers.to_float, args))
+
+    def _range(self, *args: Any) -> Any:
+        args = tuple(map(self._number, args))
+        return Trips.of_range(self._recorder, *args) if any(map(node_of, args)) else range(*args)
+
+    def _trips(self, value: Any) -> Any:
+        return self._functions.slices(value) if self._is_tensor(value) and value.dim() else value
+
+    def _enumerate(self, iterable: Any, start: Any = 0) -> Any:
+        trips = self._trips(iterable)
+        return iter(trips.enumerated(start)) if isinstance(trips, Trips) else enumerate(iterable, start)
+
+    def _zip(self, *iterables: Any, **kwargs: Any) -> Any:
+        if not iterables or not all(self._is_tensor(each) or isinstance(each, Trips) for each in iterables):
+            return zip(*iterables, **kwargs)
+        first, *others = map(self._trips, iterables)
+        return iter(first.zipped(others))
