@@ -22,9 +22,9 @@ BENCH_ZOO := ^(convnext_tiny|minilm_pretrained|swin_t)$$
 # Tests run side by side, and OpenMP's idle threads would otherwise spin on each other's cores.
 test-rust test-simulated test-corpus test-wheel corpus: export OMP_WAIT_POLICY := passive
 # These use the Python package in place, as `make build` leaves it.
-test-python test-simulated test-browser corpus bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
+test-python test-simulated test-browser corpus sweep-live bench-python bench-generation bench-quantization: export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: build wheel setup python-tools check-tools demo lint corpus sweep
+.PHONY: build wheel setup python-tools check-tools demo lint corpus sweep sweep-live
 .PHONY: test test-shims test-rust test-python test-examples test-simulated test-browser test-corpus test-wheel test-gpu quick-patterns
 .PHONY: bench bench-python bench-cases bench-scaling bench-stages bench-generation bench-quantization
 .DEFAULT_GOAL := build
@@ -136,6 +136,10 @@ corpus: python-tools build
 sweep:
 	@python3 scripts/setup.py --sweep
 	$(MAKE) corpus SUITES="perception timm_families diffusion"
+
+sweep-live: build
+	@python3 scripts/setup.py --sweep
+	$(PYTHON) tests/corpus/live.py --at-least 0.9
 
 # The Python tests skip what needs a GPU only where there is none.
 test-gpu: python-tools build

@@ -18,6 +18,7 @@ SOURCES = "builder.cpp", "parser.cpp", "plugin.cpp", "runtime.cpp"
 #: The functions that ask the library's version first, and the arrival that each asks about.
 GUARDED = {
     "t2t_attention": "T2T_ATTENTION",
+    "t2t_build": "T2T_STREAMING",
     "t2t_cache_update": "T2T_CACHE_UPDATE",
     "t2t_config_set_hardware_compatibility": "T2T_SAME_CAPABILITY",
     "t2t_cumulative_sum": "T2T_CUMULATIVE",

@@ -52,7 +52,7 @@ impl Terminal {
         };
         let mut options = Options::default();
         options.compiler.progress = Some(Arc::new(report));
-        options.compiler.calibration_progress = Some(Arc::new(count));
+        options.compiler.count_progress = Some(Arc::new(count));
         options
     }
 

@@ -35,6 +35,7 @@ pub use assumption::{Assumption, Suspect};
 pub use conversion::{Conversion, EngineUnderTest, Parts, Rounding, TriedSizes, unproved};
 pub use frontend::extensions::{declare_operator, load_operator_library, retract_declarations};
 pub use frontend::{Doubt, Exported, Original};
+pub use limits::check_memory_for_build;
 pub use model::Model;
 pub use options::{CalibrationData, Options, Stage};
 pub use passes::{Overflow, Pin, PinReason};

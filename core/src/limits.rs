@@ -1,5 +1,8 @@
 //! Limits that turn a hang or an exhausted machine into an error. `docs/usage.md` lists them.
 
+use sysinfo::System;
+use tch2trt_network::Network;
+
 use crate::Error;
 
 /// The bytes in one sample, or in one file of samples.
@@ -26,6 +29,29 @@ pub(crate) fn check_sample_bytes(what: impl std::fmt::Display, bytes: u64) -> Re
         return Ok(());
     }
     Err(exceeded(format!("{what} takes {bytes} bytes"), format!("{} GiB for samples", SAMPLE_BYTES >> 30)))
+}
+
+/// Fails if `what` takes more `bytes` than this machine or its container has, swap included.
+pub(crate) fn check_memory(what: &str, bytes: u64) -> Result<(), Error> {
+    let mut system = System::new();
+    system.refresh_memory();
+    let own = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    let memory = own.saturating_add(system.total_swap());
+    if bytes <= memory || own == 0 {
+        return Ok(());
+    }
+    let gigabytes = |bytes: u64| format!("{:.1} GB", bytes as f64 / 1e9);
+    Err(exceeded(
+        format!("{what} takes at least {}", gigabytes(bytes)),
+        format!("this machine's {}", gigabytes(memory)),
+    ))
+}
+
+/// Fails if this machine cannot hold the network's weights together with TensorRT's own copy of them.
+pub fn check_memory_for_build(network: &Network) -> Result<(), Error> {
+    let weights = network.nodes().iter().filter_map(|node| node.outputs[0].weights());
+    let bytes: usize = weights.map(|weights| weights.bytes().len()).sum();
+    check_memory("building the engine, which ONNX output leaves to another machine,", 2 * bytes as u64)
 }
 
 pub(crate) fn too_deep(what: &str) -> Error {

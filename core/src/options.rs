@@ -33,6 +33,9 @@ pub enum Stage {
     /// Measuring what quantization costs, and choosing the layers to spare.
     #[display("measuring what quantization costs")]
     Quantizing,
+    /// Finding the operators that must stay in fp32.
+    #[display("choosing what stays in fp32")]
+    Reducing,
 }
 
 /// Real inputs of a model. Each item holds any number of rows.
@@ -45,7 +48,7 @@ pub enum CalibrationData {
 }
 
 /// It is told how many items of the calibration data are done, and of how many if that is known.
-type CalibrationProgress = Arc<dyn Fn(usize, Option<usize>) + Send + Sync>;
+type CountProgress = Arc<dyn Fn(usize, Option<usize>) + Send + Sync>;
 
 /// How to make a program of a model.
 #[derive(Clone, Options, derive_more::Debug)]
@@ -121,8 +124,8 @@ pub struct Options {
     pub allows_any_plugins: bool,
     /// Whether a pattern of `keep_fp32` may match nothing, as in one part of a model.
     pub allows_idle_patterns: bool,
-    /// This is called before each item of the calibration data.
-    pub calibration_progress: Option<CalibrationProgress>,
+    /// This is called within a long stage, with how many of its steps are done, and of how many if that is known.
+    pub count_progress: Option<CountProgress>,
     /// This is called as each stage begins.
     pub progress: Option<Arc<dyn Fn(Stage) + Send + Sync>>,
 }
@@ -171,6 +174,13 @@ impl Options {
     pub fn begin(&self, stage: Stage) {
         if let Some(report) = &self.progress {
             report(stage);
+        }
+    }
+
+    /// Reports how far the current stage has got.
+    pub(crate) fn count(&self, done: usize, total: Option<usize>) {
+        if let Some(report) = &self.count_progress {
+            report(done, total);
         }
     }
 }

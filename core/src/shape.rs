@@ -113,8 +113,40 @@ impl Shape {
     }
 
     /// The sizes for a sample that is made from the shape.
-    pub(crate) fn sample_sizes(&self) -> Vec<i64> {
+    #[doc(hidden)]
+    pub fn sample_sizes(&self) -> Vec<i64> {
         self.axes.iter().map(|axis| axis.opt.unwrap_or(axis.max)).collect()
+    }
+
+    /// `shapes`, tuned for small sizes wherever they leave that open, or `None` if their largest are cheap to run.
+    #[doc(hidden)]
+    pub fn for_small_samples(shapes: &[Self]) -> Option<Vec<Self>> {
+        /// The most elements of a cheap sample. One of rank 2 or less may be tokens, each of which is a whole row.
+        const CHEAP: [i64; 2] = [1 << 10, 1 << 18];
+        /// A small sample has at least this size on its first axis, and on the others.
+        const SMALL: [i64; 2] = [2, 16];
+        let is_cheap = |shape: &Self| {
+            shape.sample_sizes().into_iter().fold(1, i64::saturating_mul)
+                <= CHEAP[usize::from(shape.axes.len() > 2)]
+        };
+        let small = |(index, axis): (usize, &Axis)| {
+            // A model that needs multiples of some number has a minimum that is one.
+            let step = axis.min.max(1);
+            let size = (SMALL[index.min(1)] + step - 1) / step * step;
+            Axis::tuned(axis.min, axis.opt.unwrap_or(size.min(axis.max)), axis.max)
+        };
+        let shrunk =
+            |shape: &Self| Self { axes: shape.axes.iter().enumerate().map(small).collect(), ..shape.clone() };
+        let shrunk: Vec<_> = shapes.iter().map(shrunk).collect();
+        let is_smaller =
+            shrunk.iter().zip(shapes).any(|(small, own)| small.sample_sizes() != own.sample_sizes());
+        (is_smaller && !shapes.iter().all(is_cheap)).then_some(shrunk)
+    }
+
+    /// The same, tuned for its largest sizes wherever it leaves that open.
+    pub(crate) fn tuned_for_largest(&self) -> Self {
+        let tuned = |axis: &Axis| Axis::tuned(axis.min, axis.opt.unwrap_or(axis.max), axis.max);
+        Self { axes: self.axes.iter().map(tuned).collect(), ..self.clone() }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

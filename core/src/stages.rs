@@ -11,8 +11,9 @@ use crate::samples::Samples;
 use crate::{Result, eval, passes, verify, walk};
 
 pub fn walk(model: &Model, samples: Samples, options: &Options) -> Result<Network> {
-    let mut inputs = Inputs::resolve(&model.0, samples, options)?;
-    Ok(walk::walk(&model.0, &mut inputs, options, walk::Mode::Quick)?.network)
+    Inputs::resolved(&model.0, &samples, options, |mut inputs| {
+        Ok(walk::walk(&model.0, &mut inputs, options, walk::Mode::Quick)?.network)
+    })
 }
 
 pub fn passes(host: &dyn Host, network: &Network) -> Result<Network> {

@@ -37,6 +37,8 @@ mod network;
 pub mod options;
 pub mod plugin;
 pub mod program;
+#[doc(hidden)]
+pub mod spool;
 mod steps;
 mod target;
 mod tensor;

@@ -1,13 +1,14 @@
 //! From a model to a verified program, which can be evaluated and built.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use tch2trt_core::calls::Caller;
 use tch2trt_core::host::Data;
 use tch2trt_core::{Conversion, Parts, Result, Rounding, Stage};
 use tch2trt_network::Network;
+use tch2trt_network::converter::{Converter, Registry};
 use tch2trt_network::program::{Profile, Program, Size};
 
 use crate::account::Account;
@@ -38,7 +39,7 @@ pub(crate) fn compile(
             drop(call_back(|py| counter.call_method1(py, "count", (done, total))))
         };
         options.compiler.progress = Some(Arc::new(report));
-        options.compiler.calibration_progress = Some(Arc::new(count));
+        options.compiler.count_progress = Some(Arc::new(count));
     }
     let mut account = options.account();
     let compiled = |conversion: &Conversion| {
@@ -46,7 +47,7 @@ pub(crate) fn compile(
         options.files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
         let verification = program.verification;
         let compiled = Compiled {
-            unquantized: conversion.unquantized().cloned(),
+            lent: Some(conversion.network().clone()).into(),
             assumptions: conversion.assumptions().iter().map(ToString::to_string).collect(),
             idle_patterns: conversion.idle_patterns().to_vec(),
             ..Compiled::of(program)
@@ -62,6 +63,11 @@ pub(crate) fn compile(
         Err(error) if options.files.report.is_none() => Err(error),
         Err(error) => error.value(py).setattr("_account", account).and(Err(error)),
     }
+}
+
+#[pyfunction]
+pub(crate) fn function_converters(py: Python<'_>) -> PyResult<Vec<&'static str>> {
+    enter(py, || Ok(Registry::global()?.iter().map(Converter::op).filter(|name| !name.contains("::")).collect()))
 }
 
 #[pyclass(frozen, get_all, module = "tch2trt._native")]
@@ -113,7 +119,7 @@ pub(crate) fn verify_parts(
     samples: Arguments,
     options: &Options,
     runs: Runs,
-) -> PyResult<bool> {
+) -> PyResult<(bool, f64)> {
     let Runs { exact, is_reduced, written, run_exact, run_perturbed, run_reduced } = runs;
     let forward = Box::new(move |rounding, arguments: &[Data]| {
         let run = match rounding {
@@ -150,7 +156,8 @@ type Ranges = Vec<(String, Vec<[i64; 3]>)>;
 #[pyclass(frozen, module = "tch2trt._native")]
 pub(crate) struct Compiled {
     program: Program,
-    unquantized: Option<Network>,
+    /// The same network over the model's own weights. A build from that leaves the program's copy of them on disk.
+    lent: Mutex<Option<Network>>,
     is_cancelled: AtomicBool,
     #[pyo3(get)]
     account: Option<Py<Account>>,
@@ -164,7 +171,7 @@ impl Compiled {
     fn of(program: Program) -> Self {
         Self {
             program,
-            unquantized: None,
+            lent: None.into(),
             is_cancelled: false.into(),
             account: None,
             assumptions: Vec::new(),
@@ -175,6 +182,10 @@ impl Compiled {
     /// `python` is JSON for the manifest's field of that name.
     pub(crate) fn program_for(&self, python: &str) -> Program {
         Program { python: serde_json::from_str(python).ok(), ..self.program.clone() }
+    }
+
+    fn take_lent(&self) -> Option<Network> {
+        self.lent.lock().ok()?.take()
     }
 
     fn caller(&self) -> Caller<'_> {
@@ -258,18 +269,15 @@ impl Compiled {
     }
 
     fn build(&self, py: Python<'_>, options: &Options, python: &str) -> PyResult<Plan> {
-        let program = self.program_for(python);
+        let mut program = self.program_for(python);
+        program.network = self.take_lent().unwrap_or(program.network);
         let builder = options.all.for_builder();
-        let build = || {
-            tch2trt_driver::build_program(
-                PYTHON,
-                &program,
-                self.unquantized.as_ref(),
-                &builder,
-                Some(&self.is_cancelled),
-            )
-        };
+        let build = || tch2trt_driver::build_program(PYTHON, &program, &builder, Some(&self.is_cancelled));
         enter_with_logs(py, || py.detach(build)).map(Plan)
+    }
+
+    fn leave_model(&self) {
+        self.take_lent();
     }
 
     fn cancel(&self) {

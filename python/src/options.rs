@@ -82,6 +82,13 @@ impl Options {
     }
 
     #[getter]
+    fn sample_sizes(&self) -> Vec<Vec<Vec<i64>>> {
+        let own = &self.all.compiler.shapes;
+        let small = Shape::for_small_samples(own);
+        small.iter().chain([own]).map(|shapes| shapes.iter().map(Shape::sample_sizes).collect()).collect()
+    }
+
+    #[getter]
     fn input_names(&self) -> Vec<String> {
         self.all.compiler.input_names.clone()
     }

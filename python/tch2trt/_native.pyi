@@ -40,6 +40,9 @@ def compile(
     With calibration data, `progress` must be a `Progress`. With a `report`, an exception has an `_account`.
     """
 
+def function_converters() -> list[str]:
+    """The full names of the Python functions that have converters of their own."""
+
 def unproved(source: Program, samples: Samples, options: Options) -> list[Unproved]:
     """The assumptions of a recorded program that fail for some inputs. With none, it fails as `compile` would."""
 
@@ -56,7 +59,7 @@ class Unproved:
     #: The inputs' shapes in a few calls that reach it, and that fail it if sizes decide that.
     witnesses: list[list[list[int]]]
 
-def verify_parts(guards: Program, samples: Samples, options: Options, trial: Any) -> bool:
+def verify_parts(guards: Program, samples: Samples, options: Options, trial: Any) -> tuple[bool, float]:
     """Verifies a model in several parts. `_conversion.trial.Trial` has the rest."""
 
 def compare(got: Any, expected: Any) -> tuple[str, float, str]:
@@ -73,6 +76,8 @@ def encoder_path(path: Path) -> pathlib.Path:
 class Options:
     """The values of the keywords that `definitions` has."""
 
+    #: The sizes of the samples that are made for the first profile's shapes: small ones, and then the tuned.
+    sample_sizes: list[list[list[int]]]
     #: The shapes of the first profile and of each further one.
     profiles: list[list[Shape]]
     input_names: list[str]
@@ -151,6 +156,9 @@ class Compiled:
 
     def build(self, options: Options, python: str) -> Plan:
         """`python` is JSON for the manifest's field of that name. The GIL is released meanwhile."""
+
+    def leave_model(self) -> None:
+        """Lets go of the model's own weights, from which the first build would otherwise be made."""
 
     def cancel(self) -> None:
         """Makes a build on another thread fail at its next step."""

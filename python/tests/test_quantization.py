@@ -96,7 +96,7 @@ class Calibrating(unittest.TestCase):
         with self.assertLogs("tch2trt", "WARNING") as logs:
             convolution = nn.Conv2d(32, 32, 3).eval()
             tch2trt.convert(convolution, torch.randn(1, 32, 8, 8), quantize="int8-weights", **options)
-        self.assertIn("times the bytes", logs.output[0])
+        self.assertIn("may be slower", logs.output[0])
 
     @unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")
     def test_the_gpu_rounds_as_the_evaluator_does(self):

@@ -142,7 +142,7 @@ pub(crate) fn quantization_cost(
         "the samples that it was calibrated on"
     };
     format!(
-        "{:.1}% of the weights that can be; error {error:.1e}, at {decibels:.1} dB, on {inputs}",
+        "{:.1}% of the quantizable weights; error {error:.1e}, at {decibels:.1} dB, on {inputs}",
         share * 100.0
     )
 }

@@ -55,6 +55,13 @@ impl<'a> Tree<'a> {
         for kept in &account.kept {
             tree.at(&kept.origin.module).kept.push(kept);
         }
+        let numbers: Vec<Option<u64>> =
+            tree.modules.iter().map(|module| module.path.rsplit('.').next()?.parse().ok()).collect();
+        for module in &mut tree.modules {
+            if module.children.iter().all(|child| numbers[*child].is_some()) {
+                module.children.sort_by_key(|child| numbers[*child]);
+            }
+        }
         tree
     }
 

@@ -12,6 +12,7 @@
 #define T2T_ATTENTION 101400        // INetworkDefinition::addAttention, and IAttention
 #define T2T_CACHE_UPDATE 101500     // INetworkDefinition::addKVCacheUpdate
 #define T2T_NORMALIZATION_V2 101500 // INetworkDefinition::addNormalizationV2
+#define T2T_STREAMING 101600        // IBuilder::buildSerializedNetworkToStream, at the latest
 
 #ifdef TRT_MAJOR_RTX
 #define T2T_HEADERS_HAVE(arrival) true

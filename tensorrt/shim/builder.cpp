@@ -149,7 +149,23 @@ bool t2t_config_add_profile(IBuilderConfig* config, IOptimizationProfile* profil
     return config->addOptimizationProfile(profile) >= 0;
 }
 
-IHostMemory* t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, bool const* cancelled) {
+// Streaming spares the builder a copy of the whole plan.
+static bool build_into(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, t2t_sink sink) {
+#if T2T_HEADERS_HAVE(T2T_STREAMING)
+    struct Writer final : IStreamWriter {
+        t2t_sink sink;
+        int64_t write(void const* data, int64_t size) override { return sink.write(sink.state, data, size) ? size : -1; }
+    } writer;
+    writer.sink = sink;
+    if (library_has(T2T_STREAMING)) return builder->buildSerializedNetworkToStream(*network, *config, writer);
+#endif
+    IHostMemory* plan = builder->buildSerializedNetwork(*network, *config);
+    bool is_written = plan && sink.write(sink.state, plan->data(), plan->size());
+    delete plan;
+    return is_written;
+}
+
+bool t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, bool const* cancelled, t2t_sink sink) {
     struct Monitor final : IProgressMonitor {
         bool const* cancelled;
         void phaseStart(char const*, char const*, int32_t) noexcept override {}
@@ -158,9 +174,9 @@ IHostMemory* t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderC
     } monitor;
     monitor.cancelled = cancelled;
     if (cancelled) config->setProgressMonitor(&monitor);
-    IHostMemory* plan = builder->buildSerializedNetwork(*network, *config);
+    bool is_built = build_into(builder, network, config, sink);
     if (cancelled) config->setProgressMonitor(nullptr);
-    return plan;
+    return is_built;
 }
 
 void const* t2t_memory_data(IHostMemory* memory, size_t* size) {

@@ -40,8 +40,13 @@ void t2t_timing_cache_destroy(ITimingCache* cache);
 IOptimizationProfile* t2t_profile_create(IBuilder* builder);
 bool t2t_profile_set(IOptimizationProfile* profile, char const* input, Dims min, Dims opt, Dims max);
 bool t2t_config_add_profile(IBuilderConfig* config, IOptimizationProfile* profile);
+// Takes a plan, piece by piece. It returns false to end the build.
+struct t2t_sink {
+    void* state;
+    bool (*write)(void* state, void const* data, size_t size);
+};
 // Unless `cancelled` is null, the build fails at its next step once another thread has set that.
-IHostMemory* t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, bool const* cancelled);
+bool t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, bool const* cancelled, t2t_sink sink);
 void const* t2t_memory_data(IHostMemory* memory, size_t* size);
 void t2t_memory_destroy(IHostMemory* memory);
 

@@ -178,6 +178,7 @@ pub fn build_or_rewrite(
     let started = Instant::now();
     let built = match definition.build(cancelled) {
         Ok(built) => built,
+        Err(error @ Error::File { .. }) => return Err(error),
         Err(error) if cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) => return Err(error),
         Err(error) => {
             // TensorRT-RTX's compiler fails on some conditionals whose sizes are computed at run time. No rule is

@@ -6,6 +6,7 @@ use std::{fs, io};
 use tch2trt_network::Weights;
 use tch2trt_network::files::{self, check_replaceable, failed, write_atomically};
 use tch2trt_network::program::{Result, Swappable};
+use tch2trt_network::spool::Bytes;
 
 use crate::manifest::{Manifest, PlanDigest};
 use crate::stats::BuildStats;
@@ -20,7 +21,7 @@ const ZIP_HEADER: usize = 30;
 #[derive(Clone, derive_more::Debug)]
 #[debug("Engine {{ manifest: {manifest:?}, .. }}")]
 pub struct Engine {
-    pub(crate) plan: Vec<u8>,
+    pub(crate) plan: Bytes,
     pub(crate) manifest: Manifest,
     pub(crate) stats: Option<BuildStats>,
     pub(crate) traffic: Vec<(String, u64)>,
@@ -113,13 +114,13 @@ impl Engine {
         let first = read(places.next().unwrap_or_else(|| Self::manifest_path(path)));
         let manifest = places.fold(first, |found, place| found.or_else(|_| read(place)))?;
         drop(lock);
-        Ok(Self { plan, manifest, stats: None, traffic: Vec::new() })
+        Ok(Self { plan: plan.into(), manifest, stats: None, traffic: Vec::new() })
     }
 
     /// As [`Engine::load`], from the contents of the two files.
     pub fn from_bytes(plan: Vec<u8>, manifest: &[u8]) -> Result<Self> {
         let manifest = manifest_of(&plan, Path::new("engine"), manifest, Path::new("engine.json"))?;
-        Ok(Self { plan, manifest, stats: None, traffic: Vec::new() })
+        Ok(Self { plan: plan.into(), manifest, stats: None, traffic: Vec::new() })
     }
 }
 

@@ -9,6 +9,7 @@ use crate::support::{Case, agree, randn};
 fn each_way_to_draw_is_verified_and_built() {
     for body in [
         "a + torch.randn_like(a) * torch.rand([3])",
+        "a.softmax(1).multinomial(2), a.softmax(1).multinomial(5, True)",
         "torch.normal(a, a.abs()), torch.normal(a, 2.0), torch.normal(1.0, a.abs()), torch.normal(1.0, 2.0, [len(a)]), a.clone().normal_(3.0, 0.5)",
         "torch.rand([len(a) * 2, 3])[::2] + a, torch.empty_like(a).uniform_(-2.0, 5.0)",
     ] {

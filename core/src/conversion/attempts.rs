@@ -11,10 +11,11 @@ use crate::{Error, Result};
 /// The assumptions of a recorded program for which its model must be run again. If there are none, it fails as a
 /// conversion's walk would.
 pub fn unproved(model: &Model, samples: Samples, options: &Options) -> Result<Vec<Unproved>> {
-    let mut inputs = Inputs::resolve(&model.0, samples, options)?;
-    Ok(match walk_recorded(&model.0, &mut inputs, options, Mode::Quick)? {
-        Ending::Complete(_) => Vec::new(),
-        Ending::Incomplete(unproved) => unproved,
+    Inputs::resolved(&model.0, &samples, options, |mut inputs| {
+        Ok(match walk_recorded(&model.0, &mut inputs, options, Mode::Quick)? {
+            Ending::Complete(_) => Vec::new(),
+            Ending::Incomplete(unproved) => unproved,
+        })
     })
 }
 

@@ -37,8 +37,8 @@ pub struct Parts {
 
 impl Conversion {
     /// Verifies `parts` in place of this conversion's network. It says whether the model tells one tensor that is passed
-    /// twice from two.
-    pub fn verify_parts(mut self, parts: Parts) -> Result<bool> {
+    /// twice from two, and gives the error.
+    pub fn verify_parts(mut self, parts: Parts) -> Result<(bool, f64)> {
         let samples = self.inputs.samples().iter().map(Tensor::copy).collect::<Result<Vec<_>, _>>()?;
         let first = (parts.forward)(Rounding::Exact, &self.inputs.arguments_with(&samples)?)?
             .map_err(Error::Limit)?;
@@ -49,8 +49,8 @@ impl Conversion {
         self.inputs.note_writes(&self.rules);
         self.parts = Some(parts);
         self.tolerance.take();
-        self.verify()?;
-        self.tells_tensors_apart()
+        let found = self.verify()?;
+        Ok((self.tells_tensors_apart()?, found.reduced_error.unwrap_or(found.error)))
     }
 
     /// Makes `program` round differently.
@@ -118,6 +118,6 @@ impl Conversion {
             let ratio = |dim: &Dim| size(dim) / on_samples(dim).max(1.0);
             shapes.map(|shape| shape.iter().map(ratio).product()).fold(1.0, f64::max)
         };
-        shapes::choose_by(&self.exact, &symbols, &|size| work * growth(size))
+        shapes::choose_by(&self.exact, &symbols, &[], &|size| work * growth(size))
     }
 }

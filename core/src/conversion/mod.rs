@@ -38,7 +38,7 @@ use crate::options::{Options, Stage};
 use crate::samples::Samples;
 use crate::state::CarriedState;
 use crate::verify::{self, Deviation, Difference};
-use crate::{Error, Result, eval, passes};
+use crate::{Error, Result, eval, limits, passes};
 
 /// A converted model, ready to be verified, evaluated on the CPU, or built.
 #[derive(derive_more::Debug)]
@@ -83,9 +83,8 @@ impl Conversion {
     /// anything in the model is in the way.
     pub fn new(model: Model, samples: Samples, options: Options) -> Result<Self> {
         let has_repeats = samples.has_repeats();
-        let inputs = Inputs::resolve(&model.0, samples, &options)?;
         options.begin(Stage::Converting);
-        let (inputs, walked) =
+        let (inputs, walked) = Inputs::resolved(&model.0, &samples, &options, |inputs| {
             attempts::walk_freely(&model.0, &inputs, &options).map_err(|error| match error {
                 // If PyTorch objects to the samples as well, it is the better judge of why.
                 Error::Operator { origin, message } => {
@@ -96,7 +95,8 @@ impl Conversion {
                     )
                 }
                 other => other,
-            })?;
+            })
+        })?;
         let assumptions = [&inputs.assumptions[..], &walked.assumptions].concat();
         // Verification against the model itself, at the smallest sizes, shows a branch that export has dropped.
         let sees_original =
@@ -151,6 +151,7 @@ impl Conversion {
             carried: RefCell::default(),
             may_keep_more: walked.may_keep_more,
         };
+        limits::check_memory("running the samples", eval::least_memory(&conversion.exact))?;
         if may_compare_tensors {
             conversion.rules.distinct |= conversion.tells_tensors_apart()?;
         }
@@ -295,7 +296,9 @@ impl Conversion {
         let mut tried = self.sizes_to_try();
         let mut worst = 0_f64;
         let mut skipped = Vec::new();
-        for point in tried.points.split_off(1) {
+        let total = tried.points.len();
+        for (done, point) in (1..).zip(tried.points.split_off(1)) {
+            self.options.count(done, Some(total));
             let size_of = |symbol: &Symbol| {
                 tried.names.iter().position(|name| *name == symbol.name).map_or(symbol.sample, |at| point[at])
             };

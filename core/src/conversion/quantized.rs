@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tch2trt_network::files::check_replaceable;
 use tch2trt_network::program::{Quantization, Scheme};
-use tch2trt_network::{DType, Flavor, Layer, Network};
+use tch2trt_network::{DType, Flavor, Layer, Network, Node};
 
 use super::Conversion;
 use super::reduced::{Reduced, reduced_type};
@@ -32,19 +32,12 @@ const MOST_FOR_FLIPS: f64 = 0.1;
 pub(super) struct Quantized {
     pub(super) report: Quantization,
     scales: Named,
-    /// The finished network without quantization, if the builder says how many bytes an engine moves.
-    plain: Option<Network>,
 }
 
 impl Conversion {
     /// The quantization that was asked for, and what it cost.
     pub fn quantization(&self) -> Option<&Quantization> {
         self.quantized.as_ref().map(|quantized| &quantized.report)
-    }
-
-    /// The network that a quantized one is to move fewer bytes than, if the builder can tell.
-    pub fn unquantized(&self) -> Option<&Network> {
-        self.quantized.as_ref()?.plain.as_ref()
     }
 
     /// Writes the scales of that quantization, for [`Options::scales`](crate::Options::scales).
@@ -80,10 +73,16 @@ impl Conversion {
             finish: &|network| Ok(reduce(network)?.network),
         };
         let quantization::Quantized { network, report, scales } = quantization::quantize(&job)?;
-        let lists_traffic = self.options.target.flavor() == Flavor::Rtx;
-        let plain = lists_traffic.then(|| self.network().clone());
+        if self.options.target.flavor() == Flavor::Rtx
+            && network.nodes().iter().any(|node| is_unfused(&network, node))
+        {
+            log::warn!(
+                "TensorRT-RTX does not fuse the quantization of activations or of convolutions, so in {scheme} the engine \
+                 is smaller but may be slower; time both on a GPU"
+            );
+        }
         self.reduced.get_or_insert_default().replace_network(network);
-        self.quantized = Some(Quantized { report, scales, plain });
+        self.quantized = Some(Quantized { report, scales });
         Ok(())
     }
 
@@ -123,6 +122,17 @@ impl Conversion {
         let vectors =
             leaves.filter_map(|(path, leaf)| Some((leaf.as_tensor().filter(|x| is_vector(&path, x))?, path)));
         vectors.map(|(x, path)| Ok((path, Data::Tensor(nudged(x, NUDGE, seed)?)))).collect()
+    }
+}
+
+/// Whether TensorRT-RTX writes a whole tensor to memory for the sake of this node's quantization.
+fn is_unfused(network: &Network, node: &Node) -> bool {
+    let is_dequantized =
+        |x| network.producer(x).is_some_and(|node| matches!(node.layer, Layer::Dequantize { .. }));
+    match node.layer {
+        Layer::Quantize { .. } => true,
+        Layer::Convolution { .. } | Layer::Deconvolution { .. } => is_dequantized(&node.inputs[1]),
+        _ => false,
     }
 }
 

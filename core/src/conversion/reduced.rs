@@ -55,7 +55,7 @@ impl Reduced {
         }
         let reduction = Reduction::new(host, exact, dtype, &calibration, options);
         let limit = options.error_limit();
-        let search = Search { target: &target, reduction: &reduction, padding, cases: &cases, limit };
+        let search = Search { reduction: &reduction, padding, cases: &cases, limit, options };
         let Trial { reduced, chosen, mut outputs, mut worst, .. } = search.run()?;
         // With everything pinned the network equals the fp32 one here, but no GPU would round as this CPU does.
         let is_rounded = reduced.pins.iter().any(|pin| pin.reason == PinReason::Error);
@@ -108,6 +108,7 @@ impl Conversion {
         if dtype.is_none() && self.options.quantize.is_none() {
             return Ok(());
         }
+        self.options.begin(Stage::Reducing);
         let wide = dtype
             .map(|dtype| passes::widened(host, exact, dtype, self.options.half_io))
             .transpose()?

@@ -33,6 +33,8 @@ pub struct TriedSizes {
     pub points: Vec<Vec<i64>>,
     /// Whether the ends of all ranges were left out, because they would take too long.
     pub lacks_largest: bool,
+    /// Whether large batches were left out, because the rows of a batch are proved to be independent.
+    pub spares_rows: bool,
 }
 
 /// As in `(x.size(0), x.size(1)) = (2, 9), (1, 4)`.
@@ -44,6 +46,7 @@ impl fmt::Display for TriedSizes {
         }
         let points: Vec<_> = self.points.iter().map(|point| tuple(point)).collect();
         write!(f, "{} = {}", tuple(&self.names), points.join(", "))?;
+        f.write_str(if self.spares_rows { "; the rows of a batch are proved independent" } else { "" })?;
         f.write_str(if self.lacks_largest { "; the largest shapes would take too long" } else { "" })
     }
 }
@@ -51,21 +54,30 @@ impl fmt::Display for TriedSizes {
 /// Chooses the points, which are the same from run to run.
 pub(super) fn choose(network: &Network, symbols: &[&Symbol]) -> TriedSizes {
     let steps = network.steps();
-    choose_by(network, symbols, &|size| work(&steps, size))
+    let has_own_rows = network.batch().is_some_and(|batch| network.first_to_mix(batch).is_none());
+    let leading = network.inputs().iter().filter_map(|port| port.tensor.shape().first()?.symbol());
+    let batches: Vec<_> = leading.filter(|_| has_own_rows).map(|symbol| &*symbol.name).collect();
+    choose_by(network, symbols, &batches, &|size| work(&steps, size))
 }
 
 /// The work of a run, given the value of each size.
 type Work<'a> = &'a dyn Fn(&dyn Fn(&Dim) -> f64) -> f64;
 
-/// As [`choose`], where a run is not just the network's work.
-pub(super) fn choose_by(network: &Network, symbols: &[&Symbol], work: Work) -> TriedSizes {
+/// As [`choose`], where a run is not just the network's work. `batches` count rows that are proved independent.
+pub(super) fn choose_by(network: &Network, symbols: &[&Symbol], batches: &[&str], work: Work) -> TriedSizes {
     let space = Space::new(network, symbols);
     let each = |size: &dyn Fn(usize, &Symbol) -> i64| -> Vec<_> {
         symbols.iter().enumerate().map(|(index, symbol)| size(index, symbol)).collect()
     };
     let sample = each(&|_, symbol| symbol.sample);
-    let largest = each(&|_, symbol| symbol.max);
     let work = |point: &[i64]| work(&|dim| space.value(dim, point) as f64);
+    // One row and two show all that a batch of independent rows can, so a costly model gets no more.
+    let is_costly = work(&sample) > FURTHER;
+    let is_spared = |symbol: &Symbol| is_costly && batches.contains(&&*symbol.name);
+    let with_rows = |point: Vec<i64>, rows: i64| {
+        each(&|index, symbol| if is_spared(symbol) { rows } else { point[index] })
+    };
+    let largest = with_rows(each(&|_, symbol| symbol.max), 1);
 
     // Each size moves by another distance, so that one cannot pass for another.
     let with_parity = |parity: &dyn Fn(usize) -> i64| {
@@ -84,9 +96,10 @@ pub(super) fn choose_by(network: &Network, symbols: &[&Symbol], work: Work) -> T
         }
         is_new
     };
-    add(each(&|_, symbol| symbol.min));
-    add(with_parity(&|_| 0));
-    add(with_parity(&|_| 1));
+    let has_one_row = symbols.iter().any(|symbol| is_spared(symbol) && symbol.sample < 2);
+    add(with_rows(each(&|_, symbol| symbol.min), if has_one_row { 2 } else { 1 }));
+    add(with_rows(with_parity(&|_| 0), 1));
+    add(with_rows(with_parity(&|_| 1), 1));
     let lacks_largest = work(&largest) > LARGEST.0.max(LARGEST.1 * work(&sample));
     if !lacks_largest {
         add(largest);
@@ -113,7 +126,8 @@ pub(super) fn choose_by(network: &Network, symbols: &[&Symbol], work: Work) -> T
             }
         }
     }
-    TriedSizes { names: symbols.iter().map(|symbol| symbol.name.clone()).collect(), points, lacks_largest }
+    let names = symbols.iter().map(|symbol| symbol.name.clone()).collect();
+    TriedSizes { names, points, lacks_largest, spares_rows: symbols.iter().any(|symbol| is_spared(symbol)) }
 }
 
 /// The points that a network takes. A point has a size for each symbol.

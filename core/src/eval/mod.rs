@@ -4,6 +4,7 @@
 //! kernels are used for speed only. An fp16 or bf16 layer computes in fp32 and rounds its result.
 
 mod attention;
+mod blocks;
 mod control;
 mod gradients;
 mod movement;
@@ -12,9 +13,9 @@ mod pointwise;
 pub(crate) mod quantization;
 mod spatial;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-pub(crate) use attention::scores;
+pub(crate) use attention::largest_score;
 pub(crate) use gradients::{Gradient, gradients};
 use tch2trt_network::layer::Reduce;
 use tch2trt_network::program::Padding;
@@ -74,33 +75,78 @@ impl Sizes {
     }
 }
 
-/// The network's outputs for `inputs`, both in order. `observe` sees every tensor as it is made.
+/// Sees each tensor as it is made.
+type Observer<'a> = &'a mut dyn FnMut(&Tensor, &host::Tensor) -> Outcome<()>;
+
+/// The network's outputs for `inputs`, both in order. `observe` may see attention's scores in blocks of rows.
 pub(crate) fn evaluate(
     host: &dyn Host,
     network: &Network,
     inputs: &[host::Tensor],
-    observe: &mut dyn FnMut(&Tensor, &host::Tensor) -> Outcome<()>,
+    observe: Observer,
 ) -> Result<Vec<host::Tensor>> {
     let sizes = Sizes::bind(network, inputs)?;
-    let mut machine = Machine { host, sizes, values: HashMap::new(), observe };
-    let steps = network.steps();
-    for (port, input) in network.inputs().iter().zip(inputs) {
-        machine.set(&port.tensor, input.detach()?.to_cpu()?)?;
+    let schedule = Schedule::new(network).in_blocks(&sizes);
+    Machine { host, sizes, values: HashMap::new(), observe }.run_all(network, &schedule, inputs)
+}
+
+/// As [`evaluate`], where `observe` sees every tensor whole.
+pub(crate) fn evaluate_whole(
+    host: &dyn Host,
+    network: &Network,
+    inputs: &[host::Tensor],
+    observe: Observer,
+) -> Result<Vec<host::Tensor>> {
+    let sizes = Sizes::bind(network, inputs)?;
+    Machine { host, sizes, values: HashMap::new(), observe }.run_all(network, &Schedule::new(network), inputs)
+}
+
+/// The bytes that the largest step of a run on the samples writes, which is less than the whole run holds.
+pub(crate) fn least_memory(network: &Network) -> u64 {
+    let sizes = Sizes::at(network, Point::Sample);
+    let schedule = Schedule::new(network).in_blocks(&sizes);
+    let is_view =
+        |node: &Node| matches!(node.layer, Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { .. });
+    let nodes = schedule.whole_steps().map(|(_, step)| step.last()).filter(|node| !is_view(node));
+    let bytes = |x: &Tensor| (sizes.of(&x.count()) as u64).saturating_mul(x.dtype().size() as u64);
+    nodes.flat_map(|node| &node.outputs).map(bytes).max().unwrap_or(0)
+}
+
+/// The order of a run.
+struct Schedule<'a> {
+    steps: Vec<Step<'a>>,
+    /// The position of the step after which each tensor is freed.
+    last_readers: HashMap<TensorId, usize>,
+    /// Each runs in the place of its last node.
+    chains: HashMap<usize, blocks::Chain<'a>>,
+}
+
+impl<'a> Schedule<'a> {
+    fn new(network: &'a Network) -> Self {
+        let steps = network.steps();
+        let reads =
+            |(index, step): (usize, &Step<'a>)| step.reads().into_iter().map(move |x| (x.id(), index));
+        let mut last_readers: HashMap<_, _> = steps.iter().enumerate().flat_map(reads).collect();
+        last_readers.extend(network.outputs().iter().map(|port| (port.tensor.id(), usize::MAX)));
+        Self { steps, last_readers, chains: HashMap::new() }
     }
-    let outputs: Vec<_> = network.outputs().iter().map(|port| port.tensor.clone()).collect();
-    let mut last_readers: HashMap<_, _> = steps
-        .iter()
-        .enumerate()
-        .flat_map(|(index, step)| step.reads().into_iter().map(move |x| (x.id(), index)))
-        .collect();
-    last_readers.extend(outputs.iter().map(|x| (x.id(), usize::MAX)));
-    for (index, step) in steps.iter().enumerate() {
-        machine.run(step)?;
-        for done in step.reads().into_iter().filter(|x| last_readers[&x.id()] == index) {
-            machine.values.remove(&done.id());
+
+    fn in_blocks(mut self, sizes: &Sizes) -> Self {
+        self.chains = blocks::chains(&self.steps, &self.last_readers, sizes);
+        for (end, chain) in &self.chains {
+            for x in chain.nodes.iter().flat_map(|node| &node.inputs) {
+                self.last_readers.entry(x.id()).and_modify(|last| *last = (*last).max(*end));
+            }
         }
+        self
     }
-    machine.get(&outputs)
+
+    /// The steps whose results are held whole, with their positions.
+    fn whole_steps(&self) -> impl Iterator<Item = (usize, &Step<'a>)> {
+        let chained = self.chains.values().flat_map(|chain| &chain.positions);
+        let inner: HashSet<_> = chained.filter(|position| !self.chains.contains_key(position)).collect();
+        self.steps.iter().enumerate().filter(move |(position, _)| !inner.contains(position))
+    }
 }
 
 /// What the model would return: the outputs, trimmed.
@@ -157,10 +203,37 @@ struct Machine<'a> {
     host: &'a dyn Host,
     sizes: Sizes,
     values: HashMap<TensorId, host::Tensor>,
-    observe: &'a mut dyn FnMut(&Tensor, &host::Tensor) -> Outcome<()>,
+    observe: Observer<'a>,
 }
 
 impl Machine<'_> {
+    fn run_all(
+        mut self,
+        network: &Network,
+        schedule: &Schedule,
+        inputs: &[host::Tensor],
+    ) -> Result<Vec<host::Tensor>> {
+        for (port, input) in network.inputs().iter().zip(inputs) {
+            self.set(&port.tensor, input.detach()?.to_cpu()?)?;
+        }
+        for (position, step) in schedule.whole_steps() {
+            let mut used = step.reads();
+            match schedule.chains.get(&position) {
+                Some(chain) => {
+                    used.extend(chain.nodes.iter().flat_map(|node| &node.inputs));
+                    self.run_chain(chain)?;
+                }
+                None => self.run(step)?,
+            }
+            for x in used.into_iter().chain(&step.last().outputs) {
+                if schedule.last_readers.get(&x.id()).is_none_or(|last| *last == position) {
+                    self.values.remove(&x.id());
+                }
+            }
+        }
+        network.outputs().iter().map(|port| self.value(&port.tensor)).collect()
+    }
+
     fn run(&mut self, step: &Step) -> Result<()> {
         let node = step.last();
         let results = match (step, &node.layer) {
@@ -182,8 +255,14 @@ impl Machine<'_> {
     }
 
     fn get(&self, tensors: &[Tensor]) -> Result<Vec<host::Tensor>> {
-        let missing = |x: &Tensor| Error::Model(format!("{x:?} is read outside its loop"));
-        tensors.iter().map(|x| self.values.get(&x.id()).cloned().ok_or_else(|| missing(x))).collect()
+        tensors.iter().map(|x| self.value(x)).collect()
+    }
+
+    fn value(&self, x: &Tensor) -> Result<host::Tensor> {
+        self.values
+            .get(&x.id())
+            .cloned()
+            .ok_or_else(|| Error::Model(format!("{x:?} is read outside its loop")))
     }
 
     fn set(&mut self, tensor: &Tensor, value: host::Tensor) -> Result<()> {
@@ -199,19 +278,8 @@ pub(crate) fn evaluate_node(
     inputs: &[host::Tensor],
     sizes: &Sizes,
 ) -> Result<Vec<host::Tensor>> {
-    let computed = || -> Outcome<Vec<_>> {
-        if let Layer::Plugin(call) = &node.layer {
-            return plugin::run(host, call, inputs, &sizes.of_all(&call.sizes));
-        }
-        let widen = |x: &host::Tensor| match x.dtype() {
-            Some(DType::F16 | DType::BF16) => x.to_dtype(DType::F32),
-            _ => Ok(x.clone()),
-        };
-        let results =
-            layer(host, &node.layer, &inputs.iter().map(widen).collect::<Outcome<Vec<_>>>()?, sizes)?;
-        node.outputs.iter().zip(results).map(|(tensor, value)| value.to_dtype(tensor.dtype())).collect()
-    };
-    let results = computed().map_err(|error| Error::at(&node.origin, error.to_string()))?;
+    let results =
+        compute(host, node, inputs, sizes).map_err(|error| Error::at(&node.origin, error.to_string()))?;
     match node
         .outputs
         .iter()
@@ -223,6 +291,27 @@ pub(crate) fn evaluate_node(
         }
         None => Ok(results),
     }
+}
+
+/// A layer computes in fp32, unless it only moves elements.
+fn compute(
+    host: &dyn Host,
+    node: &Node,
+    inputs: &[host::Tensor],
+    sizes: &Sizes,
+) -> Outcome<Vec<host::Tensor>> {
+    let only_moves = match &node.layer {
+        Layer::Plugin(call) => return plugin::run(host, call, inputs, &sizes.of_all(&call.sizes)),
+        Layer::Reshape(_) | Layer::Transpose(_) | Layer::Concat { .. } | Layer::Gather { .. } => true,
+        Layer::Select | Layer::Cast(_) | Layer::CacheUpdate | Layer::Slice { outside: None, .. } => true,
+        _ => false,
+    };
+    let widen = |x: &host::Tensor| match x.dtype() {
+        Some(DType::F16 | DType::BF16) if !only_moves => x.to_dtype(DType::F32),
+        _ => Ok(x.clone()),
+    };
+    let results = layer(host, &node.layer, &inputs.iter().map(widen).collect::<Outcome<Vec<_>>>()?, sizes)?;
+    node.outputs.iter().zip(results).map(|(tensor, value)| value.to_dtype(tensor.dtype())).collect()
 }
 
 fn layer(

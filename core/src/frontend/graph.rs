@@ -3,6 +3,7 @@
 //! Exported programs use two kinds of node that TorchScript lacks. `prim::Flatten` gives all the leaves of its
 //! inputs, in order. `prim::Require` fails unless its input is true, and its attribute says what is required.
 //! A recorded program also has `prim::Assume`, whose inputs are a value and whether it is what Python was told.
+//! A function that it calls whole is a node of that function's name, whose attribute lists the arguments' names.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

@@ -15,6 +15,7 @@ pub(crate) mod swappable;
 
 pub(crate) use feed::{as_engine_takes, check_rules, order};
 pub(crate) use probes::nudged;
+use supply::Supplied;
 use tch2trt_network::program::{Argument, CallRules, Distribution, Structure};
 use tch2trt_network::{DType, Origin, Scalar, TensorType};
 
@@ -93,9 +94,31 @@ impl Input {
 }
 
 impl Inputs {
-    pub(crate) fn resolve(module: &Module, samples: Samples, options: &Options) -> Result<Self> {
+    /// Does `work` with the inputs. Where samples must be made, they are small unless that fails.
+    pub(crate) fn resolved<T>(
+        module: &Module,
+        samples: &Samples,
+        options: &Options,
+        work: impl Fn(Self) -> Result<T>,
+    ) -> Result<T> {
         options.shapes.iter().try_for_each(Shape::validate)?;
-        let supplied = Self::supplied(module, &samples, options, true);
+        if let Some(small) = Shape::for_small_samples(&options.shapes)
+            && let Ok((inputs, true)) = Self::resolve(module, samples, options, &small)
+            && let outcome @ (Ok(_) | Err(Error::Unsupported(_))) = work(inputs)
+        {
+            return outcome;
+        }
+        work(Self::resolve(module, samples, options, &options.shapes)?.0)
+    }
+
+    /// Missing samples are made for `shapes`. This also says whether there were any.
+    fn resolve(
+        module: &Module,
+        samples: &Samples,
+        options: &Options,
+        shapes: &[Shape],
+    ) -> Result<(Self, bool)> {
+        let supplied = Self::supplied(module, samples, options, shapes, true);
         // Inputs are taken as f32, which a model that is f64 throughout cannot run on.
         if module.float_type() == Some(DType::F64)
             && !supplied.as_ref().is_ok_and(|(inputs, _)| inputs.run(module, &inputs.samples()).is_ok())
@@ -105,24 +128,25 @@ impl Inputs {
             let obstacle = Obstacle::new(Origin::new("the model", "", None), Some(reason.into()), Vec::new());
             return Err(Report::new([obstacle]).into());
         }
-        let (inputs, has_cropped) = supplied?;
+        let (inputs, supplied) = supplied?;
         // Cropping can leave indices that point into what was cut off.
         let has_indices = inputs.tensors.iter().any(|input| input.ty.dtype.is_integer());
-        if has_cropped && has_indices && inputs.run(module, &inputs.samples()).is_err() {
-            return Ok(Self::supplied(module, &samples, options, false)?.0);
+        if supplied.has_cropped && has_indices && inputs.run(module, &inputs.samples()).is_err() {
+            return Ok((Self::supplied(module, samples, options, shapes, false)?.0, true));
         }
-        Ok(inputs)
+        Ok((inputs, !supplied.is_empty()))
     }
 
-    /// Also says whether a stored sample was cropped. Without `uses_stored`, missing samples are all generated.
+    /// Without `uses_stored`, missing samples are all generated.
     fn supplied(
         module: &Module,
         samples: &Samples,
         options: &Options,
+        shapes: &[Shape],
         uses_stored: bool,
-    ) -> Result<(Self, bool)> {
+    ) -> Result<(Self, Supplied)> {
         let mut inputs = Self { arguments: Vec::new(), tensors: Vec::new(), assumptions: Vec::new() };
-        let (arguments, supplied) = supply::arguments(module, samples, options, uses_stored)?;
+        let (arguments, supplied) = supply::arguments(module, samples, options, shapes, uses_stored)?;
         inputs.assumptions.extend(supplied.assumptions());
         for (parameter, value) in module.arguments.iter().zip(arguments) {
             if parameter.template.is_none() {
@@ -141,7 +165,12 @@ impl Inputs {
         inputs.tensors.iter_mut().zip(names).for_each(|(input, name)| input.name.clone_from(name));
 
         for (index, shape) in inputs.assign(&options.shapes)? {
-            inputs.tensors[index].widen(shape)?;
+            let input = &mut inputs.tensors[index];
+            input.widen(&if supplied.has(&input.path) {
+                shape.tuned_for_largest()
+            } else {
+                shape.clone()
+            })?;
         }
         if !options.shapes.is_empty() && options.profiles.is_empty() {
             inputs.follow_relations(module, &|path| supplied.has(path))?;
@@ -159,7 +188,7 @@ impl Inputs {
                 )));
             }
         }
-        Ok((inputs, supplied.has_cropped))
+        Ok((inputs, supplied))
     }
 
     pub(crate) fn samples(&self) -> Vec<Tensor> {

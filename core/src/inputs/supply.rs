@@ -29,6 +29,10 @@ impl Supplied {
         self.paths.iter().any(|own| own == path)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+
     pub(super) fn assumptions(&self) -> impl Iterator<Item = Assumption> {
         let generated = Assumption::GeneratedSamples { inputs: self.generated.clone() };
         let resized = Assumption::ResizedSamples { inputs: self.resized.clone() };
@@ -65,11 +69,12 @@ impl Supplied {
     }
 }
 
-/// The arguments of `forward`.
+/// The arguments of `forward`. Those that `samples` lack are made at the sizes that `shapes` are tuned for.
 pub(super) fn arguments(
     module: &Module,
     samples: &Samples,
     options: &Options,
+    shapes: &[Shape],
     uses_stored: bool,
 ) -> Result<(Vec<Structure<Tensor>>, Supplied)> {
     let parameters = &module.arguments;
@@ -94,7 +99,7 @@ pub(super) fn arguments(
         Some(input) => input.path.clone(),
         None => canonical(&position.to_string()),
     });
-    for shape in &options.shapes {
+    for shape in shapes {
         let path = match &shape.name {
             Some(name) if has_samples && options.input_names.contains(name) => continue,
             Some(name) => canonical(name),

@@ -175,6 +175,7 @@ pub(super) fn passed_through(graph: Graph, node: &Node) -> Option<Tensor> {
         (Layer::Binary(Binary::Or), [never, x]) if is(never, 0.0) => x,
         (Layer::Select, [condition, then, _]) if is(condition, 1.0) => then,
         (Layer::Select, [condition, _, otherwise]) if is(condition, 0.0) => otherwise,
+        (Layer::Conditional, [_, then, otherwise]) if then == otherwise => then,
         _ => return None,
     };
     Some(operand.clone())

@@ -9,10 +9,11 @@ mod sensitivity;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use tch2trt_network::Origin;
 use tch2trt_network::program::Padding;
-use tch2trt_network::{Origin, Target};
 
 use crate::host::Tensor;
+use crate::options::Options;
 use crate::passes::{Reduced, Reduction};
 use crate::trials::Batch;
 use crate::verify::{self, Difference};
@@ -49,7 +50,7 @@ pub(crate) struct Search<'a> {
     pub(crate) cases: &'a [Case],
     /// The error that is allowed.
     pub(crate) limit: f64,
-    pub(crate) target: &'a Target,
+    pub(crate) options: &'a Options,
 }
 
 impl Search<'_> {
@@ -66,7 +67,10 @@ impl Search<'_> {
 
         let mut best = None;
         let trials = (WORK / self.reduction.calibration.bytes.max(1)).clamp(TRIALS[0], TRIALS[1]);
+        let mut done = 0;
         fewest(ranked.len(), trials, |chosen| {
+            self.options.count(done, Some(trials));
+            done += 1;
             let trial = self.trial(&chosen.iter().map(|at| ranked[*at].clone()).collect::<Vec<_>>())?;
             let is_within = trial.worst.error <= self.limit;
             if is_within {
@@ -79,7 +83,7 @@ impl Search<'_> {
 
     fn trial(&self, pins: &[Arc<Origin>]) -> Result<Trial> {
         let Reduction { host, network: exact, .. } = *self.reduction;
-        let reduced = self.reduction.finished(pins, self.target)?;
+        let reduced = self.reduction.finished(pins, &self.options.target)?;
         let run =
             |case: &Case| eval::run_like(host, &reduced.network, self.padding, &case.inputs, exact).ok();
         let outputs: Vec<_> = self.cases.iter().map(run).collect();

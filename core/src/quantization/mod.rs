@@ -136,8 +136,7 @@ fn calibrate<'a>(job: &Job<'a>, layers: &[Quantizable]) -> Result<Calibration<'a
     let mut calibration =
         Calibration::new(host, network, if options.scales.is_some() { &[] } else { layers });
     if !options.calibration.is_empty() {
-        let progress =
-            |done, total| options.calibration_progress.iter().for_each(|report| report(done, total));
+        let progress = |done, total| options.count(done, total);
         let batches = Batches::new(host, network, job.interface);
         // Every other batch starts from a state that has settled, unless that is a cache, which may be too full for it.
         let settled = job.trials.settled.as_ref().filter(|_| job.padding.status.is_none());

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tch2trt_network::{DType, Network, Origin};
 
 use super::{Difference, difference_as_a_whole};
-use crate::eval::{evaluate, run};
+use crate::eval::{evaluate_whole, run};
 use crate::frontend::Module;
 use crate::inputs::Inputs;
 use crate::options::Options;
@@ -145,7 +145,7 @@ pub(crate) fn first_difference(
     }
     let mut wrong = Vec::new();
     // A later layer may well fail on a wrong value, and by then the culprit has been seen.
-    let _ = evaluate(module.host, &walked.network, &inputs.samples(), &mut |tensor, value| {
+    let _ = evaluate_whole(module.host, &walked.network, &inputs.samples(), &mut |tensor, value| {
         for (order, probe) in probes.get(&tensor.id()).into_iter().flatten() {
             let Difference { overall, detail, .. } = difference_as_a_whole(value, &probe.expected)?;
             wrong.extend((overall > tolerance).then_some((*order, detail)));

@@ -112,6 +112,9 @@ impl fmt::Display for Table<'_> {
         }
         let uses = |obstacle: &Obstacle| {
             let place = Origin::new("", &obstacle.module, obstacle.source.clone()).place();
+            // A module in a `Sequential` is named by a number alone.
+            let place =
+                if obstacle.module.parse::<u64>().is_ok() { format!("module {place}") } else { place };
             if obstacle.count == 1 {
                 format!("1 node in {place}")
             } else {

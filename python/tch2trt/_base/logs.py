@@ -29,7 +29,7 @@ def emit(level: int, is_tensorrts: bool, message: str) -> None:
 
 
 @contextlib.contextmanager
-def held_logs() -> Iterator[list[str]]:
+def held_logs(logger: logging.Logger = logger) -> Iterator[list[str]]:
     """Keeps this thread's logs back, and gives the warnings among them."""
     thread = threading.get_ident()
     warnings: list[str] = []
@@ -55,19 +55,19 @@ class Progress:
     def __init__(self, is_shown: bool | None = None) -> None:
         is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._is_shown = is_watched if is_shown is None else is_shown
-        self._activity = "starting"
+        self._stage = self._activity = "starting"
         self._finished = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)
 
     def __call__(self, activity: str) -> None:
-        self._activity = activity
+        self._stage = self._activity = activity
         logger.info("%s", activity)
 
     def count(self, done: int, total: int | None) -> None:
-        """Shows how many items of the calibration data are done."""
+        """Shows how many steps of the activity are done."""
         filled = _BAR_WIDTH * done // (total or 1)
         bar = f"[{'#' * filled:{_BAR_WIDTH}}] {done}/{total}" if total else done
-        self._activity = f"calibrating {bar}"
+        self._activity = f"{self._stage} {bar}"
 
     def __enter__(self) -> "Progress":
         if self._is_shown:

@@ -14,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from .._base.errors import ModelError
+from .._base.logs import held_logs
 from .._host import trees
 from .._host.calls import Rules
 from .._host.program import Program
@@ -81,7 +82,7 @@ def _copy_on_cpu(name: str, tensor: torch.Tensor) -> torch.Tensor:
 def _graph(program: torch.export.ExportedProgram, names: Sequence[str]) -> str:
     """PyTorch's own serialiser would also pickle the weights, and refuses most classes of containers."""
     try:
-        with constants_as_symbols(program.graph):
+        with constants_as_symbols(program.graph), held_logs(serialize.log):
             serializer = serialize.GraphModuleSerializer(program.graph_signature, [])
             module = serializer.serialize(program.graph_module)
         ranges = serialize.serialize_range_constraints(program.range_constraints)

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from torch import nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from .._base.logs import held_logs
 from .._host import trees
 from .._host.calls import Call
 from . import decompositions, fake_quantization, patches, shapes, state, torchao
@@ -75,7 +77,8 @@ class Export:
         sample, dynamic = shapes.for_export(self._call, self._bounds)
         fake_quantization.register_fake_kernels()
         self.uses = SizeUses()
-        with self._loan.lent():
+        # What export warns of is either no fault, or is in the error.
+        with self._loan.lent(), held_logs(logging.getLogger("torch.fx.experimental.symbolic_shapes")):
             model = self._loan.model
             torchao.unwrap(model)
             fake_quantization.settle_switches(model)

@@ -1,12 +1,13 @@
 """From ranges of shapes to the dynamic dimensions and the samples that `torch.export` wants."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from .. import _host, _native
-from .._base.errors import InputError
+from .._base.errors import InputError, LimitError
 from .._host.calls import Call
 from .._options import Settings
 
@@ -15,6 +16,7 @@ Bounds = list[list[tuple[int, int]]]
 
 #: PyTorch exports any smaller size as fixed.
 _SMALLEST_DYNAMIC = 2
+_MOST_SAMPLE_BYTES = 2 << 30
 
 
 def bounds_of(call: Call, settings: Settings) -> Bounds:
@@ -64,14 +66,20 @@ def for_export(call: Call, bounds: Bounds) -> tuple[Call, torch.export.ShapesCol
     return call.with_tensors(samples), None if is_static else dynamic
 
 
-def stand_ins(model: torch.nn.Module, settings: Settings) -> tuple[list[Any], dict[str, Any]]:
-    """Arguments that are zeros of these shapes, for a model that was given no samples."""
+def stand_ins(
+    model: torch.nn.Module, settings: Settings, shapes: Sequence[Sequence[int]]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments that are zeros of `shapes`, for a model that was given no samples."""
     floats = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
     default = next(floats, torch.float32)
     args: list[torch.Tensor] = []
     kwargs = {}
-    for name, axes, code, _ in settings.native.profiles[0]:
-        sizes = [greatest if tuned is None else tuned for _, tuned, greatest in axes]
+    for (name, _, code, _), sizes in zip(settings.native.profiles[0], shapes):
+        if (needed := math.prod(sizes) * 4) > _MOST_SAMPLE_BYTES:
+            raise LimitError(
+                f"a sample of the shape {list(sizes)} takes {needed} bytes, and the limit is "
+                f"{_MOST_SAMPLE_BYTES >> 30} GiB for samples"
+            )
         zeros = torch.zeros((), dtype=default if code is None else _host.DTYPES[code]).expand(sizes)
         if name is None or name == str(len(args)):
             args.append(zeros)

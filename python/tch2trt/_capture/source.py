@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -11,6 +12,9 @@ import torch
 _TORCH = str(Path(torch.__file__).parent)
 _LAYERS = str(Path(torch.nn.__file__).parent)
 _OWN = str(Path(__file__).parent.parent)
+_STANDARD = sysconfig.get_path("stdlib")
+#: The parts of PyTorch that compute with tensors in Python, as a model does.
+_LIKE_MODELS = [Path(_TORCH, name) for name in ("nn", "distributions", "functional.py", "_tensor.py")]
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,17 @@ def is_pytorchs(file: str) -> bool:
 @functools.lru_cache(4096)
 def is_ours(file: str) -> bool:
     return Path(file).is_relative_to(_OWN)
+
+
+@functools.lru_cache(4096)
+def computes_like_model(file: str) -> bool:
+    """Whether a file's code may compute with sizes and tensors on a model's behalf."""
+    path = Path(file)
+    is_standard = file.startswith("<frozen") or (
+        path.is_relative_to(_STANDARD) and "site-packages" not in file
+    )
+    is_machinery = is_pytorchs(file) and not any(map(path.is_relative_to, _LIKE_MODELS))
+    return not (is_standard or is_machinery or is_ours(file))
 
 
 def current_line() -> Line:

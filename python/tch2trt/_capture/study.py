@@ -42,6 +42,10 @@ class Study:
     def rules(self) -> Rules:
         return arguments.rules_of(signature_of(self.model), self.rehearsal, self.first)
 
+    @property
+    def has_recurrent_layer(self) -> bool:
+        return any(isinstance(module, nn.RNNBase) for module in self.model.modules())
+
     def named_state(self) -> dict[str, Carried]:
         return state.named(self.carried, self.rehearsal.loan.model)
 

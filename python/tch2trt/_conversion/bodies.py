@@ -1,5 +1,7 @@
 """From a job to the body of an engine, by the first way that takes the model."""
 
+import contextlib
+
 from .. import _capture
 from .._base.errors import Error, ExportError, InputError, MismatchError, ModelError, UnsupportedError
 from .._base.logs import Progress, logger
@@ -20,6 +22,10 @@ def body_of(job: Job | Live, settings: Settings, progress: Progress) -> Body:
 def _of_module(live: Live, settings: Settings, progress: Progress) -> Body:
     """A model is recorded only if export fails, or gives a program that is not right for all of its inputs."""
     study = live.study
+    if study.has_recurrent_layer:
+        # Export goes through every step of such a layer, and fixes their number.
+        with contextlib.suppress(UnsupportedError, ModelError):
+            return _recorded(live, ExportError("it has a recurrent layer"), settings, progress)
     progress("exporting the model")
     try:
         with jobs.COMPILING:
@@ -45,12 +51,10 @@ def _of_module(live: Live, settings: Settings, progress: Progress) -> Body:
 
 
 def _may_be_exports_fault(error: Error, study: _capture.Study) -> bool:
-    if isinstance(error, MismatchError):
-        return bool(study.doubts)
     if isinstance(error, UnsupportedError):
         return all(operator.reason is not None for operator in error.operators)
     has_ranges = any(least < greatest for axes in study.bounds for least, greatest in axes)
-    return has_ranges and isinstance(error, InputError | ModelError)
+    return (has_ranges or bool(study.doubts)) and isinstance(error, InputError | ModelError | MismatchError)
 
 
 def _recorded(live: Live, failure: Error, settings: Settings, progress: Progress) -> Body:

@@ -84,13 +84,17 @@ def prepare(
     if from_files:
         args = [from_files.pop(position) for position in sorted(filter(str.isdecimal, from_files), key=int)]
         kwargs = from_files
-    elif not is_called:
-        args, kwargs = _capture.stand_ins(model, settings)
-    call = _capture.bind(model, args, kwargs)
     if _capture.is_training(model):
         logger.warning("the model is in training mode; converting it as if after `model.eval()`")
     progress("trying the model")
-    return live(model, call, call.values() if is_called or settings.has("samples") else {}, settings)
+    if is_called or settings.has("samples"):
+        call = _capture.bind(model, args, kwargs)
+        return live(model, call, call.values(), settings)
+    for sizes in settings.native.sample_sizes:
+        job = live(model, _capture.bind(model, *_capture.stand_ins(model, settings, sizes)), {}, settings)
+        if job.study.first is not None:
+            break
+    return job
 
 
 def live(model: torch.nn.Module, call: Call, samples: Samples, settings: Settings) -> Live:
@@ -115,6 +119,7 @@ def build(
     network: _native.Compiled, calling: Calling, settings: Settings, progress: Progress
 ) -> TensorRTPart:
     if not settings.build:
+        network.leave_model()
         return TensorRTPart(None, network, calling, settings)
     progress("building the engine")
     # The builder has a thread of its own, so that this one can answer Ctrl-C.

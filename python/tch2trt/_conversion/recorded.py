@@ -56,7 +56,10 @@ def _untangled(lessons: Lessons) -> Lessons | None:
 
 def _after(error: Error, lessons: Lessons, search: Search, study: Study) -> Lessons | None:
     operators = error.operators if isinstance(error, UnsupportedError) else []
-    names = {each.name for each in operators if decompositions.exist_for(each.name)}
+    declined = {each.name for each in operators} & {*_native.function_converters()}
+    if declined:
+        return dataclasses.replace(lessons, inlined=lessons.inlined | declined)
+    names = {each.name for each in operators if each.reason is None and decompositions.exist_for(each.name)}
     if not names <= lessons.decomposed:
         return dataclasses.replace(lessons, decomposed=lessons.decomposed | names)
     if any(each.reason is None for each in operators):
@@ -75,5 +78,5 @@ def _after(error: Error, lessons: Lessons, search: Search, study: Study) -> Less
         and all(least == greatest for least, greatest in study.bounds[position])
     )
     if not descriptions <= lessons.frozen:
-        return Lessons(frozen=descriptions, decomposed=lessons.decomposed)
+        return Lessons(frozen=descriptions, decomposed=lessons.decomposed, inlined=lessons.inlined)
     return None

@@ -99,9 +99,11 @@ def split(model: Model, faults: set[Node], job: Job, settings: Settings, progres
             with held_logs() as warnings:
                 networks = _reduced(plan, settings, share)
         try:
-            if settings.verify and Trial(gate, plan.wiring, plan.parts, plan.exact, networks).verify(
-                guards, job.samples, settings
-            ):
+            trial = Trial(gate, plan.wiring, plan.parts, plan.exact, networks)
+            is_distinct, error = (
+                trial.verify(guards, job.samples, settings) if settings.verify else (False, None)
+            )
+            if is_distinct:
                 rules = dataclasses.replace(guards.rules or Rules([], [], []), distinct=True)
                 gate = Gate(dataclasses.replace(guards, rules=rules), job.samples, settings)
             break
@@ -119,7 +121,7 @@ def split(model: Model, faults: set[Node], job: Job, settings: Settings, progres
         "the engine runs in %d part%s: %s", len(parts), "s"[: len(parts) - 1], ", ".join(map(repr, parts))
     )
     assumptions = [line for network in [gate.network, *networks.values()] for line in network.assumptions]
-    return Whole(gate, plan.wiring, parts, job.calling, list(dict.fromkeys(assumptions)))
+    return Whole(gate, plan.wiring, parts, job.calling, list(dict.fromkeys(assumptions)), error)
 
 
 class _Plan:

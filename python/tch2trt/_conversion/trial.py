@@ -36,8 +36,8 @@ class Trial:
         self._exact = exact
         self._final = final
 
-    def verify(self, guards: Program, samples: Samples, settings: Settings) -> bool:
-        """It says whether the model tells one tensor that is passed twice from two."""
+    def verify(self, guards: Program, samples: Samples, settings: Settings) -> tuple[bool, float]:
+        """It says whether the model tells one tensor that is passed twice from two, and gives the error."""
         seeded = dataclasses.replace(guards, original=guards.original and _Seeded(guards.original))
         return _native.verify_parts(seeded, samples, settings.for_part(), self)
 

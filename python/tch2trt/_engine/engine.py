@@ -115,8 +115,7 @@ class Engine(torch.nn.Module):  # type: ignore[misc]
     @property
     def error(self) -> float | None:
         """The largest error against PyTorch on the samples, at the engine's precision, if it was verified."""
-        errors = [part.error for part in self._tensorrt_parts()]
-        return max((error for error in errors if error is not None), default=None)
+        return self._filled().error
 
     @property
     def output_errors(self) -> dict[str, float]:

@@ -169,13 +169,21 @@ class Whole:
     """A model that runs in TensorRT and in PyTorch by turns."""
 
     def __init__(
-        self, gate: Gate, wiring: Wiring, parts: list[Any], calling: Calling, assumptions: Sequence[str]
+        self,
+        gate: Gate,
+        wiring: Wiring,
+        parts: list[Any],
+        calling: Calling,
+        assumptions: Sequence[str],
+        error: float | None = None,
     ) -> None:
         self._gate = gate
         self._wiring = wiring
         self._parts = parts
         self._calling = calling
         self.assumptions = list(assumptions)
+        #: Against PyTorch, if it was verified in this process.
+        self.error = error
 
     @staticmethod
     def of_files(files: Mapping[str, bytes], loading: Settings) -> "Whole":

@@ -1,7 +1,7 @@
 //! The builder's entries, which record what the real builder is given. Builds take turns, so there is one record.
 #![allow(unsafe_op_in_unsafe_fn)]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::{LazyLock, Mutex};
 use std::{fs, mem, ptr, slice};
 
@@ -70,14 +70,19 @@ unsafe extern "C" fn build(
     network: *mut INetworkDefinition,
     config: *mut IBuilderConfig,
     cancelled: *const bool,
-) -> *mut IHostMemory {
-    let definition = Definition::copy(network.cast(), ptr::null_mut(), None).unwrap();
-    let plan = real().t2t_build(builder, network, config, cancelled);
-    if !plan.is_null() {
-        let mut length = 0;
-        let bytes = real().t2t_memory_data(plan, &mut length);
-        let file = fs::File::create(Recording::path(slice::from_raw_parts(bytes.cast(), length))).unwrap();
-        send(file, &Recording { definition, settings: BUILD.lock().unwrap().0.clone() });
+    sink: t2t_sink,
+) -> bool {
+    unsafe extern "C" fn collect(plan: *mut c_void, data: *const c_void, size: usize) -> bool {
+        (*plan.cast::<Vec<u8>>()).extend(slice::from_raw_parts(data.cast::<u8>(), size));
+        true
     }
-    plan
+    let definition = Definition::copy(network.cast(), ptr::null_mut(), None).unwrap();
+    let mut plan = Vec::<u8>::new();
+    let own = t2t_sink { state: (&raw mut plan).cast(), write: Some(collect) };
+    if !real().t2t_build(builder, network, config, cancelled, own) {
+        return false;
+    }
+    let file = fs::File::create(Recording::path(&plan)).unwrap();
+    send(file, &Recording { definition, settings: BUILD.lock().unwrap().0.clone() });
+    sink.write.unwrap()(sink.state, plan.as_ptr().cast(), plan.len())
 }

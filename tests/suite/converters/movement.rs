@@ -56,6 +56,9 @@ super::tables! {
         ("3..5x4x5 5", "i = torch.tensor([2, 0])\nreturn a.index_put([i, i + 1], b), a.index_put([a > 0], b[0]), a.index_put([a[:, 0, 0] > 0], b[0])"),
         ("3..5x4 1x6:i64", "a.take(b - 2), a.take_along_dim(b, 1), a.take_along_dim(b), torch._unsafe_index(a, [b])"),
         ("1..9:i64 1..9", "w, at = self.w([3, 4]), torch.tensor([0, 0, 1, 1])\nreturn [torch.embedding_bag(w, a, at, False, mode, False, None, False, 1)[0] for mode in range(3)], torch._embedding_bag(w, a, at, False, 0, False, b)[0]"),
+        ("2x5x3", "n = torch.tensor([[2, 0, 3], [1, 4, 0]])\nreturn [torch.segment_reduce(a, how, lengths=n, axis=1, initial=0.5) for how in ['sum', 'mean', 'max', 'min', 'prod']]"),
+        ("6x3", "[torch.segment_reduce(a, how, offsets=torch.tensor([0, 1, 1, 6])) for how in ['sum', 'mean', 'max']]"),
+        ("2x3 2x5", "a.scatter(1, torch.tensor([[0, 1, 2, 0, 1], [2, 2, 1, 0, 0]]), b * 0 + 7)"),
         ("7:i64", "torch._embedding_bag_forward_only(self.w([3, 4]), a, torch.tensor([0, 5, 7]), False, 1, False, None, True)[0]"),
     ]
     scattering: [

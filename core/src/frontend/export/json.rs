@@ -37,6 +37,13 @@ pub(super) fn parse(json: &[u8]) -> Result<ExportedProgram> {
     }
 }
 
+/// As [`parse`], for a program that the Python package has written. Its branches may nest deeper than a file's can.
+pub(super) fn parse_own(json: &[u8]) -> Result<ExportedProgram> {
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    reader.disable_recursion_limit();
+    ExportedProgram::deserialize(&mut reader).or_else(|_| parse(json))
+}
+
 fn parse_with(header: Header, json: &[u8]) -> Result<ExportedProgram> {
     let (major, minor) = match header.schema_version {
         Version::Pair { major, minor } => (major, minor),

@@ -85,7 +85,7 @@ pub(super) fn load(host: &'static dyn Host, path: &Path) -> Result<Module> {
 }
 
 pub(super) fn read(host: &'static dyn Host, program: Exported) -> Result<Module> {
-    let module = translate(host, &json::parse(&program.graph)?, program.weights, program.samples)?;
+    let module = translate(host, &json::parse_own(&program.graph)?, program.weights, program.samples)?;
     Ok(Module { original: program.original, rules: program.rules, ..module })
 }
 

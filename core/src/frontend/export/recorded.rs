@@ -18,6 +18,15 @@ impl<'a> Scope<'a> {
         let arguments: Vec<_> = node.inputs.iter().map(|input| &input.arg).collect();
         let own = match (name, &arguments[..]) {
             ("list", _) => return self.unknown(builder, node, "prim::ListConstruct"),
+            ("call", [Argument::String(function), rest @ ..]) => {
+                let names = node.inputs[1..].iter().map(|input| Data::Str(input.name.clone()));
+                Node {
+                    kind: function.clone(),
+                    inputs: rest.iter().map(|argument| self.value(builder, argument)).collect::<Result<_>>()?,
+                    attribute: Data::List(names.collect()),
+                    ..Node::default()
+                }
+            }
             ("branch", [condition, Argument::Graph(then), Argument::Graph(otherwise)]) => Node {
                 kind: "prim::If".into(),
                 inputs: vec![self.value(builder, condition)?],

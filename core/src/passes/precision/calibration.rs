@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tch2trt_network::{DType, Layer, Network, Node, Tensor, TensorId};
 
 use crate::Result;
-use crate::eval::{evaluate, largest_finite, scores};
+use crate::eval::{evaluate, largest_finite, largest_score};
 use crate::host::{self, Host};
 
 #[derive(Default)]
@@ -53,6 +53,8 @@ impl Calibration {
             .collect();
         let mut kept: HashMap<_, Option<host::Tensor>> =
             operands.values().flatten().map(|id| (*id, None)).collect();
+        let mut uses = HashMap::<_, usize>::new();
+        operands.values().flatten().for_each(|id| *uses.entry(*id).or_default() += 1);
         let mut amax = HashMap::<_, f64>::new();
         let mut bytes = 0;
         let outputs = evaluate(host, network, samples, &mut |tensor, value| {
@@ -67,7 +69,11 @@ impl Calibration {
             if let Some([Some(query), Some(key)]) =
                 operands.get(&tensor.id()).map(|ids| ids.map(|id| kept[&id].as_ref()))
             {
-                *largest = largest.max(largest_finite(&scores(query, key)?)?);
+                *largest = largest.max(largest_score(query, key)?);
+                // Within a loop they are made again, and this then keeps them again.
+                for id in operands[&tensor.id()].iter().filter(|id| uses[id] == 1) {
+                    kept.insert(*id, None);
+                }
             }
             kept.entry(tensor.id()).and_modify(|kept| *kept = Some(value.clone()));
             let is_view = |node: &Node| {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::frontend::{Block, Node, ValueId};
+use crate::host::Data;
 use crate::walk::Walk;
 use crate::walk::stop::{Result, Stop};
 use crate::walk::values::value::Value;
@@ -54,6 +55,9 @@ impl Walk<'_> {
             ("prim::Require", [truth], _) => self.require(truth, node.name()).map(|()| Vec::new()),
             (_, [value, truth], _) if let Some(assumed) = &node.assumed => {
                 self.assume(assumed, value, truth).map(|()| Vec::new())
+            }
+            (function, ..) if let (true, Data::List(names)) = (function.contains('.'), &node.attribute) => {
+                self.recorded_call(function, names, inputs)
             }
             _ => match self.language(node, inputs)? {
                 Some(results) => Ok(results),

@@ -313,7 +313,9 @@ pub(super) fn select(truth: &Dim, then: &Dim, otherwise: &Dim) -> Dim {
     } else if is_zero_where(&(-truth + 1)) {
         then.clone()
     } else {
-        truth * &gap + otherwise
+        // TensorRT-RTX's compiler can crash on the product of `truth` and the gap.
+        let (low, high) = gap.bounds();
+        gap.at_most(truth * high.max(0)).at_least(truth * low.min(0)) + otherwise
     }
 }
 

@@ -1,13 +1,13 @@
 //! Calls of methods and functions, which a converter may take over whole.
 
 use tch2trt_network::Origin;
-use tch2trt_network::converter::Converter;
+use tch2trt_network::converter::{Args, Converter};
 
 use super::blocks::Frame;
 use crate::frontend::{Schema, Type, TypeKind};
 use crate::host::{self, Data};
 use crate::walk::Walk;
-use crate::walk::operators::arguments::call_args;
+use crate::walk::operators::arguments::{arg, call_args};
 use crate::walk::stop::{Result, Stop};
 use crate::walk::values::value::{Content, TensorRef, Value};
 
@@ -80,6 +80,26 @@ impl Walk<'_> {
             self.builder.note_shortenable(&x, converter, args);
         }
         declared_result(&schema.results[0].ty, results).map(Some)
+    }
+
+    /// Gives its converter a call that a recorded program has whole, and of which it has no body.
+    pub(crate) fn recorded_call(&mut self, function: &str, names: &[Data], arguments: &[Value]) -> Result<Vec<Value>> {
+        let converter = self.builder.call_converter(function).ok_or(Stop::Unsupported(Default::default()))?;
+        if arguments.iter().any(Value::has_unknown_part) {
+            return Ok(Vec::new());
+        }
+        self.refresh_all(arguments)?;
+        let mut args = Args::new(converter.op());
+        for (name, value) in names.iter().filter_map(|name| name.clone().into_string()).zip(arguments) {
+            args.push(&name, arg(&mut self.builder, value)?, name.contains('.'));
+        }
+        let Some(Some(result)) = self.builder.run_converter(converter, &args)?.into_vec().pop() else {
+            return Ok(Vec::new());
+        };
+        if result.size(0).depends_on_data() {
+            self.builder.note_shortenable(&result, converter, args);
+        }
+        Ok(vec![Value::of_content(Content::of_tensor(self.module.host, result)?)])
     }
 
     /// The inputs of `x[:n]`, with an `x` that may stop after `n` rows if its converter reads `most_rows`.

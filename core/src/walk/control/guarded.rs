@@ -68,6 +68,7 @@ impl Walk<'_> {
         let Search::Found(witnesses) = self.paths.search(taken, self.builder.network().requirements()) else {
             return Ok(Vec::new());
         };
+        let taken = &self.paths.and(taken);
         let mut originals = Vec::new();
         for id in block.captures() {
             let Some(value) = frame.get(&id).cloned() else { continue };

@@ -76,7 +76,7 @@ fn push_parts(builder: &mut Builder, args: &mut Args, path: &str, value: &Value,
     }
 }
 
-fn arg(builder: &mut Builder, value: &Value) -> Result<Arg> {
+pub(crate) fn arg(builder: &mut Builder, value: &Value) -> Result<Arg> {
     if let Some(complex) = builder.complex(value)? {
         return Ok(Arg::Complex(complex));
     }

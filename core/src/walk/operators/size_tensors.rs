@@ -33,8 +33,8 @@ impl Walk<'_> {
                 let to = argument("dtype").and_then(Value::int).map_or(Some(own), DType::from_torch);
                 to.map(|to| (a, to))
             }
-            ("aten::tensor", _) => {
-                let default = if own == DType::F64 { DType::F32 } else { own };
+            ("aten::tensor" | "aten::scalar_tensor", _) => {
+                let default = if own == DType::F64 || name == "aten::scalar_tensor" { DType::F32 } else { own };
                 let to = argument("dtype").and_then(Value::int).map_or(Some(default), DType::from_torch);
                 to.map(|to| (a, to))
             }

@@ -43,6 +43,12 @@ impl Paths {
         self.conditions.pop();
     }
 
+    /// It is 1 where the sizes lead here and `condition` is 1.
+    pub(crate) fn and(&self, condition: &Dim) -> Dim {
+        let on_sizes = self.conditions.iter().filter(|own| !own.depends_on_data());
+        on_sizes.fold(condition.clone(), |all, own| all.at_most(own))
+    }
+
     /// Looks for sizes that lead here, and at which `condition` is 1.
     pub(crate) fn search(&mut self, condition: &Dim, requirements: &[Requirement]) -> Search {
         if condition.bounds().1 < 1 {

@@ -93,7 +93,7 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             return self._operators.record(aten.item.default, [x], {})
 
     def _tolist(self, x: Tensor) -> Any:
-        if not self._recorder.sources_of(x):
+        if self._recorder.is_muted or not self._recorder.sources_of(x):
             with self._operators.suspended():
                 return x.tolist()
         if x.dim() == 0:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .numbers import node_of, symbolic
+from .numbers import node_of, operand_of, symbolic
 from .recorder import Recorder
 
 LOOPS = "loops over"
@@ -32,15 +32,16 @@ class Trips(Sequence[Any]):
         recorder = self._recorder
         node = node_of(self.length)
         is_kept = recorder.lessons.loops.get(recorder.place()[0])
-        if node is None or is_kept is None:
+        if node is None or node.is_known or is_kept is None:
             yield from map(self._item, range(self.length if node is None else recorder.ask(node, LOOPS)))
             return
         is_kept &= recorder.lessons.has_cycles
-        counter = [self.length * 0 if is_kept else 0, self.length]
+        counter = [self.length * 0 if is_kept else 0, self.length + 0]
         recorder.counters.append(counter)
         try:
             while self._goes_on(counter, is_kept):
-                yield self._item(counter[0])
+                # The model gets a number of its own, since asking for that would make it a constant.
+                yield self._item(counter[0] + 0)
                 counter[0] += 1
         finally:
             recorder.counters[:] = [each for each in recorder.counters if each is not counter]
@@ -66,6 +67,6 @@ class Trips(Sequence[Any]):
         return Trips(self._recorder, length, lambda at: tuple(each._item(at) for each in (self, *others)))
 
     def _goes_on(self, counter: list[Any], is_kept: bool) -> bool:
-        index, length = (node_of(each) or each for each in counter)
+        index, length = map(operand_of, counter)
         test = self._recorder.compute("lt", [index, length], getattr(index, "number", index) < length.number)
         return bool(self._recorder.ask(test, LOOPS, counter) if is_kept else symbolic(test))

@@ -1,7 +1,7 @@
 """The two sides of a branch as one sequence, in which what they have in common stands once."""
 
 import difflib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from ..source import Line
 from .steps import Assume, Block, Branch, Call, Step, Value, all_steps, substituted
@@ -11,17 +11,17 @@ def merged(condition: Value, then: Block, otherwise: Block, line: Line) -> Block
     """A block that computes what `then` does where the condition holds, and what `otherwise` does elsewhere."""
     merger = _Merger(condition, line)
     done = [0, 0]
-    for first, second, length in _common_runs(then.steps, otherwise.steps):
+    for first, second in _without_writes_to_choices(_common(then.steps, otherwise.steps), then, otherwise):
         merger.add_apart(then.steps[done[0] : first], otherwise.steps[done[1] : second])
-        for steps in zip(then.steps[first : first + length], otherwise.steps[second : second + length]):
-            merger.add_shared(*steps)
-        done = [first + length, second + length]
+        merger.add_shared(then.steps[first], otherwise.steps[second])
+        done = [first + 1, second + 1]
+    merger.add_apart(then.steps[done[0] :], otherwise.steps[done[1] :])
     results = [merger.chosen(*values) for values in zip(then.results, otherwise.results)]
     return Block([], merger.steps, results)
 
 
-def _common_runs(then: list[Step], otherwise: list[Step]) -> Iterator[tuple[int, int, int]]:
-    """The starts and the length of each run that is worth sharing, and last an empty run at the ends."""
+def _common(then: list[Step], otherwise: list[Step]) -> Iterator[tuple[int, int]]:
+    """The positions on both sides of each step that is worth sharing: those near weights, and the last ones."""
     numbers: dict[Hashable, int] = {}
 
     def number(step: Step) -> int:
@@ -35,8 +35,44 @@ def _common_runs(then: list[Step], otherwise: list[Step]) -> Iterator[tuple[int,
         start = len(then) - first - length
         has_weights = any(value.name for step in then[start : start + length] for value in step.reads())
         if has_weights or first == second == 0:
-            yield start, len(otherwise) - second - length, length
-    yield len(then), len(otherwise), 0
+            yield from ((start + at, len(otherwise) - second - length + at) for at in range(length))
+
+
+def _without_writes_to_choices(
+    pairs: Iterable[tuple[int, int]], then: Block, otherwise: Block
+) -> Iterator[tuple[int, int]]:
+    """A choice between two tensors is a copy, so each side must keep its own views of them and writes to them."""
+    sides = _Memories(then), _Memories(otherwise)
+    same: dict[Value, Value] = {}
+    for first, second in pairs:
+        steps = then.steps[first], otherwise.steps[second]
+        touched = (side.written_through(step) for side, step in zip(sides, steps))
+        bases = zip(*([side.base(value) for value in step.reads()] for side, step in zip(sides, steps)))
+        changed = set().union(*touched)
+        if all(same.get(a, a) is b or changed.isdisjoint((a, b)) for a, b in bases):
+            same.update(zip(steps[0].defines(), steps[1].defines()))
+            yield first, second
+
+
+class _Memories:
+    """Which tensors of a block are views of which, and which it writes to."""
+
+    def __init__(self, block: Block) -> None:
+        self._bases: dict[Value, Value] = {}
+        self._written = set()
+        for call in (step for step in all_steps(block.steps) if isinstance(step, Call)):
+            if call.is_view:
+                self._bases.update(dict.fromkeys(call.results, self.base(call.operands[0])))
+            self._written.update(self.base(call.operands[at]) for at in call.writes)
+
+    def base(self, value: Value) -> Value:
+        return self._bases.get(value, value)
+
+    def written_through(self, step: Step) -> set[Value]:
+        """The bases that the block writes to, and that this step writes to or makes a view of."""
+        calls = [each for each in all_steps([step]) if isinstance(each, Call)]
+        used = (call.operands[at] for call in calls for at in ((0,) if call.is_view else call.writes))
+        return {self.base(value) for value in used} & self._written
 
 
 class _Merger:
@@ -55,6 +91,8 @@ class _Merger:
         if then or otherwise:
             sides = zip((then, otherwise), self._names)
             self._open([[substituted(step, names) for step in steps] for steps, names in sides])
+        if any(isinstance(step, Call) and step.writes for step in all_steps([*then, *otherwise])):
+            self._chosen.clear()
 
     def add_shared(self, then: Step, otherwise: Step) -> None:
         reads = [self.chosen(*values) for values in zip(then.reads(), otherwise.reads())]

@@ -9,92 +9,62 @@ import builtins
 import contextlib
 import functools
 import math
-import sys
-import sysconfig
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .. import source
 from . import bytecode, numbers
+from .calls import Ending, Watcher
 from .functions import Functions
 from .loops import Trips
 from .numbers import node_of
 from .recorder import Recorder
 
-_TORCH = Path(torch.__file__).parent
-#: The parts of PyTorch that compute with tensors in Python, as a model does.
-_LIKE_MODELS = [_TORCH / name for name in ("nn", "distributions", "functional.py", "_tensor.py")]
-_STANDARD = Path(sysconfig.get_path("stdlib"))
 _MATH = {
     name: getattr(math, name)
     for name in "sqrt pow log log2 exp sin cos tan sinh cosh asin acos atan floor ceil".split()
 }
-_CALL = nn.Module._call_impl.__code__
 
 
 @contextlib.contextmanager
-def replaced(recorder: Recorder, functions: Functions, paths: Mapping[int, str]) -> Iterator[None]:
-    """It also tells the recorder which module is running. `paths` are by the modules' ids."""
-    replacements = _Replacements(recorder, functions).by_original()
-    recorder.replacements = set(map(id, replacements.values()))
-    #: For each call that is running, the globals that it has replaced, and what they were.
-    undone: list[list[tuple[dict[str, Any], str, Any]]] = []
+def replaced(recorder: Recorder, functions: Functions) -> Iterator[Watcher]:
+    """It gives what must see each call of a function."""
+    pairs = _Replacements(recorder, functions).pairs()
+    replacements = {id(original): replacement for original, replacement in pairs}
+    originals = {id(replacement): original for original, replacement in pairs}
+    recorder.replacements = {*replacements, *originals}
 
-    def enter(frame: types.FrameType) -> None:
-        changes = []
+    def watch(frame: types.FrameType) -> Ending | None:
         own = frame.f_globals
-        for name in _names_in(frame.f_code):
-            replacement = replacements.get(id(own.get(name, frame.f_builtins.get(name))))
-            if replacement is not None:
-                changes.append((own, name, own.get(name)))
-                own[name] = replacement
-        undone.append(changes)
-        if frame.f_code is _CALL:
-            outer = recorder.modules[-1] if recorder.modules else ""
-            recorder.modules.append(paths.get(id(frame.f_locals["self"]), outer))
+        called = bytecode.globals_called(frame.f_code)
+        before = {}
+        for name in frame.f_code.co_names:
+            # A function that only passes `int` on gets the real one, even if its caller has replaced it.
+            other = (replacements if name in called else originals).get(
+                id(own.get(name, frame.f_builtins.get(name)))
+            )
+            if other is not None:
+                before[name] = own.get(name)
+                own[name] = other
+        return functools.partial(_put_back, own, before) if before else None
 
-    def leave() -> None:
-        for own, name, before in undone.pop():
-            if before is None:
-                del own[name]
-            else:
-                own[name] = before
-
-    def observe(frame: types.FrameType, event: str, _: Any) -> None:
-        if event == "call":
-            enter(frame)
-        elif event == "return" and undone:
-            leave()
-            if frame.f_code is _CALL:
-                recorder.modules.pop()
-
-    profiler = sys.getprofile()
     vars(math).update({name: replacements[id(usual)] for name, usual in _MATH.items()})
-    sys.setprofile(observe)
     try:
-        yield
+        yield watch
     finally:
-        sys.setprofile(profiler if callable(profiler) else None)
         vars(math).update(_MATH)
-        while undone:
-            leave()
 
 
-@functools.lru_cache(1 << 14)
-def _names_in(code: types.CodeType) -> frozenset[str]:
-    file = Path(code.co_filename)
-    is_standard = file.is_relative_to(_STANDARD) and "site-packages" not in file.parts
-    is_machinery = source.is_pytorchs(code.co_filename) and not any(map(file.is_relative_to, _LIKE_MODELS))
-    is_other = is_standard or is_machinery or source.is_ours(code.co_filename)
-    return (
-        frozenset() if is_other or code.co_filename.startswith("<frozen") else bytecode.globals_called(code)
-    )
+def _put_back(names: dict[str, Any], before: dict[str, Any], _: Any) -> None:
+    for name, value in before.items():
+        if value is None:
+            del names[name]
+        else:
+            names[name] = value
 
 
 def _like_class(original: type, make: Callable[..., Any]) -> type:
@@ -143,8 +113,8 @@ class _Replacements:
         self._functions = functions
         self._thread = threading.get_ident()
 
-    def by_original(self) -> dict[int, Any]:
-        """Each replacement, by the id of what it replaces."""
+    def pairs(self) -> list[tuple[Any, Any]]:
+        """Each original, and its replacement."""
         pairs: list[tuple[Any, Any]] = [
             (len, self._len),
             (isinstance, _isinstance),
@@ -159,7 +129,7 @@ class _Replacements:
         for name in ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"):
             test = getattr(torch.overrides, name)
             pairs.append((test, functools.partial(self._elsewhere, test)))
-        return {id(original): replacement for original, replacement in pairs}
+        return pairs
 
     def _is_tensor(self, value: Any) -> bool:
         return isinstance(value, Tensor) and threading.get_ident() == self._thread

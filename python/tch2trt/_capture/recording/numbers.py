@@ -38,6 +38,8 @@ class Node:
         self.number = number
         #: The positions of the inputs that it depends on.
         self.sources = sources
+        #: Whether Python has asked for it, so that it is a constant from there on.
+        self.is_known = False
 
     def is_int(self) -> bool:
         return self.value.kind is int
@@ -48,7 +50,7 @@ class Node:
     def is_bool(self) -> bool:
         return False
 
-    is_nested_int = is_constant = is_bool
+    is_nested_int = is_constant = has_hint = is_bool
 
     def maybe_as_int(self) -> None:
         return None
@@ -67,6 +69,14 @@ def node_of(value: Any) -> Node | None:
     return node if type(node) is Node else None
 
 
+def operand_of(value: Any) -> Any:
+    """The node of a number that is still symbolic, the plain value of one that is known, or else `value`."""
+    node = value if type(value) is Node else node_of(value)
+    if node is None:
+        return value
+    return node.number if node.is_known else node
+
+
 def symbolic(node: Node) -> Any:
     """The number that the model gets for a node. It gets the answer in place of a truth."""
     if node.value.kind is bool:
@@ -76,14 +86,16 @@ def symbolic(node: Node) -> Any:
 
 def apply(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     """`function` of numbers, some of which are symbolic. A `.pt2` file has `name` for it."""
-    own = [node_of(each) or _plain(each) for each in operands]
+    own = [operand_of(each) if node_of(each) else _plain(each) for each in operands]
     if any(each is None for each in own):
         return NotImplemented
-    listener = next(each.listener for each in own if isinstance(each, Node))
     result = function(*(each.number if isinstance(each, Node) else each for each in own))
+    listener = next((each.listener for each in own if isinstance(each, Node)), None)
+    if listener is None:
+        return result
     if name == "pow" and type(result) is float and not isinstance(own[0], float):
         # The compiler takes a power of integers for an integer, which it is not with a negative exponent.
-        own[0] = node_of(to_float(operands[0])) or float(own[0])
+        own[0] = operand_of(to_float(operands[0]))
     return symbolic(listener.compute(name, own, result))
 
 

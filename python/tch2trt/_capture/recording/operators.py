@@ -1,14 +1,12 @@
 """Each operator that the model calls is run, and written down."""
 
 import contextlib
-import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._base.errors import refusal
@@ -16,7 +14,8 @@ from .. import decompositions
 from ..dataflow import written_by
 from ..loan import is_dense, memory_of
 from .numbers import NEEDS, node_of
-from .recorder import Recorder
+from .recorder import VARIES, Recorder
+from .snapshot import digest
 from .steps import Value
 
 aten = torch.ops.aten
@@ -49,9 +48,7 @@ class Weights:
 
     def constant(self, tensor: Tensor) -> Value:
         """Equal tensors have one value, so that two runs that make them are the same."""
-        raw = tensor.detach().resolve_conj().contiguous().view(-1).view(torch.uint8).numpy()
-        digest = hashlib.sha256(f"{tensor.dtype}{tensor.shape}".encode() + raw.tobytes())
-        return self.named(f"constant_{digest.hexdigest()[:16]}", tensor, False)
+        return self.named(f"constant_{digest(tensor)}", tensor, False)
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc]
@@ -90,8 +87,11 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
     def record(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Runs an operator, with no mode on. A number that it gives is symbolic if it may vary."""
         recorder = self._recorder
+        plain_args, plain_kwargs = _plain(args), _plain(kwargs)
+        if recorder.is_muted:
+            return operator(*plain_args, **plain_kwargs)
         schema = operator._schema
-        leaves = pytree.tree_leaves((args, kwargs))
+        leaves = _leaves([*args, *kwargs.values()])
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         for tensor in tensors:
             self.adopt(tensor)
@@ -103,7 +103,6 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             raise refusal(schema.name, reason, "")
         arguments = {parameter.name: value for parameter, value in zip(schema.arguments, args)} | dict(kwargs)
         layout = _layout(args[0]) if "as_strided" in schema.name else None
-        plain_args, plain_kwargs = pytree.tree_map(_plain, (args, kwargs))
 
         result = operator(*plain_args, **plain_kwargs)
 
@@ -112,7 +111,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             return recorder.read(target, arguments, result, sources) if sources else result
         if self._truth is not None and sources and schema.name in _COMPARISONS:
             result.fill_(self._truth)
-        sources |= {-1} if is_random else set()
+        sources |= VARIES if is_random else set()
         for tensor in written:
             recorder.note_write(tensor, sources)
         parts = list(result) if len(schema.returns) > 1 else [result][: len(schema.returns)]
@@ -126,8 +125,21 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         is_pure = bool(values) and not written and not is_random
         if operator in (aten.cat.default, aten.stack.default):
             arguments["tensors"] = self._listed(arguments["tensors"])
-        recorder.call(target, arguments, values, lengths=lengths, is_pure=is_pure, layout=layout)
+        is_view = any(each.alias_info is not None for each in schema.returns) and not written
+        recorder.call(
+            target, arguments, values, lengths=lengths, is_pure=is_pure, is_view=is_view, written=written, layout=layout
+        )
         return tuple(parts) if len(parts) > 1 else next(iter(parts), None)
+
+    def record_function(self, name: str, arguments: Mapping[str, Any], result: Tensor) -> None:
+        """Writes down a call that has been made while the recorder was muted."""
+        recorder = self._recorder
+        leaves = _leaves(arguments.values())
+        with self.suspended():
+            for tensor in filter(torch.is_tensor, leaves):
+                self.adopt(tensor)
+            value = recorder.define(result, VARIES.union(*map(recorder.sources_of, leaves)))
+            recorder.call("recorded.call", {"": name, **arguments}, [value])
 
     def adopt(self, tensor: Tensor) -> None:
         """A tensor that no operator has made is a constant, unless it is another name for a known one."""
@@ -186,8 +198,18 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _plain(argument: Any) -> Any:
+    if isinstance(argument, list | tuple):
+        return [*map(_plain, argument)]
+    if isinstance(argument, dict):
+        return {name: _plain(value) for name, value in argument.items()}
     node = node_of(argument)
     return argument if node is None else node.number
+
+
+def _leaves(arguments: Iterable[Any]) -> list[Any]:
+    return [
+        leaf for each in arguments for leaf in (_leaves(each) if isinstance(each, list | tuple) else [each])
+    ]
 
 
 def _is_among(value: Any, tensors: list[Tensor]) -> bool:

@@ -16,6 +16,7 @@ from .steps import Answer, Assume, Block, Question, Repeat, Step, Value, While, 
 START = "start"
 END = "end"
 _MOST_STEPS = 1_000_000
+_DEEPEST = 64
 
 
 class Tangled(BaseException):
@@ -67,6 +68,9 @@ class Paths:
                 step = next((old for old, new in pairs if old.form() != new.form()), None)
                 raise Tangled(step.question if isinstance(step, Assume) else None)
 
+    def edges(self) -> list[Edge]:
+        return [edge for fork in self.forks.values() for edge in fork.edges.values()]
+
     def program(self) -> Block:
         """An answer that no run has given is ruled out by an `Assume`."""
         (first,) = self.forks[START].edges.values()
@@ -107,6 +111,8 @@ class _Writer:
         fork = self._forks[key]
         line = fork.question.line
         join = self._joins[key]
+        if len(route) > _DEEPEST:
+            raise LimitError(f"at {line}, the model's branches nest deeper than the limit of {_DEEPEST}")
         sides = {
             answer: Block([], *self.along(edge, values, join, route | {key: answer}))
             for answer, edge in fork.edges.items()

@@ -16,7 +16,7 @@ from .. import source
 from ..loan import is_dense, memory_of
 from ..survey import Survey
 from . import bytecode, numbers, steps
-from .numbers import Node, node_of
+from .numbers import Node, node_of, operand_of
 from .paths import END, START, Edge, Fork, Leg, Tangled
 from .snapshot import Snapshot
 from .steps import Answer, Assume, Block, Call, Operand, Question, Site, Step, Value
@@ -53,6 +53,8 @@ class Lessons:
     frozen: frozenset[int] = frozenset()
     #: The names of the operators that are written in others.
     decomposed: frozenset[str] = frozenset()
+    #: The names of the functions whose own converters do not take them.
+    inlined: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -84,6 +86,9 @@ class Recorder:
         self.inputs: list[Tensor] = []
         #: The ids of what stands in for Python's own functions, which is no change that the model has made.
         self.replacements: set[int] = set()
+        #: Whether the model is within a function that is recorded as one call.
+        self.is_muted = False
+        self.most_steps = _MOST_STEPS
         self._model = model
         self._fixed = fixed
         self._forced = dict(forced)
@@ -138,12 +143,14 @@ class Recorder:
         self._sources[memory_of(tensor)] = sources
 
     def has_fixed_size(self, tensor: Tensor) -> bool:
-        return not self.sources_of(tensor) or self._values[tensor].name is not None
+        return self.is_muted or not self.sources_of(tensor) or self._values[tensor].name is not None
 
     def add(self, step: Step) -> None:
         self._count += 1
-        if self._count > _MOST_STEPS:
-            raise LimitError(f"one call of the model takes more than the limit of {_MOST_STEPS} operators")
+        if self._count > self.most_steps:
+            raise LimitError(
+                f"one call of the model takes more than the limit of {self.most_steps} operators"
+            )
         self._block.steps.append(step)
         self._defined.update(step.results)
 
@@ -154,14 +161,16 @@ class Recorder:
         def form(argument: Any) -> Any:
             if isinstance(argument, list | tuple):
                 return tuple(map(form, argument))
-            own = node_of(argument) or argument
+            own = operand_of(argument)
             if not isinstance(own, Tensor | Node | Value):
-                return argument
+                return own
             operands.append(own if isinstance(own, Value) else self.value_of(own))
             return Operand
 
         forms = tuple((name, form(argument)) for name, argument in arguments.items())
         fields.setdefault("lengths", (None,) * len(results))
+        written = [*map(self.value_of, fields.pop("written", ()))]
+        fields["writes"] = tuple(at for at, operand in enumerate(operands) if operand in written)
         module = self.modules[-1] if self.modules else ""
         self.add(Call(operands, results, target, forms, line=self.place()[1], module=module, **fields))
 
@@ -178,6 +187,8 @@ class Recorder:
     def compute(self, function: str, operands: Sequence[Node | Answer], result: Answer) -> Node:
         nodes = [each for each in operands if isinstance(each, Node)]
         node = self._node(result, VARIES.union(*(each.sources for each in nodes)))
+        if self.is_muted:
+            return node
         values = [self.value_of(each) if isinstance(each, Node) else each for each in operands]
         step = steps.arithmetic(function, values, node.value.kind, self.place()[1])
         step.results = [node.value]
@@ -186,12 +197,16 @@ class Recorder:
 
     def ask(self, node: Node, action: str, counter: list[Any] | None = None) -> Any:
         """The actual number, or the one that this run is told to take."""
+        if self.is_muted or node.is_known:
+            return node.number
         question = self.question(action)
         if counter is None and question.site not in self.lessons.forks:
             self.add(Assume([self.value_of(node)], [], question, node.number))
-            return node.number
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return self._fork(node, question, counter)
+        else:
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                node.number = self._fork(node, question, counter)
+        node.is_known = True
+        return node.number
 
     def text_of(self, node: Node) -> Answer:
         for frame in self._frames():
@@ -205,7 +220,7 @@ class Recorder:
     def hash_of(self, node: Node) -> int:
         """As with PyTorch's symbolic numbers there is none at first, which tells a library to skip its cache."""
         site = self.place()[0]
-        if site not in self.lessons.hashing:
+        if site not in self.lessons.hashing and not node.is_known:
             self.unhashed = site
             raise TypeError("unhashable type: a symbolic number")
         return hash(self.ask(node, "makes a key of"))
@@ -309,6 +324,8 @@ class Recorder:
         if self.lessons.has_joins:
             unread.add("", [dead, self.inputs, [each.known for each in self._growing.values()]])
         for each in list(self._values):
+            if isinstance(each, Node) and each.is_known:
+                continue
             value = each.value if isinstance(each, Node) else self._values[each]
             if value in self._defined and not snapshot.has(each) and not unread.has(each):
                 snapshot.add("unnamed", each)

@@ -16,9 +16,9 @@ from ..loan import Loan, is_dense, memory_of, unwrapped
 from ..shapes import Bounds
 from ..state import Carried
 from ..survey import Place, Survey
-from . import bytecode, names
+from . import bytecode, calls, names
 from .functions import Functions
-from .numbers import node_of
+from .numbers import Node, operand_of
 from .operators import Operators, Weights
 from .paths import Leg
 from .recorder import VARIES, Again, Lessons, Recorder
@@ -34,6 +34,8 @@ class Recipe:
     forced: Mapping[Hashable, Answer] = field(default_factory=dict)
     #: What every comparison of tensors gives, if not the truth.
     truth: bool | None = None
+    #: A loop may never end on such values, so the run fails past this many steps.
+    most_steps: int | None = None
 
 
 @dataclass
@@ -80,6 +82,7 @@ class Runner:
             buffers = [state.first_buffer(loan.modules, each) for each in self._carried.values()]
             untouched = Survey(loan.modules)
             recorder = Recorder(lessons, untouched, set(loan.survey.places), recipe.forced)
+            recorder.most_steps = recipe.most_steps or recorder.most_steps
             protected = {memory_of(tensor) for tensor in loan.tensors if is_dense(tensor)}
             operators = Operators(recorder, self.weights, protected, recipe.truth)
             self._add_weights(recorder, buffers, stand_ins)
@@ -89,7 +92,13 @@ class Runner:
             paths = {id(module): path for path, module in unwrapped(loan.model)[0].named_modules()}
             try:
                 with torch.inference_mode(), _scripts_in_python(), patches.encoder_with_zero_padding():
-                    with operators, functions, names.replaced(recorder, functions, paths):
+                    watchers = calls.modules(recorder, paths), calls.whole_functions(recorder, operators)
+                    with (
+                        operators,
+                        functions,
+                        names.replaced(recorder, functions) as replace_names,
+                        calls.watched(replace_names, *watchers),
+                    ):
                         call = _with_frozen_inputs(call, recorder, operators)
                         state.load(loan.modules, self._carried.values(), buffers)
                         result = loan.model(*call.args, **call.kwargs)
@@ -110,8 +119,8 @@ class Runner:
                     cache.cache_clear()
                 untouched.restore()
         leaves, spec = trees.flatten(result)
-        leaves = [node_of(leaf) or leaf for leaf in leaves]
-        computed = [leaf for leaf in leaves if isinstance(leaf, Tensor) or hasattr(leaf, "listener")]
+        leaves = [operand_of(leaf) for leaf in leaves]
+        computed = [leaf for leaf in leaves if isinstance(leaf, Tensor | Node)]
         for leaf in filter(torch.is_tensor, computed):
             operators.adopt(leaf)
         recorder.finish(computed)

@@ -29,6 +29,8 @@ from .writing import Writer
 MOST_RUNS = 256
 #: A plain number may have up to this many values, each of which gets a path of its own.
 _MOST_VALUES = 32
+#: A run on false comparisons may take this many times the steps of all known paths.
+_GROWTH = 64
 #: A loop of up to this many trips is unrolled.
 _FEW_TRIPS = 2
 
@@ -64,6 +66,8 @@ class Search:
         self._verdicts: dict[Hashable, _Verdict] = {}
         self._doubts: list[Doubt] = []
         self._on_data: set[Hashable] = set()
+        #: For each fork, the first run that came to it.
+        self._arrivals: dict[Hashable, Recipe] = {}
 
     def program(self, lessons: Lessons) -> tuple[Program, Run]:
         """The model's program, and its run on the samples. It raises `Tangled` if `lessons` do not suit it."""
@@ -93,6 +97,7 @@ class Search:
     def _replay(self) -> None:
         self._paths = Paths()
         self._verdicts = {}
+        self._arrivals = {}
         self._first = None
         try:
             self._run(self._recipes[0])
@@ -142,7 +147,7 @@ class Search:
     def _take_other_side(self, assumption: Assume, found: "_native.Unproved") -> None:
         _require_few_values(assumption, found)
         edges = self._paths.forks[assumption.fork].edges
-        count = len(edges)
+        count = len(self._paths.edges())
         failures = []
         answers = _other_answers(assumption, found, list(edges))
         for answer in answers:
@@ -150,13 +155,13 @@ class Search:
                 try:
                     self._run(recipe)
                 except RunError as failure:
-                    if isinstance(failure.error, Error):
+                    if isinstance(failure.error, Error) and recipe.truth is None:
                         raise failure.error from None
                     failures.append(failure)
                     if failure.is_deliberate:
                         break
                     continue
-                if len(edges) > count:
+                if len(self._paths.edges()) > count:
                     self._add_recipe(recipe, assumption)
                     return
         line = assumption.question.line
@@ -179,14 +184,17 @@ class Search:
     def _recipes_for(
         self, assumption: Assume, found: "_native.Unproved", answer: Answer | None
     ) -> Iterator[Recipe]:
-        calls = [shapes.resized(self._recipes[0].call, witness) for witness in found.witnesses]
+        most_steps = _GROWTH * sum(len(edge.block.steps) + 1 for edge in self._paths.edges())
         # Forcing a branch on sizes would only contradict the tensors.
         forced = {key: own for key, own in assumption.route.items() if key in self._on_data}
+        calls = [shapes.resized(self._recipes[0].call, witness) for witness in found.witnesses]
         if answer is not None:
-            forced[assumption.fork] = answer
-        for call in calls[:1] if found.is_on_data else calls:
+            arrival = self._arrivals[assumption.fork]
+            forced = {**arrival.forced, assumption.fork: answer}
+            calls = [arrival.call]
+        for call in calls:
             for truth in (None, True, False) if forced else (None,):
-                yield Recipe(call, forced, truth)
+                yield Recipe(call, forced, truth, None if truth is None else most_steps)
 
     def _add_recipe(self, recipe: Recipe, assumption: Assume) -> None:
         self._recipes.append(recipe)
@@ -204,6 +212,7 @@ class Search:
         self.runs_left -= 1
         run = self._runner.run(recipe, self._lessons)
         self.read_inputs |= run.read_inputs
+        self._arrivals = dict.fromkeys((leg.key for leg in run.legs), recipe) | self._arrivals
         first = self._first = self._first or run
         _require_same_result(first, run)
         self._require_known_changes(first, run, recipe)

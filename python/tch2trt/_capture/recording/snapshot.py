@@ -4,6 +4,7 @@ Two runs that have equal snapshots go on alike, whatever the values of their ten
 That is where two sides of a branch join, and where a loop comes round.
 """
 
+import hashlib
 import types
 from collections import deque
 from collections.abc import Callable, Container, Hashable, Iterable
@@ -12,11 +13,18 @@ from typing import Any
 import numpy
 import torch
 
+from .. import source
 from . import bytecode
-from .numbers import node_of
+from .numbers import operand_of
 
 _PLAIN = (int, float, bool, complex, str, bytes, type(None), range, torch.dtype, torch.device, numpy.generic)
 _SHARED = (type, types.ModuleType, types.BuiltinFunctionType, types.CodeType)
+
+
+def digest(tensor: torch.Tensor) -> str:
+    """It is the same for equal tensors."""
+    raw = tensor.detach().resolve_conj().contiguous().view(-1).view(torch.uint8).numpy()
+    return hashlib.sha256(f"{tensor.dtype}{tensor.shape}".encode() + raw.tobytes()).hexdigest()[:16]
 
 
 class Snapshot:
@@ -41,8 +49,10 @@ class Snapshot:
         """It returns what the other variables hold, which the rest of the run does not read."""
         dead = []
         for frame in frames:
-            live = bytecode.live_variables(frame.f_code, frame.f_lasti)
             self.words.append((frame.f_code, frame.f_lasti))
+            if not source.computes_like_model(frame.f_code.co_filename):
+                continue
+            live = bytecode.live_variables(frame.f_code, frame.f_lasti)
             for name, value in sorted(frame.f_locals.items()):
                 if name in live:
                     self.add((frame.f_code, name), value)
@@ -56,7 +66,7 @@ class Snapshot:
         lists = 0
         while pending:
             value = pending.popleft()
-            value = node_of(value) or value
+            value = operand_of(value)
             slot = self._slot_for(value)
             value = value if slot is None else slot
             if isinstance(value, _PLAIN):
@@ -93,7 +103,7 @@ class Snapshot:
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, torch.Tensor):
         # No operator has been given it yet, so it is a constant.
-        return [value.dtype, value.shape, repr(value.tolist())]
+        return [digest(value)]
     if isinstance(value, numpy.ndarray):
         return [value.shape, hash(value.tobytes())]
     if isinstance(value, slice):

@@ -1,5 +1,6 @@
 """A recorded program: operators, assumptions, branches and loops over named values."""
 
+import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import CodeType
@@ -74,6 +75,10 @@ class Call(Step):
     line: Line
     module: str
     is_pure: bool = True
+    #: Whether its results share the memory of its first operand.
+    is_view: bool = False
+    #: The positions of the operands that it writes to.
+    writes: tuple[int, ...] = ()
     #: The sizes, the strides and the offset of the first operand, if the operator depends on those.
     layout: Any = None
 
@@ -149,9 +154,18 @@ class Region(Step):
     line: Line
 
     def form(self) -> Hashable:
-        return type(self), *(block.form() for block in self.blocks)
+        return self._form
 
     def reads(self) -> list[Value]:
+        return self._reads
+
+    # Regions nest deeply, and one does not change once it is within another.
+    @functools.cached_property
+    def _form(self) -> Hashable:
+        return type(self), *(block.form() for block in self.blocks)
+
+    @functools.cached_property
+    def _reads(self) -> list[Value]:
         return [*self.operands, *(value for block in self.blocks for value in block.reads())]
 
     def renamed(self, reads: Iterator[Value], names: dict[Value, Value]) -> Step:

@@ -4,12 +4,14 @@ mod control;
 mod parser;
 
 use std::cell::RefCell;
+use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicBool;
 
 pub(crate) use control::Loop;
 use tch2trt_network::plugin::PluginCall;
 use tch2trt_network::program::{Error, InputRange, Profile, Result, TensorSpec, profile_shapes};
+use tch2trt_network::spool::{Bytes, Spool};
 use tch2trt_network::{DType, Weights};
 
 use super::fields::RawFields;
@@ -44,10 +46,23 @@ pub(crate) struct Tensor<'a>(*mut sys::ITensor, PhantomData<&'a Definition>);
 pub(crate) struct Layer<'a>(*mut sys::ILayer, PhantomData<&'a Definition>);
 
 pub(crate) struct Built {
-    pub(crate) plan: Vec<u8>,
+    pub(crate) plan: Bytes,
     /// The timing cache, with what this build added.
     pub(crate) timings: Option<Vec<u8>>,
     pub(crate) transcript: Transcript,
+}
+
+/// `state` is a `Result<Spool>`, which keeps the first error.
+unsafe extern "C" fn write_plan(state: *mut c_void, data: *const c_void, size: usize) -> bool {
+    // SAFETY: `Definition::build` lends the state for the whole build, and TensorRT writes one piece at a time.
+    let plan = unsafe { &mut *state.cast::<Result<Spool>>() };
+    if let (Ok(spool), 1..) = (&mut *plan, size)
+        // SAFETY: TensorRT has `size` bytes there until this returns.
+        && let Err(error) = spool.write(unsafe { std::slice::from_raw_parts(data.cast(), size) })
+    {
+        *plan = Err(error);
+    }
+    plan.is_ok()
 }
 
 /// Declares safe methods for the shim's layers. Tensors come first, then plain values, then weights.
@@ -326,11 +341,17 @@ impl Definition {
 
     pub(crate) fn build(self, cancelled: Option<&AtomicBool>) -> Result<Built> {
         let cancelled = cancelled.map_or(std::ptr::null(), |flag| flag.as_ptr().cast_const());
-        // SAFETY: all three are alive, the shim reads the flag atomically, and each memory is ours to destroy.
-        let (plan, timings) = unsafe {
-            let plan = Owned::new(
-                self.shim().t2t_build(self.builder.get(), self.network.get(), self.config.get(), cancelled),
-                self.shim().t2t_memory_destroy,
+        let mut plan: Result<_> = Ok(Spool::default());
+        let sink = sys::t2t_sink { state: (&raw mut plan).cast(), write: Some(write_plan) };
+        // SAFETY: all three are alive, the shim reads the flag atomically, the sink outlives the call, and the memory is
+        // ours to destroy.
+        let (is_built, timings) = unsafe {
+            let is_built = self.shim().t2t_build(
+                self.builder.get(),
+                self.network.get(),
+                self.config.get(),
+                cancelled,
+                sink,
             );
             let save = |_| {
                 Owned::new(
@@ -338,9 +359,11 @@ impl Definition {
                     self.shim().t2t_memory_destroy,
                 )
             };
-            (plan, self.timing_cache.as_ref().and_then(save))
+            (is_built, self.timing_cache.as_ref().and_then(save))
         };
-        let plan = bytes_of(self.shim(), &self.listener.check(plan)?);
+        let plan = plan?;
+        self.listener.confirm(is_built)?;
+        let plan = plan.finish()?;
         let timings = timings.map(|memory| bytes_of(self.shim(), &memory));
         Ok(Built { plan, timings, transcript: self.listener.transcript() })
     }
