@@ -67,7 +67,9 @@ pub(crate) fn compile(
 
 #[pyfunction]
 pub(crate) fn function_converters(py: Python<'_>) -> PyResult<Vec<&'static str>> {
-    enter(py, || Ok(Registry::global()?.iter().map(Converter::op).filter(|name| !name.contains("::")).collect()))
+    enter(py, || {
+        Ok(Registry::global()?.iter().map(Converter::op).filter(|name| !name.contains("::")).collect())
+    })
 }
 
 #[pyclass(frozen, get_all, module = "tch2trt._native")]

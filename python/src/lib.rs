@@ -54,9 +54,9 @@ mod _native {
     #[pymodule_export]
     use super::{
         account::Account, check_output, command, compile::Compiled, compile::Unproved, compile::compare,
-        compile::compile, compile::function_converters, compile::unproved, compile::verify_parts, contexts::Runner, contexts::State,
-        encoder_path, examine, onnx::Onnx, options::Options, options::definitions, options::read_samples,
-        plan::Plan, set_up_libraries, write_atomically,
+        compile::compile, compile::function_converters, compile::unproved, compile::verify_parts,
+        contexts::Runner, contexts::State, encoder_path, examine, onnx::Onnx, options::Options,
+        options::definitions, options::read_samples, plan::Plan, set_up_libraries, write_atomically,
     };
 
     #[pymodule_export]

@@ -84,7 +84,7 @@ class Sources(unittest.TestCase):
         with self.assertRaisesRegex(tch2trt.InputError, "`scale` must be what it was"):
             engine.evaluate(*args, **kwargs | {"scale": 3.0})
         # The model would take a fourth positional argument for `bias`, which the engine does not have.
-        with self.assertRaisesRegex(tch2trt.InputError, r"\(pair, table, scale, \*, offset\)"):
+        with self.assertRaisesRegex(tch2trt.InputError, "`bias` was left out"):
             engine.evaluate(args[0], kwargs["table"], 2.0, kwargs["offset"])
 
     def test_shapes_alone_are_enough(self):
@@ -125,11 +125,6 @@ class Sources(unittest.TestCase):
             got = engine.evaluate(x)
         assert_close(got, model(x))
 
-    def test_a_branch_that_export_drops_is_caught_by_the_model_itself(self):
-        model = Wrap(lambda x: x - x.mean(0) if x.size(0) > 1 else x)
-        with self.assertRaisesRegex(tch2trt.MismatchError, r"\[1, 3\]"):
-            tch2trt.convert(model, torch.randn(4, 3), shapes=["1..8x3"])
-        tch2trt.convert(model, torch.randn(4, 3), shapes=["2..8x3"], build=False)
 
 
 class Options(unittest.TestCase):
@@ -217,16 +212,9 @@ class Failures(unittest.TestCase):
             str(caught.exception), r'(?s)decomposition\("aten::special_airy_ai"\).*fallback=True'
         )
 
-    def test_a_failed_export_says_where_and_what_to_try(self):
-        for function, shapes, advice in [
-            (lambda x: x if x.sum() > 0 else -x, None, "torch.cond"),
-            (lambda x: x.view(len(x) // 2, 6).sum(1) * len(x), ["2..8x3"], "fixes a size"),
-            (lambda x: (x, object()), None, "register_pytree_node"),
-        ]:
-            with self.subTest(advice), self.assertRaisesRegex(tch2trt.ExportError, advice) as caught:
-                tch2trt.convert(Wrap(function), torch.randn(4, 3), shapes=shapes)
-            if advice == "torch.cond":
-                self.assertRegex(str(caught.exception), r"cannot capture the model, at test_convert.py:\d+")
+    def test_a_failed_capture_says_what_to_try(self):
+        with self.assertRaisesRegex(tch2trt.ExportError, "register_pytree_node"):
+            tch2trt.convert(Wrap(lambda x: (x, object())), torch.randn(4, 3))
 
     def test_samples_that_the_model_rejects_are_not_blamed_on_export(self):
         with self.assertRaisesRegex(tch2trt.ModelError, "cannot run the model.*3 channels") as caught:

@@ -3,28 +3,28 @@
 import unittest
 
 import torch
-from support import Case, Model, dense, rows, unbuilt
+from support import Case, Model, dense, relative_error, rows, unbuilt
 from torch import nn
 
 import tch2trt
 
 
 class Sizes(Case):
-    def test_a_branch_for_a_size_of_one_is_found_however_it_hides(self):
-        heavy = dense(2048, 2048)
-        for name, forward, shape, ranges in [
-            (
-                "heavy",
-                lambda s, x: s.layer(x) * (2 if x.size(0) > 1 else 3),
-                (2, 512, 2048),
-                "1..4x1..512x2048",
-            ),
-            ("long", lambda s, x: x * 2 if x.size(0) == 1 and x.size(1) > 300 else x, (2, 16), "1..4x1..512"),
-            ("exact", lambda s, x: x * 2 if x.shape == (1, 77) else x, (2, 16), "1..4x1..512"),
-            ("tiny", lambda s, x: (x - x.mean(0) if x.size(0) > 1 else x) * 1e-6, (2, 4), "1..4x4"),
+    def test_a_branch_for_a_size_of_one_is_kept_however_it_hides(self):
+        for name, forward, feed in [
+            ("long", lambda s, x: x * 2 if x.size(0) == 1 and x.size(1) > 300 else x, (1, 400)),
+            ("exact", lambda s, x: x * 2 if x.shape == (1, 77) else x, (1, 77)),
+            ("tiny", lambda s, x: (x - x.mean(0) if x.size(0) > 1 else x) * 1e-6, (1, 4)),
         ]:
-            with self.subTest(name), self.assertRaisesRegex(tch2trt.MismatchError, r"\[1, "):
-                unbuilt(Model(forward, layer=heavy), torch.randn(shape), shapes=[ranges])
+            with self.subTest(name):
+                model = Model(forward)
+                engine = unbuilt(model, torch.randn(2, 16), shapes=["1..4x1..512"])
+                for x in torch.randn(feed), torch.randn(3, 77), torch.randn(1, 20):
+                    self.assertLess(relative_error(engine.evaluate(x), model(x)), 1e-5)
+
+    def test_so_is_one_in_a_model_that_is_costly_to_verify(self):
+        model = Model(lambda s, x: s.layer(x) * (2 if x.size(0) > 1 else 3), layer=dense(2048, 2048))
+        self.check(model, torch.randn(2, 512, 2048), [torch.randn(1, 3, 2048)], shapes=["1..4x1..512x2048"])
 
     def test_one_that_is_only_a_shortcut_converts(self):
         model = Model(lambda s, x: x[0] if x.size(0) == 1 else x.mean(0))
@@ -42,7 +42,7 @@ class Sizes(Case):
 
 
 class Values(Case):
-    def test_a_branch_that_is_skipped_while_exporting_is_found(self):
+    def test_a_branch_that_is_skipped_while_exporting_is_kept(self):
         def eager():
             return not torch.compiler.is_compiling()
 
@@ -53,16 +53,12 @@ class Values(Case):
             ("listed", lambda s, x: x / 255 if eager() and x.max().tolist() > 10 else x),
             ("rare", lambda s, x: -x if eager() and x[0, 0] == 42 else x),
         ]:
-            with (
-                self.subTest(name),
-                self.assertRaisesRegex(tch2trt.Error, r"values at|branches on|asks whether"),
-            ):
-                unbuilt(Model(forward), rows())
+            with self.subTest(name):
+                self.check(Model(forward), rows(), [rows(), rows() * 100, rows() * 1e4, torch.full((2, 4), 42.0)])
 
     def test_so_is_such_a_branch_on_a_size(self):
         model = Model(lambda s, x: x * 2 if not torch.compiler.is_compiling() and x.size(0) == 137 else x)
-        with self.assertRaisesRegex(tch2trt.MismatchError, r"\[137, 4\]"):
-            unbuilt(model, rows(), shapes=["1..512x4"])
+        self.check(model, feeds=[rows(136), rows(137)], shapes=["1..512x4"])
 
     def test_a_shortcut_or_a_check_that_is_skipped_converts(self):
         def forward(self, x, mask):

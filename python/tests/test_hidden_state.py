@@ -214,13 +214,12 @@ class Refused(Case):
         with self.assertRaisesRegex(tch2trt.UnsupportedError, "`table`"):
             unbuilt(Model(stale, table=None), rows(), shapes=["1..4x4"])
 
-    def test_a_counter_that_python_branches_on_is_named(self):
+    def test_a_counter_that_python_branches_on_is_state(self):
         def forward(self, x):
             self.calls += 1
-            return x if self.calls < 1000 else -x
+            return x if self.calls < 5 else -x
 
-        with self.assertRaisesRegex(tch2trt.ExportError, "`calls`"):
-            unbuilt(Model(forward, calls=0), rows())
+        self.check(Model(forward, calls=0))
 
     def test_state_that_only_a_size_of_one_has_is_named(self):
         def forward(self, x):
@@ -229,7 +228,7 @@ class Refused(Case):
                 return x * self.steps
             return x
 
-        with self.assertRaisesRegex(tch2trt.UnsupportedError, "`steps` only for a size of 1"):
+        with self.assertRaisesRegex(tch2trt.UnsupportedError, "`steps` only for some sizes"):
             unbuilt(Model(forward, steps=0), rows(), shapes=["1..4x4"])
 
     def test_buffers_that_overlap_are_named(self):

@@ -105,7 +105,10 @@ impl Conversion {
     pub(super) fn reduce(&mut self, exact: &Network) -> Result<()> {
         let host = self.host();
         let dtype = reduced_type(self.options.precision);
-        if dtype.is_none() && self.options.quantize.is_none() {
+        let Options { quantize, half_io, max_error, .. } = self.options;
+        // A checkpoint that is in this type already computes in fp32 only where its author chose to.
+        let is_reduced = |dtype| !half_io && max_error.is_none() && passes::has_weights_in(exact, dtype);
+        if dtype.is_none_or(is_reduced) && quantize.is_none() {
             return Ok(());
         }
         self.options.begin(Stage::Reducing);

@@ -25,7 +25,7 @@ pub(crate) use legalize::{finish, is_finished, refuse_obstacles, store_weights_o
 pub(crate) use parameters::{with_own_weights, with_parameter_names};
 pub(crate) use perturb::{last_place, perturb};
 pub(crate) use precision::{
-    Calibration, Reduced, Reduction, is_pinned_by, main_precision, recurrent, widened,
+    Calibration, Reduced, Reduction, has_weights_in, is_pinned_by, main_precision, recurrent, widened,
 };
 pub use precision::{Overflow, Pin, PinReason};
 pub(crate) use simplify::pruned;

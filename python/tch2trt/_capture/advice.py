@@ -31,14 +31,18 @@ _LONGEST_REASON = 600
 
 def explanation(error: Exception) -> str:
     """Of what `torch.export` has raised."""
-    text = in_brief(error)
-    advice = next((advice for words, advice in _ADVICE if any(w in text for w in words)), _GENERAL_ADVICE)
-    return f"torch.export cannot capture the model{_place_of(error)}: {text}\nhelp: {advice}"
+    return f"torch.export cannot capture the model{_with_advice(error)}"
 
 
 def of_recording(error: Exception) -> str:
     """Of what the model has raised while it was recorded, and does not otherwise."""
-    return f"the model cannot be captured{_place_of(error)}: {in_brief(error)}\nhelp: {_GENERAL_ADVICE}"
+    return f"the model cannot be captured{_with_advice(error)}"
+
+
+def _with_advice(error: Exception) -> str:
+    text = in_brief(error)
+    advice = next((advice for words, advice in _ADVICE if any(w in text for w in words)), _GENERAL_ADVICE)
+    return f"{_place_of(error)}: {text}\nhelp: {advice}"
 
 
 def in_brief(error: Exception) -> str:

@@ -22,7 +22,10 @@ impl<'a> Scope<'a> {
                 let names = node.inputs[1..].iter().map(|input| Data::Str(input.name.clone()));
                 Node {
                     kind: function.clone(),
-                    inputs: rest.iter().map(|argument| self.value(builder, argument)).collect::<Result<_>>()?,
+                    inputs: rest
+                        .iter()
+                        .map(|argument| self.value(builder, argument))
+                        .collect::<Result<_>>()?,
                     attribute: Data::List(names.collect()),
                     ..Node::default()
                 }

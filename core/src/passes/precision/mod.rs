@@ -22,4 +22,4 @@ pub(crate) use self::pins::is_pinned_by;
 pub use self::pins::{Overflow, Pin, PinReason};
 pub(crate) use self::recurrence::recurrent;
 pub(crate) use self::reduction::Reduction;
-pub(crate) use self::types::{main_precision, widened};
+pub(crate) use self::types::{has_weights_in, main_precision, widened};

@@ -35,6 +35,15 @@ pub(crate) fn main_precision(network: &Network, asked: Precision) -> Precision {
     [Precision::Bf16, Precision::Fp16, Precision::Fp32].into_iter().max_by_key(count).unwrap_or_default()
 }
 
+/// Whether all but a hundredth of the bytes of its floating-point constants are of this type.
+pub(crate) fn has_weights_in(network: &Network, dtype: DType) -> bool {
+    let weights = || network.nodes().iter().filter_map(|node| node.outputs[0].weights());
+    let bytes = |is_counted: &dyn Fn(DType) -> bool| -> usize {
+        weights().filter(|weights| is_counted(weights.dtype())).map(|weights| weights.bytes().len()).sum()
+    };
+    100 * bytes(&|own| own.is_float() && own != dtype) < bytes(&|own| own == dtype)
+}
+
 fn precision_of(dtype: DType) -> Option<Precision> {
     match dtype {
         DType::F32 => Some(Precision::Fp32),

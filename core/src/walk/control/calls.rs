@@ -83,7 +83,12 @@ impl Walk<'_> {
     }
 
     /// Gives its converter a call that a recorded program has whole, and of which it has no body.
-    pub(crate) fn recorded_call(&mut self, function: &str, names: &[Data], arguments: &[Value]) -> Result<Vec<Value>> {
+    pub(crate) fn recorded_call(
+        &mut self,
+        function: &str,
+        names: &[Data],
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
         let converter = self.builder.call_converter(function).ok_or(Stop::Unsupported(Default::default()))?;
         if arguments.iter().any(Value::has_unknown_part) {
             return Ok(Vec::new());

@@ -34,7 +34,8 @@ impl Walk<'_> {
                 to.map(|to| (a, to))
             }
             ("aten::tensor" | "aten::scalar_tensor", _) => {
-                let default = if own == DType::F64 || name == "aten::scalar_tensor" { DType::F32 } else { own };
+                let default =
+                    if own == DType::F64 || name == "aten::scalar_tensor" { DType::F32 } else { own };
                 let to = argument("dtype").and_then(Value::int).map_or(Some(default), DType::from_torch);
                 to.map(|to| (a, to))
             }

@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._host import trees
-from ..._host.calls import Call
+from ..._host.calls import CONSTANTS, Call
 from .. import fake_quantization, patches, state, survey, torchao
 from ..loan import Loan, is_dense, memory_of, unwrapped
 from ..shapes import Bounds
@@ -76,6 +76,7 @@ class Runner:
         """It raises a `RunError` if the model fails."""
         loan = self._loan
         call = recipe.call.with_tensors([tensor.clone() for _, tensor in recipe.call.tensors()])
+        _require_plain(trees.leaves(call.values()))
         with torch.random.fork_rng([]), loan.lent() as stand_ins:
             torchao.unwrap(loan.model)
             fake_quantization.settle_switches(loan.model)
@@ -120,6 +121,7 @@ class Runner:
                 untouched.restore()
         leaves, spec = trees.flatten(result)
         leaves = [operand_of(leaf) for leaf in leaves]
+        _require_plain(leaves)
         computed = [leaf for leaf in leaves if isinstance(leaf, Tensor | Node)]
         for leaf in filter(torch.is_tensor, computed):
             operators.adopt(leaf)
@@ -147,6 +149,12 @@ class Runner:
             value = self.weights.named(name, tensor, is_parameter)
             # A path that no run has taken yet may write to a buffer.
             recorder.add_weight(tensor, value, frozenset() if is_parameter else VARIES)
+
+
+def _require_plain(leaves: Iterable[Any]) -> None:
+    for leaf in leaves:
+        if not isinstance(leaf, (Tensor, Node, *CONSTANTS)):
+            raise RunError(TypeError(f"an argument or a result is a {type(leaf).__name__}, not a known type"))
 
 
 def _with_frozen_inputs(call: Call, recorder: Recorder, operators: Operators) -> Call:
