@@ -131,6 +131,37 @@ class BackendTest(Case):
         calls = [(torch.randn(size, 4), step, 0.5) for size, step in [(3, 5), (6, 7), (2, 9)]]
         self.agree(function, [*calls, (self.x, -3, 0.5), (self.x, 5, 0.25)], conversions=3, dynamic=True)
 
+    def test_a_float_that_changes_becomes_an_input(self):
+        def function(x, t, steady):
+            y = (x * (1 - t) ** 0.5 + t / x.size(0)).clamp(min=-t, max=2) / steady
+            y *= t
+            t /= 2
+            y = torch.where(x > t, y, t).masked_fill(x < -1, t) + (x > 0) * t
+            return t - y + torch.full((4,), t) + torch.tensor([t]), t * 2
+
+        calls = [(torch.randn(size, 4), t, 3.0) for size, t in [(3, 0.5), (4, 0.25), (5, 0.125), (2, 0.7)]]
+        self.agree(function, calls, conversions=2, dynamic=True)
+
+    def test_a_float_is_not_rounded_to_the_type_of_a_tensor(self):
+        calls = [(self.x.half() / 100, t) for t in (1e5, 2e5, 3e5)]
+        self.agree(lambda x, t: (x * t, x.sum() * t), calls, conversions=2, dynamic=True)
+
+    def test_a_float_that_an_operator_must_know_stays_a_constant(self):
+        def function(x, slope, t):
+            return nn.functional.leaky_relu(x * slope, slope) + t
+
+        numbers = [(0.1, 0.5), (0.1, 0.6), (0.1, 0.7), (0.2, 0.8), (0.2, 0.9)]
+        compiled = self.compile(function, dynamic=True)
+        for slope, t in numbers:
+            assert_close(compiled(self.x, slope, t), function(self.x, slope, t))
+        self.assertLess(self.count("exporting the model"), len(numbers))
+
+    def test_a_float_that_fp16_cannot_hold_stays_a_constant(self):
+        compiled = self.compile(lambda x, t: (x @ x.t()) * t, dynamic=True, precision="fp16")
+        for t in (0.5, 0.25, 2.0, 1e-9, 1e6):
+            assert_close(compiled(self.x, t) / t, self.x @ self.x.t(), atol=0.02, rtol=0.02)
+        self.assertEqual(self.count("exporting the model"), 4)
+
     def test_graph_breaks_and_graphs_with_no_work(self):
         def function(x):
             x = x[1:]
@@ -248,6 +279,39 @@ class CacheTest(Case):
         for function in (lambda x: x + x, lambda x: x * 2):
             tch2trt.decomposition("backend_test::double")(function)
             self.assertEqual([self.run_anew(model) for _ in range(2)], [1, 0])
+
+    def test_the_key_does_not_have_a_float_that_varies(self):
+        for numbers in [(0.5, 0.25, 0.1), (0.5, 0.3, 0.2)]:
+            torch.compiler.reset()
+            options = {"evaluate": True}
+            compiled = torch.compile(lambda x, t: x * (1 - t), backend=backend, dynamic=True, options=options)
+            for t in numbers:
+                assert_close(compiled(self.x, t), self.x * (1 - t))
+        self.assertEqual(self.count("building the engine"), 2)
+
+    def test_the_entry_that_was_used_longest_ago_makes_room(self):
+        first, second, third = Net(), Net(), Net()
+        self.run_anew(first)
+        [entry] = self.folder.iterdir()
+        room = entry.stat().st_size * 5 // 2
+        foreign = self.folder / "notes.zip"
+        foreign.write_bytes(bytes(room))
+        abandoned = entry.with_suffix(f".{'0' * 32}.partial")
+        abandoned.touch()
+        os.utime(abandoned, (0, 0))
+        builds = [self.run_anew(model, cache_bytes=room) for model in (second, first, third, first, second)]
+        self.assertEqual(builds, [1, 0, 1, 0, 1])
+        self.assertEqual(
+            (foreign.exists(), abandoned.exists(), len(list(self.folder.iterdir()))), (True, False, 3)
+        )
+
+    def test_an_engine_that_exceeds_the_bound_evicts_nothing(self):
+        self.run_anew(Net())
+        with mock.patch.dict(os.environ, TCH2TRT_CACHE_BYTES="1000"):
+            self.run_anew(Net())
+        self.assertEqual((self.count("`cache_bytes` is 1000"), len(list(self.folder.iterdir()))), (1, 1))
+        with self.assertRaisesRegex(Exception, "`cache_bytes` cannot be '1G': expected a number of bytes"):
+            self.run_anew(Net(), cache_bytes="1G")
 
     def test_a_damaged_entry_is_built_again(self):
         model = Net()

@@ -17,14 +17,15 @@ from .._base.errors import Error, InputError
 from .._base.logs import logger
 from .._capture.dynamo import checksums, digests, sizes
 from .._capture.dynamo.effects import Effects
-from .._capture.dynamo.graph import Graph, Role, example
+from .._capture.dynamo.floats import Feed
+from .._capture.dynamo.graph import Graph, Role
 from .._conversion.api import convert, may_depend_on_ranges
 from .._engine.engine import Engine
 from .._options import CONVERTING, LOADING, Settings
 from . import cache
 from .gradients import NoGradients
 
-_OWN_OPTIONS = ("evaluate", "cache", "cache_dir", "frozen_weights")
+_OWN_OPTIONS = ("evaluate", "cache", "cache_dir", "cache_bytes", "frozen_weights")
 #: These keywords of `convert` describe one model's tensors or one file, and Dynamo makes many graphs.
 _NOT_FOR_GRAPHS = (
     "shapes",
@@ -38,6 +39,8 @@ _NOT_FOR_GRAPHS = (
 )
 #: An integer varies as the length of a tensor. PyTorch fixes a length below 2, and a long one takes memory.
 _VARYING_INTEGERS = range(2, 1 << 16)
+#: Only one value of a float is verified, so in fp16 it varies only among those that keep their digits.
+_HALF = torch.finfo(torch.float16)
 #: A buffer that has changed this often, while the parameters did not, is state and becomes an input.
 _CHANGES_OF_STATE = 2
 #: After this many conversions of one graph, the user is told why there are so many.
@@ -62,6 +65,8 @@ def backend(
     - `evaluate`: compute the network on the CPU, as `Engine.evaluate` does.
     - `cache`: keep engines on disk. The default is to.
     - `cache_dir`: where. The default is `TCH2TRT_CACHE_DIR`, or else `tch2trt` in the user's cache folder.
+    - `cache_bytes`: the most that the folder's engines may take. Those that were used longest ago go first.
+      The default is `TCH2TRT_CACHE_BYTES`, or else 10 GiB.
     - `frozen_weights`: promise that no weight is written in a way that its version counter misses, such as
       through `.data`. This saves a copy of the weights, and comparing them with it in each call.
     """
@@ -85,7 +90,9 @@ class _Options:
         self.settings = Settings({name: value for name, value in own.given.items() if name in CONVERTING})
         self.loading = {name: value for name, value in own.given.items() if name in LOADING}
         self.settings.check()
-        self.cache = cache.Cache(given.get("cache_dir")) if own.switch("cache", True) and own.build else None
+        self.is_fp16 = given.get("precision") in ("fp16", torch.float16)
+        folder = cache.Cache(given.get("cache_dir"), given.get("cache_bytes"))
+        self.cache = folder if own.switch("cache", True) and own.build else None
 
 
 @dataclass
@@ -114,6 +121,10 @@ class _Instance:
     #: References to its parameters, which drop it when one of them goes.
     owners: list[Any]
     variants: list[_Variant] = field(default_factory=list)
+    #: The first value of each float that has had no other.
+    steady: dict[int, str] | None = None
+    #: The floats that have changed, and that an engine can take as inputs.
+    feed: Feed = field(default_factory=Feed)
 
 
 class _Compiled:
@@ -142,7 +153,7 @@ class _Compiled:
         def run() -> tuple[Any, ...]:
             return effects.as_traced(self._run(effects, args, values), values)
 
-        wanted = [getattr(example(node), "requires_grad", False) for node in effects.outputs]
+        wanted = [getattr(sizes.example(node), "requires_grad", False) for node in effects.outputs]
         with torch.set_grad_enabled(any(wanted)):
             outputs = NoGradients.apply(run, wanted, *args) if any(wanted) else run()
         results = effects.finish(args, outputs, values)
@@ -154,6 +165,11 @@ class _Compiled:
         graph = self._graph
         with self._lock:
             instance = self._instance(effects, args)
+            feed = self._feed(instance, effects, args)
+        floats = graph.floats.values(feed.inputs, args, values)
+        if self._options.is_fp16 and any(x and not _HALF.tiny <= abs(x) <= _HALF.max for x in floats):
+            feed = Feed()
+            floats = []
         tensors = graph.positions(Role.TENSOR, Role.PARAMETER, Role.BUFFER)
         positions = sorted(set(tensors) - set(instance.constants))
         inputs = [args[position].detach() for position in positions]
@@ -161,11 +177,13 @@ class _Compiled:
             if args[position] in _VARYING_INTEGERS:
                 positions.append(position)
                 inputs.append(torch.zeros(args[position], device=inputs[0].device))
-        numbers = [args[each] for each in graph.positions(Role.INTEGER, Role.NUMBER) if each not in positions]
-        signature = (positions, repr(numbers))
+        inputs += [torch.tensor(x, dtype=torch.float32, device="cpu") for x in floats]
+        varying = positions + feed.positions
+        numbers = [args[each] for each in graph.positions(Role.INTEGER, Role.NUMBER) if each not in varying]
+        signature = (varying, repr(numbers))
 
         def add(choices: Sequence[_Ranges]) -> _Variant:
-            module = graph.rewritten(args, positions, effects.written, effects.outputs)
+            module = graph.rewritten(args, positions, effects.written, effects.outputs, feed)
             engine, ranges = self._engine(module, inputs, choices)
             instance.variants.insert(0, _Variant(engine, signature, ranges))
             return instance.variants[0]
@@ -173,7 +191,7 @@ class _Compiled:
         exact = [[(size, size) for size in tensor.shape] for tensor in inputs]
         with self._lock:
             fitting = (each for each in instance.variants if each.fits(signature, inputs))
-            variant = next(fitting, None) or add([*self._ranges(positions, values), exact])
+            variant = next(fitting, None) or add([*self._ranges(positions, len(floats), values), exact])
         try:
             return self._call(variant.engine, inputs)
         except InputError as error:
@@ -220,9 +238,19 @@ class _Compiled:
         instance = instances[identity] = _Instance(constants, watch, owners)
         return instance
 
-    def _ranges(self, positions: Sequence[int], values: sizes.Values) -> list[_Ranges]:
+    def _feed(self, instance: _Instance, effects: Effects, args: Sequence[Any]) -> Feed:
+        """A float stays a constant until it changes, because an epsilon or a scale fuses only as one."""
+        numbers = self._graph.positions(Role.NUMBER)
+        now = {position: repr(args[position]) for position in numbers if isinstance(args[position], float)}
+        before = now if instance.steady is None else instance.steady
+        instance.steady = dict(before.items() & now.items())
+        if instance.steady != before:
+            instance.feed = self._graph.floats.feed(now.keys() - instance.steady.keys(), effects.outputs)
+        return instance.feed
+
+    def _ranges(self, positions: Sequence[int], floats: int, values: sizes.Values) -> list[_Ranges]:
         """The ranges to try, widest first. A model's smallest sizes are the likeliest to be invalid."""
-        shapes = [self._graph.shapes[position] for position in positions]
+        shapes = [self._graph.shapes[position] for position in positions] + [[]] * floats
         varying = sizes.symbols(size for shape in shapes for size in shape)
         if not varying <= values.keys():
             return []
@@ -241,8 +269,8 @@ class _Compiled:
         self._conversions += 1
         if self._conversions == _MANY_CONVERSIONS * max(1, len(self._instances)):
             logger.warning(
-                "one graph has needed %d engines; each change of a weight or of a float argument needs "
-                "another, so pass what changes as a tensor",
+                "one graph has needed %d engines; each change of a weight, or of a number that an operator "
+                "must know in advance, needs another, so pass what changes as a tensor",
                 self._conversions,
             )
 

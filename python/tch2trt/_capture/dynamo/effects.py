@@ -15,7 +15,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ..._base.errors import InputError, UnsupportedError
 from . import sizes
-from .graph import Graph, example
+from .graph import Graph
+from .sizes import example
 
 
 @dataclass

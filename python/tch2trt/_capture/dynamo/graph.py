@@ -10,6 +10,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from . import sizes
+from .floats import IN_PLACE, Feed, Floats
+from .sizes import example
 
 
 class Role(enum.Enum):
@@ -25,11 +27,6 @@ class Role(enum.Enum):
     #: Any other number, which Dynamo may have wrapped in a tensor.
     NUMBER = enum.auto()
     UNUSED = enum.auto()
-
-
-def example(node: Node) -> Any:
-    """The fake value that Dynamo traced with."""
-    return node.meta.get("example_value")
 
 
 class Graph:
@@ -61,6 +58,9 @@ class Graph:
             for symbol in [value.node._expr]
             if symbol.is_Symbol
         }
+        numbers = {self.placeholders[position]: position for position in self.positions(Role.NUMBER)}
+        integers = [symbol for symbol in self._symbols.values() if symbol.is_integer]
+        self.floats = Floats(module.graph, numbers, {*self._axes, *integers})
         modes = [node.args[0] for node in module.graph.nodes if node.target is torch._C._set_grad_enabled]
         #: The grad mode that the graph leaves behind, if it sets one.
         self.final_grad_mode: bool | None = modes[-1] if modes else None
@@ -85,15 +85,22 @@ class Graph:
         return values | {symbol: args[position] for position, symbol in self._symbols.items()}
 
     def rewritten(
-        self, args: Sequence[Any], inputs: Sequence[int], written: Collection[int], results: Sequence[Node]
+        self,
+        args: Sequence[Any],
+        inputs: Sequence[int],
+        written: Collection[int],
+        results: Sequence[Node],
+        feed: Feed,
     ) -> GraphModule:
         """A module for the CPU that takes `inputs`, holds the other `args`, and returns `results`.
 
-        An integer among its inputs arrives as the length of a tensor. It writes to none of its inputs.
+        An integer among its inputs arrives as the length of a tensor. The floats of `feed` follow `inputs`.
+        It writes to none of its inputs.
         """
         graph = torch.fx.Graph()
         held: dict[str, Any] = {}
         taken = {position: graph.placeholder(f"input_{index}") for index, position in enumerate(inputs)}
+        fed = {node: graph.placeholder(f"float_{index}") for index, node in enumerate(feed.inputs)}
         copies: dict[Node, Any] = {}
         for position, (node, role) in enumerate(zip(self.placeholders, self.roles)):
             if role is Role.SIZE:
@@ -115,10 +122,17 @@ class Graph:
             region = graph.call_function(_enter_autocast, ("cpu", self._autocast, True, False))
         numbers = {self.placeholders[position] for position in self.positions(Role.NUMBER)}
         for node in self.module.graph.nodes:
-            if node.target == "item" and node.args[0] in numbers:
+            if node in feed.dropped:
+                copies[node] = fed.get(node)
+            elif node.target == "item" and node.args[0] in numbers:
                 copies[node] = copies[node.args[0]]
             elif node.op not in ("placeholder", "output") and node.target is not torch._C._set_grad_enabled:
                 copies[node] = _copy(node, graph, copies, self.module, held)
+            if node in feed.stand_ins:
+                copy = copies[node]
+                copy.op = "call_function"
+                copy.target, settings = feed.stand_ins[node]
+                copy.args = (*settings, *copy.args)
         if self._autocast:
             graph.call_function(_exit_autocast, (region,))
         graph.output(tuple(copies[node] for node in results))
@@ -191,6 +205,9 @@ def _copy(
         attribute = operator.attrgetter(node.target)(owner)
         held[node.target] = _on_cpu(attribute) if isinstance(attribute, GraphModule) else attribute
     target = _STAND_INS.get(getattr(node.target, "__name__", ""), node.target)
+    if target in IN_PLACE and not isinstance(args[0], Node):
+        # A number that is held as a constant cannot be assigned to.
+        target = getattr(operator, IN_PLACE[target])
     copy = graph.create_node(node.op, target, args, kwargs, name=f"node_{len(copies)}")
     # Reports and `keep_fp32` go by these.
     if "stack_trace" in node.meta:

@@ -19,6 +19,11 @@ _LEAST_MAXIMUM = 16
 _TRIES = 64
 
 
+def example(node: torch.fx.Node) -> Any:
+    """The fake value that Dynamo traced with."""
+    return node.meta.get("example_value")
+
+
 def expression(value: Any) -> Expression:
     if not isinstance(value, SYMBOLIC):
         return value
