@@ -3,6 +3,7 @@
 use tch2trt_network::converter::*;
 
 use super::axes::{iota_along, shifted, take_along, with_size};
+use super::provenance::{is_known, unexpanded};
 use super::reduce::combiner_and_identity;
 use super::scan::scan_offsets;
 use super::search::binary_search;
@@ -11,6 +12,9 @@ use crate::formula::formula;
 
 /// Up to this many pairs of a group and an element, comparing them all is cheaper than sorting.
 const MAX_DENSE_PAIRS: i64 = 1 << 24;
+/// The limit for keys that are known. The builder would store the result of each comparison in the plan, whereas
+/// their sort is done once, during the conversion.
+const MAX_STORED_PAIRS: i64 = 1 << 16;
 
 /// Elements along `axis`, each of which belongs to the group that its key numbers, if there is one.
 pub(crate) struct Groups<'a> {
@@ -24,13 +28,17 @@ impl Groups<'_> {
     /// `op` over each group of `values`, and the groups' sizes. An empty group gives the identity of `op`.
     pub(crate) fn combine(&self, ctx: &mut Context, op: Reduce, values: &Tensor) -> Result<(Tensor, Tensor)> {
         let axis = self.axis;
-        if (values.count() * &self.count).bounds().1 > MAX_DENSE_PAIRS {
-            let (keys, order) = sorted(ctx, self.keys, axis, false)?;
+        // Keys that are the same for all the features of an element are sorted once.
+        let keys = unexpanded(ctx, self.keys)?;
+        let keys = ctx.expand(&keys, &with_size(keys.shape(), axis, self.keys.size(axis)))?;
+        let are_many = |elements: &Tensor, limit| (elements.count() * &self.count).bounds().1 > limit;
+        if are_many(values, MAX_DENSE_PAIRS) || (are_many(&keys, MAX_STORED_PAIRS) && is_known(ctx, &keys)) {
+            let (keys, order) = sorted(ctx, &keys, axis, false)?;
             let values = take_along(ctx, values, axis, &order)?;
             return Groups { keys: &keys, axis, count: self.count.clone() }.combine_sorted(ctx, op, &values);
         }
         let groups = iota_along(ctx, &self.count, axis, values.rank() + 1)?;
-        let keys = ctx.unsqueeze(self.keys, axis)?;
+        let keys = ctx.unsqueeze(&keys, axis)?;
         let member = ctx.equal(keys, groups)?;
         let values = ctx.unsqueeze(values, axis)?;
         let members = or_identity(ctx, op, &member, &values)?;

@@ -7,6 +7,7 @@ pub(crate) mod formulas;
 pub(crate) mod grouping;
 pub(crate) mod indices;
 pub(crate) mod plugins;
+pub(crate) mod provenance;
 pub(crate) mod reduce;
 pub(crate) mod scan;
 pub(crate) mod scatter;

@@ -52,7 +52,9 @@ impl Candidates {
         let rows = iota_along(ctx, &count, 0, 2)?;
         let columns = ctx.iota(&count)?;
         let inputs = [ctx.unsqueeze(&self.scores, 1)?, self.scores.clone(), rows.clone(), columns];
-        let better = formula(ctx, inputs, |[a, b, row, column]| a.gt(b) | (a.eq(b) & row.lt(column)))?;
+        // The builder would fold `row.lt(column)` on its own, and store a byte in the plan for each pair of boxes.
+        let better =
+            formula(ctx, inputs, |[a, b, row, column]| a.gt(b) | a.eq(b).select(row, column).lt(column))?;
         let overlapping = self.overlapping(ctx, &rows)?;
         let suppresses = ctx.and(&better, overlapping)?;
         let all = ctx.full(rows.shape(), true, DType::Bool)?;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tch2trt_network::converter::Context;
 use tch2trt_network::layer::Binary;
-use tch2trt_network::{Dim, Error, Layer, Network, Node, Tensor, TensorId, Weights};
+use tch2trt_network::{DType, Dim, Error, Layer, Network, Node, Tensor, TensorId, Weights};
 
 use super::broadcast::uniform_value;
 use super::graph::Graph;
@@ -13,7 +13,8 @@ use super::rewrite::{Built, Outcome, copy, replace_matches, rewrite};
 use crate::eval::{Sizes, evaluate_node};
 use crate::host::Host;
 
-/// Up to this many bytes, equal constants are found by their content. Larger ones are not worth reading.
+/// Up to this many bytes, equal constants are found by their content. Larger ones are not worth reading,
+/// unless they are positions, which each operator along an axis makes anew.
 const COMPARED_BYTES: usize = 256;
 /// A folded constant may be this large even if what it is made from is smaller.
 const SMALL_CONSTANT: i64 = 1 << 16;
@@ -133,6 +134,7 @@ fn originals(network: &Network) -> HashMap<TensorId, TensorId> {
     for node in network.nodes() {
         let content = match &node.layer {
             Layer::Constant(weights) if weights.bytes().len() <= COMPARED_BYTES => weights.bytes(),
+            Layer::Constant(weights) if weights.dtype() == DType::I64 => weights.bytes(),
             // Two loops are not the same for starting alike.
             Layer::Constant(_) | Layer::Loop { .. } | Layer::While | Layer::Plugin(_) => continue,
             _ => &[],

@@ -65,17 +65,29 @@ pub(super) fn slice(counts: &mut Counts, ctx: &mut Context, node: &Node, inputs:
         if *first == 0 && step == 1 && size[axis] == *length {
             continue;
         }
-        if !is_padded(&[first.clone(), size[axis].clone(), length.clone()]) {
+        let sliced = |ctx: &mut Context, x: &Tensor| {
             let mut start = vec![0.into(); x.rank()];
             let mut size = x.shape().to_vec();
             let mut stride = vec![1; x.rank()];
             start[axis] = first.clone();
-            size[axis] = wanted;
+            size[axis] = wanted.clone();
             stride[axis] = step;
-            x = ctx.layer(
-                Layer::Slice { start, size, stride, outside: *outside },
-                &[&x].into_iter().chain(&inputs[1..]).collect::<Vec<_>>(),
-            )?;
+            let operands: Vec<_> = [x].into_iter().chain(&inputs[1..]).collect();
+            ctx.layer(Layer::Slice { start, size, stride, outside: *outside }, &operands)
+        };
+        if !is_padded(&[first.clone(), size[axis].clone(), length.clone()]) {
+            x = sliced(ctx, &x)?;
+        } else if let (Some(Outside::Fill), [_, fill]) = (outside, inputs)
+            && !first.depends_on_data()
+            && step == 1
+        {
+            // The steps of a scan must stay slices. TensorRT-RTX makes one kernel of any chain of gathers, and
+            // that kernel doubles with each step.
+            x = with_size(ctx, &x, axis, x.size(axis).at_least(1))?;
+            if (first + &size[axis] - length).bounds().1 > 0 {
+                x = counts.masked(ctx, &x, node.inputs[0].shape(), [axis], fill)?;
+            }
+            x = sliced(ctx, &x)?;
         } else if outside.is_none() && !first.depends_on_data() && step >= 0 {
             let needed = first + (&wanted - 1) * step + 1;
             x = with_size(ctx, &x, axis, x.size(axis).at_least(needed))?;
