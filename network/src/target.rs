@@ -62,6 +62,7 @@ const RTX_1_7: Capabilities = Capabilities {
         Fault::TransposedGather,
         Fault::CrowdedScatter,
         Fault::AlternatingSums,
+        Fault::CastAfterReduction,
         Fault::UnpackedWeights,
         Fault::CopiedWeights,
     ],
@@ -122,6 +123,8 @@ pub enum Fault {
     CrowdedScatter,
     /// A long chain of sums along alternating axes. It becomes one kernel, whose size grows exponentially.
     AlternatingSums,
+    /// A cast of a reduction over several axes. It gets a kernel of its own, which it does not after one long axis.
+    CastAfterReduction,
     /// A product with weights that are dequantized by a scale for each channel. It builds, but writes them all to memory
     /// in every run, which it does not with one scale for the whole.
     UnpackedWeights,

@@ -5,6 +5,7 @@ mod compose;
 mod copies;
 mod dequantization;
 mod products;
+mod reductions;
 mod scatters;
 mod sums;
 mod workarounds;
@@ -26,6 +27,7 @@ pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Resu
     let network = workarounds::apply(network, target)?;
     let network = scatters::make_room(network, target)?;
     let network = sums::cut_chains(network, target)?;
+    let network = reductions::merge_axes(network, target)?;
     let network = dequantization::scale_after_products(network, target)?;
     if is_finished(&network, target) {
         return Ok(network);

@@ -48,11 +48,21 @@ fn find(graph: Graph, node: &Node) -> Option<Filled> {
     let found = FILLED.find(graph, &unbroadcast(graph, mask))?;
     let choice = ["condition", "then", "otherwise"].map(|name| found[name].clone());
     let is_fill = |x| uniform_value(graph, x).is_some_and(|fill| fill.is_finite() && fill < LARGEST_FILL);
-    // TensorRT-RTX's builder can crash where a select follows a mask that is computed from dynamic sizes.
+    // TensorRT-RTX's builder can crash where a select follows a mask that is computed from dynamic sizes. It does
+    // not fuse a lookup into the attention kernel, which then reads the bias from memory as it does a static one.
     let is_bias = |x: &Tensor| {
-        Dim::constants(x.shape()).is_some()
+        (Dim::constants(x.shape()).is_some() || is_looked_up(graph, x))
             && largest_magnitude(graph, x).is_some_and(|most| most <= LARGEST_BIAS)
     };
     let bias_at = [1, 2].into_iter().find(|at| is_fill(&choice[3 - at]) && is_bias(&choice[*at]))?;
     Some(Filled { attention: node.clone(), choice, bias_at })
+}
+
+/// Whether `x` comes from a table of weights, as a bias for relative positions does.
+fn is_looked_up(graph: Graph, x: &Tensor) -> bool {
+    graph.producer(x).is_some_and(|node| match (&node.layer, &node.inputs[..]) {
+        (Layer::Gather { .. }, [table, _]) => table.weights().is_some(),
+        (Layer::Reshape(_) | Layer::Transpose(_) | Layer::Cast(_), [source]) => is_looked_up(graph, source),
+        _ => false,
+    })
 }
