@@ -146,6 +146,8 @@ test-gpu: python-tools build
 bench: bench-cases
 	@test -f target/bench/whisper.onnx || $(PYTHON) benches/architectures.py target/bench
 	$(PYTHON) benches/traffic.py $(TCH2TRT) target/bench
+	@test -f target/bench/ranges/whisper.json || $(PYTHON) benches/architectures.py --ranges target/bench/ranges
+	$(PYTHON) benches/ranges.py $(TCH2TRT) target/bench/ranges
 	$(PYTHON) benches/compare.py $(TCH2TRT) $(CASES)
 	$(PYTHON) benches/portable.py $(TCH2TRT) target/bench $(CASES)
 

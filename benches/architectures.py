@@ -1,6 +1,11 @@
 #!/usr/bin/env python3
-"""Writes the models of `traffic.py` as `NAME.pt2` and `NAME.onnx`: architectures.py FOLDER."""
+"""Writes the models of `traffic.py` as `NAME.pt2` and `NAME.onnx`: architectures.py FOLDER.
 
+With `--ranges`, it writes those of `ranges.py`. They have dynamic shapes, which `NAME.json` lists.
+"""
+
+import argparse
+import json
 import logging
 import sys
 import warnings
@@ -30,6 +35,8 @@ TEXT: dict[str, tuple[str, dict[str, Any], tuple[int, int]]] = {
     "llama": ("llama", {"use_cache": False, **SMALL_LLAMA}, (1, 1024)),
     "t5": ("t5", {}, (4, 256)),
 }
+#: The least size of each dynamic axis: the batch, and the number of tokens.
+LEAST = 1, 8
 
 
 def make(name: str) -> tuple[nn.Module, tuple[Tensor, ...]]:
@@ -43,19 +50,47 @@ def make(name: str) -> tuple[nn.Module, tuple[Tensor, ...]]:
     return model, (torch.randint(900, shape), torch.ones(shape, dtype=torch.int64))
 
 
-def main(folder: Path) -> None:
+def write(model: nn.Module, inputs: tuple[Tensor, ...], stem: Path, dynamic: Any = None) -> None:
+    program = torch.export.export(model.eval(), inputs, dynamic_shapes=dynamic)
+    torch.export.save(program, stem.with_suffix(".pt2"))
+    # The ONNX route starts from the model in half precision.
+    halves = tuple(x.half() if x.is_floating_point() else x for x in inputs)
+    torch.onnx.export(model.half(), halves, stem.with_suffix(".onnx"), dynamic_shapes=dynamic, verbose=False)
+
+
+def write_with_ranges(model: nn.Module, inputs: tuple[Tensor, ...], stem: Path) -> None:
+    """The inputs share a shape. A dynamic axis is optimized for the sample's size, and goes to twice that."""
+    sizes = inputs[0].shape
+    least = LEAST if stem.name in TEXT else LEAST[:1]
+    dims = {
+        axis: torch.export.Dim(f"size_{axis}", min=low, max=2 * sizes[axis]) for axis, low in enumerate(least)
+    }
+    # Export would fix a batch of 1.
+    samples = tuple(torch.cat([x, x]) if len(x) == 1 else x for x in inputs)
+    dynamic = torch.export.ShapesCollection()
+    for x in samples:
+        dynamic[x] = dims
+    write(model, samples, stem, dynamic.dynamic_shapes(model, samples))
+    axes = [
+        f"{least[axis]}..{size}..{2 * size}" if axis in dims else f"{size}" for axis, size in enumerate(sizes)
+    ]
+    stem.with_suffix(".json").write_text(json.dumps(["x".join(axes)] * len(inputs)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=[*VISION, *TEXT, "whisper"])
+    parser.add_argument("--ranges", action="store_true")
+    args = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    folder.mkdir(parents=True, exist_ok=True)
+    args.folder.mkdir(parents=True, exist_ok=True)
     torch.set_grad_enabled(False)
-    for name in [*VISION, *TEXT, "whisper"]:
+    for name in args.names:
         torch.manual_seed(0)
-        model, inputs = make(name)
-        torch.export.save(torch.export.export(model.eval(), inputs), folder / f"{name}.pt2")
-        # The ONNX route starts from the model in half precision.
-        halves = tuple(x.half() if x.is_floating_point() else x for x in inputs)
-        torch.onnx.export(model.half(), halves, folder / f"{name}.onnx", verbose=False)
+        (write_with_ranges if args.ranges else write)(*make(name), args.folder / name)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

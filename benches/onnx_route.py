@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""The usual way to an engine: onnx_route.py MODEL ENGINE [SAMPLES NAME...]
+"""The usual way to an engine: onnx_route.py MODEL ENGINE [SAMPLES NAME...] [--shape RANGES]...
 
 It loads the saved model, exports it to ONNX with the inputs so named, and gives that to NVIDIA's parser and
 the builder that tch2trt uses, with the same settings. An `.onnx` file needs no samples.
-It prints what `tch2trt convert --stats` does.
+It prints what `tch2trt convert --stats` does. `--verbose` adds the builder's list of kernels, on stderr.
 """
 
+import argparse
 import json
 import math
 import re
@@ -26,13 +27,13 @@ ELEMENT_BYTES = {"Half": 2, "BFloat16": 2, "Float": 4, "Int32": 4, "Int64": 8}
 class Counter(trt.ILogger):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.kernels = 0
+        self.kernels: list[str] = []
         self.traffic_bytes = 0
         self.activation_bytes = 0
 
     def log(self, severity: object, message: str) -> None:
         for kernel in re.findall(r"^Name: .*LayerType: (?!signal|wait).*", message, re.MULTILINE):
-            self.kernels += 1
+            self.kernels.append(kernel)
             for sizes, dtype in re.findall(r"Dimensions: \[(.*?)\].*?Datatype: (\w+)", kernel):
                 elements = math.prod(int(size) for size in sizes.split(",") if size)
                 self.traffic_bytes += elements * ELEMENT_BYTES.get(dtype, 1)
@@ -66,7 +67,17 @@ def fp32_config(builder: Any) -> Any:
     return config
 
 
-def main(model: str, engine: str, samples: str = "", *names: str) -> None:
+def profile(builder: Any, network: Any, shapes: list[str]) -> Any:
+    """`shapes` has one entry for each input, such as `1..8..16x3x224x224`."""
+    ranges = builder.create_optimization_profile()
+    for index, shape in enumerate(shapes):
+        axes = [[int(size) for size in axis.split("..")] for axis in shape.split("x")]
+        least, usual, greatest = zip(*(axis if len(axis) == 3 else axis * 3 for axis in axes))
+        ranges.set_shape(network.get_input(index).name, least, usual, greatest)
+    return ranges
+
+
+def main(model: str, engine: str, samples: str, names: list[str], shapes: list[str], verbose: bool) -> None:
     warnings.simplefilter("ignore")
     counter = Counter()
     builder = trt.Builder(counter)
@@ -78,17 +89,21 @@ def main(model: str, engine: str, samples: str = "", *names: str) -> None:
         inputs = tuple(tensor for _, tensor in sorted(load_file(samples).items()))
         network, _parser = parse(builder, counter, loaded, inputs, input_names=names, dynamo=exported)
     config = fp32_config(builder)
+    if shapes:
+        config.add_optimization_profile(profile(builder, network, shapes))
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     started = time.perf_counter()
     plan = builder.build_serialized_network(network, config)
     seconds = time.perf_counter() - started
     Path(engine).write_bytes(plan)
+    if verbose:
+        print(*counter.kernels, sep="\n", file=sys.stderr)
     print(
         json.dumps(
             {
                 "build_seconds": seconds,
-                "kernels": counter.kernels,
-                "traffic_bytes": counter.traffic_bytes,
+                "kernels": len(counter.kernels),
+                "traffic_bytes": None if shapes else counter.traffic_bytes,
                 "activation_bytes": counter.activation_bytes,
             }
         )
@@ -96,4 +111,11 @@ def main(model: str, engine: str, samples: str = "", *names: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("engine")
+    parser.add_argument("samples", nargs="?", default="")
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--shape", dest="shapes", action="append", default=[])
+    parser.add_argument("--verbose", action="store_true")
+    main(**vars(parser.parse_args()))
