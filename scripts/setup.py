@@ -65,10 +65,10 @@ TIMM = "timm==1.0.32"
 PLAYWRIGHT = "playwright==1.66.1"
 #: The libraries of models that `make sweep` goes through, beside transformers.
 SWEPT = TIMM, "diffusers==0.43.0"
-#: Those that `make sweep-live` goes through. The first are what ultralytics needs on a machine with no display.
-SWEPT_LIVE = """opencv-python-headless==5.1.0.95 matplotlib==3.11.2 cloudpickle==3.1.3 demucs==4.1.0 kornia==0.10.0
-monai==1.6.2 segmentation-models-pytorch==0.6.0 torch-geometric==2.8.1 vector-quantize-pytorch==1.34.5
-x-transformers==2.35.29""".split()
+#: Those that `make sweep-live` goes through. Ultralytics needs the first on a machine with no display.
+SWEPT_LIVE = """opencv-python-headless==5.1.0.95 matplotlib==3.11.2 cloudpickle==3.1.3 demucs==4.1.0
+kornia==0.10.0 monai==1.6.2 segmentation-models-pytorch==0.6.0 torch-geometric==2.8.1
+vector-quantize-pytorch==1.34.5 x-transformers==2.35.29""".split()
 ULTRALYTICS = "ultralytics==8.4.190"
 #: For each package manager: how to install, and the packages that it has under another name than ours.
 SYSTEM_PACKAGES = {

@@ -44,7 +44,7 @@ def function_converters() -> list[str]:
     """The full names of the Python functions that have converters of their own."""
 
 def unproved(source: Program, samples: Samples, options: Options) -> list[Unproved]:
-    """The assumptions of a recorded program that fail for some inputs. With none, it fails as `compile` would."""
+    """A recorded program's assumptions that fail for some inputs. With none, it fails as `compile` would."""
 
 @final
 class Unproved:

@@ -126,7 +126,6 @@ class Sources(unittest.TestCase):
         assert_close(got, model(x))
 
 
-
 class Options(unittest.TestCase):
     def test_every_flag_of_the_command_is_a_keyword(self):
         command = [sys.executable, "-m", "tch2trt", "convert", "-h"]

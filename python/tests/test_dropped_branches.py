@@ -54,7 +54,9 @@ class Values(Case):
             ("rare", lambda s, x: -x if eager() and x[0, 0] == 42 else x),
         ]:
             with self.subTest(name):
-                self.check(Model(forward), rows(), [rows(), rows() * 100, rows() * 1e4, torch.full((2, 4), 42.0)])
+                self.check(
+                    Model(forward), rows(), [rows(), rows() * 100, rows() * 1e4, torch.full((2, 4), 42.0)]
+                )
 
     def test_so_is_such_a_branch_on_a_size(self):
         model = Model(lambda s, x: x * 2 if not torch.compiler.is_compiling() and x.size(0) == 137 else x)

@@ -3,6 +3,7 @@
 import math
 import threading
 from math import sqrt
+from operator import methodcaller
 
 import numpy
 import torch
@@ -23,9 +24,7 @@ class Recording(Case):
         engine = tch2trt.convert(model, randn(3, sample), shapes=[f"3x{least}..{greatest}"])
         for length in lengths or range(least, greatest + 1):
             x = randn(3, length)
-            assert_close(
-                engine.evaluate(x), model(x), rtol=1e-4, atol=1e-4, msg=lambda m: f"at {length}: {m}"
-            )
+            assert_close({length: engine.evaluate(x)}, {length: model(x)}, rtol=1e-4, atol=1e-4)
         return engine
 
     def on_feeds(self, model, *feeds, **options):
@@ -50,6 +49,8 @@ class Numbers(Recording):
             "divmod": lambda x: x + sum(divmod(len(x[0]), 3)),
             "linspace": lambda x: x + torch.linspace(-1, 1, x.shape[1]),
             "tensor": lambda x: x.sum() + torch.tensor([x.shape, (len(x[0]), 2.5)]),
+            "as_tensor": lambda x: x[:, : torch.as_tensor(len(x[0]) / 2).ceil().long()],
+            "mixed division": lambda x: x * (0.5 / len(x[0])) + math.log(len(x[0])) / 3,
             "new_tensor": lambda x: x * x.new_tensor(x.shape[1]).log(),
             "isinstance": lambda x: x * len(x[0]) if isinstance(x.size(1), int) else x,
             "message": lambda x: (f"the length is {len(x[0])}", x / len(x[0]))[1],
@@ -142,6 +143,15 @@ class BranchesOnSizes(Recording):
                 with self.subTest(name, sample=sample):
                     self.at_lengths(function, 1, 20, sample)
 
+    def test_the_sides_write_to_different_parts_of_one_tensor(self):
+        def masked(x):
+            start = 2 if len(x[0]) > 6 else 1
+            mask = torch.zeros_like(x)
+            mask[:, start:] = 1
+            return x * mask
+
+        self.at_lengths(masked, 3, 12)
+
     def test_many_branches_join(self):
         model = nn.Sequential(*(Block(window) for window in (2, 3, 4, 5, 7) * 3)).eval()
         self.assertEqual(self.at_lengths(model, 1, 40).manifest["requirements"], [])
@@ -177,6 +187,21 @@ class Values(Recording):
         engine = self.on_feeds(forward, *SIGNS)
         with self.assertRaisesRegex(tch2trt.InputError, "bad input"):
             engine.evaluate(torch.full((2, 4), math.nan))
+
+    def test_a_tensor_is_a_size(self):
+        def positions(x):
+            return torch.arange((x > 0).sum(1).max()) * len(x.tolist())
+
+        self.on_feeds(positions, randn(2, 4), *SIGNS)
+
+    def test_a_size_with_no_bound_gets_a_capacity_from_the_samples(self):
+        def pooled(groups):
+            return torch.zeros(int(groups.max()) + 1).index_add(0, groups, torch.ones(3))
+
+        with self.assertLogs("tch2trt", "WARNING"):
+            engine = self.on_feeds(pooled, tensor([0, 2, 2]), tensor([1, 0, 200]))
+        with self.assertRaisesRegex(tch2trt.InputError, "exceeds the capacity of 256"):
+            engine.evaluate(tensor([0, 1, 300]))
 
     def test_what_no_input_changes_is_folded(self):
         from torchvision.transforms import Normalize
@@ -359,7 +384,7 @@ class Sampling(Case):
     def test_multinomial_draws_by_the_weights(self):
         weights = tensor([0.0, 1.0, 3.0, 4.0]).repeat(4000, 1)
         for count, replacement in [(1, False), (3, False), (5, True)]:
-            engine = tch2trt.convert(Wrap(lambda x: x.multinomial(count, replacement)), weights)
+            engine = tch2trt.convert(Wrap(methodcaller("multinomial", count, replacement)), weights)
             drawn = engine.evaluate(weights)
             self.assertEqual(drawn.shape, (4000, count))
             assert_close(drawn[:, 0].bincount() / 4000, weights[0] / 8, atol=0.03, rtol=0)

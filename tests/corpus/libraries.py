@@ -1,4 +1,4 @@
-"""Small, untrained models from libraries, as live modules. Each library is imported when its model is made."""
+"""Small, untrained models from libraries, as live modules. A library is imported when its model is made."""
 
 from collections.abc import Callable
 from functools import partial
@@ -86,7 +86,11 @@ def demucs(kind: str) -> Case:
     if kind == "waveform":
         model = Demucs(sources, channels=8, depth=3, dconv_lstm=2, dconv_attn=2)
         return _floats(model, "1x2x1000..3000", (1, 2, 2000), (1, 2, 1234))
-    hybrid = HDemucs(sources, channels=8) if kind == "hybrid" else HTDemucs(sources, channels=8, t_layers=2, segment=0.5)
+    hybrid = (
+        HDemucs(sources, channels=8)
+        if kind == "hybrid"
+        else HTDemucs(sources, channels=8, t_layers=2, segment=0.5)
+    )
     return _floats(hybrid, "1x2x16384", (1, 2, 16384), (1, 2, 16384))
 
 
@@ -101,12 +105,19 @@ def graph(name: str, **options: Any) -> Case:
 def graph_classifier() -> Case:
     from torch_geometric.nn import GraphConv, Sequential, global_max_pool
 
-    layers = [(GraphConv(8, 8), "x, edges -> x"), nn.ReLU(), (global_max_pool, "x, batch -> x"), nn.Linear(8, 2)]
+    layers = [
+        (GraphConv(8, 8), "x, edges -> x"),
+        nn.ReLU(),
+        (global_max_pool, "x, batch -> x"),
+        nn.Linear(8, 2),
+    ]
 
     def draw(nodes: int, graphs: int) -> Args:
         return randn(nodes, 8), randint(nodes, (2, 40)), torch.arange(nodes) * graphs // nodes
 
-    return _case(Sequential("x, edges, batch", layers), draw, [(20, 3), (9, 2), (30, 5)], "2..30x8", "2x40", "2..30")
+    return _case(
+        Sequential("x, edges, batch", layers), draw, [(20, 3), (9, 2), (30, 5)], "2..30x8", "2x40", "2..30"
+    )
 
 
 def vision_tower(kind: str, **sizes: Any) -> Case:
@@ -116,8 +127,14 @@ def vision_tower(kind: str, **sizes: Any) -> Case:
     config = transformers.AutoConfig.for_model(kind).vision_config
     config.update({"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, **sizes})
     modeling = getattr(module, f"modeling_{kind}")
-    tower = next(value for name, value in vars(modeling).items() if name.endswith(("VisionModel", "VisionTransformerPretrainedModel")))
-    model = Calling(tower._from_config(config), lambda tower, patches, grid: tower(patches, grid).pooler_output)
+    tower = next(
+        value
+        for name, value in vars(modeling).items()
+        if name.endswith(("VisionModel", "VisionTransformerPretrainedModel"))
+    )
+    model = Calling(
+        tower._from_config(config), lambda tower, patches, grid: tower(patches, grid).pooler_output
+    )
     width = 3 * config.temporal_patch_size * config.patch_size**2
     return _case(model, lambda: (randn(120, width), torch.tensor([[1, 10, 12]])), [(), ()])
 
@@ -125,13 +142,17 @@ def vision_tower(kind: str, **sizes: Any) -> Case:
 def timesfm() -> Case:
     from transformers import TimesFmConfig, TimesFmModelForPrediction
 
-    sizes = dict(hidden_size=32, intermediate_size=32, head_dim=16, num_attention_heads=2, num_hidden_layers=2)
+    sizes = dict(
+        hidden_size=32, intermediate_size=32, head_dim=16, num_attention_heads=2, num_hidden_layers=2
+    )
     model = TimesFmModelForPrediction(TimesFmConfig(**sizes, context_length=128, horizon_length=16))
     model = Calling(model, lambda own, series: own(past_values=[series], freq=[0]).mean_predictions)
     return _floats(model, "20..200", (100,), (20,), (128,), (200,))
 
 
-def transformers_model(kind: str, draw: Callable[..., Args], sizes: list[Any], shape: str, **options: Any) -> Case:
+def transformers_model(
+    kind: str, draw: Callable[..., Args], sizes: list[Any], shape: str, **options: Any
+) -> Case:
     import transformers
 
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **options))
@@ -161,7 +182,9 @@ def local_features(name: str) -> Case:
     model = {
         "canny": lambda: kornia.filters.Canny(),
         "pyramid": lambda: kornia.geometry.ScalePyramid(min_size=12),
-        "equalize": lambda: Calling(nn.Identity(), lambda _, x: kornia.color.rgb_to_lab(kornia.enhance.normalize_min_max(x))),
+        "equalize": lambda: Calling(
+            nn.Identity(), lambda _, x: kornia.color.rgb_to_lab(kornia.enhance.normalize_min_max(x))
+        ),
     }[name]()
     return _case(model, lambda: (torch.stack(pictures((32, 40))[0]),), [(), ()])
 
@@ -197,7 +220,9 @@ def suite() -> Suite:
         "keypoint_rcnn": partial(detector, "keypointrcnn_resnet50_fpn", **proposals, num_keypoints=3),
         "retinanet": partial(detector, "retinanet_resnet50_fpn", **dense),
         "fcos": partial(detector, "fcos_resnet50_fpn", **dense),
-        "ssdlite": partial(detector, "ssdlite320_mobilenet_v3_large", topk_candidates=50, detections_per_img=8),
+        "ssdlite": partial(
+            detector, "ssdlite320_mobilenet_v3_large", topk_candidates=50, detections_per_img=8
+        ),
         "raft": optical_flow,
         "swin_any_size": swin,
         "yolov8_nms": partial(yolo, "yolov8n", 2),
@@ -212,11 +237,17 @@ def suite() -> Suite:
         "gin": partial(graph, "GIN"),
         "edge_cnn": partial(graph, "EdgeCNN"),
         "graph_classifier": graph_classifier,
-        "qwen2_5_vl_tower": partial(vision_tower, "qwen2_5_vl", out_hidden_size=16, fullatt_block_indexes=[1]),
+        "qwen2_5_vl_tower": partial(
+            vision_tower, "qwen2_5_vl", out_hidden_size=16, fullatt_block_indexes=[1]
+        ),
         "qwen2_vl_tower": partial(vision_tower, "qwen2_vl", embed_dim=32),
         "timesfm": timesfm,
-        "longformer": partial(transformers_model, "longformer", _tokens, *lengths, **attention, attention_window=8),
-        "falcon_mamba": partial(transformers_model, "falcon_mamba", _tokens, *lengths, **text, use_cache=False),
+        "longformer": partial(
+            transformers_model, "longformer", _tokens, *lengths, **attention, attention_window=8
+        ),
+        "falcon_mamba": partial(
+            transformers_model, "falcon_mamba", _tokens, *lengths, **text, use_cache=False
+        ),
         "unet": partial(segmenter, "Unet"),
         "deeplabv3_plus": partial(segmenter, "DeepLabV3Plus"),
         "basic_unet": partial(medical, "BasicUNet", *images, spatial_dims=2, **channels, features=[8] * 6),

@@ -27,7 +27,9 @@ def difference(case: Case, engine: tch2trt.Engine) -> str | None:
             if not expected.numel():
                 continue
             gap = (got[path].double() - expected.double()).nan_to_num().abs().max()
-            if gap > (case.tolerance * expected.nan_to_num().abs().max() if expected.is_floating_point() else 0):
+            if gap > (
+                case.tolerance * expected.nan_to_num().abs().max() if expected.is_floating_point() else 0
+            ):
                 return f"{path} is off by {gap:.3g}"
     return None
 

@@ -97,14 +97,14 @@ impl Conversion {
                 other => other,
             })
         })?;
-        let assumptions = [&inputs.assumptions[..], &walked.assumptions].concat();
+        let mut assumptions = [&inputs.assumptions[..], &walked.assumptions].concat();
         // Verification against the model itself, at the smallest sizes, shows a branch that export has dropped.
         let sees_original =
             options.verify && model.0.original.as_ref().is_some_and(|original| original.is_live);
-        let unchecked = assumptions
-            .iter()
-            .filter(|assumption| !(sees_original && matches!(assumption, Assumption::SizeOfOne { .. })));
-        for warning in walked.warnings.iter().cloned().chain(unchecked.filter_map(Assumption::warning)) {
+        assumptions
+            .retain(|assumption| !(sees_original && matches!(assumption, Assumption::SizeOfOne { .. })));
+        let warnings = assumptions.iter().filter_map(Assumption::warning);
+        for warning in walked.warnings.iter().cloned().chain(warnings) {
             log::warn!("{warning}");
         }
         quantized::warn_of_unheld(&walked.network);

@@ -1,9 +1,9 @@
 """From a live module to a program.
 
-The model is borrowed (`loan`), and called in plain PyTorch first (`study`). That shows its `state`, how it takes
-its `arguments`, and its `decisions` on values. It is then exported (`exporting`), which shows what it does with
-`sizes`. A model that export cannot capture whole is run instead (`recording`). Verification compares the network
-with the user's own object (`original`).
+The model is borrowed (`loan`), and called in plain PyTorch first (`study`). That shows its `state`, how it
+takes its `arguments`, and its `decisions` on values. It is then exported (`exporting`), which shows what it
+does with `sizes`. A model that export cannot capture whole is run instead (`recording`). Verification
+compares the network with the user's own object (`original`).
 """
 
 from .exporting import Captured, exported

@@ -20,7 +20,7 @@ def body_of(job: Job | Live, settings: Settings, progress: Progress) -> Body:
 
 
 def _of_module(live: Live, settings: Settings, progress: Progress) -> Body:
-    """A model is recorded only if export fails, or gives a program that is not right for all of its inputs."""
+    """A model is recorded only if export fails, or gives a program that is wrong for some inputs."""
     study = live.study
     if study.has_recurrent_layer:
         # Export goes through every step of such a layer, and fixes their number.

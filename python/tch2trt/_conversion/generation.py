@@ -216,7 +216,7 @@ def _with_masks(settings: Settings, has_encoder: bool, has_sample: bool) -> Sett
 
 def _swappable(model: torch.nn.Module, settings: Settings) -> dict[Tensor, str]:
     """The parameters that are chosen, with the names that the user's own object has for them."""
-    chosen = {}
+    chosen: dict[Tensor, str] = {}
     for pattern in settings.native.swappable:
         matching = {weight: name for name, weight in model.named_parameters() if fnmatchcase(name, pattern)}
         if not matching:

@@ -33,7 +33,7 @@ def verified_network(
         try:
             program, run = search.program(lessons)
             study.require_no_memory_of_sizes(search.other_shapes())
-            return _native.compile(program, samples, settings.native, progress), run.spec
+            network = _native.compile(program, samples, settings.native, progress)
         except Tangled:
             failure: Error = ExportError(
                 "the model's paths cannot be told apart, since no two runs do the same"
@@ -41,10 +41,14 @@ def verified_network(
             lessons = _untangled(lessons)
         except (UnsupportedError, ModelError, InputError, LimitError) as error:
             failure = error
-            errors.append(error)
+            errors += [] if _declined(error) else [error]
             lessons = _after(error, lessons, search, study) if search.runs_left else None
+        else:
+            for warning in search.warnings():
+                logger.warning("%s", warning)
+            return network, run.spec
         logger.debug("a recording fails: %s", failure)
-    # What is still unsupported after decompositions is in the way. Otherwise the first error is the model's own.
+    # What is unsupported after decompositions is in the way. Otherwise the first error is the model's own.
     raise next((error for error in errors if type(error) is not ExportError), (*errors, failure)[0])
 
 
@@ -54,10 +58,15 @@ def _untangled(lessons: Lessons) -> Lessons | None:
     return dataclasses.replace(lessons, has_joins=False) if lessons.has_joins else None
 
 
+def _declined(error: Error) -> set[str]:
+    """The functions whose own converters have not taken their calls."""
+    operators = error.operators if isinstance(error, UnsupportedError) else []
+    return {each.name for each in operators} & {*_native.function_converters()}
+
+
 def _after(error: Error, lessons: Lessons, search: Search, study: Study) -> Lessons | None:
     operators = error.operators if isinstance(error, UnsupportedError) else []
-    declined = {each.name for each in operators} & {*_native.function_converters()}
-    if declined:
+    if declined := _declined(error):
         return dataclasses.replace(lessons, inlined=lessons.inlined | declined)
     names = {each.name for each in operators if each.reason is None and decompositions.exist_for(each.name)}
     if not names <= lessons.decomposed:

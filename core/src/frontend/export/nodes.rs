@@ -218,6 +218,7 @@ impl<'a> Scope<'a> {
             ("pos", _, &[x]) | ("trunc" | "sym_int", "int", &[x]) | ("sym_float", "float", &[x]) => {
                 return Ok(x);
             }
+            ("truediv", "int_float" | "float_int", _) => return Ok(builder.call("aten::div", "", &inputs)),
             ("pow", "int", &[x, _]) if let Some(&Argument::Int(power @ 1..=8)) = exponent => {
                 return Ok((1..power).fold(x, |product, _| builder.call("aten::mul", "int", &[product, x])));
             }

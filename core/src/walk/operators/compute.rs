@@ -5,7 +5,6 @@ use tch2trt_network::{DType, Error as NetworkError, Tensor};
 
 use super::arguments::operator_args;
 use super::complex::joined;
-use super::counts::with_counts;
 use super::doubles::gives_doubles;
 use super::folding::{fold, fold_if_small};
 use crate::frontend::{Operator, Schema, TypeKind};
@@ -20,7 +19,7 @@ impl Walk<'_> {
     pub(crate) fn compute(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Vec<Value>> {
         let schema = &operator.schema;
         if schema.is_random && self.builder.operator_converter(schema).is_none() {
-            return Ok(vec![self.draw(schema, inputs)?]);
+            return Ok(vec![self.draw(operator, inputs)?]);
         }
         if operator.has_side_effects() {
             return Err(Stop::unsupported("it has side effects, and an engine has none"));
@@ -61,8 +60,7 @@ impl Walk<'_> {
     fn convert_with_counts(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Vec<Value>> {
         match self.convert(operator, inputs) {
             Err(Stop::Unsupported(Refusal { reason: Some(_), .. }))
-                if let Some(counted) =
-                    with_counts(&mut self.builder.context(), &operator.schema, inputs)? =>
+                if let Some(counted) = self.with_counts(operator, inputs)? =>
             {
                 self.convert(operator, &counted)
             }

@@ -1,5 +1,6 @@
 //! Numbers that depend on the data, where an operator wants a size.
 
+use tch2trt_network::Error::Unbounded;
 use tch2trt_network::converter::Context;
 use tch2trt_network::{Dim, Point, Tensor};
 
@@ -14,13 +15,36 @@ use crate::walk::values::value::Value;
 /// A capacity that is chosen from the samples is this many times what they suggest, and at least the second.
 const HEADROOM: f64 = 4.0;
 const LEAST_CAPACITY: u64 = 256;
+/// A number's own maximum is its capacity only up to this.
+const LARGEST_BOUND: f64 = (1 << 16) as f64;
 
 impl Walk<'_> {
+    /// Gives `inputs` with a count in place of each such number, or `None` if there is none.
+    pub(super) fn with_counts(
+        &mut self,
+        operator: &Operator,
+        inputs: &[Value],
+    ) -> Result<Option<Vec<Value>>> {
+        let counted = match with_counts(&mut self.builder.context(), &operator.schema, inputs) {
+            // In a file the number may be an integer input, which is frozen unless it has a bound.
+            Err(Unbounded) if self.module.is_recorded => {
+                let capacity = self.capacity_from_samples(operator, inputs)?;
+                with_counts(
+                    &mut self.builder.context().with_capacity(Some(capacity)),
+                    &operator.schema,
+                    inputs,
+                )
+            }
+            outcome => outcome,
+        };
+        Ok(counted?)
+    }
+
     /// A capacity for a result that nothing bounds. It is taken to grow as the inputs do.
     pub(super) fn capacity_from_samples(&mut self, operator: &Operator, inputs: &[Value]) -> Result<i64> {
         self.sampler.require()?;
         let Some(samples) = self.sampler.run(operator, inputs, self.builder.origin()) else {
-            return Err(tch2trt_network::Error::Unbounded.into());
+            return Err(Unbounded.into());
         };
         let longest = samples.iter().flat_map(Data::tensors).flat_map(|x| x.size()).max().unwrap_or(0);
         let sizes = inputs.iter().filter_map(Value::tensor_type).flat_map(|ty| ty.shape);
@@ -34,12 +58,11 @@ impl Walk<'_> {
     }
 }
 
-/// Gives `inputs` with a count in place of each such number, or `None` if there is none.
-pub(crate) fn with_counts(
+fn with_counts(
     ctx: &mut Context,
     schema: &Schema,
     inputs: &[Value],
-) -> Result<Option<Vec<Value>>> {
+) -> tch2trt_network::Result<Option<Vec<Value>>> {
     let along = axis_size(schema, inputs);
     let mut counted = inputs.to_vec();
     let mut any = false;
@@ -57,7 +80,7 @@ pub(crate) fn with_counts(
             other => Ok(other.clone()),
         };
         *input = match &*input {
-            Value::List(list) => Value::list(list.items().iter().map(count).collect::<Result<_>>()?),
+            Value::List(list) => Value::list(list.items().iter().map(count).collect::<Result<_, _>>()?),
             single => count(single)?,
         };
     }
@@ -65,7 +88,12 @@ pub(crate) fn with_counts(
 }
 
 /// A slice's bound counts from the end if negative, and stops at `most`. Anything else must be within it.
-fn to_count(ctx: &mut Context, mut number: Tensor, most: Option<&Dim>, is_bound: bool) -> Result<Value> {
+fn to_count(
+    ctx: &mut Context,
+    mut number: Tensor,
+    most: Option<&Dim>,
+    is_bound: bool,
+) -> tch2trt_network::Result<Value> {
     match most {
         Some(size) if is_bound => {
             let negative = ctx.less(&number, 0)?;
@@ -80,7 +108,12 @@ fn to_count(ctx: &mut Context, mut number: Tensor, most: Option<&Dim>, is_bound:
                 ctx.check(&within, "a length that depends on the data is out of range for its axis")
             })?;
         }
-        None => {}
+        None => {
+            let [least, greatest] = ctx.value_range(&number);
+            if least >= 0.0 && greatest <= LARGEST_BOUND {
+                return Ok(Value::Int(ctx.count(&number, Some(&(greatest as i64).into()))?));
+            }
+        }
     }
     Ok(Value::Int(ctx.count(&number, most)?))
 }

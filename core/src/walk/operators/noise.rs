@@ -3,8 +3,7 @@
 use tch2trt_network::program::Distribution;
 use tch2trt_network::{DType, Dim, Tensor, TensorType};
 
-use super::counts::with_counts;
-use crate::frontend::Schema;
+use crate::frontend::Operator;
 use crate::host::Data;
 use crate::walk::Walk;
 use crate::walk::stop::{Result, Stop};
@@ -13,7 +12,8 @@ use crate::walk::values::value::{Content, Value};
 
 impl Walk<'_> {
     /// The result of a random operator.
-    pub(super) fn draw(&mut self, schema: &Schema, inputs: &[Value]) -> Result<Value> {
+    pub(super) fn draw(&mut self, operator: &Operator, inputs: &[Value]) -> Result<Value> {
+        let schema = &operator.schema;
         let distribution = match schema.functional_name().trim_start_matches("aten::") {
             "rand" | "rand_like" | "uniform" | "multinomial" => Distribution::Uniform,
             "randn" | "randn_like" | "normal" | "normal_functional" => Distribution::Normal,
@@ -31,7 +31,7 @@ impl Walk<'_> {
         if let ("aten::multinomial", [weights, count, replacement, ..]) = (&*schema.name, inputs) {
             return self.multinomial(weights, count, replacement);
         }
-        let counted = with_counts(&mut self.builder.context(), schema, inputs)?;
+        let counted = self.with_counts(operator, inputs)?;
         let inputs = counted.as_deref().unwrap_or(inputs);
         let given = |name: &str| argument(schema, inputs, name).filter(|value| !matches!(value, Value::None));
         let like = ["self", "mean", "std"].into_iter().filter_map(given).find_map(Value::tensor_type);

@@ -52,6 +52,11 @@ impl Analysis<'_> {
             Layer::Reshape(_) | Layer::Transpose(_) | Layer::TopK { .. } => input(0),
             Layer::Gather { .. } | Layer::GatherElements { .. } => input(0),
             Layer::Reduce { op: Reduce::Min | Reduce::Max, .. } => input(0),
+            Layer::Reduce { op: Reduce::Sum, axes, .. } if x.dtype().is_integer() => {
+                let terms: f64 =
+                    axes.iter().map(|&axis| node.inputs[0].size(axis).bounds().1 as f64).product();
+                binary(Binary::Mul, input(0), [0.0, terms], x.dtype())
+            }
             Layer::Slice { .. } | Layer::Concat { .. } => hull((0..node.inputs.len()).flat_map(input)),
             Layer::Select => hull([1, 2].into_iter().flat_map(input)),
             Layer::Cast(DType::F32) => input(0).map(|end| f64::from(end as f32)),

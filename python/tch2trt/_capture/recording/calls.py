@@ -79,12 +79,13 @@ def whole_functions(recorder: Recorder, operators: Operators) -> Watcher:
         if name is None or recorder.is_muted:
             return None
         arguments = dict(_arguments_of(frame))
+        line = recorder.place()[1]
         recorder.is_muted = True
 
         def end(result: Any) -> None:
             recorder.is_muted = False
             if isinstance(result, Tensor):
-                operators.record_function(name, arguments, result)
+                operators.record_function(name, arguments, result, line)
 
         return end
 

@@ -19,6 +19,11 @@ aten = torch.ops.aten
 
 LEAVES = "takes out of PyTorch"
 
+#: These take a tensor of one integer for a size, which their C++ would read as a plain number.
+_FACTORIES = {getattr(torch, name) for name in "arange empty eye full ones rand randn zeros".split()}
+_SIZED = "expand narrow new_empty new_full new_ones new_zeros repeat reshape topk view".split()
+_METHODS = {getattr(owner, name) for owner in (Tensor, torch) for name in _SIZED if hasattr(owner, name)}
+
 
 class Functions(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, recorder: Recorder, operators: Operators, fixed_axes: Sequence[set[int]]) -> None:
@@ -60,6 +65,9 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         if func is torch.stack and self._recorder.whole_list(args[0][::-1]) and len(args[0]) > 1:
             axis = kwargs.get("dim", args[1] if args[1:] else 0)
             return torch.stack(args[0][::-1], axis).flip(axis)
+        if func in _FACTORIES or func in _METHODS:
+            first = int(func in _METHODS)
+            args = [*args[:first], *map(self._as_sizes, args[first:])]
         return func(*args, **kwargs)
 
     def slices(self, x: Tensor, axis: int = 0) -> Trips:
@@ -75,6 +83,12 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             if self._recorder.has_fixed_size(x) or (axis in fixed and shape == x.shape):
                 return size
             return self._recorder.read("torch.ops.aten.sym_size.int", {"self": x, "dim": axis}, size, VARIES)
+
+    def _as_sizes(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return [*map(self._as_sizes, value)]
+        is_size = isinstance(value, Tensor) and value.dim() == 0 and value.dtype in (torch.int32, torch.int64)
+        return self._item(value) if is_size else value
 
     def _numel(self, x: Tensor) -> Any:
         return math.prod(self._size(x))
@@ -136,5 +150,7 @@ def _tensor_of(data: Any, dtype: torch.dtype | None) -> Tensor:
     if isinstance(data, Tensor):
         return data.reshape(()).to(dtype or data.dtype)
     node = node_of(data)
-    own = torch.tensor(data if node is None else node.number, dtype=dtype)
-    return own if node is None else torch.scalar_tensor(data, dtype=own.dtype)
+    if node is None:
+        return torch.tensor(data, dtype=dtype)
+    usual = torch.int64 if node.is_int() else torch.get_default_dtype()
+    return torch.scalar_tensor(data, dtype=dtype or usual)

@@ -8,7 +8,7 @@ from .steps import Assume, Block, Branch, Call, Step, Value, all_steps, substitu
 
 
 def merged(condition: Value, then: Block, otherwise: Block, line: Line) -> Block:
-    """A block that computes what `then` does where the condition holds, and what `otherwise` does elsewhere."""
+    """A block that computes `then` where the condition holds, and `otherwise` elsewhere."""
     merger = _Merger(condition, line)
     done = [0, 0]
     for first, second in _without_writes_to_choices(_common(then.steps, otherwise.steps), then, otherwise):
@@ -21,7 +21,7 @@ def merged(condition: Value, then: Block, otherwise: Block, line: Line) -> Block
 
 
 def _common(then: list[Step], otherwise: list[Step]) -> Iterator[tuple[int, int]]:
-    """The positions on both sides of each step that is worth sharing: those near weights, and the last ones."""
+    """The positions on both sides of the steps worth sharing: those near weights, and the last ones."""
     numbers: dict[Hashable, int] = {}
 
     def number(step: Step) -> int:
@@ -41,15 +41,15 @@ def _common(then: list[Step], otherwise: list[Step]) -> Iterator[tuple[int, int]
 def _without_writes_to_choices(
     pairs: Iterable[tuple[int, int]], then: Block, otherwise: Block
 ) -> Iterator[tuple[int, int]]:
-    """A choice between two tensors is a copy, so each side must keep its own views of them and writes to them."""
+    """A choice between two tensors is a copy, so each side keeps its own views of them and its writes."""
     sides = _Memories(then), _Memories(otherwise)
     same: dict[Value, Value] = {}
     for first, second in pairs:
         steps = then.steps[first], otherwise.steps[second]
         touched = (side.written_through(step) for side, step in zip(sides, steps))
-        bases = zip(*([side.base(value) for value in step.reads()] for side, step in zip(sides, steps)))
         changed = set().union(*touched)
-        if all(same.get(a, a) is b or changed.isdisjoint((a, b)) for a, b in bases):
+        choices = [(a, b) for a, b in zip(steps[0].reads(), steps[1].reads()) if same.get(a, a) is not b]
+        if changed.isdisjoint(side.base(value) for choice in choices for side, value in zip(sides, choice)):
             same.update(zip(steps[0].defines(), steps[1].defines()))
             yield first, second
 
@@ -59,7 +59,7 @@ class _Memories:
 
     def __init__(self, block: Block) -> None:
         self._bases: dict[Value, Value] = {}
-        self._written = set()
+        self._written: set[Value] = set()
         for call in (step for step in all_steps(block.steps) if isinstance(step, Call)):
             if call.is_view:
                 self._bases.update(dict.fromkeys(call.results, self.base(call.operands[0])))
@@ -125,7 +125,7 @@ class _Merger:
 
 
 def pruned(block: Block, needed: set[Value] | None = None) -> Block:
-    """A block without what has no effect. `needed` has what later steps read, and gains what this one does."""
+    """A block without what has no effect. `needed` has what later steps read, and gains its own reads."""
     needed = set() if needed is None else needed
     needed.update(block.results)
     kept = []

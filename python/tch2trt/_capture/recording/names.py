@@ -1,8 +1,8 @@
 """Python's own functions, for symbolic numbers.
 
-Python lets `len` and `int` give only plain numbers, and `range` and `math` take only those. So while one of the
-model's functions runs, its module has other functions under those names. On anything else they do as usual,
-which other threads rely on. A use that escapes this asks for the plain number, and so is still right.
+Python lets `len` and `int` give only plain numbers, and `range` and `math` take only those. So while one of
+the model's functions runs, its module has other functions under those names. On anything else they do as
+usual, which other threads rely on. A use that escapes this asks for the plain number, and so is still right.
 """
 
 import builtins

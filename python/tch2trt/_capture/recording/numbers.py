@@ -14,7 +14,7 @@ import torch
 from .steps import Answer, Value
 
 BRANCHES = "branches on"
-NEEDS = "needs a plain number for"
+NEEDS = "needs the value of"
 
 
 class Listener(Protocol):

@@ -13,6 +13,7 @@ from ..._base.errors import refusal
 from .. import decompositions
 from ..dataflow import written_by
 from ..loan import is_dense, memory_of
+from ..source import Line
 from .numbers import NEEDS, node_of
 from .recorder import VARIES, Recorder
 from .snapshot import digest
@@ -127,11 +128,18 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             arguments["tensors"] = self._listed(arguments["tensors"])
         is_view = any(each.alias_info is not None for each in schema.returns) and not written
         recorder.call(
-            target, arguments, values, lengths=lengths, is_pure=is_pure, is_view=is_view, written=written, layout=layout
+            target,
+            arguments,
+            values,
+            lengths=lengths,
+            is_pure=is_pure,
+            is_view=is_view,
+            written=written,
+            layout=layout,
         )
         return tuple(parts) if len(parts) > 1 else next(iter(parts), None)
 
-    def record_function(self, name: str, arguments: Mapping[str, Any], result: Tensor) -> None:
+    def record_function(self, name: str, arguments: Mapping[str, Any], result: Tensor, line: Line) -> None:
         """Writes down a call that has been made while the recorder was muted."""
         recorder = self._recorder
         leaves = _leaves(arguments.values())
@@ -139,7 +147,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             for tensor in filter(torch.is_tensor, leaves):
                 self.adopt(tensor)
             value = recorder.define(result, VARIES.union(*map(recorder.sources_of, leaves)))
-            recorder.call("recorded.call", {"": name, **arguments}, [value])
+            recorder.call("recorded.call", {"": name, **arguments}, [value], line=line)
 
     def adopt(self, tensor: Tensor) -> None:
         """A tensor that no operator has made is a constant, unless it is another name for a known one."""

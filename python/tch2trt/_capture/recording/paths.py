@@ -13,8 +13,8 @@ from .merging import merged, pruned
 from .steps import Answer, Assume, Block, Question, Repeat, Step, Value, While, arithmetic
 
 #: The keys of the forks before the model's call and after it.
-START = "start"
-END = "end"
+START: Hashable = "start"
+END: Hashable = "end"
 _MOST_STEPS = 1_000_000
 _DEEPEST = 64
 
@@ -193,7 +193,7 @@ class _Writer:
                     raise Tangled
                 ahead = ahead - {nearest} | {joins[nearest]}
             joins[key] = ahead.pop()
-        heads = {(END, head): head for head in self._staying}
+        heads: dict[Hashable, Hashable] = {(END, head): head for head in self._staying}
         return {key: heads.get(join, join) for key, join in joins.items()}
 
     def _targets(self, key: Hashable) -> list[Hashable]:

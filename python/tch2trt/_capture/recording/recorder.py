@@ -71,7 +71,7 @@ class Recorder:
     def __init__(
         self, lessons: Lessons, model: Survey, fixed: set[int], forced: Mapping[Hashable, Answer]
     ) -> None:
-        """`model` is as it is before the call, and `fixed` has the ids of the objects that outlast the run."""
+        """`model` is as it is before the call. `fixed` has the ids of the objects that outlast the run."""
         self.lessons = lessons
         self.legs: list[Leg] = []
         #: The paths of the modules that are running.
@@ -172,7 +172,8 @@ class Recorder:
         written = [*map(self.value_of, fields.pop("written", ()))]
         fields["writes"] = tuple(at for at, operand in enumerate(operands) if operand in written)
         module = self.modules[-1] if self.modules else ""
-        self.add(Call(operands, results, target, forms, line=self.place()[1], module=module, **fields))
+        line = fields.pop("line", None) or self.place()[1]
+        self.add(Call(operands, results, target, forms, line=line, module=module, **fields))
 
     def read(self, target: str, arguments: Mapping[str, Any], number: Answer, sources: frozenset[int]) -> Any:
         """The number that an operator gives of a tensor, as the model gets it."""
@@ -218,7 +219,7 @@ class Recorder:
         return answer
 
     def hash_of(self, node: Node) -> int:
-        """As with PyTorch's symbolic numbers there is none at first, which tells a library to skip its cache."""
+        """There is none at first, as with PyTorch's symbolic numbers, so that a library skips its cache."""
         site = self.place()[0]
         if site not in self.lessons.hashing and not node.is_known:
             self.unhashed = site

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from ... import _native
 from ..._base.errors import Error, ExportError, LimitError, refusal
-from ..._base.logs import logger
 from ..._host.calls import Call
 from ..._host.program import Program
 from .. import advice, decisions, shapes, survey
@@ -49,6 +48,7 @@ class _Verdict:
     #: Whether the model itself raises an error there.
     is_assertion: bool
     requirement: str
+    warning: str | None
 
 
 class Search:
@@ -70,7 +70,7 @@ class Search:
         self._arrivals: dict[Hashable, Recipe] = {}
 
     def program(self, lessons: Lessons) -> tuple[Program, Run]:
-        """The model's program, and its run on the samples. It raises `Tangled` if `lessons` do not suit it."""
+        """The model's program, and its run on the samples. Unsuitable `lessons` raise `Tangled`."""
         self._lessons = lessons
         self._on_data = set()
         self._recipes = [Recipe(self._study.rehearsal.call)]
@@ -88,6 +88,10 @@ class Search:
     def has_loops(self) -> bool:
         """Whether the last program may have had a loop that is decided at run time."""
         return any(self._lessons.loops.values()) or self._paths.has_cycle
+
+    def warnings(self) -> list[str]:
+        """One for each branch that the last program has only one side of."""
+        return [*dict.fromkeys(each.warning for each in self._verdicts.values() if each.warning)]
 
     def other_shapes(self) -> list[list[list[int]]]:
         """The inputs' shapes at the start of each range, and on each path that sizes have chosen."""
@@ -166,6 +170,7 @@ class Search:
                     return
         line = assumption.question.line
         is_assertion = bool(failures) and failures[-1].is_deliberate
+        warning = None
         if not answers:
             requirement = f"{found.subject} at {line} to be within its bounds"
         elif is_assertion:
@@ -178,8 +183,8 @@ class Search:
                 else "cannot be made to go there"
             )
             requirement = f"{found.subject} to take the same side at {line} as in the recorded calls"
-            logger.warning("the engine has one side of the branch at %s, since the model %s", line, why)
-        self._verdicts[assumption.fork] = _Verdict(is_assertion, requirement)
+            warning = f"the engine has one side of the branch at {line}, since the model {why}"
+        self._verdicts[assumption.fork] = _Verdict(is_assertion, requirement, warning)
 
     def _recipes_for(
         self, assumption: Assume, found: "_native.Unproved", answer: Answer | None

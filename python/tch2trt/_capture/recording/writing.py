@@ -26,7 +26,7 @@ _CONSTANTS = {type(None): "as_none", bool: "as_bool", int: "as_int", str: "as_st
 
 class Writer:
     def __init__(self, wording: Callable[[Assume], tuple[str, bool, bool]]) -> None:
-        """`wording` gives what is required, whether the engine must check that, and whether the model does."""
+        """`wording` gives what is required, whether the engine checks that, and whether the model does."""
         #: The compiler knows each by its position here.
         self.assumptions: list[Assume] = []
         self._wording = wording
