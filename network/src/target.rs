@@ -60,7 +60,6 @@ const RTX_1_7: Capabilities = Capabilities {
         Fault::ConcatenatedOutput,
         Fault::ReshapedLoopState,
         Fault::TransposedGather,
-        Fault::CrowdedScatter,
         Fault::AlternatingSums,
         Fault::CastAfterReduction,
         Fault::UnpackedWeights,
@@ -119,8 +118,6 @@ pub enum Fault {
     ReshapedLoopState,
     /// The transpose of a gather, if it is then reshaped and read twice.
     TransposedGather,
-    /// A scatter with more updates along its axis than its data has elements.
-    CrowdedScatter,
     /// A long chain of sums along alternating axes. It becomes one kernel, whose size grows exponentially.
     AlternatingSums,
     /// A cast of a reduction over several axes. It gets a kernel of its own, which it does not after one long axis.

@@ -60,6 +60,14 @@ class Numbers(Recording):
             with self.subTest(name):
                 self.at_lengths(function, 1, 20)
 
+    def test_windows_by_the_strides_of_a_transposed_tensor(self):
+        def pairs(x):
+            columns = (x * 2).t()
+            step, across = columns.stride()
+            return columns.as_strided((len(columns) - 1, 2, 3), (step, step, across))
+
+        self.at_lengths(pairs, 2, 40)
+
     def test_a_slice_that_takes_all_of_the_sample_is_kept(self):
         self.at_lengths(lambda x: x[:, :10] * len(x[0]), 1, 20)
 

@@ -164,7 +164,10 @@ fn saved_scales_give_the_same_network() {
     let folder = folder();
     let outcome = folder.run(&format!("convert {INT8} --calibration data --save-scales scales -o e"));
     let summary = outcome.succeeds();
-    assert!(summary.contains("% of the weights") && summary.contains("calibration did not use"), "{summary}");
+    assert!(
+        summary.contains("% of the quantizable weights") && summary.contains("calibration did not use"),
+        "{summary}"
+    );
     folder.run(&format!("eval {INT8} --calibration data --feed feed --save first")).succeeds();
     folder.run(&format!("eval {INT8} --scales scales --feed feed --save second")).succeeds();
     let [first, second] =

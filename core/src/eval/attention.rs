@@ -1,6 +1,6 @@
 //! The attention layer, a block of queries at a time.
 
-use super::blocks::blocks_of;
+use super::blocks::{blocks_of, store_block};
 use super::{Outcome, largest_finite};
 use crate::host::Tensor;
 
@@ -13,6 +13,7 @@ pub(super) fn attention(
 ) -> Outcome {
     let value = for_each_head(value, query)?;
     let positions = |length: i64| Tensor::arange(query.host(), length);
+    let mut whole = None;
     let attend = |start: i64, mut scores: Tensor| {
         let [rows, columns] = [2, 3].map(|axis| scores.size()[axis]);
         let visible = match mask {
@@ -28,9 +29,10 @@ pub(super) fn attention(
             Some(visible) => scores = scores.masked_fill(&visible.logical_not()?, f64::NEG_INFINITY)?,
             None => {}
         }
-        scores.softmax(-1)?.matmul(&value)
+        store_block(&mut whole, query.size()[2], start, &scores.softmax(-1)?.matmul(&value)?)
     };
-    Tensor::cat(&for_each_block(query, key, attend)?, 2)
+    for_each_block(query, key, attend)?;
+    Ok(whole.expect("there is always a block"))
 }
 
 /// The largest finite magnitude among the scores, before any mask.
@@ -42,7 +44,7 @@ pub(crate) fn largest_score(query: &Tensor, key: &Tensor) -> Outcome<f64> {
 fn for_each_block<T>(
     query: &Tensor,
     key: &Tensor,
-    work: impl Fn(i64, Tensor) -> Outcome<T>,
+    mut work: impl FnMut(i64, Tensor) -> Outcome<T>,
 ) -> Outcome<Vec<T>> {
     let keys = for_each_head(key, query)?.transpose(-1, -2)?;
     let queries = query.size();

@@ -25,6 +25,25 @@ pub(super) fn blocks_of(rows: i64, scores: i64) -> impl Iterator<Item = (i64, i6
     (0..rows.max(1)).step_by(length as usize).map(move |start| (start, length.min(rows - start)))
 }
 
+/// Writes a block into `whole`, which has `rows` rows and is made for the first block.
+///
+/// Blocks that were kept for a concatenation would split up the heap, so that no freed scores could be used again.
+pub(super) fn store_block(
+    whole: &mut Option<host::Tensor>,
+    rows: i64,
+    start: i64,
+    block: &host::Tensor,
+) -> host::Result<()> {
+    let mut size = block.size();
+    let axis = size.len() - 2;
+    let length = std::mem::replace(&mut size[axis], rows);
+    let whole = match whole {
+        Some(whole) => whole,
+        None => whole.insert(host::Tensor::zeros(block.host(), &size, block.layout().scalar_type)?),
+    };
+    whole.narrow(-2, start, length)?.copy_(block).map(drop)
+}
+
 /// The chains with large scores, by the position of each one's last node.
 pub(super) fn chains<'a>(
     steps: &[Step<'a>],
@@ -99,7 +118,7 @@ impl Machine<'_> {
         let scores = self.sizes.of_all(chain.nodes[0].outputs[0].shape());
         let rows = scores[scores.len() - 2];
         let result = &chain.nodes[chain.nodes.len() - 1].outputs[0];
-        let mut parts = Vec::new();
+        let mut whole = None;
         for (start, length) in blocks_of(rows, scores.iter().product()) {
             let mut inner = HashMap::<TensorId, host::Tensor>::new();
             for node in &chain.nodes {
@@ -115,14 +134,15 @@ impl Machine<'_> {
                 }
                 let block = self.block_of(node, &inputs, length);
                 let block = block.map_err(|error| Error::at(&node.origin, error.to_string()))?;
-                if node.outputs[0] != *result {
+                if node.outputs[0] == *result {
+                    store_block(&mut whole, rows, start, &block)?;
+                } else {
                     (self.observe)(&node.outputs[0], &block)?;
+                    inner.insert(node.outputs[0].id(), block);
                 }
-                inner.insert(node.outputs[0].id(), block);
             }
-            parts.extend(inner.remove(&result.id()));
         }
-        self.set(result, host::Tensor::cat(&parts, -2)?)
+        self.set(result, whole.expect("there is always a block"))
     }
 
     fn block_of(&self, node: &Node, inputs: &[host::Tensor], rows: i64) -> host::Result<host::Tensor> {

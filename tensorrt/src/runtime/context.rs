@@ -72,7 +72,7 @@ impl Context {
             execution: Execution::new(&runtime.0.engine, eager)?,
             input_buffers: Buffer::several(runtime.inputs().len()),
             output_buffers: Buffer::several(runtime.outputs().len()),
-            state: DeviceState::new(runtime.state(), &stream)?,
+            state: DeviceState::new(runtime.state(), stream)?,
             weights,
             names: passed.chain(carried).chain(swappable).map(|name| c_string(name)).collect(),
             shapes: None,

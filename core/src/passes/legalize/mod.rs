@@ -25,7 +25,7 @@ use crate::{Obstacle, Report, Result};
 pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Result<Network> {
     let network = if_conversion::for_target(&network, target).map_err(model_error)?.unwrap_or(network);
     let network = workarounds::apply(network, target)?;
-    let network = scatters::make_room(network, target)?;
+    let network = scatters::make_room(network)?;
     let network = sums::cut_chains(network, target)?;
     let network = reductions::merge_axes(network, target)?;
     let network = dequantization::scale_after_products(network, target)?;

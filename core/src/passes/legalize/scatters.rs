@@ -1,7 +1,7 @@
-//! Room for the updates of a scatter, on a target with [`Fault::CrowdedScatter`].
+//! Room for the updates of a scatter. TensorRT takes no more of them along its axis than its data has elements.
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{Dim, Fault, Layer, Network, Node, Target};
+use tch2trt_network::{Dim, Layer, Network, Node};
 
 use crate::Result;
 use crate::passes::graph::Graph;
@@ -9,10 +9,7 @@ use crate::passes::rewrite::replace_matches;
 use crate::passes::simplify::pruned;
 
 /// Pads the data of each such scatter to the length of its updates, and cuts the result back.
-pub(super) fn make_room(network: Network, target: &Target) -> Result<Network> {
-    if !target.has_fault(Fault::CrowdedScatter) {
-        return Ok(network);
-    }
+pub(super) fn make_room(network: Network) -> Result<Network> {
     let find = |_: Graph, node: &Node| Some((shortage(node)?, node.inputs.clone()));
     let padded = replace_matches(&network, find, |new, ((axis, missing), inputs)| {
         let mut ctx = Context::new(new);

@@ -21,6 +21,8 @@ impl Walk<'_> {
             Some((own, base)) if own.is_contiguous() && own.layout().address == base.layout().address => {
                 Ok(())
             }
+            // The samples do not come this way, but a recorded call has, and the front end has checked its layout.
+            None if self.module.is_recorded => Ok(()),
             _ => Err(Stop::unsupported(
                 "`self` is not contiguous from the start of its storage; pass it a contiguous copy",
             )),

@@ -95,12 +95,20 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
 
     def _stride(self, x: Tensor, dim: int | None = None) -> Any:
         sizes = self._size(x)
-        if x.is_contiguous():
-            strides = tuple(math.prod(sizes[axis + 1 :]) for axis in range(x.dim()))
+        if order := self._order_in_memory(x):
+            inner = {axis: order[at + 1 :] for at, axis in enumerate(order)}
+            strides = tuple(math.prod(sizes[each] for each in inner[axis]) for axis in range(x.dim()))
         else:
             # They hold only for these sizes, which Python therefore asks for.
             strides = x.stride()[: len([*map(int, sizes)])]
         return strides if dim is None else strides[dim]
+
+    def _order_in_memory(self, x: Tensor) -> list[int] | None:
+        """The order of the axes in which a tensor is contiguous, if there is one."""
+        with self._operators.suspended():
+            axes = list(range(x.dim()))
+            order = axes if x.is_contiguous() else sorted(axes, key=x.stride, reverse=True)
+            return order if x.permute(order).is_contiguous() else None
 
     def _item(self, x: Tensor) -> Any:
         with self._operators.suspended():
