@@ -78,7 +78,9 @@ class Export:
         fake_quantization.register_fake_kernels()
         self.uses = SizeUses()
         # What export warns of is either no fault, or is in the error.
-        with self._loan.lent(), held_logs(logging.getLogger("torch.fx.experimental.symbolic_shapes")):
+        guards = logging.getLogger("torch.fx.experimental.symbolic_shapes")
+        guard_failures = logging.getLogger("torch.fx.experimental.recording")
+        with self._loan.lent(), held_logs(guards), held_logs(guard_failures):
             model = self._loan.model
             torchao.unwrap(model)
             fake_quantization.settle_switches(model)
