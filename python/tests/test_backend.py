@@ -30,6 +30,10 @@ class Net(nn.Module):
         return self.norm(self.linear(x)).tanh()
 
 
+#: PyTorch 2.6 folds a float into the first graph, so the backend first sees the second value.
+FOLDED = int(torch.__version__ < (2, 7))
+
+
 class Case(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
@@ -140,11 +144,11 @@ class BackendTest(Case):
             return t - y + torch.full((4,), t) + torch.tensor([t]), t * 2
 
         calls = [(torch.randn(size, 4), t, 3.0) for size, t in [(3, 0.5), (4, 0.25), (5, 0.125), (2, 0.7)]]
-        self.agree(function, calls, conversions=2, dynamic=True)
+        self.agree(function, calls, conversions=2 + FOLDED, dynamic=True)
 
     def test_a_float_is_not_rounded_to_the_type_of_a_tensor(self):
         calls = [(self.x.half() / 100, t) for t in (1e5, 2e5, 3e5)]
-        self.agree(lambda x, t: (x * t, x.sum() * t), calls, conversions=2, dynamic=True)
+        self.agree(lambda x, t: (x * t, x.sum() * t), calls, conversions=2 + FOLDED, dynamic=True)
 
     def test_a_float_that_an_operator_must_know_stays_a_constant(self):
         def function(x, slope, t):
@@ -154,13 +158,13 @@ class BackendTest(Case):
         compiled = self.compile(function, dynamic=True)
         for slope, t in numbers:
             assert_close(compiled(self.x, slope, t), function(self.x, slope, t))
-        self.assertLess(self.count("exporting the model"), len(numbers))
+        self.assertLess(self.count("exporting the model"), len(numbers) + FOLDED)
 
     def test_a_float_that_fp16_cannot_hold_stays_a_constant(self):
         compiled = self.compile(lambda x, t: (x @ x.t()) * t, dynamic=True, precision="fp16")
         for t in (0.5, 0.25, 2.0, 1e-9, 1e6):
             assert_close(compiled(self.x, t) / t, self.x @ self.x.t(), atol=0.02, rtol=0.02)
-        self.assertEqual(self.count("exporting the model"), 4)
+        self.assertEqual(self.count("exporting the model"), 4 + FOLDED)
 
     def test_graph_breaks_and_graphs_with_no_work(self):
         def function(x):
@@ -287,7 +291,7 @@ class CacheTest(Case):
             compiled = torch.compile(lambda x, t: x * (1 - t), backend=backend, dynamic=True, options=options)
             for t in numbers:
                 assert_close(compiled(self.x, t), self.x * (1 - t))
-        self.assertEqual(self.count("building the engine"), 2)
+        self.assertEqual(self.count("building the engine"), 2 + 2 * FOLDED)
 
     def test_the_entry_that_was_used_longest_ago_makes_room(self):
         first, second, third = Net(), Net(), Net()

@@ -83,7 +83,8 @@ class Arguments(Case):
             def __new__(cls, a, b):
                 return super().__new__(cls, a * 2, b)
 
-        with self.assertRaisesRegex(tch2trt.UnsupportedError, "changes the values"):
+        # PyTorch 2.6 does not take a subclass of a named tuple for a container.
+        with self.assertRaisesRegex(tch2trt.Error, "changes the values|Doubled, not a known type"):
             unbuilt(Model(lambda s, x: Doubled(x, x + 1)), rows())
 
     def test_one_tensor_may_be_passed_twice_unless_the_model_can_tell(self):

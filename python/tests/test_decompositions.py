@@ -156,7 +156,7 @@ class Decompositions(unittest.TestCase):
     def test_an_operator_with_no_fake_kernel(self):
         operator, name = custom(has_fake=False)
         model = around(operator)
-        with self.assertRaises(tch2trt.ExportError):
+        with self.assertRaisesRegex(tch2trt.UnsupportedError, name):
             convert(model)
         tch2trt.decomposition(name)(swish)
         self.check(convert(model), model)

@@ -142,6 +142,8 @@ class BranchesOnSizes(Recording):
             "threshold": lambda x: x[:, -6:] * 2 if x.size(1) > 6 else x + 1,
             "one": lambda x: x - x.mean(1, True) if x.size(1) > 1 else x,
             "three ways": lambda x: x.sin() if x.size(1) < 4 else x.cos() if x.size(1) < 12 else x.flip(1),
+            "tuples": lambda x: x * 2 if (len(x[0]) % 2, len(x[0])) == (1, 7) else x,
+            "membership": lambda x: x * 2 if len(x[0]) in [5, 9, 11] else x,
             "valid on one side": lambda x: x + table if x.size(1) == 8 else x * 2,
             "a view on one side": lambda x: x.view(3, -1, 2).sum(2) if x.size(1) % 2 == 0 else x,
             "a derived size of one": lambda x: x[:, 1:] - x[:, :-1] if x.size(1) > 1 else x,

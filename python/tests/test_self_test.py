@@ -17,7 +17,6 @@ from tch2trt import _native
 from tch2trt._integrations.self_test import checks, layers, supervisor
 
 EVALUATOR = checks.Device(is_gpu=False)
-EXPORTS_WHILE_LOOPS = torch.__version__ >= (2, 7)
 LAYER_SOURCE = Path(__file__).resolve().parents[2] / "network" / "src" / "layer.rs"
 
 
@@ -54,8 +53,7 @@ class SelfTest(unittest.TestCase):
         self.assertIn("NOTHING RAN ON A GPU", report)
         self.assertIn("TensorRT", report)
         for name in checks.CHECKS:
-            is_skipped = "ONNX" in name or ("while loop" in name and not EXPORTS_WHILE_LOOPS)
-            self.assertRegex(report, rf"{'skipped' if is_skipped else 'passed'} +{name} ")
+            self.assertRegex(report, rf"{'skipped' if 'ONNX' in name else 'passed'} +{name} ")
 
     def test_mistakes_are_named_and_write_no_report(self):
         mistakes = [(["--only", "nothing"], 2, "no check has"), (["-o", "a/b"], 2, "a folder that exists")]
@@ -77,7 +75,6 @@ class SelfTest(unittest.TestCase):
         outcomes = list(supervisor.run({"a": hangs, "b": hangs}, EVALUATOR, 3, 2))
         self.assertEqual([outcome.status for outcome in outcomes], ["failed", "not run"])
 
-    @unittest.skipUnless(EXPORTS_WHILE_LOOPS, "this PyTorch cannot export a while loop")
     def test_the_small_engines_have_every_kind_of_layer(self):
         variants = LAYER_SOURCE.read_text().partition("pub enum Layer {")[2].partition("\n}")[0]
         # Padding replaces the first two, and plugins are checked apart.

@@ -97,6 +97,11 @@ def rows(count: int) -> Tensor:
     return torch.randn(count, 4)
 
 
+def flattened(result: Any) -> tuple[list[Any], Any]:
+    """A dataclass is a leaf to PyTorch, which cannot compare two."""
+    return pytree.tree_flatten(pytree.tree_map_only(Result, vars, result))
+
+
 def needs(package: str) -> Callable[[Any], Any]:
     return unittest.skipUnless(importlib.util.find_spec(package), f"{package} is not installed")
 
@@ -107,8 +112,8 @@ class Case(unittest.TestCase):
 
     def assert_agrees(self, engine: tch2trt.Engine, model: nn.Module, *args: Any, **kwargs: Any) -> None:
         with torch.no_grad():
-            expected, expected_structure = pytree.tree_flatten(model(*args, **kwargs))
-        got, structure = pytree.tree_flatten(engine.evaluate(*args, **kwargs))
+            expected, expected_structure = flattened(model(*args, **kwargs))
+        got, structure = flattened(engine.evaluate(*args, **kwargs))
         self.assertEqual(structure, expected_structure)
         torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
 
@@ -205,7 +210,14 @@ class Guards(Case):
         def export(strict: bool) -> torch.export.ExportedProgram:
             return torch.export.export(model, (rows(5),), dynamic_shapes=[{0: Dim.AUTO}], strict=strict)
 
-        return {"module": model, "program": export(False), "strict program": export(True)}
+        return {"program": export(False), "strict program": export(True)}
+
+    def test_a_module_keeps_both_sides(self) -> None:
+        for function in [by_parity, by_exception, by_threshold]:
+            model = Function(function).eval()
+            engine = self.convert(model, rows(5), shapes=["2..9x4"])
+            for count in range(2, 10):
+                self.assert_agrees(engine, model, rows(count))
 
     def test_a_branch_within_the_range_is_checked_on_each_call(self) -> None:
         for function in [by_parity, by_exception]:
@@ -232,8 +244,7 @@ class Guards(Case):
         model = Function(longer).eval()
         engine = self.convert(model, Pair(rows(5), rows(3)), shapes=["2..9x4", "2..9x4"])
         self.assert_agrees(engine, model, Pair(rows(3), rows(8)))
-        with self.assertRaisesRegex(tch2trt.Error, r"size\(0\)"):
-            engine.evaluate(Pair(rows(3), rows(5)))
+        self.assert_agrees(engine, model, Pair(rows(3), rows(5)))
 
     def test_a_saved_program_keeps_its_guards_or_says_that_it_has_none(self) -> None:
         path = self.saved(self.sources(Function(by_parity).eval())["program"])

@@ -1,11 +1,12 @@
 """Changes to PyTorch that hold only while a model is traced."""
 
 import contextlib
+import copy
 import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 import torch
@@ -68,7 +69,7 @@ def encoder_with_zero_padding() -> contextlib.AbstractContextManager[None]:
 
 
 def _encode(
-    forward: Callable[..., Tensor],
+    forward: MethodType,
     encoder: nn.TransformerEncoder,
     src: Tensor,
     mask: Tensor | None = None,
@@ -84,6 +85,9 @@ def _encode(
         or src_key_padding_mask is None
     ):
         return forward(src, mask, src_key_padding_mask, is_causal)
+    # The path is written out here, so PyTorch must not look at the mask to choose it.
+    plain = copy.copy(encoder)
+    plain.use_nested_tensor = False
     padding = src_key_padding_mask != 0
     # The path cuts each row off at its first padded position.
     cut = padding.cumsum(1) > 0
@@ -97,4 +101,4 @@ def _encode(
         return output.masked_fill(cut.unsqueeze(2), 0)
 
     with encoder.layers[-1].register_forward_hook(zero_padding):
-        return forward(src, None, src_key_padding_mask, is_causal)
+        return forward.__func__(plain, src, None, src_key_padding_mask, is_causal)

@@ -98,6 +98,7 @@ class Recorder:
         self._lengths: dict[Hashable, int] = {}
         self._visits: Counter[Hashable] = Counter()
         self._count = 0
+        self._repeats = 0
         self._root = sys._getframe(1)
         self._leg = Leg(START, Fork(self.question("starts")), True, Edge(Block([], [], []), END))
         self._defined: set[Value] = set()
@@ -287,7 +288,8 @@ class Recorder:
         values = [
             each.value if isinstance(each, _GrowingList) else self.value_of(each) for each in snapshot.slots
         ]
-        key: Hashable = (*snapshot.words, *(value.kind for value in values))
+        self._repeats = self._repeats + 1 if self._is_same_instruction(question, values[1:]) else 0
+        key: Hashable = (*snapshot.words, *(value.kind for value in values), self._repeats)
         if not self.lessons.has_joins:
             key = self._leg.key, self._leg.answer
         elif not self.lessons.has_cycles:
@@ -313,6 +315,12 @@ class Recorder:
         answer = self._forced.pop(key, node.number)
         self._leg = Leg(key, fork, answer, Edge(Block(parameters, [], []), END))
         return answer
+
+    def _is_same_instruction(self, question: Question, state: list[Value]) -> bool:
+        """Python's C code may ask many times, as to compare tuples. Unlike a loop, that changes nothing."""
+        has_effect = any(isinstance(step, Call) and not step.is_pure for step in self._block.steps)
+        is_changed = has_effect or not {*state} <= {*self._block.parameters}
+        return question.site == self._leg.fork.question.site and not is_changed
 
     def _snapshot(self, node: Node, question: Question, heads_loop: bool) -> Snapshot:
         snapshot, dead = self._named(node)

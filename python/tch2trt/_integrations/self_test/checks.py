@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ... import _native
-from ..._base.errors import ExportError, MismatchError
+from ..._base.errors import MismatchError
 from ..._conversion.api import convert
 from ..._engine.engine import Engine
 from ..._engine.parts import TensorRTPart
@@ -75,10 +75,7 @@ def error_of(got: Any, expected: Any, precision: str) -> float:
 
 
 def _converted(model: nn.Module, x: Tensor, **options: Any) -> Engine:
-    try:
-        return convert(model.eval(), (x,), progress=False, **options)
-    except ExportError as error:
-        raise SkippedError(str(error).partition("\n")[0]) from None
+    return convert(model.eval(), (x,), progress=False, **options)
 
 
 def _plugin(function: layers.Function, device: Device) -> str:
