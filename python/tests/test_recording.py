@@ -264,6 +264,16 @@ class Values(Recording):
         few = torch.cat([rand(2, 4), -rand(6, 4)])
         self.on_feeds(forward, -rand(8, 4), few, rand(8, 4))
 
+    def test_a_write_to_a_product_that_the_samples_do_not_make(self):
+        def forward(x):
+            if x.sum() > 0:
+                return x
+            scores = torch.einsum("ab,ac->bc", x, x)
+            scores.t()[0] = 0
+            return x @ scores
+
+        self.on_feeds(forward, *SIGNS)
+
     def test_state_that_a_branch_changes(self):
         def forward(self, x):
             if x.sum() > 0:

@@ -33,8 +33,8 @@ const RESHAPES: [&str; 19] = [
 ];
 
 /// Operators that may return a view, though their schemas do not say so.
-const UNDECLARED_VIEWS: [&str; 6] =
-    ["atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid", "einsum"];
+const UNDECLARED_VIEWS: [&str; 5] =
+    ["atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid"];
 
 /// Views that never copy and never repeat an element, whatever the strides.
 const CERTAIN_VIEWS: [&str; 9] =
@@ -181,7 +181,8 @@ impl Call<'_> {
     ) -> Option<usize> {
         let name = short_name(self.operator);
         let may_be_view = self.operator.schema.results.iter().any(|result| result.may_alias)
-            || UNDECLARED_VIEWS.contains(&name);
+            || UNDECLARED_VIEWS.contains(&name)
+            || (name == "einsum" && self.sources.len() == 1);
         self.sources.iter().enumerate().position(|(position, source)| match (sample, &source.sample) {
             (Some(result), Some(source)) => result.shares_storage_with(source),
             _ if may_be_view => {
