@@ -173,6 +173,9 @@ fn the_library_works_through_tensorrts_own_interfaces_however_it_is_loaded() {
 
 #[test]
 fn the_library_needs_no_libtorch() {
-    let needed = String::from_utf8(Command::new("ldd").arg(library()).output().unwrap().stdout).unwrap();
-    assert!(needed.contains("libc.so") && !needed.contains("torch") && !needed.contains("c10"), "{needed}");
+    let listing = String::from_utf8(Command::new("ldd").arg(library()).output().unwrap().stdout).unwrap();
+    // Only the names count. The rest of a line is a path and a random address, which may spell anything.
+    let needed: Vec<_> = listing.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    let needs = |prefix| needed.iter().any(|name| name.starts_with(prefix));
+    assert!(needs("libc.so") && !needs("libtorch") && !needs("libc10"), "{listing}");
 }
