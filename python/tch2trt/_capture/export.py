@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from .._base.logs import held_logs
 from .._host import trees
 from .._host.calls import Call
-from . import decompositions, fake_quantization, patches, shapes, state, torchao
+from . import decompositions, fake_kernels, fake_quantization, patches, shapes, state, torchao
 from .loan import Loan, unwrapped
 from .sizes import SizeUses
 from .state import Carried
@@ -75,12 +75,12 @@ class Export:
 
     def _export(self, wants_program: bool) -> ExportedProgram:
         sample, dynamic = shapes.for_export(self._call, self._bounds)
-        fake_quantization.register_fake_kernels()
+        fake_kernels.register_for_quantization()
         self.uses = SizeUses()
         # What export warns of is either no fault, or is in the error.
         guards = logging.getLogger("torch.fx.experimental.symbolic_shapes")
         guard_failures = logging.getLogger("torch.fx.experimental.recording")
-        with self._loan.lent(), held_logs(guards), held_logs(guard_failures):
+        with self._loan.lent(), held_logs(guards), held_logs(guard_failures), fake_kernels.quick_batch_norm():
             model = self._loan.model
             torchao.unwrap(model)
             fake_quantization.settle_switches(model)

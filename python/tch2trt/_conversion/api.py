@@ -9,6 +9,7 @@ import torch
 
 from .. import _host, _native
 from .._base.errors import Error, InputError, MismatchError, UnsupportedError
+from .._base.garbage import young_collections_only
 from .._base.logs import Progress
 from .._engine.engine import Engine
 from .._options import CONVERTING, Path, Settings, Shapes, documentation
@@ -58,7 +59,7 @@ def convert(
     settings.check(model if isinstance(model, str | os.PathLike) else None)
 
     with reporting_failure(settings), Progress(settings.progress) as progress, _host.plain_pytorch():
-        with jobs.COMPILING:
+        with jobs.COMPILING, young_collections_only():
             job = jobs.prepare(model, args or (), dict(kwargs or {}), settings, progress)
         engine = Engine(body_of(job, settings, progress))
     write_outputs(engine, settings)

@@ -4,6 +4,7 @@ import contextlib
 
 from .. import _capture
 from .._base.errors import Error, ExportError, InputError, MismatchError, ModelError, UnsupportedError
+from .._base.garbage import young_collections_only
 from .._base.logs import Progress, logger
 from .._capture import decompositions
 from .._capture.description import Exported
@@ -28,7 +29,7 @@ def _of_module(live: Live, settings: Settings, progress: Progress) -> Body:
             return _recorded(live, ExportError("it has a recurrent layer"), settings, progress)
     progress("exporting the model")
     try:
-        with jobs.COMPILING:
+        with jobs.COMPILING, young_collections_only():
             captured = _capture.exported(study)
     except (ExportError, UnsupportedError) as failure:
         return _recorded(live, failure, settings, progress)

@@ -14,6 +14,7 @@ import torch
 
 from .. import _capture, _host, _native
 from .._base.errors import InputError, ModelError
+from .._base.garbage import young_collections_only
 from .._base.logs import Progress, logger
 from .._capture import description
 from .._capture.description import Exported
@@ -110,8 +111,8 @@ def live(model: torch.nn.Module, call: Call, samples: Samples, settings: Setting
 
 
 def verified_network(job: Job, settings: Settings, progress: Progress) -> _native.Compiled:
-    source = job.model.source() if isinstance(job.model, Exported) else job.model
-    with COMPILING:
+    with COMPILING, young_collections_only():
+        source = job.model.source() if isinstance(job.model, Exported) else job.model
         return _native.compile(source, job.samples, settings.native, progress)
 
 
