@@ -65,6 +65,13 @@ unsafe extern "C" fn write_plan(state: *mut c_void, data: *const c_void, size: u
     plan.is_ok()
 }
 
+/// The C library keeps what is freed for the thread that freed it. Verification leaves much that the builder's thread
+/// cannot use, and the builder leaves its copies of the weights that it merges.
+fn release_freed_memory() {
+    // SAFETY: it may be called at any time, from any thread.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Declares safe methods for the shim's layers. Tensors come first, then plain values, then weights.
 macro_rules! layers {
     ($($name:ident = $shim:ident($($tensor:ident),*; $($value:ident: $type:ty),*; $($weights:ident),*);)*) => {$(
@@ -341,6 +348,7 @@ impl Definition {
 
     pub(crate) fn build(self, cancelled: Option<&AtomicBool>) -> Result<Built> {
         let cancelled = cancelled.map_or(std::ptr::null(), |flag| flag.as_ptr().cast_const());
+        release_freed_memory();
         let mut plan: Result<_> = Ok(Spool::default());
         let sink = sys::t2t_sink { state: (&raw mut plan).cast(), write: Some(write_plan) };
         // SAFETY: all three are alive, the shim reads the flag atomically, the sink outlives the call, and the memory is
@@ -361,6 +369,7 @@ impl Definition {
             };
             (is_built, self.timing_cache.as_ref().and_then(save))
         };
+        release_freed_memory();
         let plan = plan?;
         self.listener.confirm(is_built)?;
         let plan = plan.finish()?;
