@@ -209,6 +209,7 @@ fn a_missing_or_mismatched_tensorrt_is_explained_and_only_when_needed() {
     let elsewhere = [("TENSORRT_LIB_DIR", ".")];
     folder.run_with("verify model.pt --shape 2x4", &elsewhere).succeeds();
     let convert = || folder.run_with("convert model.pt --shape 2x4 -o m", &elsewhere);
+    convert().fails(1, "the target is TensorRT-RTX 1.7: cannot load TensorRT-RTX: ");
     convert().fails(1, "Set TENSORRT_LIB_DIR");
 
     // A library of another version may be asked only for its version.

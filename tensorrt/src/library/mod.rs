@@ -79,7 +79,8 @@ impl Library {
                 listed(&compiled)
             )));
         };
-        let library = Self::of_series(wanted)?;
+        let library = Self::of_series(wanted)
+            .map_err(|error| Error::Library(format!("the target is {}: {error}", target.name())))?;
         let File { path, release, .. } = library.file;
         // The target `rtx` stands for every release of TensorRT-RTX.
         let versions = [release.target().version(), library.target().version()];
@@ -246,8 +247,9 @@ fn release_of(shim: &Shim) -> Release {
 
 /// The library with the soname of `wanted`, of whatever minor version.
 fn open(wanted: Release) -> Result<&'static File> {
-    File::open(&wanted.file_name(), wanted.flavor)
-        .map_err(|cause| Error::Library(format!("cannot load {wanted}: {cause}. {}", install_advice())))
+    let flavor = wanted.flavor;
+    File::open(&wanted.file_name(), flavor)
+        .map_err(|cause| Error::Library(format!("cannot load {flavor}: {cause}. {}", install_advice())))
 }
 
 fn incomplete(error: libloading::Error) -> Error {
