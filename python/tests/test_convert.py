@@ -87,6 +87,24 @@ class Sources(unittest.TestCase):
         with self.assertRaisesRegex(tch2trt.InputError, "`bias` was left out"):
             engine.evaluate(args[0], kwargs["table"], 2.0, kwargs["offset"])
 
+    def test_a_batch_norm_takes_any_layout(self):
+        class Normalized(nn.Module):
+            def __init__(self, order):
+                super().__init__()
+                self.order = order
+                self.norm = nn.BatchNorm2d(3)
+                self.norm.running_mean.normal_()
+
+            def forward(self, x):
+                y = self.norm(x.permute(self.order))
+                return y.view(len(y), -1) if y.is_contiguous() else -y.flatten(1)
+
+        for order in [(0, 1, 2, 3), (0, 3, 1, 2), (0, 2, 1, 3), (0, 1, 3, 2)]:
+            with self.subTest(order):
+                model = Normalized(order).eval()
+                engine = tch2trt.convert(model, image(2, 3), shapes=["1..4x3x3x3"], build=False)
+                assert_close(engine.evaluate(x := image(4, 3)), model(x))
+
     def test_shapes_alone_are_enough(self):
         model = small()
         engine = tch2trt.convert(model, shapes=["1..2..4x3x8..16x8..16"], build=False)

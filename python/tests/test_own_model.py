@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 import io
 import queue
 import sys
@@ -170,6 +171,14 @@ class LeftAsItWas(Case):
         self.assertIs(model.layer.weight, weight)
         assert_close((weight, weight._version), before, rtol=0, atol=0)
         self.assertEqual(model.history, [])
+
+    def test_so_is_the_garbage_collector_even_after_a_refusal(self):
+        self.addCleanup(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(900, 11, 12)
+        before = gc.get_threshold()
+        unbuilt(dense(), rows())
+        self.assertRaises(tch2trt.ModelError, unbuilt, dense(), torch.randn(2, 5))
+        self.assertEqual(gc.get_threshold(), before)
 
     def test_no_later_change_of_a_tensor_reaches_the_engine(self):
         for precision in ("fp32", "fp16"):
