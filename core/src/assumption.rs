@@ -60,8 +60,8 @@ impl Assumption {
         const SHOWN: usize = 8;
         match self {
             Self::SizeOfOne { least, .. } => Some(format!(
-                "{self}; the file would not record a branch such as `if x.size(0) == 1`, so if the model has one, start \
-                 the range at {least}"
+                "{self}; export takes that size to be at least {least}, so if the model has a branch such as \
+                 `if x.size(0) == 1`, start the range at {least}"
             )),
             Self::UnrecordedGuards { .. } => Some(format!(
                 "{self}; with `Dim.AUTO` or `Dim.DYNAMIC`, a branch such as `if x.size(1) % 2` leaves no mark in the \

@@ -53,13 +53,8 @@ fn only_the_size_that_fails_at_one_starts_at_two() {
         _ => None,
     });
     assert_eq!(assumed.collect::<Vec<_>>(), ["y.size(0)"]);
-    assert!(
-        prepare("from_two", &["2..8x4"])
-            .unwrap()
-            .assumptions()
-            .iter()
-            .all(|each| !each.to_string().contains("least"))
-    );
+    assert!(says(&prepare("from_two", &[]).unwrap(), "no branch for x.size(0) below 2"));
+    assert!(!says(&prepare("from_two", &["2..8x4"]).unwrap(), "no branch"));
 }
 
 #[test]
