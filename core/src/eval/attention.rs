@@ -1,6 +1,6 @@
 //! The attention layer, a block of queries at a time.
 
-use super::blocks::{blocks_of, store_block};
+use super::blocks::{SCORES, blocks_of, store_block};
 use super::{Outcome, largest_finite};
 use crate::host::Tensor;
 
@@ -49,7 +49,7 @@ fn for_each_block<T>(
     let keys = for_each_head(key, query)?.transpose(-1, -2)?;
     let queries = query.size();
     let scores = queries[..3].iter().product::<i64>() * key.size()[2];
-    blocks_of(queries[2], scores)
+    blocks_of(queries[2], scores, SCORES)
         .map(|(start, rows)| work(start, query.narrow(2, start, rows)?.matmul(&keys)?))
         .collect()
 }

@@ -1,4 +1,5 @@
-//! Attention that is written as products, a block of queries at a time, so that its scores are never held whole.
+//! Chains of layers that run a block of rows at a time, so that the large tensors within them are never held whole.
+//! That spares the memory of attention's scores, and the time that pointwise layers would spend on fresh pages.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,21 +8,27 @@ use tch2trt_network::{Layer, Node, Step, Tensor, TensorId};
 use super::{Machine, Sizes, compute};
 use crate::{Error, Result, host};
 
-/// A block has about this many scores, and a matrix of no more is computed whole.
-const SCORES: i64 = 1 << 22;
-/// Fewer rows would make the products slow.
+/// A tensor of no more elements is computed whole.
+const LARGE: i64 = 1 << 22;
+/// A block of attention has about this many scores.
+pub(super) const SCORES: i64 = 1 << 22;
+/// A block of pointwise work has about this many elements, which stay in the processor's cache.
+const POINTS: i64 = 1 << 18;
+/// Fewer rows would make the kernels slow.
 const FEWEST_ROWS: i64 = 32;
 
-/// A product, a softmax among other work on each row alone, and a second product.
+/// Layers that work on each row alone. Only the last one's result is read by others.
 pub(super) struct Chain<'a> {
     /// The positions of its nodes among the steps.
     pub(super) positions: Vec<usize>,
     pub(super) nodes: Vec<&'a Node>,
+    /// About how many elements the first node makes in a block.
+    block_size: i64,
 }
 
-/// The start and the length of each block, for `rows` rows that hold `scores` in all.
-pub(super) fn blocks_of(rows: i64, scores: i64) -> impl Iterator<Item = (i64, i64)> {
-    let length = (SCORES / (scores / rows.max(1)).max(1)).max(FEWEST_ROWS);
+/// The start and the length of each block, for `rows` rows that hold `elements` in all.
+pub(super) fn blocks_of(rows: i64, elements: i64, block_size: i64) -> impl Iterator<Item = (i64, i64)> {
+    let length = (block_size / (elements / rows.max(1)).max(1)).max(FEWEST_ROWS);
     (0..rows.max(1)).step_by(length as usize).map(move |start| (start, length.min(rows - start)))
 }
 
@@ -44,7 +51,7 @@ pub(super) fn store_block(
     whole.narrow(-2, start, length)?.copy_(block).map(drop)
 }
 
-/// The chains with large scores, by the position of each one's last node.
+/// The chains of large tensors, by the position of each one's last node.
 pub(super) fn chains<'a>(
     steps: &[Step<'a>],
     last_readers: &HashMap<TensorId, usize>,
@@ -53,9 +60,15 @@ pub(super) fn chains<'a>(
     let mut found = HashMap::new();
     let mut taken = HashSet::new();
     for (start, step) in steps.iter().enumerate() {
-        if let Step::Node(node @ Node { layer: Layer::MatMul { .. }, .. }) = step
-            && sizes.of(&node.outputs[0].count()) > SCORES
-            && let Some(chain) = chain_from(steps, start, last_readers)
+        let Step::Node(node) = step else { continue };
+        let is_large = || sizes.of(&node.outputs[0].count()) > LARGE;
+        let chain = match node.layer {
+            _ if taken.contains(&start) => None,
+            Layer::MatMul { .. } if is_large() => attention_from(steps, start, last_readers),
+            _ if is_pointwise(node) && is_large() => pointwise_from(steps, start, last_readers, &taken),
+            _ => None,
+        };
+        if let Some(chain) = chain
             && chain.positions.iter().all(|position| !taken.contains(position))
         {
             taken.extend(chain.positions.iter().copied());
@@ -65,14 +78,15 @@ pub(super) fn chains<'a>(
     found
 }
 
-fn chain_from<'a>(
+/// A product, a softmax among other work on each row alone, and a second product.
+fn attention_from<'a>(
     steps: &[Step<'a>],
     start: usize,
     last_readers: &HashMap<TensorId, usize>,
 ) -> Option<Chain<'a>> {
     let first = steps[start].last();
     let rows = rows_of(&first.outputs[0]).filter(|_| first.inputs.iter().all(|x| x.rank() >= 2))?;
-    let mut chain = Chain { positions: vec![start], nodes: vec![first] };
+    let mut chain = Chain { positions: vec![start], nodes: vec![first], block_size: SCORES };
     let mut inner = HashSet::from([first.outputs[0].id()]);
     for (position, step) in steps.iter().enumerate().skip(start + 1) {
         if !step.reads().iter().any(|x| inner.contains(&x.id())) {
@@ -98,6 +112,44 @@ fn chain_from<'a>(
     None
 }
 
+/// The longest run of two or more pointwise layers of one shape, of which others read only the last.
+fn pointwise_from<'a>(
+    steps: &[Step<'a>],
+    start: usize,
+    last_readers: &HashMap<TensorId, usize>,
+    taken: &HashSet<usize>,
+) -> Option<Chain<'a>> {
+    let shape = steps[start].last().outputs[0].shape();
+    let mut chain = Chain { positions: Vec::new(), nodes: Vec::new(), block_size: POINTS };
+    let mut last_inner_reader = start;
+    let mut closed_length = 0;
+    for (position, step) in steps.iter().enumerate().skip(start) {
+        let Step::Node(node) = step else { break };
+        if matches!(node.layer, Layer::Constant(_)) {
+            continue;
+        }
+        if !is_pointwise(node) || node.outputs[0].shape() != shape || taken.contains(&position) {
+            break;
+        }
+        chain.positions.push(position);
+        chain.nodes.push(node);
+        if last_inner_reader <= position {
+            closed_length = chain.nodes.len();
+        }
+        last_inner_reader = last_inner_reader.max(*last_readers.get(&node.outputs[0].id())?);
+    }
+    chain.positions.truncate(closed_length);
+    chain.nodes.truncate(closed_length);
+    (shape.len() >= 2 && closed_length >= 2).then_some(chain)
+}
+
+fn is_pointwise(node: &Node) -> bool {
+    matches!(
+        node.layer,
+        Layer::Cast(_) | Layer::Activation(_) | Layer::Unary(_) | Layer::Binary(_) | Layer::Select
+    )
+}
+
 fn rows_of(x: &Tensor) -> Option<&tch2trt_network::Dim> {
     x.shape().iter().nth_back(1)
 }
@@ -105,21 +157,20 @@ fn rows_of(x: &Tensor) -> Option<&tch2trt_network::Dim> {
 fn works_on_rows(node: &Node) -> bool {
     let last = node.outputs[0].rank() - 1;
     match &node.layer {
-        Layer::Cast(_) | Layer::Activation(_) | Layer::Unary(_) | Layer::Binary(_) | Layer::Select => true,
         Layer::Softmax { axis } => *axis == last,
         Layer::Reduce { axes, .. } => *axes == [last],
         Layer::Reshape(shape) => node.inputs[0].shape().ends_with(&shape[last - 1..]),
-        _ => false,
+        _ => is_pointwise(node),
     }
 }
 
 impl Machine<'_> {
     pub(super) fn run_chain(&mut self, chain: &Chain) -> Result<()> {
-        let scores = self.sizes.of_all(chain.nodes[0].outputs[0].shape());
-        let rows = scores[scores.len() - 2];
+        let shape = self.sizes.of_all(chain.nodes[0].outputs[0].shape());
+        let rows = shape[shape.len() - 2];
         let result = &chain.nodes[chain.nodes.len() - 1].outputs[0];
         let mut whole = None;
-        for (start, length) in blocks_of(rows, scores.iter().product()) {
+        for (start, length) in blocks_of(rows, shape.iter().product(), chain.block_size) {
             let mut inner = HashMap::<TensorId, host::Tensor>::new();
             for node in &chain.nodes {
                 let mut inputs = Vec::new();

@@ -78,7 +78,7 @@ impl Sizes {
 /// Sees each tensor as it is made.
 type Observer<'a> = &'a mut dyn FnMut(&Tensor, &host::Tensor) -> Outcome<()>;
 
-/// The network's outputs for `inputs`, both in order. `observe` may see attention's scores in blocks of rows.
+/// The network's outputs for `inputs`, both in order. `observe` may see a large tensor in blocks of rows.
 pub(crate) fn evaluate(
     host: &dyn Host,
     network: &Network,
@@ -339,9 +339,10 @@ fn layer(
         Layer::Reduce { op, axes: over } => reduce(*op, x(), &axes(over))?,
         Layer::CumulativeSum { axis } => x().cumsum(*axis as i64)?,
         Layer::Softmax { axis } => x().softmax(*axis as i64)?,
-        Layer::Normalization { first_axis, epsilon } => {
-            x().layer_norm(&x().size()[*first_axis..], None, None, *epsilon)?.mul(input(1))?.add(input(2))?
-        }
+        Layer::Normalization { first_axis, epsilon } => x()
+            .layer_norm(&x().size()[*first_axis..], None, None, *epsilon)?
+            .mul_(input(1))?
+            .add_(input(2))?,
         Layer::MatMul { transpose_b: false } => x().matmul(input(1))?,
         Layer::MatMul { transpose_b: true } => x().matmul(&input(1).transpose(-1, -2)?)?,
         Layer::Convolution { window, groups } => spatial::convolution(inputs, window, *groups)?,

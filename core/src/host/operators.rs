@@ -37,6 +37,13 @@ macro_rules! binary_operators {
 
 binary_operators!(add sub mul div remainder eq ne gt ge lt le);
 
+// These write to their first operand, which spares a large result its fresh pages.
+binary_operators!(add_ sub_ mul_ div_);
+operators! {
+    abs_() = "abs_";
+    clamp_(min: f64, max: f64) = "clamp_";
+}
+
 // Each element by itself.
 operators! {
     abs() = "abs";

@@ -272,20 +272,23 @@ fn difference(
     }
     let got = got.to_dtype(DType::F32)?;
     let expected = expected.to_dtype(DType::F32)?;
-    let same = got.eq(&expected)?.logical_or(&got.isnan()?.logical_and(&expected.isnan()?)?)?;
-    let gaps = got.sub(&expected)?.masked_fill(&same, 0.0)?.abs()?;
-    let unbounded = gaps.isfinite()?.logical_not()?;
-    let wrong = count(&unbounded)?;
-    if wrong > 0 {
-        let summary = format!("{wrong} of its elements are infinite or NaN in just one of the two");
-        return with_worst(f64::INFINITY, summary, &unbounded);
+    let mut gaps = got.sub(&expected)?.abs_()?;
+    if !gaps.sum_all(DType::F32)?.item()?.to_f64().is_finite() {
+        let same = got.eq(&expected)?.logical_or(&got.isnan()?.logical_and(&expected.isnan()?)?)?;
+        gaps = gaps.masked_fill(&same, 0.0)?;
+        let unbounded = gaps.isfinite()?.logical_not()?;
+        let wrong = count(&unbounded)?;
+        if wrong > 0 {
+            let summary = format!("{wrong} of its elements are infinite or NaN in just one of the two");
+            return with_worst(f64::INFINITY, summary, &unbounded);
+        }
     }
     let gap = largest_finite(&gaps)?;
     let largest = parts::whole_scale(&expected)?;
     let is_small = largest < SMALL_OUTPUT;
     // An output that should be zero is wrong by all that it holds.
     let whole = gap / if is_small { largest.max(gap) } else { largest };
-    let errors = if gap > 0.0 && !is_small { gaps.div(&scales_of(&expected)?)? } else { gaps };
+    let errors = if gap > 0.0 && !is_small { gaps.div_(&scales_of(&expected)?)? } else { gaps };
     let error = if is_small { whole } else { largest_finite(&errors)?.max(whole) };
     // The two are computed in different types, so they are not quite equal even when they are the same figure.
     let scale =

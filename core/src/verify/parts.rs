@@ -41,30 +41,34 @@ pub(super) fn whole_scale(expected: &Tensor) -> Outcome<f64> {
 pub(crate) fn scales(expected: &Tensor) -> Outcome {
     let values = expected.to_dtype(DType::F32)?.nan_to_num(0.0, 0.0, 0.0)?;
     let whole = whole_scale(&values)?;
-    let mut scales = values.full_like(whole)?;
-    if whole <= SMALLEST_SLICE {
-        return Ok(scales);
-    }
-    if whole > SMALLEST_VALUE {
-        let apart = group_amax(&values.abs()?, VALUE_GAP)?;
-        scales = scales.minimum(&apart.clamp_min(SMALLEST_VALUE)?)?;
-    }
     let sizes = values.size();
+    let mut scales = number_like(&values, whole)?;
+    if whole <= SMALLEST_SLICE {
+        return scales.expand(&sizes);
+    }
     for axis in (0..sizes.len()).filter(|axis| sizes[*axis] > 1) {
         let mut shape = vec![1; sizes.len()];
         shape[axis] = sizes[axis];
-        let slices = values.movedim(axis as i64, 0)?.reshape(&[sizes[axis], -1])?;
+        let slices = values.reshape(&[sizes[..axis].iter().product(), sizes[axis], -1])?;
         scales = scales.minimum(&slice_scales(&slices, whole)?.reshape(&shape)?)?;
     }
-    Ok(scales)
+    if whole > SMALLEST_VALUE {
+        let apart = group_amax(&values.abs_()?, VALUE_GAP)?;
+        scales = scales.minimum(&apart.clamp_min(SMALLEST_VALUE)?)?;
+    }
+    scales.expand(&sizes)
 }
 
-/// The scale of each row of `slices`, which are those of one axis.
+fn number_like(x: &Tensor, value: f64) -> Outcome {
+    Tensor::zeros(x.host(), &[], x.layout().scalar_type)?.add_(value)
+}
+
+/// The scale of each slice along the middle one of three axes.
 fn slice_scales(slices: &Tensor, whole: f64) -> Outcome {
-    let count = slices.size()[0];
-    let elements = slices.size()[1];
-    let low = slices.amin(&[1], false)?.to_dtype(DType::F64)?;
-    let high = slices.amax(&[1], false)?.to_dtype(DType::F64)?;
+    let count = slices.size()[1];
+    let elements = slices.numel() as i64 / count;
+    let low = slices.amin(&[0, 2], false)?.to_dtype(DType::F64)?;
+    let high = slices.amax(&[0, 2], false)?.to_dtype(DType::F64)?;
     let amax = high.maximum(&low.neg()?)?;
     let apart = group_amax(&amax, VALUE_GAP)?.minimum(&run_amax(&amax, whole)?)?;
     let mut scales = apart.clamp_min(SMALLEST_VALUE)?;
@@ -81,18 +85,19 @@ fn slice_scales(slices: &Tensor, whole: f64) -> Outcome {
     scales.to_dtype(DType::F32)
 }
 
-/// For each magnitude, the largest in its group. A group ends where the next magnitude is `gap` times smaller.
+/// For each magnitude, the largest in its group, or one number if they are all one group. A group ends where the next
+/// magnitude is `gap` times smaller.
 fn group_amax(magnitudes: &Tensor, gap: f64) -> Outcome {
     let width = |ratio: f64| (ratio.log2() * BINS_PER_OCTAVE) as usize;
     let largest = largest_finite(magnitudes)?;
-    let mut amax = magnitudes.full_like(largest)?;
+    let mut amax = number_like(magnitudes, largest)?;
     if largest == 0.0 {
         return Ok(amax);
     }
     // Zeros go to a last bin, which starts no group.
     let zeros = width(f32::MAX.into()) * 3;
-    let bins = magnitudes.log2()?.sub(largest.log2())?.mul(-BINS_PER_OCTAVE)?;
-    let bins = bins.clamp(0.0, zeros as f64)?.to_dtype(DType::I32)?;
+    let bins = magnitudes.log2()?.sub_(largest.log2())?.mul_(-BINS_PER_OCTAVE)?;
+    let bins = bins.clamp_(0.0, zeros as f64)?.to_dtype(DType::I32)?;
     let counts = bins.reshape(&[-1])?.bincount()?.to_i64s()?;
     let mut first = 0;
     let mut last = 0;
