@@ -26,6 +26,13 @@ pub(super) struct Chain<'a> {
     block_size: i64,
 }
 
+impl Chain<'_> {
+    /// The tensors that are only ever made in blocks.
+    pub(super) fn inner_tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.nodes[..self.nodes.len() - 1].iter().flat_map(|node| &node.outputs)
+    }
+}
+
 /// The start and the length of each block, for `rows` rows that hold `elements` in all.
 pub(super) fn blocks_of(rows: i64, elements: i64, block_size: i64) -> impl Iterator<Item = (i64, i64)> {
     let length = (block_size / (elements / rows.max(1)).max(1)).max(FEWEST_ROWS);

@@ -27,7 +27,7 @@ pub(crate) fn gradients(
     let (found, _) = host::within(host, Mode::Gradients, || {
         let mut ids = Vec::new();
         let mut values = Vec::new();
-        let outputs = evaluate_whole(host, network, inputs, &mut |tensor, value| {
+        let outputs = evaluate_whole(host, network, inputs, &|_| true, &mut |tensor, value| {
             if wanted.contains(&tensor.id()) {
                 ids.push(tensor.id());
                 values.push(if value.requires_grad()? { value.clone() } else { value.require_grad()? });

@@ -85,26 +85,26 @@ pub(crate) fn evaluate(
     inputs: &[host::Tensor],
     observe: Observer,
 ) -> Result<Vec<host::Tensor>> {
-    let sizes = Sizes::bind(network, inputs)?;
-    let schedule = Schedule::new(network).in_blocks(&sizes);
-    Machine { host, sizes, values: HashMap::new(), observe }.run_all(network, &schedule, inputs)
+    evaluate_whole(host, network, inputs, &|_| false, observe)
 }
 
-/// As [`evaluate`], where `observe` sees every tensor whole.
+/// As [`evaluate`], where `observe` sees whole each tensor that `is_wanted`.
 pub(crate) fn evaluate_whole(
     host: &dyn Host,
     network: &Network,
     inputs: &[host::Tensor],
+    is_wanted: &dyn Fn(&Tensor) -> bool,
     observe: Observer,
 ) -> Result<Vec<host::Tensor>> {
     let sizes = Sizes::bind(network, inputs)?;
-    Machine { host, sizes, values: HashMap::new(), observe }.run_all(network, &Schedule::new(network), inputs)
+    let schedule = Schedule::new(network, &sizes, is_wanted);
+    Machine { host, sizes, values: HashMap::new(), observe }.run_all(network, &schedule, inputs)
 }
 
 /// The bytes that the largest step of a run on the samples writes, which is less than the whole run holds.
 pub(crate) fn least_memory(network: &Network) -> u64 {
     let sizes = Sizes::at(network, Point::Sample);
-    let schedule = Schedule::new(network).in_blocks(&sizes);
+    let schedule = Schedule::new(network, &sizes, &|_| false);
     let is_view =
         |node: &Node| matches!(node.layer, Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice { .. });
     let nodes = schedule.whole_steps().map(|(_, step)| step.last()).filter(|node| !is_view(node));
@@ -122,23 +122,20 @@ struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    fn new(network: &'a Network) -> Self {
+    fn new(network: &'a Network, sizes: &Sizes, is_wanted_whole: &dyn Fn(&Tensor) -> bool) -> Self {
         let steps = network.steps();
         let reads =
             |(index, step): (usize, &Step<'a>)| step.reads().into_iter().map(move |x| (x.id(), index));
         let mut last_readers: HashMap<_, _> = steps.iter().enumerate().flat_map(reads).collect();
         last_readers.extend(network.outputs().iter().map(|port| (port.tensor.id(), usize::MAX)));
-        Self { steps, last_readers, chains: HashMap::new() }
-    }
-
-    fn in_blocks(mut self, sizes: &Sizes) -> Self {
-        self.chains = blocks::chains(&self.steps, &self.last_readers, sizes);
-        for (end, chain) in &self.chains {
+        let mut chains = blocks::chains(&steps, &last_readers, sizes);
+        chains.retain(|_, chain| !chain.inner_tensors().any(is_wanted_whole));
+        for (end, chain) in &chains {
             for x in chain.nodes.iter().flat_map(|node| &node.inputs) {
-                self.last_readers.entry(x.id()).and_modify(|last| *last = (*last).max(*end));
+                last_readers.entry(x.id()).and_modify(|last| *last = (*last).max(*end));
             }
         }
-        self
+        Self { steps, last_readers, chains }
     }
 
     /// The steps whose results are held whole, with their positions.

@@ -6,7 +6,7 @@ use tch2trt_network::{DType, Network, TensorId};
 
 use super::statistics::Statistics;
 use crate::Result;
-use crate::eval::evaluate;
+use crate::eval::evaluate_whole;
 use crate::host::{self, Host, Tensor};
 use crate::passes::quantize::Quantizable;
 use crate::trials::Batch;
@@ -73,10 +73,11 @@ impl<'a> Calibration<'a> {
 
     fn observe(&mut self, batch: Batch) -> Result<()> {
         if !self.inputs.is_empty() {
-            evaluate(
+            evaluate_whole(
                 self.host,
                 self.network,
                 &batch,
+                &|tensor| self.inputs.contains_key(&tensor.id()),
                 &mut |tensor, value| match self.inputs.get(&tensor.id()) {
                     Some(axis) => self.statistics.entry(tensor.id()).or_default().add(value, *axis),
                     None => Ok(()),

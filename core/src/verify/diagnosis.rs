@@ -145,12 +145,13 @@ pub(crate) fn first_difference(
     }
     let mut wrong = Vec::new();
     // A later layer may well fail on a wrong value, and by then the culprit has been seen.
-    let _ = evaluate_whole(module.host, &walked.network, &inputs.samples(), &mut |tensor, value| {
-        for (order, probe) in probes.get(&tensor.id()).into_iter().flatten() {
-            let Difference { overall, detail, .. } = difference_as_a_whole(value, &probe.expected)?;
-            wrong.extend((overall > tolerance).then_some((*order, detail)));
-        }
-        Ok(())
-    });
+    let _ =
+        evaluate_whole(module.host, &walked.network, &inputs.samples(), &|_| true, &mut |tensor, value| {
+            for (order, probe) in probes.get(&tensor.id()).into_iter().flatten() {
+                let Difference { overall, detail, .. } = difference_as_a_whole(value, &probe.expected)?;
+                wrong.extend((overall > tolerance).then_some((*order, detail)));
+            }
+            Ok(())
+        });
     wrong.into_iter().min().map(|(order, detail)| (Origin::clone(&walked.probes[order].origin), detail))
 }
