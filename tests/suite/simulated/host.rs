@@ -104,7 +104,12 @@ impl Host for DeviceHost {
                 Data::Tensor(y) if name != "aten::cpu" => Data::Tensor(self.upload(&to_tch(&y), 0)),
                 other => other,
             },
-            _ => unimplemented!("{name}"),
+            _ => {
+                return Err(format!(
+                    "the simulated host cannot run {name}, whose first argument is no tensor"
+                )
+                .into());
+            }
         };
         Ok(vec![result])
     }
