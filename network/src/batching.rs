@@ -128,9 +128,7 @@ impl Batch<'_> {
                 let varies = stride[axis] != 0 && self.is_in(&[size[axis].clone(), start[axis].clone()]);
                 !varies || (outside.is_none() && self.are_equal(&size[axis], &node.inputs[0].size(axis)))
             }),
-            Layer::Cast(_) | Layer::Activation(_) | Layer::Unary(_) | Layer::Binary(_) | Layer::Select => {
-                true
-            }
+            layer if layer.is_pointwise() => true,
             Layer::Transpose(_) => true,
             Layer::Reshape(shape) => {
                 !is_sized(&node.outputs[0])

@@ -115,6 +115,11 @@ impl Layer {
     pub fn opens_loop(&self) -> bool {
         matches!(self, Self::Loop { .. } | Self::While)
     }
+
+    /// Whether it is a cast, an activation, a unary or binary operation, or a selection.
+    pub fn is_pointwise(&self) -> bool {
+        matches!(self, Self::Cast(_) | Self::Activation(_) | Self::Unary(_) | Self::Binary(_) | Self::Select)
+    }
 }
 
 /// How a loop's iterations lie in a tensor.

@@ -69,10 +69,9 @@ pub(super) fn chains<'a>(
     for (start, step) in steps.iter().enumerate() {
         let Step::Node(node) = step else { continue };
         let is_large = || sizes.of(&node.outputs[0].count()) > LARGE;
-        let chain = match node.layer {
-            _ if taken.contains(&start) => None,
+        let chain = match &node.layer {
             Layer::MatMul { .. } if is_large() => attention_from(steps, start, last_readers),
-            _ if is_pointwise(node) && is_large() => pointwise_from(steps, start, last_readers, &taken),
+            layer if layer.is_pointwise() && is_large() => pointwise_from(steps, start, last_readers, &taken),
             _ => None,
         };
         if let Some(chain) = chain
@@ -135,7 +134,7 @@ fn pointwise_from<'a>(
         if matches!(node.layer, Layer::Constant(_)) {
             continue;
         }
-        if !is_pointwise(node) || node.outputs[0].shape() != shape || taken.contains(&position) {
+        if !node.layer.is_pointwise() || node.outputs[0].shape() != shape || taken.contains(&position) {
             break;
         }
         chain.positions.push(position);
@@ -150,13 +149,6 @@ fn pointwise_from<'a>(
     (shape.len() >= 2 && closed_length >= 2).then_some(chain)
 }
 
-fn is_pointwise(node: &Node) -> bool {
-    matches!(
-        node.layer,
-        Layer::Cast(_) | Layer::Activation(_) | Layer::Unary(_) | Layer::Binary(_) | Layer::Select
-    )
-}
-
 fn rows_of(x: &Tensor) -> Option<&tch2trt_network::Dim> {
     x.shape().iter().nth_back(1)
 }
@@ -167,7 +159,7 @@ fn works_on_rows(node: &Node) -> bool {
         Layer::Softmax { axis } => *axis == last,
         Layer::Reduce { axes, .. } => *axes == [last],
         Layer::Reshape(shape) => node.inputs[0].shape().ends_with(&shape[last - 1..]),
-        _ => is_pointwise(node),
+        layer => layer.is_pointwise(),
     }
 }
 

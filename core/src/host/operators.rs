@@ -163,6 +163,7 @@ operators! {
     copy_(source: &Tensor) = "copy_";
     detach() = "detach";
     full_like(value: f64) = "full_like";
+    new_full(sizes: &[i64], value: f64) = "new_full";
     require_grad() = "requires_grad_";
     resolve_conj() = "resolve_conj";
     resolve_neg() = "resolve_neg";

@@ -42,7 +42,7 @@ pub(crate) fn scales(expected: &Tensor) -> Outcome {
     let values = expected.to_dtype(DType::F32)?.nan_to_num(0.0, 0.0, 0.0)?;
     let whole = whole_scale(&values)?;
     let sizes = values.size();
-    let mut scales = number_like(&values, whole)?;
+    let mut scales = values.new_full(&[], whole)?;
     if whole <= SMALLEST_SLICE {
         return scales.expand(&sizes);
     }
@@ -57,10 +57,6 @@ pub(crate) fn scales(expected: &Tensor) -> Outcome {
         scales = scales.minimum(&apart.clamp_min(SMALLEST_VALUE)?)?;
     }
     scales.expand(&sizes)
-}
-
-fn number_like(x: &Tensor, value: f64) -> Outcome {
-    Tensor::zeros(x.host(), &[], x.layout().scalar_type)?.add_(value)
 }
 
 /// The scale of each slice along the middle one of three axes.
@@ -90,7 +86,7 @@ fn slice_scales(slices: &Tensor, whole: f64) -> Outcome {
 fn group_amax(magnitudes: &Tensor, gap: f64) -> Outcome {
     let width = |ratio: f64| (ratio.log2() * BINS_PER_OCTAVE) as usize;
     let largest = largest_finite(magnitudes)?;
-    let mut amax = number_like(magnitudes, largest)?;
+    let mut amax = magnitudes.new_full(&[], largest)?;
     if largest == 0.0 {
         return Ok(amax);
     }

@@ -49,10 +49,7 @@ fn cuts(network: &Network) -> HashSet<TensorId> {
                 }
                 (length, &axes[..])
             }
-            (
-                Layer::Binary(_) | Layer::Unary(_) | Layer::Activation(_) | Layer::Cast(_) | Layer::Select,
-                Some(chain),
-            ) => chain,
+            (layer, Some(chain)) if layer.is_pointwise() => chain,
             _ => continue,
         };
         chains.insert(node.outputs[0].id(), chain);
