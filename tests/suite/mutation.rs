@@ -32,6 +32,7 @@ fn whether_an_operator_copies_is_as_in_pytorch() {
             "y = a * 2\ny.contiguous().add_(1)\ny.to(6).mul_(3)\ny.to(5).zero_()\ny.clone().zero_()\nreturn y",
         ),
         ("3x4 3x4", "y = a * 2\ntorch.dropout(y, 0.5, False).add_(1)\ny.type_as(b).neg_()\nreturn y, b"),
+        ("3x4", "y = a * 2\nz = torch.dropout_(y.flatten(), 0.5, False)\nz.add_(1)\nreturn y, z"),
         ("3x4", "y = a * 2\nsame = y.add(0)\ny.add_(1)\nreturn same, y.sum([0], True).sum([0], True).neg_()"),
     ]);
 }

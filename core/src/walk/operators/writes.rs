@@ -5,9 +5,11 @@ use std::rc::Rc;
 use tch2trt_network::Dim;
 
 use crate::frontend::{Operator, Schema};
+use crate::host::Data;
 use crate::walk::Walk;
 use crate::walk::stop::{Result, Stop};
 use crate::walk::values::aliases::{self, short_name};
+use crate::walk::values::schemas::argument;
 use crate::walk::values::value::{Content, Slot, TensorRef, Value, View};
 
 /// In-place operators that change a tensor's shape and leave its memory alone.
@@ -28,6 +30,10 @@ impl Walk<'_> {
         target: &TensorRef,
         inputs: &[Value],
     ) -> Result<Value> {
+        let result = Value::Tensor(target.clone());
+        if is_idle_dropout(&operator.schema, inputs) {
+            return Ok(result);
+        }
         if let Some(path) = &target.slot().base().path {
             self.states.note_change(path, self.builder.origin());
             // The sample of a tensor that is not state yet is the model's own, and must not be written to.
@@ -35,7 +41,6 @@ impl Walk<'_> {
                 return Err(Stop::NeedsSamples);
             }
         }
-        let result = Value::Tensor(target.clone());
         if RESHAPE_IN_PLACE.contains(&&*operator.schema.name) {
             self.reshape_in_place(&operator.schema, target, inputs)?;
             return Ok(result);
@@ -209,4 +214,12 @@ fn content_of(value: &Value) -> Content {
 
 fn all_axes(rank: usize) -> Value {
     Value::list((0..rank as i64).map(|axis| Value::Int(axis.into())).collect())
+}
+
+/// Many classifiers have one after a `flatten`, where a real write would make the walk run the whole model.
+fn is_idle_dropout(schema: &Schema, inputs: &[Value]) -> bool {
+    let train = argument(schema, inputs, "train").and_then(Value::known);
+    schema.name.starts_with("aten::")
+        && schema.name.ends_with("dropout_")
+        && matches!(train, Some(Data::Bool(false)))
 }
