@@ -146,13 +146,23 @@ class BackendTest(Case):
         calls = [(torch.randn(size, 4), t, 3.0) for size, t in [(3, 0.5), (4, 0.25), (5, 0.125), (2, 0.7)]]
         self.agree(function, calls, conversions=2 + FOLDED, dynamic=True)
 
+    def test_a_factor_that_changes_becomes_an_input(self):
+        def function(x, t):
+            y = torch.add(x, x.cos(), alpha=t).sub(2, alpha=-t).addcmul(x, x.sin(), value=t)
+            y.addcdiv_(x, x.exp(), value=1 - t).add_(x, alpha=t)
+            nn.functional.leaky_relu(y, t, inplace=True)
+            return y, nn.functional.leaky_relu(x, negative_slope=t), nn.functional.elu(x * 100, t)
+
+        calls = [(self.x, t) for t in (0.5, 0.25, -0.125, 3.0, 0.7)]
+        self.agree(function, calls, conversions=2 + FOLDED, dynamic=True)
+
     def test_a_float_is_not_rounded_to_the_type_of_a_tensor(self):
         calls = [(self.x.half() / 100, t) for t in (1e5, 2e5, 3e5)]
         self.agree(lambda x, t: (x * t, x.sum() * t), calls, conversions=2 + FOLDED, dynamic=True)
 
     def test_a_float_that_an_operator_must_know_stays_a_constant(self):
         def function(x, slope, t):
-            return nn.functional.leaky_relu(x * slope, slope) + t
+            return nn.functional.softplus(x * slope, slope) + t
 
         numbers = [(0.1, 0.5), (0.1, 0.6), (0.1, 0.7), (0.2, 0.8), (0.2, 0.9)]
         compiled = self.compile(function, dynamic=True)

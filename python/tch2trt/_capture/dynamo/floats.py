@@ -4,6 +4,7 @@ Arithmetic among numbers stays in Python, in double precision. Each of its resul
 the engine as an f32 tensor of rank 0, if every operator that reads it can take a tensor in its place.
 """
 
+import inspect
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import sizes
 from .sizes import example
@@ -46,6 +47,16 @@ _FACTORIES = {
     "full": 1,
     "full_like": 1,
     "new_full": 2,
+}
+#: These take a factor that cannot be a tensor. Each formula has the operator's own signature.
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "add": lambda input, other, *, alpha: input + alpha * other,
+    "sub": lambda input, other, *, alpha: input - alpha * other,
+    "addcmul": lambda input, tensor1, tensor2, *, value: input + value * tensor1 * tensor2,
+    "addcdiv": lambda input, tensor1, tensor2, *, value: input + value * tensor1 / tensor2,
+    "fma": lambda a, b, c: a * b + c,
+    "leaky_relu": lambda input, negative_slope, inplace=False: input.where(input > 0, negative_slope * input),
+    "elu": lambda input, alpha, inplace=False: input.where(input > 0, alpha * input.clamp(max=0).expm1()),
 }
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -161,6 +172,13 @@ class Floats:
             # A number has no memory to write to, so `t *= x` makes a new tensor.
             writes &= isinstance(node.args[0], Node) and torch.is_tensor(example(node.args[0]))
             return _computed, (name, writes, result.dtype)
+        if name in _FORMULAS and node.args:
+            try:
+                given = inspect.signature(_FORMULAS[name]).bind(*node.args, **node.kwargs).arguments
+            except TypeError:
+                return None
+            writes = node.target == f"{name}_" or bool(given.get("inplace"))
+            return _by_formula, (name, writes, result.dtype)
         if name in _CHOICES and node.args and "out" not in node.kwargs:
             return _chosen, (_spelling(node), result.dtype)
         if name in _FACTORIES:
@@ -176,8 +194,12 @@ def _name(node: Node) -> str:
     target: Any = node.target
     if node.op == "call_method":
         return str(target).removesuffix("_")
+    # Dynamo writes `addcmul_` and `addcdiv_` so.
+    if str(target) == "prims.fma.default":
+        return "fma"
     name: str = getattr(target, "__name__", "")
-    is_own = any(target is getattr(module, name, None) for module in (torch, torch._refs, operator))
+    modules = torch, torch._refs, torch.nn.functional, operator
+    is_own = any(target is getattr(module, name, None) for module in modules)
     return IN_PLACE.get(target, name) if is_own else ""
 
 
@@ -206,6 +228,12 @@ def _computed(name: str, writes: bool, dtype: torch.dtype, a: Any, b: Any) -> An
     """PyTorch does not round a number to half precision for arithmetic, as it would a tensor of rank 0."""
     result = _ARITHMETIC[name](a.float(), b.float()).to(dtype)
     return a.copy_(result) if writes else result
+
+
+def _by_formula(name: str, writes: bool, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
+    wide_args, wide_kwargs = tree_map_only(torch.Tensor, torch.Tensor.float, (args, kwargs))
+    result = _FORMULAS[name](*wide_args, **wide_kwargs).to(dtype)
+    return args[0].copy_(result) if writes else result
 
 
 def _compared(spelling: str, dtype: torch.dtype, a: Any, b: Any) -> Any:
