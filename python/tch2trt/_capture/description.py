@@ -18,7 +18,7 @@ from .._base.logs import held_logs
 from .._host import trees
 from .._host.calls import Rules
 from .._host.program import Program
-from . import guards
+from . import guards, patches
 from .loan import require_values
 from .original import Original
 
@@ -82,7 +82,7 @@ def _copy_on_cpu(name: str, tensor: torch.Tensor) -> torch.Tensor:
 def _graph(program: torch.export.ExportedProgram, names: Sequence[str]) -> str:
     """PyTorch's own serialiser would also pickle the weights, and refuses most classes of containers."""
     try:
-        with constants_as_symbols(program.graph), held_logs(serialize.log):
+        with constants_as_symbols(program.graph), held_logs(serialize.log), patches.no_listings():
             serializer = serialize.GraphModuleSerializer(program.graph_signature, [])
             module = serializer.serialize(program.graph_module)
         ranges = serialize.serialize_range_constraints(program.range_constraints)

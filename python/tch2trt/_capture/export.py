@@ -3,13 +3,13 @@
 import contextlib
 import inspect
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.utils import _pytree as pytree
 
 from .._base.logs import held_logs
@@ -24,7 +24,6 @@ from .survey import Change, Survey
 #: The names of the model and of its state within `_Wrapper`.
 MODEL = "tch2trt_model"
 _STATE = "tch2trt_state_{}"
-_OWN_FRAME = re.compile(rf' *File "{re.escape(__file__)}", line .*\n(?:(?! *File ").+\n?)*')
 
 
 class CaptureError(Exception):
@@ -75,7 +74,8 @@ class Export:
 
     def _export(self, wants_program: bool) -> ExportedProgram:
         sample, dynamic = shapes.for_export(self._call, self._bounds)
-        fake_kernels.register_for_quantization()
+        if dynamic is not None:
+            fake_kernels.register_for_quantization()
         self.uses = SizeUses()
         # What export warns of is either no fault, or is in the error.
         guards = logging.getLogger("torch.fx.experimental.symbolic_shapes")
@@ -87,9 +87,11 @@ class Export:
             _keep_origins(unwrapped(model)[0])
             wrapper = _Wrapper(self, sample, wants_program)
             try:
-                return torch.export.export(
-                    wrapper, tuple(sample.values()), dynamic_shapes=dynamic, strict=False
-                )
+                # Each of export's passes would otherwise write and compile Python for the whole graph.
+                with _use_lazy_graph_module(True), patches.quick_stack_traces():
+                    return torch.export.export(
+                        wrapper, tuple(sample.values()), dynamic_shapes=dynamic, strict=False
+                    )
             except CaptureError:
                 raise
             except Exception as error:
@@ -143,8 +145,6 @@ class Export:
                 node.meta["nn_module_stack"] = {
                     key: (renamed(path), kind) for key, (path, kind) in stack.items()
                 }
-            if trace := node.meta.get("stack_trace"):
-                node.meta["stack_trace"] = _OWN_FRAME.sub("", trace)
 
 
 class _Wrapper(nn.Module):  # type: ignore[misc]

@@ -11,6 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import _ModuleStackTracer
+
+from . import source
 
 _TRACING_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 
@@ -59,6 +62,28 @@ def as_if_eager() -> Iterator[None]:
         yield
     finally:
         vars(torch.compiler).update(flags)
+
+
+def quick_stack_traces() -> contextlib.AbstractContextManager[None]:
+    """Export would look up the text of the whole stack for each node and weight, to keep a few lines."""
+
+    def bind(tracer: Any, usual: Any) -> Any:
+        return functools.partial(_located_node, usual) if isinstance(tracer, _ModuleStackTracer) else usual
+
+    return rebound(torch.fx.proxy.TracerBase, "create_node", bind)
+
+
+def _located_node(create: MethodType, *args: Any, **kwargs: Any) -> torch.fx.Node:
+    vars(create.__self__)["record_stack_traces"] = False
+    node = create(*args, **kwargs)
+    if node.op not in ("placeholder", "output") and not node.stack_trace:
+        node.stack_trace = source.forward_calls()
+    return node
+
+
+def no_listings() -> contextlib.AbstractContextManager[None]:
+    """The serialiser prints each graph for its log, whether or not that is on."""
+    return rebound(torch.fx.GraphModule, "print_readable", lambda *_: lambda **_: "")
 
 
 def encoder_with_zero_padding() -> contextlib.AbstractContextManager[None]:

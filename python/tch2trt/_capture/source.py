@@ -58,3 +58,15 @@ def current_line() -> Line:
     while frame.f_back is not None and not is_models(frame.f_code.co_filename):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def forward_calls() -> str:
+    """The line that each running `forward` of the model is at, as in a traceback."""
+    lines = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        if code.co_name == "forward" and not is_ours(code.co_filename):
+            lines.append(f'File "{code.co_filename}", line {frame.f_lineno}, in forward')
+        frame = frame.f_back
+    return "\n".join(reversed(lines))

@@ -33,7 +33,7 @@ class Change:
     after: Any
 
 
-@dataclass
+@dataclass(slots=True)
 class _Holder:
     value: Any
     layout: Layout
@@ -64,12 +64,15 @@ class Survey:
                 continue
             holder = self._holders[id(value)] = _Holder(value, layout, [s.read(value) for s in layout.stores])
             for store, contents in zip(layout.stores, holder.contents):
-                if len(contents) > _MOST_ENTRIES and place:
+                if not contents or (len(contents) > _MOST_ENTRIES and place):
                     continue
                 inner = ((key, item) for key, item in contents.items() if type(item) not in _PLAIN)
                 queue.extend(((*place, (store, key)), item) for key, item in inner)
-        self._cache_misses = {cache: cache.cache_info().misses for cache in self._caches()}
-        self._empty_caches = [cache for cache in self._caches() if not cache.cache_info().currsize]
+        caches = [
+            each.value for each in self._holders.values() if type(each.value) is objects.CACHED_FUNCTION
+        ]
+        self._cache_misses = {cache: cache.cache_info().misses for cache in caches}
+        self._empty_caches = [cache for cache in caches if not cache.cache_info().currsize]
 
     def leaves(self, kind: type) -> list[Any]:
         """The opaque objects of a class, such as the tensors."""
@@ -179,9 +182,6 @@ class Survey:
                 now = store.read(holder.value)
                 if (before or now) and not _have_same_contents(before, now):
                     yield holder.value, store, before
-
-    def _caches(self) -> list[Any]:
-        return [each.value for each in self._holders.values() if type(each.value) is objects.CACHED_FUNCTION]
 
 
 def is_same(before: Any, after: Any) -> bool:
