@@ -153,6 +153,19 @@ class Decompositions(unittest.TestCase):
             self.assertEqual((reported.name, reported.module), (name, "1"))
             self.assertRegex(reported.source, r"test_decompositions.py:\d+")
 
+    def test_the_report_has_the_line_of_the_innermost_forward(self):
+        operator, _ = custom()
+
+        class Inner(nn.Module):
+            def forward(self, x):
+                y = x.cos()
+                return operator(y, 2.0)
+
+        with self.assertRaises(tch2trt.UnsupportedError) as caught:
+            convert(around(Inner()), shapes=None)
+        line = Inner.forward.__code__.co_firstlineno + 2
+        self.assertEqual(caught.exception.operators[0].source, f"test_decompositions.py:{line}")
+
     def test_an_operator_with_no_fake_kernel(self):
         operator, name = custom(has_fake=False)
         model = around(operator)
