@@ -61,6 +61,7 @@ const RTX_1_7: Capabilities = Capabilities {
         Fault::ReshapedLoopState,
         Fault::TransposedGather,
         Fault::AlternatingSums,
+        Fault::ChainedGathers,
         Fault::CastAfterReduction,
         Fault::UnpackedWeights,
         Fault::CopiedWeights,
@@ -120,12 +121,14 @@ pub enum Fault {
     TransposedGather,
     /// A long chain of sums along alternating axes. It becomes one kernel, whose size grows exponentially.
     AlternatingSums,
+    /// A long chain of gathers. It becomes one kernel, which computes a value again for each gather that reads it.
+    ChainedGathers,
     /// A cast of a reduction over several axes. It gets a kernel of its own, which it does not after one long axis.
     CastAfterReduction,
     /// A product with weights that are dequantized by a scale for each channel. It builds, but writes them all to memory
     /// in every run, which it does not with one scale for the whole.
     UnpackedWeights,
-    /// Weights that the builder rearranges, in a network with several profiles. The plan holds them again for each.
+    /// Weights that the builder rearranges. It holds the copies in memory, and the plan has them again for each profile.
     CopiedWeights,
     /// A transposed convolution in bf16, for which it has no kernel.
     Bf16Deconvolution,

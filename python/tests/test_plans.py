@@ -61,6 +61,30 @@ class PlanTest(Case):
         self.assertLess(traffic(lambda index: index[:, None].expand(-1, 64)), apart / 2)
         self.assertLess(traffic(lambda index: index[:, None].repeat(1, 64)), apart / 2)
 
+    def test_a_chain_of_gathers_does_not_double_with_each(self):
+        steps = {
+            "pointer jumping": lambda x, parents: (x, parents[parents]),
+            "a scan": lambda x, parents: (x + x[parents], parents),
+            "labels": lambda x, parents: (
+                x.minimum(x[torch.stack([parents, parents // 2])].amin(0)),
+                parents,
+            ),
+            "columns": lambda x, parents: (x.gather(1, x.argmax(1, True).expand_as(x)) / 2 - x, parents),
+            "a mask": lambda x, parents: (x[parents] != (x > 0), parents),
+        }
+        for name, step in steps.items():
+
+            def function(*values, step=step):
+                for _ in range(14):
+                    values = step(*values)
+                return values
+
+            with self.subTest(name):
+                engine = self.build(function, randn(50, 3), randint(50, (50,)), shapes=["1..900x3", "1..900"])
+                self.assertLess(engine.stats["plan_bytes"], 4 * MIB)
+                feed = randn(70, 3), randint(70, (70,))
+                assert_close(engine.evaluate(*feed), function(*feed))
+
     def test_suppression_stores_nothing_for_a_pair_of_boxes(self):
         corners = torch.rand(2000, 2)
         boxes = torch.cat([corners, corners + 0.1], 1)

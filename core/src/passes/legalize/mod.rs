@@ -4,6 +4,7 @@ mod bytes;
 mod compose;
 mod copies;
 mod dequantization;
+mod gathers;
 mod products;
 mod reductions;
 mod scatters;
@@ -27,6 +28,7 @@ pub(crate) fn finish(host: &dyn Host, network: Network, target: &Target) -> Resu
     let network = workarounds::apply(network, target)?;
     let network = scatters::make_room(network)?;
     let network = sums::cut_chains(network, target)?;
+    let network = gathers::cut_chains(network, target)?;
     let network = reductions::merge_axes(network, target)?;
     let network = dequantization::scale_after_products(network, target)?;
     if is_finished(&network, target) {
