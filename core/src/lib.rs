@@ -38,7 +38,7 @@ pub use frontend::{Doubt, Exported, Original};
 pub use limits::check_memory_for_build;
 pub use model::Model;
 pub use options::{CalibrationData, Options, Stage};
-pub use passes::{Overflow, Pin, PinReason};
+pub use passes::{Overflow, Pin, PinReason, with_own_weights};
 pub use samples::Samples;
 pub use shape::{Axis, Shape};
 pub use state::CarriedState;

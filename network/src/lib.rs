@@ -17,6 +17,7 @@
 //! doubles; the [`Program`](program::Program); and files and options.
 
 mod batching;
+mod bytes;
 pub mod converter;
 mod dim;
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
+use crate::bytes::Bytes;
 use crate::{DType, Result, Scalar, ensure};
 
 /// A constant tensor: dense, row-major and in native byte order. Clones share the bytes.
@@ -14,6 +15,8 @@ pub struct Weights {
     shape: Vec<i64>,
     bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
     name: Option<Arc<str>>,
+    /// The spool that the bytes lie in, if they do.
+    spool: Option<Bytes>,
 }
 
 impl Weights {
@@ -21,7 +24,7 @@ impl Weights {
     pub fn new(dtype: DType, shape: &[i64], bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
         let length = bytes.as_ref().len();
         ensure!(Some(length) == byte_count(dtype, shape), "{length} bytes do not make {dtype}{shape:?}");
-        Ok(Self { dtype, shape: shape.to_vec(), bytes: Arc::new(bytes), name: None })
+        Ok(Self { dtype, shape: shape.to_vec(), bytes: Arc::new(bytes), name: None, spool: None })
     }
 
     /// Converts `values` to `dtype`, as a cast in PyTorch would.
@@ -51,7 +54,13 @@ impl Weights {
                 DType::F64 => bytes.extend(float.to_ne_bytes()),
             }
         }
-        Self { dtype, shape: vec![(bytes.len() / dtype.size()) as i64], bytes: Arc::new(bytes), name: None }
+        Self {
+            dtype,
+            shape: vec![(bytes.len() / dtype.size()) as i64],
+            bytes: Arc::new(bytes),
+            name: None,
+            spool: None,
+        }
     }
 
     /// The path of the model's parameter or buffer that has these values in this order, if one does.
@@ -64,6 +73,14 @@ impl Weights {
     #[must_use]
     pub fn named(self, name: Option<&str>) -> Self {
         Self { name: name.map(Arc::from), ..self }
+    }
+
+    pub(crate) fn within(self, spool: Bytes) -> Self {
+        Self { spool: Some(spool), ..self }
+    }
+
+    pub(crate) fn spool(&self) -> Option<&Bytes> {
+        self.spool.as_ref()
     }
 
     /// The element type.

@@ -1,13 +1,13 @@
 //! From a model to a verified program, which can be evaluated and built.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use tch2trt_core::calls::Caller;
 use tch2trt_core::host::Data;
 use tch2trt_core::{Conversion, Parts, Result, Rounding, Stage};
-use tch2trt_network::Network;
 use tch2trt_network::converter::{Converter, Registry};
 use tch2trt_network::program::{Profile, Program, Size};
 
@@ -47,7 +47,7 @@ pub(crate) fn compile(
         options.files.save_scales.iter().try_for_each(|path| conversion.save_scales(path))?;
         let verification = program.verification;
         let compiled = Compiled {
-            lent: Some(conversion.network().clone()).into(),
+            borrowed: conversion.borrowed_memory(),
             assumptions: conversion.assumptions().iter().map(ToString::to_string).collect(),
             idle_patterns: conversion.idle_patterns().to_vec(),
             ..Compiled::of(program)
@@ -158,8 +158,8 @@ type Ranges = Vec<(String, Vec<[i64; 3]>)>;
 #[pyclass(frozen, module = "tch2trt._native")]
 pub(crate) struct Compiled {
     program: Program,
-    /// The same network over the model's own weights. A build from that leaves the program's copy of them on disk.
-    lent: Mutex<Option<Network>>,
+    /// The addresses of the model's own tensors, which the program may share.
+    borrowed: Vec<Range<usize>>,
     is_cancelled: AtomicBool,
     #[pyo3(get)]
     account: Option<Py<Account>>,
@@ -173,7 +173,7 @@ impl Compiled {
     fn of(program: Program) -> Self {
         Self {
             program,
-            lent: None.into(),
+            borrowed: Vec::new(),
             is_cancelled: false.into(),
             account: None,
             assumptions: Vec::new(),
@@ -184,10 +184,6 @@ impl Compiled {
     /// `python` is JSON for the manifest's field of that name.
     pub(crate) fn program_for(&self, python: &str) -> Program {
         Program { python: serde_json::from_str(python).ok(), ..self.program.clone() }
-    }
-
-    fn take_lent(&self) -> Option<Network> {
-        self.lent.lock().ok()?.take()
     }
 
     fn caller(&self) -> Caller<'_> {
@@ -271,15 +267,21 @@ impl Compiled {
     }
 
     fn build(&self, py: Python<'_>, options: &Options, python: &str) -> PyResult<Plan> {
-        let mut program = self.program_for(python);
-        program.network = self.take_lent().unwrap_or(program.network);
+        let program = self.program_for(python);
         let builder = options.all.for_builder();
         let build = || tch2trt_driver::build_program(PYTHON, &program, &builder, Some(&self.is_cancelled));
         enter_with_logs(py, || py.detach(build)).map(Plan)
     }
 
-    fn leave_model(&self) {
-        self.take_lent();
+    fn apart_from_model(&self, py: Python<'_>) -> PyResult<Self> {
+        let copy = || tch2trt_core::with_own_weights(&self.program.network, &self.borrowed);
+        let network = enter(py, || py.detach(copy))?;
+        Ok(Self {
+            account: self.account.as_ref().map(|account| account.clone_ref(py)),
+            assumptions: self.assumptions.clone(),
+            idle_patterns: self.idle_patterns.clone(),
+            ..Self::of(Program { network, ..self.program.clone() })
+        })
     }
 
     fn cancel(&self) {

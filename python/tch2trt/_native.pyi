@@ -109,7 +109,7 @@ class Account:
 
 @final
 class Compiled:
-    """A network, with no hold on its model."""
+    """A network. Its weights may be a live model's own."""
 
     account: Account
 
@@ -157,8 +157,8 @@ class Compiled:
     def build(self, options: Options, python: str) -> Plan:
         """`python` is JSON for the manifest's field of that name. The GIL is released meanwhile."""
 
-    def leave_model(self) -> None:
-        """Lets go of the model's own weights, from which the first build would otherwise be made."""
+    def apart_from_model(self) -> Compiled:
+        """The same network, which no change of the model reaches. The GIL is released meanwhile."""
 
     def cancel(self) -> None:
         """Makes a build on another thread fail at its next step."""

@@ -157,7 +157,7 @@ static bool build_into(IBuilder* builder, INetworkDefinition* network, IBuilderC
         int64_t write(void const* data, int64_t size) override { return sink.write(sink.state, data, size) ? size : -1; }
     } writer;
     writer.sink = sink;
-    if (library_has(T2T_STREAMING)) return builder->buildSerializedNetworkToStream(*network, *config, writer);
+    if (sink.streams && library_has(T2T_STREAMING)) return builder->buildSerializedNetworkToStream(*network, *config, writer);
 #endif
     IHostMemory* plan = builder->buildSerializedNetwork(*network, *config);
     bool is_written = plan && sink.write(sink.state, plan->data(), plan->size());

@@ -44,6 +44,8 @@ bool t2t_config_add_profile(IBuilderConfig* config, IOptimizationProfile* profil
 struct t2t_sink {
     void* state;
     bool (*write)(void* state, void const* data, size_t size);
+    // Whether the plan should come in pieces, where the library can do that.
+    bool streams;
 };
 // Unless `cancelled` is null, the build fails at its next step once another thread has set that.
 bool t2t_build(IBuilder* builder, INetworkDefinition* network, IBuilderConfig* config, bool const* cancelled, t2t_sink sink);

@@ -12,6 +12,7 @@ mod ties;
 
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Once;
 
@@ -156,8 +157,8 @@ impl Conversion {
             conversion.rules.distinct |= conversion.tells_tensors_apart()?;
         }
         conversion.reduce(&exact)?;
-        if !conversion.options.profiles.is_empty()
-            && let Some(lean) = passes::store_weights_once(conversion.host(), conversion.network(), &target)?
+        if let Some(lean) =
+            passes::spare_copies(conversion.host(), conversion.network(), &conversion.options)?
         {
             match &mut conversion.reduced {
                 Some(reduced) => reduced.replace_network(lean),
@@ -251,13 +252,14 @@ impl Conversion {
         Ok(Verification::new(error, tolerance, self.judge_precision(&calls, tolerance)?))
     }
 
-    /// The program, after [`Conversion::verify`] unless the options say otherwise.
+    /// The program, after [`Conversion::verify`] unless the options say otherwise. Its weights may lie within
+    /// [`Conversion::borrowed_memory`].
     pub fn compile(&self) -> Result<Program> {
         let verification = self.options.verify.then(|| self.verify()).transpose()?;
         let samples = eval::across_ports(&self.inputs.samples(), self.network().inputs())?;
         let samples = samples.iter().map(|sample| sample.copy()?.to_weights().map_err(host::Error::from));
         Ok(Program {
-            network: self.own_network()?,
+            network: self.network().clone(),
             target: self.options.target.clone(),
             interface: Interface { weights: self.carried().weights().to_vec(), ..self.interface() },
             profiles: self.profiles.clone(),
@@ -267,6 +269,16 @@ impl Conversion {
             samples: samples.collect::<host::Result<_>>()?,
             python: None,
         })
+    }
+
+    /// The addresses of the tensors that the model may still change. A network that is kept must be made
+    /// [`with_own_weights`](crate::with_own_weights).
+    pub fn borrowed_memory(&self) -> Vec<Range<usize>> {
+        let module = &self.model.0;
+        if !module.original.as_ref().is_some_and(|original| original.owns_weights) {
+            return Vec::new();
+        }
+        attributes::tensors(&module.root).iter().map(|(_, x)| x.addresses()).collect()
     }
 
     /// Writes the network as text, or for Graphviz if `path` ends in `.dot` or `.gv`.
@@ -280,15 +292,6 @@ impl Conversion {
     /// Fails now if [`Conversion::dump_network`] would refuse `path`, as it does any file but an earlier dump.
     pub fn check_dump_destination(path: &Path) -> Result<()> {
         check_replaceable(path, "a network", || Network::is_dump(&head(path, 64)))
-    }
-
-    /// The network that is built, with no constant that the model could still change.
-    fn own_network(&self) -> Result<Network> {
-        let module = &self.model.0;
-        if !module.original.as_ref().is_some_and(|original| original.owns_weights) {
-            return Ok(self.network().clone());
-        }
-        passes::with_own_weights(self.network(), &attributes::tensors(&module.root))
     }
 
     /// The worst error at the sizes that both PyTorch and the engine take the samples at.

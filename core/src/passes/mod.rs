@@ -21,8 +21,9 @@ mod tests;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-pub(crate) use legalize::{finish, is_finished, refuse_obstacles, store_weights_once};
-pub(crate) use parameters::{with_own_weights, with_parameter_names};
+pub(crate) use legalize::{finish, is_finished, refuse_obstacles, spare_copies};
+pub use parameters::with_own_weights;
+pub(crate) use parameters::with_parameter_names;
 pub(crate) use perturb::{last_place, perturb};
 pub(crate) use precision::{
     Calibration, Reduced, Reduction, has_weights_in, is_pinned_by, main_precision, recurrent, widened,

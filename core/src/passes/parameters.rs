@@ -1,18 +1,13 @@
 //! The constants of a network that share their memory with the model's parameters and buffers.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 
-use tch2trt_network::spool::{Bytes, Spool};
-use tch2trt_network::{Layer, Network, Weights};
+use tch2trt_network::{Layer, Network, Weights, spool};
 
 use super::rewrite::{Built, copy, rewrite};
 use crate::Result;
 use crate::host::Tensor;
-
-/// PyTorch aligns its own tensors so.
-const ALIGNMENT: usize = 64;
 
 /// `network`, in which each constant that is the whole of one of `parameters` has its name. Of tied ones, the first counts.
 pub(crate) fn with_parameter_names(network: &Network, parameters: &[(String, &Tensor)]) -> Result<Network> {
@@ -24,36 +19,24 @@ pub(crate) fn with_parameter_names(network: &Network, parameters: &[(String, &Te
     })
 }
 
-/// `network` with a copy of each constant that lies within one of `parameters`, which the model may still change.
-pub(crate) fn with_own_weights(network: &Network, parameters: &[(String, &Tensor)]) -> Result<Network> {
-    let borrowed: Vec<_> = parameters.iter().map(|(_, x)| x.addresses()).collect();
-    let mut spool = Spool::default();
-    let mut offsets = HashMap::new();
-    let mut end = 0;
-    for bytes in network.nodes().iter().filter_map(|node| node.outputs[0].weights()).map(Weights::bytes) {
-        let is_borrowed = borrowed.iter().any(|range| range.contains(&bytes.as_ptr().addr()));
-        if is_borrowed && let Entry::Vacant(free) = offsets.entry(bytes.as_ptr_range()) {
-            free.insert(end);
-            let padded = bytes.len().next_multiple_of(ALIGNMENT);
-            spool.write(bytes)?;
-            spool.write(&[0; ALIGNMENT][..padded - bytes.len()])?;
-            end += padded;
-        }
+/// `network` with a copy of each constant that lies within one of `borrowed`, which the model may still change.
+pub fn with_own_weights(network: &Network, borrowed: &[Range<usize>]) -> Result<Network> {
+    let is_borrowed =
+        |weights: &&Weights| borrowed.iter().any(|range| range.contains(&weights.bytes().as_ptr().addr()));
+    let constants = network.nodes().iter().filter_map(|node| node.outputs[0].weights());
+    let identity = |weights: &Weights| (weights.bytes().as_ptr_range(), weights.dtype());
+    let distinct: HashMap<_, _> =
+        constants.filter(is_borrowed).map(|weights| (identity(weights), weights)).collect();
+    if distinct.is_empty() {
+        return Ok(network.clone());
     }
-    let copies = spool.finish()?;
-    map_constants(network, |weights| {
-        let Some(&start) = offsets.get(&weights.bytes().as_ptr_range()) else { return Ok(weights.clone()) };
-        let own = Part(copies.clone(), start..start + weights.bytes().len());
-        Ok(Weights::new(weights.dtype(), weights.shape(), own)?.named(weights.name()))
+    let bytes = distinct.values().map(|weights| weights.bytes().len()).sum();
+    let copies = spool::copies(bytes, distinct.values().map(|&weights| Ok(weights.clone())))?;
+    let copies: HashMap<_, _> = distinct.keys().zip(copies).collect();
+    map_constants(network, |weights| match copies.get(&identity(weights)) {
+        Some(own) => Ok(own.reshaped(weights.shape())?.named(weights.name())),
+        None => Ok(weights.clone()),
     })
-}
-
-struct Part(Bytes, Range<usize>);
-
-impl AsRef<[u8]> for Part {
-    fn as_ref(&self) -> &[u8] {
-        &self.0[self.1.clone()]
-    }
 }
 
 fn map_constants(network: &Network, change: impl Fn(&Weights) -> Built<Weights>) -> Result<Network> {

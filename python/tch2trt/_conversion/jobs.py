@@ -120,16 +120,16 @@ def build(
     network: _native.Compiled, calling: Calling, settings: Settings, progress: Progress
 ) -> TensorRTPart:
     if not settings.build:
-        network.leave_model()
-        return TensorRTPart(None, network, calling, settings)
+        return TensorRTPart(None, network.apart_from_model(), calling, settings)
     progress("building the engine")
-    # The builder has a thread of its own, so that this one can answer Ctrl-C.
+    # The builder has a thread of its own, so that this one can answer Ctrl-C, and copy the weights.
     builder = futures.ThreadPoolExecutor(1, "tch2trt-builder")
     try:
         plan = builder.submit(network.build, settings.native, json.dumps(calling.describe()))
+        own = network.apart_from_model()
         while not plan.done():
             futures.wait([plan], _SECONDS_PER_POLL)
-        return TensorRTPart(plan.result(), network, calling, settings)
+        return TensorRTPart(plan.result(), own, calling, settings)
     except BaseException as error:
         network.cancel()
         if settings.has("report"):

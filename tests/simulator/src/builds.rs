@@ -78,7 +78,7 @@ unsafe extern "C" fn build(
     }
     let definition = Definition::copy(network.cast(), ptr::null_mut(), None).unwrap();
     let mut plan = Vec::<u8>::new();
-    let own = t2t_sink { state: (&raw mut plan).cast(), write: Some(collect) };
+    let own = t2t_sink { state: (&raw mut plan).cast(), write: Some(collect), ..sink };
     if !real().t2t_build(builder, network, config, cancelled, own) {
         return false;
     }

@@ -1,34 +1,95 @@
-//! Weights that a plan holds only once, on a target with [`Fault::CopiedWeights`].
+//! Weights that the builder need not copy, on a target with [`Fault::CopiedWeights`].
 //!
-//! The builder transposes, joins, splits and pads the weights of products as it sees fit, and stores what it makes
-//! again for each profile. These passes do that work first, so that it has nothing left to make.
+//! The builder transposes, joins, splits and pads the weights of products as it sees fit. It holds what it makes in
+//! memory until the plan is done, and stores that again for each profile. These passes do the work first, in a
+//! temporary file, so that it has nothing left to make.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use tch2trt_network::converter::Context;
-use tch2trt_network::{Dim, Fault, Layer, MAX_RANK, Network, Node, Target, Tensor, TensorId, Weights};
+use tch2trt_network::layer::{Activation, Binary};
+use tch2trt_network::{DType, Dim, Fault, Layer, MAX_RANK, Network, Node, Tensor, TensorId, Weights, spool};
 
 use crate::host::{self, Host};
-use crate::passes::graph::Graph;
-use crate::passes::pass::run;
+use crate::options::Options;
+use crate::passes::graph::{Graph, readers};
+use crate::passes::pass::{Pass, run};
 use crate::passes::pattern::{Pattern, linear};
-use crate::passes::rewrite::{self, Built, Outcome, copy, replace_matches, rewrite};
+use crate::passes::rewrite::{self, Built, Outcome, copy, rewrite};
 
 /// The builder pads no product whose width is a multiple of this.
 const ALIGNMENT: i64 = 8;
 /// Heads are often this wide. The builder sees through a slice of one group, so each has two or more.
 const LARGEST_GROUP: i64 = 64;
+/// A copy of fewer bytes than this, for all the gates together, is no reason to rewrite them.
+const LARGE_BYTES: usize = 128 << 20;
 
 static LINEAR: LazyLock<Pattern> =
     LazyLock::new(|| linear().through(|layer| matches!(layer, Layer::Reshape(_))));
 
-/// For a finished network with several profiles. It only moves values.
-pub(crate) fn store_weights_once(host: &dyn Host, network: &Network, target: &Target) -> Outcome {
-    if !target.has_fault(Fault::CopiedWeights) {
+/// With several profiles, each copy would make the plan larger.
+const EVERYWHERE: &[Pass] = &[
+    |host, network| join_products(host, network, |_| true),
+    |_, network| split_in_groups(network, |_| true),
+    pad_tied_tables,
+];
+
+/// With one, copies only take memory during the build. Most are of gates, whose kernels these passes leave as they are.
+const IN_GATES: &[Pass] = &[
+    |host, network| join_products(host, network, is_in_large_gate(network)),
+    |_, network| split_in_groups(network, is_in_large_gate(network)),
+];
+
+/// For a finished network. It only moves values.
+pub(crate) fn spare_copies(host: &dyn Host, network: &Network, options: &Options) -> Outcome {
+    if !options.target.has_fault(Fault::CopiedWeights) {
         return Ok(None);
     }
-    run(host, network, &[join_products, split_in_groups, pad_tied_tables])
+    run(host, network, if options.profiles.is_empty() { IN_GATES } else { EVERYWHERE })
+}
+
+/// Tells the halves of gated units such as SwiGLU: two products of one tensor, or two slices of one product, that are
+/// multiplied after an activation.
+fn is_in_large_gate(network: &Network) -> impl Fn(&Node) -> bool + use<> {
+    let half = |x: &Tensor| {
+        let node = before_activation(network, x)?;
+        let is_slice = matches!(node.layer, Layer::Slice { .. });
+        let product = if is_slice { before_activation(network, &node.inputs[0])? } else { node };
+        Some((node, Product::of(product)?))
+    };
+    let mut halves = HashSet::new();
+    let mut bytes = HashMap::new();
+    for node in network.nodes() {
+        if let (Layer::Binary(Binary::Mul), [a, b]) = (&node.layer, &node.inputs[..])
+            && let Some((a, b)) = half(a).zip(half(b))
+            && a.0.inputs[0] == b.0.inputs[0]
+            && a.0.outputs != b.0.outputs
+        {
+            for (half, Product { weights, .. }) in [a, b] {
+                halves.insert(half.outputs[0].id());
+                bytes.insert(weights.bytes().as_ptr(), weights.bytes().len());
+            }
+        }
+    }
+    let is_large = bytes.values().sum::<usize>() >= LARGE_BYTES;
+    move |node| is_large && halves.contains(&node.outputs[0].id())
+}
+
+/// The node that `x` is computed from by a sigmoid, a SiLU or a GELU, if by any. The builder would fuse a bias or a ReLU
+/// with its half of a gate, and keep the halves apart.
+fn before_activation<'a>(network: &'a Network, x: &Tensor) -> Option<&'a Node> {
+    let is_passed = |node: &Node| match node.layer {
+        Layer::Activation(kind) => {
+            matches!(kind, Activation::Sigmoid | Activation::GeluErf | Activation::GeluTanh)
+        }
+        Layer::Binary(Binary::Mul) => node.inputs.iter().all(|x| x.weights().is_none()),
+        Layer::Cast(_) | Layer::Reshape(_) => true,
+        _ => false,
+    };
+    let earlier = |node: &&Node| network.producer(node.inputs.first()?);
+    std::iter::successors(network.producer(x), earlier).find(|node| !is_passed(node))
 }
 
 /// A product with one constant matrix.
@@ -59,20 +120,38 @@ impl<'a> Product<'a> {
     }
 }
 
-/// Makes one product of all those of one tensor, in the transposed form.
-fn join_products(host: &dyn Host, network: &Network) -> Outcome {
+/// It is equal for two groups that read the same memory in the same way.
+fn identity(group: &[Product]) -> Vec<(Range<*const u8>, DType, i64, bool)> {
+    let own = |product: &Product| {
+        let Product { weights, is_transposed, .. } = product;
+        (weights.bytes().as_ptr_range(), weights.dtype(), product.width(), *is_transposed)
+    };
+    group.iter().map(own).collect()
+}
+
+/// Makes one product of all the `wanted` ones of one tensor, in the transposed form.
+fn join_products(host: &dyn Host, network: &Network, wanted: impl Fn(&Node) -> bool) -> Outcome {
     let mut groups = HashMap::<TensorId, Vec<Product>>::new();
-    for product in network.nodes().iter().filter_map(Product::of) {
+    for product in network.nodes().iter().filter(|node| wanted(node)).filter_map(Product::of) {
         groups.entry(product.node.inputs[0].id()).or_default().push(product);
     }
     groups.retain(|_, group| group.len() > 1 || !group[0].is_transposed);
     if groups.is_empty() {
         return Ok(None);
     }
+    // A block that is called many times has a group for each call, and one matrix.
+    let distinct: HashMap<_, _> = groups.values().map(|group| (identity(group), group)).collect();
+    let bytes = distinct.values().copied().flatten().map(|product| product.weights.bytes().len()).sum();
+    let matrices = distinct.values().map(|group| {
+        let rows = group.iter().map(|product| product.rows(host)).collect::<host::Result<Vec<_>>>()?;
+        Ok(host::Tensor::cat(&rows, 0)?.to_weights().map_err(host::Error::from)?)
+    });
+    let matrices: HashMap<_, _> = distinct.keys().zip(spool::copies(bytes, matrices)?).collect();
     let mut joined = HashMap::<TensorId, Tensor>::new();
     let rewritten = rewrite(network, |new, node, inputs| {
-        let Some((product, group)) =
-            Product::of(node).and_then(|own| Some((own, groups.get(&node.inputs[0].id())?)))
+        let Some((product, group)) = Product::of(node)
+            .filter(|_| wanted(node))
+            .and_then(|own| Some((own, groups.get(&node.inputs[0].id())?)))
         else {
             return copy(new, node, inputs);
         };
@@ -80,8 +159,7 @@ fn join_products(host: &dyn Host, network: &Network) -> Outcome {
         let earlier = group.iter().take_while(|other| other.node.outputs != node.outputs);
         let start: i64 = earlier.map(Product::width).sum();
         if start == 0 {
-            let rows = group.iter().map(|product| product.rows(host)).collect::<host::Result<Vec<_>>>();
-            let rows = rewrite::constant(new, rows.and_then(|rows| host::Tensor::cat(&rows, 0)))?;
+            let rows = new.add_one(Layer::Constant(matrices[&identity(group)].clone()), &[])?;
             joined.insert(x, times_rows(new, &inputs[0], &rows)?);
         }
         Ok(vec![Context::new(new).slice(&joined[&x], inputs[0].rank() - 1, start, product.width(), 1)?])
@@ -90,8 +168,10 @@ fn join_products(host: &dyn Host, network: &Network) -> Outcome {
 }
 
 /// The builder splits a product whose columns are sliced, but not if they are first reshaped into groups.
-fn split_in_groups(_: &dyn Host, network: &Network) -> Outcome {
-    let find = |graph: Graph, node: &Node| {
+fn split_in_groups(network: &Network, wanted: impl Fn(&Node) -> bool) -> Outcome {
+    let readers = readers(network);
+    let graph = Graph::new(network, &readers);
+    let find = |node: &Node| {
         let (Layer::Slice { start, size, stride, outside: None }, [x]) = (&node.layer, &node.inputs[..])
         else {
             return None;
@@ -101,20 +181,26 @@ fn split_in_groups(_: &dyn Host, network: &Network) -> Outcome {
         let keeps_rows = size.starts_with(rows) && start[..rows.len()].iter().all(|start| *start == 0);
         let is_plain = stride.iter().all(|step| *step == 1) && x.rank() < MAX_RANK;
         let columns = Dim::constants(&[start[rows.len()].clone(), size[rows.len()].clone(), width.clone()])?;
-        (keeps_rows && is_plain && product.shape().last() == Some(width))
-            .then(|| (x.clone(), [columns[0], columns[1], columns[2]], size.clone()))
+        (wanted(node) && keeps_rows && is_plain && product.shape().last() == Some(width))
+            .then(|| [columns[0], columns[1], columns[2]])
     };
-    replace_matches(network, find, |new, (x, columns, shape)| {
+    if network.nodes().iter().all(|node| find(node).is_none()) {
+        return Ok(None);
+    }
+    let rewritten = rewrite(network, |new, node, inputs| {
+        let Some(columns) = find(node) else { return copy(new, node, inputs) };
+        let x = &inputs[0];
         let [start, length, width] = columns;
         let divides_all = |group: &i64| columns.iter().all(|count| count % group == 0);
         let group = (1..=LARGEST_GROUP.min(length / 2)).rev().find(divides_all).unwrap_or(1);
         let axis = x.rank() - 1;
         let ctx = &mut Context::new(new);
         let groups =
-            ctx.reshape(&x, &[&x.shape()[..axis], &[(width / group).into(), group.into()]].concat())?;
+            ctx.reshape(x, &[&x.shape()[..axis], &[(width / group).into(), group.into()]].concat())?;
         let taken = ctx.slice(&groups, axis, start / group, length / group, 1)?;
-        Ok(vec![ctx.reshape(&taken, &shape)?])
-    })
+        Ok(vec![ctx.reshape(&taken, node.outputs[0].shape())?])
+    });
+    rewritten.map(Some)
 }
 
 /// An embedding's table may also be the weights of the last product. Both then read the padded one.

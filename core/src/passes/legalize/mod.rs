@@ -12,7 +12,7 @@ mod sums;
 mod workarounds;
 
 pub(super) use bytes::widen as widen_bytes;
-pub(crate) use copies::store_weights_once;
+pub(crate) use copies::spare_copies;
 pub(super) use products::fusable as fusable_attention;
 use tch2trt_network::{Layer, Network, Node, Origin, Target, if_conversion};
 

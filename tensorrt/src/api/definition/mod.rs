@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 pub(crate) use control::Loop;
 use tch2trt_network::plugin::PluginCall;
 use tch2trt_network::program::{Error, InputRange, Profile, Result, TensorSpec, profile_shapes};
-use tch2trt_network::spool::{Bytes, Spool};
+use tch2trt_network::spool::{self, Bytes, Spool};
 use tch2trt_network::{DType, Weights};
 
 use super::fields::RawFields;
@@ -21,6 +21,9 @@ use crate::logger::{self, Listener, Transcript};
 use crate::manifest::{HardwareCompatibility, PluginId};
 use crate::options::BuildOptions;
 use crate::shim::{Owned, Shim, c_path, c_string, sys};
+
+/// The builder fills buffers of this size to stream a plan, so a smaller one is made faster, and in less memory, whole.
+const STREAMING_BYTES: usize = 128 << 20;
 
 /// Every method fails if TensorRT has logged an error. Only one definition exists at a time, so a
 /// [`Tensor`] or [`Layer`] that is alive belongs to it.
@@ -349,26 +352,20 @@ impl Definition {
     pub(crate) fn build(self, cancelled: Option<&AtomicBool>) -> Result<Built> {
         let cancelled = cancelled.map_or(std::ptr::null(), |flag| flag.as_ptr().cast_const());
         release_freed_memory();
-        let mut plan: Result<_> = Ok(Spool::default());
-        let sink = sys::t2t_sink { state: (&raw mut plan).cast(), write: Some(write_plan) };
-        // SAFETY: all three are alive, the shim reads the flag atomically, the sink outlives the call, and the memory is
-        // ours to destroy.
-        let (is_built, timings) = unsafe {
-            let is_built = self.shim().t2t_build(
-                self.builder.get(),
-                self.network.get(),
-                self.config.get(),
-                cancelled,
-                sink,
-            );
-            let save = |_| {
-                Owned::new(
-                    self.shim().t2t_timing_cache_save(self.config.get()),
-                    self.shim().t2t_memory_destroy,
-                )
-            };
-            (is_built, self.timing_cache.as_ref().and_then(save))
-        };
+        let weights = self.weights.borrow();
+        let bytes: usize = weights.iter().map(|weights| weights.bytes().len()).sum();
+        let mut plan: Result<_> = Ok(Spool::new(bytes));
+        // A parser keeps its weights to itself.
+        let streams = bytes > STREAMING_BYTES || self.parser.is_some();
+        let sink = sys::t2t_sink { state: (&raw mut plan).cast(), write: Some(write_plan), streams };
+        // SAFETY: all three are alive, the shim reads the flag atomically, and the sink outlives the call.
+        let is_built = spool::releasing_pages(&weights, || unsafe {
+            self.shim().t2t_build(self.builder.get(), self.network.get(), self.config.get(), cancelled, sink)
+        });
+        // SAFETY: the config is alive, and the memory is ours to destroy.
+        let timings = self.timing_cache.as_ref().and_then(|_| unsafe {
+            Owned::new(self.shim().t2t_timing_cache_save(self.config.get()), self.shim().t2t_memory_destroy)
+        });
         release_freed_memory();
         let plan = plan?;
         self.listener.confirm(is_built)?;
