@@ -169,6 +169,7 @@ fn join_products(host: &dyn Host, network: &Network, wanted: impl Fn(&Node) -> b
 
 /// The builder splits a product whose columns are sliced, but not if they are first reshaped into groups.
 fn split_in_groups(network: &Network, wanted: impl Fn(&Node) -> bool) -> Outcome {
+    // `wanted` knows the nodes of this network, and `replace_matches` would show it their copies.
     let readers = readers(network);
     let graph = Graph::new(network, &readers);
     let find = |node: &Node| {
@@ -181,14 +182,16 @@ fn split_in_groups(network: &Network, wanted: impl Fn(&Node) -> bool) -> Outcome
         let keeps_rows = size.starts_with(rows) && start[..rows.len()].iter().all(|start| *start == 0);
         let is_plain = stride.iter().all(|step| *step == 1) && x.rank() < MAX_RANK;
         let columns = Dim::constants(&[start[rows.len()].clone(), size[rows.len()].clone(), width.clone()])?;
-        (wanted(node) && keeps_rows && is_plain && product.shape().last() == Some(width))
+        (keeps_rows && is_plain && product.shape().last() == Some(width))
             .then(|| [columns[0], columns[1], columns[2]])
     };
-    if network.nodes().iter().all(|node| find(node).is_none()) {
+    let slices = network.nodes().iter().filter(|node| wanted(node));
+    let slices: HashMap<_, _> = slices.filter_map(|node| Some((node.outputs[0].id(), find(node)?))).collect();
+    if slices.is_empty() {
         return Ok(None);
     }
     let rewritten = rewrite(network, |new, node, inputs| {
-        let Some(columns) = find(node) else { return copy(new, node, inputs) };
+        let Some(&columns) = slices.get(&node.outputs[0].id()) else { return copy(new, node, inputs) };
         let x = &inputs[0];
         let [start, length, width] = columns;
         let divides_all = |group: &i64| columns.iter().all(|count| count % group == 0);

@@ -31,7 +31,7 @@ impl Walk<'_> {
         inputs: &[Value],
     ) -> Result<Value> {
         let result = Value::Tensor(target.clone());
-        if is_idle_dropout(&operator.schema, inputs) {
+        if is_idle_dropout(operator, inputs) {
             return Ok(result);
         }
         if let Some(path) = &target.slot().base().path {
@@ -217,9 +217,7 @@ fn all_axes(rank: usize) -> Value {
 }
 
 /// Many classifiers have one after a `flatten`, where a real write would make the walk run the whole model.
-fn is_idle_dropout(schema: &Schema, inputs: &[Value]) -> bool {
-    let train = argument(schema, inputs, "train").and_then(Value::known);
-    schema.name.starts_with("aten::")
-        && schema.name.ends_with("dropout_")
-        && matches!(train, Some(Data::Bool(false)))
+fn is_idle_dropout(operator: &Operator, inputs: &[Value]) -> bool {
+    let train = argument(&operator.schema, inputs, "train").and_then(Value::known);
+    short_name(operator).ends_with("dropout_") && matches!(train, Some(Data::Bool(false)))
 }
