@@ -156,18 +156,60 @@ class BackendTest(Case):
         calls = [(self.x, t) for t in (0.5, 0.25, -0.125, 3.0, 0.7)]
         self.agree(function, calls, conversions=2 + FOLDED, dynamic=True)
 
+    def test_the_float_of_an_activation_becomes_an_input(self):
+        def function(x, t):
+            f = nn.functional
+            smooth = f.softplus(x * 100, t), f.softplus(x, threshold=t), f.celu(x * 100, t), f.celu(x, -t)
+            cut = f.hardtanh(x, max_val=t), f.threshold(x, t, -t), f.softshrink(x, t), f.hardshrink(x, t)
+            f.hardtanh(x, -t, t, inplace=True)
+            f.threshold(x, t / 2, 3, inplace=True)
+            return *smooth, *cut
+
+        calls = [(torch.cat([self.x, torch.tensor([[t, -t, t / 2, 0]])]), t) for t in (0.5, 0.25, 0.1, 1.7)]
+        self.agree(function, calls, conversions=2 + FOLDED, dynamic=True)
+
+    def test_a_divisor_that_changes_becomes_an_input(self):
+        def function(x, t):
+            rounded = x % -t, x // t, t // x, x.fmod(t), x.div(t, rounding_mode="trunc")
+            y = x.true_divide(other=t)
+            y %= t
+            t %= x
+            return *rounded, y, t
+
+        calls = [(self.x, t) for t in (0.5, 0.25, 0.1, 1.7)]
+        self.agree(function, calls, conversions=2 + FOLDED, dynamic=True)
+
+    def test_a_divisor_of_a_half_tensor_stays_a_constant(self):
+        calls = [(torch.tensor([t, 1.0]).half(), t) for t in (0.5, 0.25, 0.1, 0.3)]
+        self.agree(lambda x, t: x % t, calls, conversions=4, dynamic=True)
+
+    def test_a_float_that_is_assigned_becomes_an_input(self):
+        def function(x, t):
+            y = x.half()
+            y[:, 1::2] = t
+            y[0][0] = 1 - t
+            x[torch.greater(x, t)] = -t
+            return y
+
+        calls = [(self.x.clone(), t) for t in (0.5, 0.25, 0.1, 0.7)]
+        self.agree(function, calls, conversions=2 + FOLDED, dynamic=True)
+
+    def test_the_scale_of_elu_is_not_lost(self):
+        calls = [(self.x, t) for t in (0.5, 0.25, 0.1)]
+        self.agree(lambda x, t: nn.functional.elu_(x + 0, t, 2.0), calls, conversions=3, dynamic=True)
+
     def test_a_float_is_not_rounded_to_the_type_of_a_tensor(self):
         calls = [(self.x.half() / 100, t) for t in (1e5, 2e5, 3e5)]
         self.agree(lambda x, t: (x * t, x.sum() * t), calls, conversions=2 + FOLDED, dynamic=True)
 
     def test_a_float_that_an_operator_must_know_stays_a_constant(self):
-        def function(x, slope, t):
-            return nn.functional.softplus(x * slope, slope) + t
+        def function(x, order, t):
+            return (x * order).norm(order) + t
 
-        numbers = [(0.1, 0.5), (0.1, 0.6), (0.1, 0.7), (0.2, 0.8), (0.2, 0.9)]
+        numbers = [(1.5, 0.5), (1.5, 0.6), (1.5, 0.7), (2.5, 0.8), (2.5, 0.9)]
         compiled = self.compile(function, dynamic=True)
-        for slope, t in numbers:
-            assert_close(compiled(self.x, slope, t), function(self.x, slope, t))
+        for order, t in numbers:
+            assert_close(compiled(self.x, order, t), function(self.x, order, t))
         self.assertLess(self.count("exporting the model"), len(numbers) + FOLDED)
 
     def test_a_float_that_fp16_cannot_hold_stays_a_constant(self):

@@ -10,8 +10,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from . import sizes
-from .floats import IN_PLACE, Feed, Floats
+from .floats import Feed, Floats
 from .sizes import example
+from .stand_ins import IN_PLACE
 
 
 class Role(enum.Enum):
